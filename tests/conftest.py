@@ -1,0 +1,152 @@
+"""Runs each test that touches a database on all four."""
+
+import os
+from collections.abc import Iterator
+from pathlib import Path
+
+import pytest
+import sqlalchemy as sa
+from hypothesis import HealthCheck, settings
+
+from tests.support.databases import DatabaseHost, plain_engine
+from tests.support.process import MissingServer
+from tests.support.servers import SERVERS, find_or_start
+
+DATABASES = ("sqlite", *SERVERS)
+
+settings.register_profile(
+    "repeatable",
+    derandomize=True,
+    database=None,
+    deadline=None,
+    suppress_health_check=[HealthCheck.too_slow],
+)
+settings.load_profile("repeatable")
+
+
+def pytest_addoption(parser: pytest.Parser) -> None:
+    parser.addoption(
+        "--databases",
+        default=",".join(DATABASES),
+        help="the databases to test on, separated by commas (default: %(default)s)",
+    )
+
+
+# First, because xdist reads the groups in its own implementation of this hook.
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item]) -> None:
+    chosen = _known(config.getoption("--databases").split(","))
+    config.hook.pytest_deselected(items=[item for item in items if not _runs_on(item, chosen)])
+    items[:] = [item for item in items if _runs_on(item, chosen)]
+    # Spark's tests share one JVM and take longest, so one worker starts on them at once.
+    items.sort(key=lambda item: item.get_closest_marker("spark") is None)
+    for item in items:
+        if item.get_closest_marker("spark"):
+            item.add_marker(pytest.mark.xdist_group("spark"))
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_setup() -> Iterator[None]:
+    try:
+        return (yield)
+    except MissingServer as missing:
+        if os.environ.get("CI"):
+            raise
+        pytest.skip(str(missing))
+
+
+pytest_runtest_call = pytest_runtest_setup
+
+
+def _known(names: list[str]) -> set[str]:
+    if unknown := set(names) - set(DATABASES):
+        raise pytest.UsageError(f"Unknown databases {sorted(unknown)}; choose from {DATABASES}.")
+    return set(names)
+
+
+def _runs_on(item: pytest.Item, chosen: set[str]) -> bool:
+    marker = item.get_closest_marker("databases")
+    allowed = chosen & _known(list(marker.args)) if marker else chosen
+    parameters = item.callspec.params if hasattr(item, "callspec") else {}
+    return parameters["database"] in allowed if "database" in parameters else bool(allowed)
+
+
+class LazyServers(dict[str, DatabaseHost]):
+    def __missing__(self, name: str) -> DatabaseHost:
+        self[name] = find_or_start(name)
+        return self[name]
+
+
+@pytest.fixture(scope="session")
+def servers() -> Iterator[LazyServers]:
+    """Servers by name. Other tests share them: one that stops a server starts its own."""
+    started = LazyServers()
+    yield started
+    for server in started.values():
+        server.close()
+
+
+@pytest.fixture(params=DATABASES)
+def database(request: pytest.FixtureRequest) -> str:
+    return request.param
+
+
+@pytest.fixture
+def empty_url(database: str, servers: LazyServers, tmp_path: Path) -> Iterator[str]:
+    """A new, unmigrated database."""
+    if database == "sqlite":
+        yield f"sqlite:///{tmp_path / 'empty.db'}"
+        return
+    created = servers[database].create_database()
+    yield created
+    servers[database].drop_database(created)
+
+
+@pytest.fixture(scope="session")
+def migrated_urls() -> dict[str, str]:
+    return {}
+
+
+@pytest.fixture
+def url(database: str, servers: LazyServers, migrated_urls: dict[str, str], tmp_path: Path) -> str:
+    """A migrated database with no rows. It is reused: to alter rowq's schema, take `empty_url`."""
+    if database == "sqlite":
+        return _migrated(f"sqlite:///{tmp_path / 'rowq.db'}")
+    if database in migrated_urls:
+        servers[database].empty_database(migrated_urls[database])
+    else:
+        migrated_urls[database] = _migrated(servers[database].create_database())
+    return migrated_urls[database]
+
+
+def _migrated(url: str) -> str:
+    import rowq
+
+    broker = rowq.connect(url)
+    try:
+        broker.migrate()
+    finally:
+        broker.close()
+    return url
+
+
+@pytest.fixture
+def broker(url: str):
+    import rowq
+
+    connected = rowq.connect(url)
+    yield connected
+    connected.close()
+
+
+@pytest.fixture
+def queue(broker):
+    return broker.queue("jobs")
+
+
+@pytest.fixture
+def engine(url: str) -> Iterator[sa.Engine]:
+    """The application's own way into the same database."""
+    created = plain_engine(url)
+    yield created
+    created.dispose()
