@@ -1,0 +1,84 @@
+"""What a user can say about a file when its content does not settle it."""
+
+import codecs
+from dataclasses import dataclass
+
+from rowq.files.schema import parse_schema
+from rowq.model.errors import InvalidInput
+from rowq.model.limits import UNLIMITED, brief, check_integer
+
+FORMATS = ("csv", "json", "jsonl")
+
+_MAX_FOOTER_ROWS = 20
+_FORMAT_ALIASES = {"ndjson": "jsonl", "tsv": "csv"}
+_DELIMITER_NAMES = {"\\t": "\t", "tab": "\t", "comma": ",", "semicolon": ";", "pipe": "|"}
+
+
+@dataclass(frozen=True)
+class ReadOptions:
+    """Whatever is None is worked out from the file."""
+
+    format: str | None = None
+    encoding: str | None = None
+    delimiter: str | None = None
+    header_line: int | None = None
+    """The line that names the columns, counted from 1; 0 when none does."""
+    schema: str | None = None
+    decimal: str | None = None
+    """The decimal mark in columns that the schema types as numbers."""
+    footer_rows: int | None = None
+    """How many rows at the end are totals or notes rather than records."""
+
+    def __post_init__(self) -> None:
+        if self.format is not None:
+            object.__setattr__(self, "format", _format_named(self.format))
+        if self.delimiter is not None:
+            object.__setattr__(self, "delimiter", _delimiter_named(self.delimiter))
+        if self.encoding is not None:
+            _check_encoding(self.encoding)
+        if self.header_line is not None:
+            check_integer(self.header_line, "--header-line", 0, UNLIMITED)
+        if self.footer_rows is not None:
+            check_integer(self.footer_rows, "--footer-rows", 0, _MAX_FOOTER_ROWS)
+        if self.schema is not None:
+            parse_schema(self.schema)
+        if self.decimal not in (None, ".", ","):
+            raise InvalidInput(f"--decimal must be '.' or ',', not {brief(self.decimal)}.")
+
+    @property
+    def table_flags(self) -> list[str]:
+        """The options given that only CSV has, as the command line spells them."""
+        given = {
+            "--delimiter": self.delimiter,
+            "--header-line": self.header_line,
+            "--schema": self.schema,
+            "--decimal": self.decimal,
+            "--footer-rows": self.footer_rows,
+        }
+        return [flag for flag, value in given.items() if value is not None]
+
+
+def _format_named(name: str) -> str:
+    found = _FORMAT_ALIASES.get(name.lower(), name.lower())
+    if found not in FORMATS:
+        raise InvalidInput(f"--format must be csv, json or jsonl, not {brief(name)}.")
+    return found
+
+
+def _delimiter_named(name: str) -> str:
+    found = _DELIMITER_NAMES.get(name.lower(), name)
+    if len(found) != 1 or found in '"\r\n\x00':
+        raise InvalidInput(
+            f"--delimiter must be 'tab' or one character other than a quote, not {brief(name)}."
+        )
+    return found
+
+
+def _check_encoding(name: str) -> None:
+    try:
+        "a".encode(name)
+        codecs.getincrementaldecoder(name)
+    except (LookupError, ValueError):
+        raise InvalidInput(
+            f"--encoding {brief(name)} is not known. Try utf-8, utf-16 or windows-1252."
+        ) from None

@@ -1,0 +1,122 @@
+import csv
+import io
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from tests.files.reading import payloads, records, refusal
+
+ORDERS = [{"id": "00123", "item": "nut, big"}, {"id": "2", "item": "bolt"}]
+CLEAN = 'id,item\n00123,"nut, big"\n2,bolt\n'
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        CLEAN,
+        "id;item\n00123;nut, big\n2;bolt",
+        "id\titem\n00123\tnut, big\n2\tbolt\n",
+        "id|item\n00123|nut, big\n2|bolt\n",
+        "sep=;\nid;item\n00123;nut, big\n2;bolt\n",
+        'id, item\n00123, "nut, big"\n2, bolt\n',
+        'id,item,,\n00123,"nut, big",,\n,,,\n2,bolt,,\n',
+        'id,item\n00123,"nut, big",\n2,bolt,\n\x1a',
+        ',id,item\n,00123,"nut, big"\n,2,bolt\n',
+        "Orders\n" + CLEAN,
+        "Orders,\n,\n" + CLEAN,
+        "# orders\n# by day\n# all shops\n# final\n" + CLEAN,
+        "Orders, all shops\n\nid;item\n00123;nut, big\n2;bolt\n",
+        'id,item\n00123,"nut, big"\n\ufeffid,item\n2,bolt\n',
+    ],
+)
+def test_table_as_people_save_it_gives_the_clean_records(text):
+    assert payloads(text) == ORDERS
+
+
+def test_quoted_line_breaks_stay_in_the_cell_and_count_as_lines():
+    assert records('a,b\r\nx,"one\r\n\r\ntwo"\r\n\r\ny,z\r\n') == [
+        (2, {"a": "x", "b": "one\n\ntwo"}),
+        (6, {"a": "y", "b": "z"}),
+    ]
+
+
+def test_decimal_commas_do_not_pass_for_the_delimiter():
+    assert payloads("a;b\n1,5;2,5\n3,5;4,5\n")[0] == {"a": "1,5", "b": "2,5"}
+
+
+def test_unnamed_column_with_values_is_named_by_position():
+    assert payloads("a,b,\nx,y,z\nu,v,w\n", header_line=1)[0] == {"a": "x", "b": "y", "_c2": "z"}
+
+
+def test_years_can_name_columns():
+    assert payloads("land,2023,2024\nPeru,1,2\n") == [{"land": "Peru", "2023": "1", "2024": "2"}]
+
+
+@pytest.mark.parametrize(
+    ("text", "line", "option", "last"),
+    [
+        ("a,b;c\nx,y;z\n", 1, {"delimiter": ";"}, {"a,b": "x,y", "c": "z"}),
+        ("People\nname,city\nAnn,Rome\n", 1, {"header_line": 2}, {"name": "Ann", "city": "Rome"}),
+        ("Sales, all\n\nid,n\n1,2\n", 1, {"header_line": 3}, {"id": "1", "n": "2"}),
+        ("1,Ann\n2,Bob\n", 1, {"header_line": 0}, {"_c0": "2", "_c1": "Bob"}),
+        ("a,b,\nx,y,z\nu,v,w\n", 1, {"header_line": 1}, {"a": "u", "b": "v", "_c2": "w"}),
+        ("item,mass\n,kg\nnut,1\nbolt,2\n", 2, {"header_line": 1}, {"item": "bolt", "mass": "2"}),
+        ("item,n\nnut,1\nTotal,1\n", 3, {"footer_rows": 1}, {"item": "nut", "n": "1"}),
+        ("item,n\nnut,1\nTotal,1\n", 3, {"footer_rows": 0}, {"item": "Total", "n": "1"}),
+        ("item,n\nnut,1\n(1 row)\n", 3, {"footer_rows": 1}, {"item": "nut", "n": "1"}),
+    ],
+)
+def test_ambiguous_table_names_the_line_and_the_option_that_settles_it(text, line, option, last):
+    message = refusal(text)
+    assert message.startswith(f"Line {line}:")
+    assert "--" + next(iter(option)).replace("_", "-") in message
+    assert payloads(text, **option)[-1] == last
+
+
+@pytest.mark.parametrize(
+    ("row", "cause"),
+    [
+        ("3,nut,big", "3 cells"),
+        ("3", "1 cell "),
+        ('3,"nut\n4,x', "never closed"),
+        ('3,"a"b', "quote"),
+    ],
+)
+def test_malformed_row_is_refused_with_its_line(row, cause):
+    message = refusal(CLEAN + row)
+    assert message.startswith("Line 4:")
+    assert cause in message
+
+
+def test_repeated_column_name_is_refused():
+    assert "2 columns are named 'a'" in refusal("a,b,a\nx,y,z\n")
+
+
+def test_header_line_past_the_end_is_refused():
+    assert "--header-line" in refusal(CLEAN, header_line=9)
+
+
+def test_empty_file_and_lone_header_have_no_records():
+    assert payloads("") == payloads("\n\n") == payloads("a,b\n") == []
+
+
+def test_cell_may_be_as_large_as_a_payload_allows():
+    assert payloads("a,b\n" + f"x,{'y' * 10**6}\n" * 10) == [{"a": "x", "b": "y" * 10**6}] * 10
+    assert refusal(f"a,b\nx,y\nx,{'é' * 10**6}\n").startswith("Line 3: the record is over")
+
+
+cells = st.text(st.sampled_from(',;\t|"\n ') | st.characters(codec="utf-8", min_codepoint=32))
+
+
+@given(
+    st.lists(st.tuples(st.integers(0).map(str), cells, cells), max_size=8),
+    st.sampled_from(",;\t|"),
+    st.sampled_from([csv.QUOTE_MINIMAL, csv.QUOTE_ALL]),
+    st.sampled_from(["utf-8", "utf-8-sig", "utf-16"]),
+)
+def test_whatever_a_csv_writer_wrote_is_read_back(rows, delimiter, quoting, encoding):
+    header, text = ("id", "name", "note"), io.StringIO()
+    csv.writer(text, delimiter=delimiter, quoting=quoting).writerows([header, *rows])
+    expected = [dict(zip(header, row, strict=True)) for row in rows]
+    assert payloads(text.getvalue().encode(encoding)) == expected
