@@ -97,7 +97,7 @@ def test_mixed_encodings_are_refused_at_the_second(encodings):
     ("content", "cause"),
     [
         (b"PK\x03\x04....", "workbook"),
-        (gzip.compress(b"a,b\nx,y\n")[:-6], "cut short"),
+        (gzip.compress(b"a,b\nx,y\n", mtime=0)[:-6], "cut short"),
         (b"<!DOCTYPE html>\n<p>Not found", "HTML"),
         (b"a,b\nx,y\x00\n", "Line 2: found a NUL"),
         (b'"a"\n"b"\n', "--format"),
