@@ -1,0 +1,1 @@
+"""The public API. Each call is a flow, run by its blocking or its awaitable face."""

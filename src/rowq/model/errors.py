@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from rowq.model.message import Message
@@ -64,7 +64,7 @@ class WaitTimeout(RowqError, TimeoutError):
 class MessageFailed(RowqError):
     """The awaited message went dead or was cancelled."""
 
-    def __init__(self, message: Message) -> None:
+    def __init__(self, message: Message[Any]) -> None:
         super().__init__(message)
         self.message = message
 

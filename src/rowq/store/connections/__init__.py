@@ -1,0 +1,1 @@
+"""Runs operations: on rowq's own connections or the caller's, sync or async."""

@@ -1,0 +1,267 @@
+"""The entry point: one database, its queues and the application's handlers."""
+
+from __future__ import annotations
+
+import math
+import os
+import threading
+import weakref
+from collections.abc import Callable, Iterable
+from contextlib import AbstractContextManager, contextmanager
+from inspect import isgeneratorfunction
+from typing import TYPE_CHECKING, Any, NamedTuple, Self, TypeVar, cast
+
+from rowq.client import configuring
+from rowq.client.assignment import Assignment
+from rowq.client.attached import AttachedTable
+from rowq.client.calls import Awaitables, awaitable, blocking, steps
+from rowq.client.delivery import Delivery
+from rowq.client.holding import lease_lost
+from rowq.client.lease import Lease, settle_each
+from rowq.client.place import Place
+from rowq.client.queue import Queue
+from rowq.client.ticket import Ticket
+from rowq.client.topic import Topic
+from rowq.client.upkeep import Upkeep
+from rowq.model.cron import Cron
+from rowq.model.draft import ATTACHED_PREFIX, Draft, Prepared, check_destination, prepare
+from rowq.model.errors import InvalidInput
+from rowq.model.flow import Flow
+from rowq.model.limits import brief, check_integer, check_name
+from rowq.model.message import Message
+from rowq.model.outcome import Receipt
+from rowq.model.row import PERSON
+from rowq.model.settings import new_temporary_name
+from rowq.model.stats import ScheduleInfo, WorkerInfo
+from rowq.model.time import Duration, to_seconds
+from rowq.store import migrations, queues, schedules, select, subscriptions, workers
+from rowq.store.connections.database import Database
+from rowq.store.dialects import dialect_named
+from rowq.store.layouts.own import LIVE
+
+if TYPE_CHECKING:
+    from sqlalchemy import URL, Engine
+
+Middleware = Callable[[Delivery[Any]], AbstractContextManager[Any]]
+M = TypeVar("M", bound=Callable[..., Any])
+
+
+class Schedule(NamedTuple):
+    cron: Cron
+    draft: Prepared
+
+
+def connect(
+    url: str | URL | Engine | None = None,
+    *,
+    pool_size: int = 10,
+    poll_interval: Duration | None = None,
+    notify: bool = True,
+) -> Broker:
+    """A broker on a URL, on a SQLAlchemy Engine, or else on $ROWQ_URL. It connects at first use.
+
+    `poll_interval` is the longest that an idle consumer sleeps: one second, or a quarter on MySQL
+    and MariaDB. `notify=False` turns off the wake-ups that cut such a sleep short.
+    """
+    return Broker(url, pool_size=pool_size, poll_interval=poll_interval, notify=notify)
+
+
+class Broker:
+    """Safe to share between threads and tasks, and across a fork."""
+
+    def __init__(
+        self,
+        url: str | URL | Engine | None = None,
+        *,
+        pool_size: int = 10,
+        poll_interval: Duration | None = None,
+        notify: bool = True,
+    ) -> None:
+        if poll_interval is not None:
+            poll_interval = to_seconds(poll_interval, "poll_interval", positive=True)
+        self._options = (check_integer(pool_size, "pool_size", 1, 1000), poll_interval, notify)
+        self._bound = None if url is None else Database(url, *self._options)
+        self._lock = threading.Lock()
+        # Weak, so that a server which is asked about many names does not remember them all.
+        self._queues: weakref.WeakValueDictionary[str, Queue] = weakref.WeakValueDictionary()
+        self._kept: dict[str, Queue] = {}
+        self._schedules: dict[str, Schedule] = {}
+        self._middleware: list[Middleware] = []
+
+    def __repr__(self) -> str:
+        return f"<Broker on {self._bound or 'no database yet'}>"
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exc_info: object) -> None:
+        self.close()
+
+    @property
+    def aio(self) -> AsyncBroker:
+        return AsyncBroker(self)
+
+    @property
+    def url(self) -> str:
+        """The database's URL, without its password."""
+        return str(self._database)
+
+    def bind(self, url: str | URL | Engine) -> None:
+        """Point this broker, with its handlers and schedules, at another database."""
+        previous, self._bound = self._bound, Database(url, *self._options)
+        if previous is not None:
+            previous.close()
+
+    def close(self) -> None:
+        """Close its connections. Using it again opens new ones."""
+        if self._bound is not None:
+            self._bound.close()
+
+    @blocking
+    def migrate(self) -> Flow[bool]:
+        """Create or upgrade rowq's tables. Returns whether there was anything to do."""
+        return (yield from self._database.migrate()) < migrations.VERSION
+
+    @blocking
+    def migration_sql(self, dialect: str | None = None) -> Flow[str]:
+        """The whole schema, for another migration tool. Given a dialect, it connects to nothing."""
+        chosen = dialect_named(dialect) if dialect else (yield from self._database.identify())
+        return "".join(f"{statement};\n\n" for statement in migrations.statements(chosen))
+
+    def queue(self, name: str) -> Queue:
+        """The queue of that name; `table:NAME` is an attached table."""
+        check_name(name, "The queue's name")
+        with self._lock:
+            if (queue := self._queues.get(name)) is None:
+                place = Place(self, name)
+                queue = self._queues[name] = (AttachedTable if place.table else Queue)(place)
+        return queue
+
+    def attach(self, table: str, *, delete_when_done: bool = False) -> AttachedTable:
+        """One of the application's own tables as a queue, once `rowq attach` has prepared it."""
+        attached = cast(AttachedTable, self.queue(ATTACHED_PREFIX + check_name(table, "table")))
+        attached._place.delete_when_done = delete_when_done
+        attached._place.forget_layout()
+        self._keep(attached)
+        return attached
+
+    @blocking
+    def temporary_queue(self, idle: Duration = 60) -> Flow[Queue]:
+        """A new queue, deleted once nobody has received from it for `idle`."""
+        queue = self.queue(new_temporary_name())
+        changes = {"idle": to_seconds(idle, "idle", positive=True)}
+        yield from configuring.configure(queue._place, changes)
+        return queue
+
+    @blocking
+    def queues(self) -> Flow[list[Queue]]:
+        """Every queue that has messages, history, settings or a subscription."""
+        return [self.queue(name) for name in (yield from self._database.read(queues.names))]
+
+    def topic(self, name: str) -> Topic:
+        return Topic(self, check_name(name, "The topic's name"))
+
+    @blocking
+    def topics(self) -> Flow[list[Topic]]:
+        found = yield from self._database.read(lambda tx: subscriptions.of_topic(tx, None))
+        return [self.topic(name) for name in dict.fromkeys(one.topic for one in found)]
+
+    @blocking
+    def get(self, id: int, *, conn: Any = None) -> Flow[Message[Any] | None]:
+        """A message of any queue, live or in history."""
+        LIVE.key_of(id)
+        row = yield from self._database.read(lambda tx: select.get(tx, LIVE, id), conn)
+        return None if row is None else Message(row)
+
+    def ticket(self, id: int) -> Ticket:
+        return Ticket(self, LIVE.key_of(id)[0])
+
+    def lease(self, receipt: str) -> Lease:
+        """The lease behind a delivery's receipt, from any process."""
+        parsed = Receipt.parse(receipt)
+        place = self.queue(parsed.queue)._place
+        if place.table is None:
+            LIVE.key_of(parsed.id)
+        return Lease(
+            place, tuple(parsed.id) if type(parsed.id) is list else parsed.id, parsed.token
+        )
+
+    @blocking
+    def assignment(self, receipt: str) -> Flow[Assignment]:
+        """The assignment behind a receipt, from any process."""
+        lease = self.lease(receipt)
+        message = yield from steps(self.queue(lease.queue).get)(lease.id)
+        row = message and message._row
+        if not row or row.is_final or (row.holder, row.lease_token) != (PERSON, lease._token):
+            raise lease_lost(lease.id)
+        return Assignment(lease._place, row)
+
+    @blocking
+    def ack_many(self, leases: Iterable[Lease], conn: Any = None) -> Flow[list[bool]]:
+        """Ack deliveries or leases together. Returns whether each was still held."""
+        held = list(leases)
+        return settle_each(held, [lease._outcome("ack") for lease in held], conn)
+
+    def schedule(
+        self, name: str, cron: str, draft: Any, tz: str = "UTC", *, queue: str | None = None
+    ) -> None:
+        """Declare a message to send at each tick. Workers on this broker send it, once in all.
+
+        `draft` is a task's draft, or any Draft or payload together with `queue`.
+        """
+        destination = queue or (draft.queue if isinstance(draft, Draft) else None)
+        if destination is None:
+            raise InvalidInput("Give the schedule a task's draft, or name its queue=.")
+        if check_name(name, "The schedule's name") in self._schedules:
+            raise InvalidInput(f"There is already a schedule named {brief(name)}.")
+        prepared = prepare(draft, check_destination(destination))
+        self._schedules[name] = Schedule(Cron(cron, tz), prepared)
+
+    @blocking
+    def schedules(self) -> Flow[list[ScheduleInfo]]:
+        """The schedules that workers are running with."""
+        return self._database.read(schedules.declared)
+
+    @blocking
+    def workers(self) -> Flow[list[WorkerInfo]]:
+        """The workers that have reported within the last half minute."""
+        return self._database.read(workers.alive)
+
+    def middleware(self, wrap: M) -> M:
+        """Decorate a function that wraps every job: it takes the delivery and yields once.
+
+        A function that returns a context manager serves too. The first registered is outermost.
+        """
+        self._middleware.append(contextmanager(wrap) if isgeneratorfunction(wrap) else wrap)
+        return wrap
+
+    @blocking
+    def upkeep(self) -> Flow[None]:
+        """Expire, prune and tidy now, as workers, servers and streams do by themselves."""
+        return Upkeep(self).run(math.inf, everything=True)
+
+    @property
+    def _database(self) -> Database:
+        if self._bound is None:
+            if not (url := os.environ.get("ROWQ_URL")):
+                raise InvalidInput("No database: pass a URL to rowq.connect, or set ROWQ_URL.")
+            with self._lock:
+                self._bound = self._bound or Database(url, *self._options)
+        return self._bound
+
+    def _keep(self, queue: Queue) -> None:
+        self._kept[queue.name] = queue
+
+
+class AsyncBroker(Awaitables[Broker]):
+    migrate = awaitable(Broker.migrate)
+    migration_sql = awaitable(Broker.migration_sql)
+    temporary_queue = awaitable(Broker.temporary_queue)
+    queues = awaitable(Broker.queues)
+    topics = awaitable(Broker.topics)
+    get = awaitable(Broker.get)
+    assignment = awaitable(Broker.assignment)
+    ack_many = awaitable(Broker.ack_many)
+    schedules = awaitable(Broker.schedules)
+    workers = awaitable(Broker.workers)
+    upkeep = awaitable(Broker.upkeep)

@@ -1,0 +1,113 @@
+"""Turns the arguments of `find` and `receive` into a filter tree."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from datetime import datetime
+from typing import Any, NamedTuple, TypedDict
+
+from rowq.model.errors import InvalidInput
+from rowq.model.filters import Column, Filter, Where, all_of, parse_where
+from rowq.model.limits import (
+    MAX_ERROR_CHARS,
+    UNLIMITED,
+    brief,
+    check_integer,
+    check_key,
+    check_name,
+)
+from rowq.model.row import FINAL_STATES, LIVE_STATES, PERSON
+from rowq.model.time import moment_to_micros
+from rowq.store.layouts.base import Layout, LiveLayout
+
+_STATE_SETS: dict[str, tuple[str, ...]] = {
+    **{state: (state,) for state in (*LIVE_STATES, *FINAL_STATES)},
+    "live": LIVE_STATES,
+    "finished": FINAL_STATES,
+    "all": (*LIVE_STATES, *FINAL_STATES),
+}
+
+
+class FindOptions(TypedDict, total=False):
+    kind: str | None
+    key: str | None
+    group: str | None
+    id: Any
+    assignee: str | None
+    error: str | None  # Text that the last error contains.
+    min_attempts: int | None
+    since: datetime | None  # Of the send while a message is live; of its end in history.
+    until: datetime | None
+    where: Where | None
+
+
+class Section(NamedTuple):
+    """A part of a selection that one index can page through."""
+
+    layout: Layout
+    test: Filter | None
+
+
+def message_filter(kind: str | None, where: Where | None) -> Filter | None:
+    of_kind = None if kind is None else Column("kind", "=", check_name(kind, "kind"))
+    return all_of(of_kind, parse_where(where))
+
+
+class Criteria:
+    def __init__(self, state: str | Iterable[str] | None, options: FindOptions) -> None:
+        if unknown := options.keys() - FindOptions.__optional_keys__:
+            known = ", ".join(FindOptions.__annotations__)
+            raise InvalidInput(f"find has no {brief(min(unknown))}. It takes state, {known}.")
+        self.states = _parse_states("live" if state is None else state)
+        self._test = all_of(
+            *_column_tests(options), message_filter(options.get("kind"), options.get("where"))
+        )
+        self._bounds = [
+            (comparison, moment_to_micros(moment, name))
+            for name, comparison in (("since", ">="), ("until", "<"))
+            if (moment := options.get(name)) is not None
+        ]
+
+    def sections(self, layout: LiveLayout) -> list[Section]:
+        sections = []
+        if live := tuple(state for state in LIVE_STATES if state in self.states):
+            in_state = None if live == LIVE_STATES else Column("state", "in", live)
+            span = self._span("due_at" if layout.is_attached else "sent_at")
+            sections.append(Section(layout, all_of(self._test, *span, in_state)))
+        for state in FINAL_STATES:
+            if state in self.states:
+                test = all_of(Column("state", "=", state), *self._span("finished_at"), self._test)
+                sections.append(Section(layout.finished, test))
+        return sections
+
+    def _span(self, field: str) -> list[Filter]:
+        return [Column(field, comparison, at) for comparison, at in self._bounds]  # type: ignore[arg-type]
+
+
+def _parse_states(state: str | Iterable[str]) -> set[str]:
+    names = list(state) if isinstance(state, list | tuple | set | frozenset) else [state]
+    for name in names:
+        if not isinstance(name, str) or name not in _STATE_SETS:
+            raise InvalidInput(f"Unknown state {brief(name)}. Use {', '.join(_STATE_SETS)}.")
+    return {member for name in names for member in _STATE_SETS[str(name)]}
+
+
+def _column_tests(options: FindOptions) -> list[Filter]:
+    tests: list[Filter] = []
+    if (message_id := options.get("id")) is not None:
+        tests.append(Column("id", "=", message_id))
+    if (key := options.get("key")) is not None:
+        tests.append(Column("dedupe_key", "=", check_key(key, "key")))
+    if (group := options.get("group")) is not None:
+        tests.append(Column("group_key", "=", check_key(group, "group")))
+    if (assignee := options.get("assignee")) is not None:
+        tests.append(Column("holder", "=", PERSON))
+        tests.append(Column("holder_name", "=", check_name(assignee, "assignee")))
+    if (error := options.get("error")) is not None:
+        text = check_name(error, "error", 4 * MAX_ERROR_CHARS)
+        tests.append(Column("last_error", "contains", text))
+    if (attempts := options.get("min_attempts")) is not None:
+        tests.append(
+            Column("attempts", ">=", check_integer(attempts, "min_attempts", 0, UNLIMITED))
+        )
+    return tests

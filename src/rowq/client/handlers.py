@@ -1,0 +1,97 @@
+"""What a decorator records about a handler. The worker runs it."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, Literal, TypedDict, get_args
+
+from rowq.client.criteria import message_filter
+from rowq.model.backoff import Backoff, exponential
+from rowq.model.errors import InvalidInput
+from rowq.model.filters import Filter, Where, parse_where
+from rowq.model.limits import MAX_RECEIVE, brief, check_integer, check_max_attempts
+from rowq.model.payload import to_typed
+from rowq.model.time import Duration, to_seconds
+
+Guarantee = Literal["at_least_once", "at_most_once", "exactly_once"]
+
+
+class TaskOptions(TypedDict, total=False):
+    kind: str | None
+    where: Where | None
+    guarantee: Guarantee
+    max_attempts: int | None
+    backoff: Backoff
+    timeout: Duration | None
+
+
+class HandlerOptions(TaskOptions, total=False):
+    payload: Any
+    batch: int | None
+
+
+@dataclass(frozen=True, eq=False)
+class Handler:
+    name: str
+    call: Callable[[Any], Any]  # Takes a delivery, or a list of them.
+    is_async: bool
+    kind: str | None
+    where: Filter | None
+    test: Filter | None  # Its kind and its `where` together.
+    decode: Callable[[Any], Any] | None
+    guarantee: Guarantee
+    batch: int | None
+    max_attempts: int | None
+    backoff: Backoff
+    timeout: float | None
+
+
+def make_handler(function: Callable[..., Any], options: HandlerOptions) -> Handler:
+    if unknown := options.keys() - HandlerOptions.__optional_keys__:
+        known = ", ".join(sorted(HandlerOptions.__optional_keys__))
+        raise InvalidInput(f"Unknown handler option {brief(min(unknown))}. Use {known}.")
+    guarantee = options.get("guarantee", "at_least_once")
+    if guarantee not in get_args(Guarantee):
+        known = ", ".join(get_args(Guarantee))
+        raise InvalidInput(f"guarantee must be one of {known}, not {brief(guarantee)}.")
+    backoff = options.get("backoff", exponential())
+    if not callable(backoff):
+        raise InvalidInput(
+            "backoff must be a function, such as rowq.exponential() or rowq.fixed(5)."
+        )
+    faces = (function, type(function).__call__)
+    if not callable(function) or any(map(_is_generator, faces)):
+        raise InvalidInput("A handler is a function, or an async function, that does not yield.")
+    expected, batch = options.get("payload"), options.get("batch")
+    attempts, timeout = options.get("max_attempts"), options.get("timeout")
+    return Handler(
+        name=getattr(function, "__qualname__", repr(function)),
+        call=function,
+        is_async=any(map(inspect.iscoroutinefunction, faces)),
+        kind=options.get("kind"),
+        where=parse_where(options.get("where")),
+        test=message_filter(options.get("kind"), options.get("where")),
+        decode=None if expected is None else lambda value: to_typed(value, expected, "Payload"),
+        guarantee=guarantee,
+        batch=None if batch is None else check_integer(batch, "batch", 1, MAX_RECEIVE),
+        max_attempts=None if attempts is None else check_max_attempts(attempts),
+        backoff=backoff,
+        timeout=None if timeout is None else to_seconds(timeout, "timeout", positive=True),
+    )
+
+
+def with_handler(handlers: list[Handler], new: Handler, queue: str) -> list[Handler]:
+    """The most specific come first, since a message goes to the first that matches."""
+    for handler in handlers:
+        if handler.test == new.test:
+            raise InvalidInput(
+                f"{handler.name} already handles these messages of {brief(queue)}. "
+                f"Give {new.name} another kind or where."
+            )
+    return sorted([*handlers, new], key=lambda one: (one.where is None, one.kind is None))
+
+
+def _is_generator(function: object) -> bool:
+    return inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function)

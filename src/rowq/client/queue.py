@@ -1,0 +1,235 @@
+"""A named queue."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from typing import Any, ParamSpec, TypeVar, Unpack, overload
+
+from rowq.client import configuring, receiving
+from rowq.client.assignment import Assignment
+from rowq.client.calls import Awaitables, awaitable, blocking, steps
+from rowq.client.criteria import Criteria, FindOptions, message_filter
+from rowq.client.delivery import Delivery
+from rowq.client.handlers import Handler, HandlerOptions, TaskOptions, make_handler, with_handler
+from rowq.client.place import Place
+from rowq.client.selection import AsyncSelection, Selection
+from rowq.client.sending import Spool, prepare_traced
+from rowq.client.task import Task
+from rowq.client.ticket import Ticket
+from rowq.model.draft import SendOptions, check_destination, to_draft
+from rowq.model.filters import Where
+from rowq.model.flow import Flow
+from rowq.model.limits import MAX_RECEIVE, check_integer, check_name
+from rowq.model.message import Message
+from rowq.model.row import PERSON, RECEIVER
+from rowq.model.settings import SettingChanges, Settings, check_changes
+from rowq.model.stats import EditResult, Stats
+from rowq.model.time import Duration, to_micros, to_seconds
+from rowq.store import edit, queues, select
+from rowq.store.claim import Claim
+from rowq.store.connections.pool import Mode
+from rowq.store.send import send
+
+F = TypeVar("F", bound=Callable[..., Any])
+P = ParamSpec("P")
+R = TypeVar("R")
+
+
+class Queue:
+    """Get one from `Broker.queue`. It exists from its first use."""
+
+    def __init__(self, place: Place) -> None:
+        self._place = place
+        self._handlers: list[Handler] = []
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__} {self.name!r}>"
+
+    @property
+    def name(self) -> str:
+        return self._place.queue
+
+    @property
+    def aio(self) -> AsyncQueue:
+        return AsyncQueue(self)
+
+    @blocking
+    def send(
+        self, payload: Any, *, conn: Any = None, **options: Unpack[SendOptions]
+    ) -> Flow[Ticket]:
+        """Send a payload or a Draft. With `conn`, it commits or rolls back with the caller."""
+        item = to_draft(payload, options) if options else payload
+        draft = prepare_traced(item, check_destination(self.name))
+        mode = Mode.ONE_WRITE if draft.dedupe_key is None else Mode.WRITE
+        database = self._place.database
+        [sent] = yield from database.transaction(lambda tx: send(tx, [draft]), conn=conn, mode=mode)
+        return Ticket(self._place.broker, *sent)
+
+    @blocking
+    def send_many(
+        self,
+        items: Iterable[Any],
+        conn: Any = None,
+        *,
+        on_progress: Callable[[int], object] | None = None,
+    ) -> Flow[int]:
+        """Send payloads or Drafts, all or none, in flat memory. Returns how many were new.
+
+        `on_progress` is told how many have been written so far.
+        """
+        database = self._place.database
+        spool = Spool(items, check_destination(self.name))
+        try:
+            return (
+                yield from database.transaction(lambda tx: spool.send(tx, on_progress), conn=conn)
+            )
+        finally:
+            spool.close()
+
+    @blocking
+    def receive(
+        self,
+        limit: int = 1,
+        lease: Duration = 30,
+        wait: Duration = 0,
+        kind: str | None = None,
+        where: Where | None = None,
+    ) -> Flow[list[Delivery[Any]]]:
+        """Lease up to `limit` messages, waiting up to `wait` for the first."""
+        request = Claim(
+            (yield from self._place.layout()),
+            self.name,
+            check_integer(limit, "limit", 1, MAX_RECEIVE),
+            RECEIVER,
+            lease=to_micros(lease, "lease", positive=True),
+            test=message_filter(kind, where),
+        )
+        rows = yield from receiving.claim_within(self._place, request, to_seconds(wait, "wait"))
+        return [Delivery(self._place, row) for row in rows]
+
+    @blocking
+    def take(
+        self, name: str, *, kind: str | None = None, where: Where | None = None
+    ) -> Flow[Assignment | None]:
+        """Assign the next ready message to a person."""
+        layout = yield from self._place.layout()
+        name = check_name(name, "The assignee's name")
+        request = Claim(layout, self.name, 1, PERSON, name, test=message_filter(kind, where))
+        rows = (yield from receiving.claim_now(self._place, request)).rows
+        return Assignment(self._place, rows[0]) if rows else None
+
+    @blocking
+    def assignments(self, name: str | None = None) -> Flow[list[Assignment]]:
+        """What one person has taken, or everyone."""
+        found, after = self.find("assigned", assignee=name), None
+        cases: list[Assignment] = []
+        while True:
+            messages, after = yield from steps(found.page)(MAX_RECEIVE, after)
+            cases += [Assignment(self._place, message._row) for message in messages]
+            if after is None:
+                return cases
+
+    @overload
+    def handler(self, function: F, /) -> F: ...
+    @overload
+    def handler(self, kind: str, /, **options: Any) -> Callable[[F], F]: ...
+    @overload
+    def handler(self, /, **options: Unpack[HandlerOptions]) -> Callable[[F], F]: ...
+    def handler(self, first: Any = None, /, **options: Any) -> Any:
+        """Decorate a function that workers call with each delivery; it returns the result."""
+
+        def register(function: F) -> F:
+            self._add(make_handler(function, HandlerOptions(**options)))  # type: ignore[typeddict-item]
+            return function
+
+        if isinstance(first, str):
+            options["kind"], first = first, None
+        return register if first is None else register(first)
+
+    @overload
+    def task(self, function: Callable[P, R], /) -> Task[P, R]: ...
+    @overload
+    def task(self, /, **options: Unpack[TaskOptions]) -> Callable[[Callable[P, R]], Task[P, R]]: ...
+    def task(self, function: Any = None, /, **options: Any) -> Any:
+        """Decorate a function so that `function.send(…)` has a worker call it."""
+
+        def register(function: Callable[P, R]) -> Task[P, R]:
+            task = Task(self, function, TaskOptions(**options))  # type: ignore[typeddict-item]
+            self._add(task._handler)
+            return task
+
+        return register if function is None else register(function)
+
+    def find(
+        self, state: str | Iterable[str] | None = None, **options: Unpack[FindOptions]
+    ) -> Selection:
+        """Messages in a state, in several, or in `live` (the default), `finished` or `all`."""
+        return Selection(self._place, Criteria(state, options))
+
+    @blocking
+    def get(self, id: Any) -> Flow[Message[Any] | None]:
+        layout = yield from self._place.layout()
+        row = yield from self._place.database.read(lambda tx: select.get(tx, layout, id))
+        return Message(row) if row and row.queue == self.name else None
+
+    @blocking
+    def stats(self) -> Flow[Stats]:
+        layout = yield from self._place.layout()
+        return (
+            yield from self._place.database.read(lambda tx: select.stats(tx, layout, self.name))
+        )
+
+    @blocking
+    def settings(self) -> Flow[Settings]:
+        reading = self._place.database.read(lambda tx: queues.settings_of(tx.dialect, [self.name]))
+        return (yield from reading)[self.name]
+
+    @blocking
+    def configure(self, **changes: Unpack[SettingChanges]) -> Flow[Settings]:
+        """Change the named settings, for every process, and return them all."""
+        return configuring.configure(self._place, check_changes(self.name, changes))
+
+    @blocking
+    def pause(self) -> Flow[None]:
+        """Stop claims. Sends go on, and running messages finish."""
+        yield from configuring.configure(self._place, {"paused": True})
+
+    @blocking
+    def resume(self) -> Flow[None]:
+        yield from configuring.configure(self._place, {"paused": False})
+
+    @blocking
+    def purge(self) -> Flow[EditResult]:
+        """Delete every live message, leased ones too, but for those that a stream holds."""
+        return self.find()._edit(edit.purge, None)
+
+    @blocking
+    def delete(self) -> Flow[None]:
+        """Delete the queue: its messages, history, settings and subscriptions."""
+        yield from self.find("all")._edit(edit.purge, None)
+        yield from self._place.database.transaction(lambda tx: queues.forget(tx, self.name))
+
+    def _add(self, handler: Handler) -> None:
+        self._handlers = with_handler(self._handlers, handler, self.name)
+        self._place.broker._keep(self)
+
+
+class AsyncQueue(Awaitables[Queue]):
+    send = awaitable(Queue.send)
+    send_many = awaitable(Queue.send_many)
+    receive = awaitable(Queue.receive)
+    take = awaitable(Queue.take)
+    assignments = awaitable(Queue.assignments)
+    get = awaitable(Queue.get)
+    stats = awaitable(Queue.stats)
+    settings = awaitable(Queue.settings)
+    configure = awaitable(Queue.configure)
+    pause = awaitable(Queue.pause)
+    resume = awaitable(Queue.resume)
+    purge = awaitable(Queue.purge)
+    delete = awaitable(Queue.delete)
+
+    def find(
+        self, state: str | Iterable[str] | None = None, **options: Unpack[FindOptions]
+    ) -> AsyncSelection:
+        return self._owner.find(state, **options).aio

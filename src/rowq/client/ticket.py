@@ -1,0 +1,128 @@
+"""The sender's handle on a message."""
+
+from __future__ import annotations
+
+import inspect
+import math
+import time
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+from rowq.client.calls import Awaitables, awaitable, blocking, steps
+from rowq.model.errors import MessageFailed, NotFound, WaitTimeout
+from rowq.model.flow import Flow, Patience, pause, step
+from rowq.model.message import Message
+from rowq.model.stats import EditResult
+from rowq.model.time import Duration, to_seconds
+from rowq.model.trail import TrailEntry
+
+if TYPE_CHECKING:
+    from rowq.client.broker import Broker
+
+Callback = Callable[[Message[Any]], object]
+
+_LONGEST_POLL = 0.2
+_FAILURES = ("failed", "lapsed", "crashed")
+
+
+class Ticket:
+    def __init__(self, broker: Broker, message_id: int, is_new: bool = False) -> None:
+        self._broker = broker
+        self.id = message_id
+        self.is_new = is_new  # False when the key was taken: `id` is then that message's.
+
+    def __repr__(self) -> str:
+        return f"Ticket(id={self.id}, is_new={self.is_new})"
+
+    @property
+    def aio(self) -> AsyncTicket:
+        return AsyncTicket(self)
+
+    @blocking
+    def get(self) -> Flow[Message[Any]]:
+        """The message as it is now."""
+        message = yield from steps(self._broker.get)(self.id)
+        if message is None:
+            raise NotFound(
+                f"Message {self.id} is neither live nor in history, so it has no result to give: "
+                "its queue has history=False, it was deleted or pruned, or its send has not "
+                "committed."
+            )
+        return message
+
+    @blocking
+    def wait(self, timeout: Duration | None = None) -> Flow[Any]:
+        """The handler's result. Raises MessageFailed if it dies or is cancelled."""
+        message = yield from steps(self.watch)(timeout=timeout)
+        if message.state != "done":
+            raise MessageFailed(message)
+        return message.result
+
+    @blocking
+    def watch(
+        self,
+        on_status: Callback | None = None,
+        on_retry: Callback | None = None,
+        on_complete: Callback | None = None,
+        on_fail: Callback | None = None,
+        timeout: Duration | None = None,
+    ) -> Flow[Message[Any]]:
+        """Follow the message until it ends, and return it. Each callback gets the message.
+
+        `on_status` is called for each change of state or progress that a poll sees, and `on_retry`
+        once for each failed attempt that was followed by another.
+        """
+        seconds = math.inf if timeout is None else to_seconds(timeout, "timeout")
+        deadline = time.monotonic() + seconds
+        patience = Patience(min(self._broker._database.poll_interval, _LONGEST_POLL))
+        status: object = None
+        reported: list[TrailEntry] = []
+        while True:
+            message = yield from steps(self.get)()
+            retries = _retries(message) if on_retry else []
+            for _ in (entry for entry in retries if entry not in reported):
+                yield from _call(on_retry, message)
+            reported = retries
+            if status != (status := (message.state, message.attempts, message.last_progress)):
+                patience.reset()
+                yield from _call(on_status, message)
+            if message._row.is_final:
+                yield from _call(on_complete if message.state == "done" else on_fail, message)
+                return message
+            if (left := deadline - time.monotonic()) <= 0:
+                raise WaitTimeout(
+                    f"Message {self.id} is still {message.state} after {seconds:g} s."
+                )
+            yield from pause(min(patience.next(), left))
+
+    @blocking
+    def cancel(self, *, conn: Any = None) -> Flow[EditResult]:
+        """Cancel it if it is waiting, or tell its handler if it is running."""
+        message = yield from steps(self.get)()
+        found = self._broker.queue(message.queue).find(id=self.id, state="live")
+        return (yield from steps(found.cancel)(conn=conn))
+
+
+class AsyncTicket(Awaitables[Ticket]):
+    get = awaitable(Ticket.get)
+    wait = awaitable(Ticket.wait)
+    watch = awaitable(Ticket.watch)
+    cancel = awaitable(Ticket.cancel)
+
+
+def _retries(message: Message[Any]) -> list[TrailEntry]:
+    trail = message.trail
+    if message.state == "dead":
+        trail = trail[:-1]
+    return [entry for entry in trail if entry.event in _FAILURES]
+
+
+def _call(callback: Callback | None, message: Message[Any]) -> Flow[None]:
+    if callback is None:
+        return
+
+    async def call_async() -> None:
+        if inspect.isawaitable(result := callback(message)):
+            await result
+
+    yield from step(lambda: callback(message), call_async)

@@ -1,0 +1,73 @@
+"""Publish and subscribe."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any, Unpack
+
+from rowq.client.calls import Awaitables, awaitable, blocking
+from rowq.client.sending import prepare_traced
+from rowq.client.ticket import Ticket
+from rowq.model.draft import SendOptions, check_destination, to_draft
+from rowq.model.filters import Where, parse_where
+from rowq.model.flow import Flow
+from rowq.model.stats import Subscription
+from rowq.store import subscriptions
+
+if TYPE_CHECKING:
+    from rowq.client.broker import Broker
+
+
+class Topic:
+    """Copies what is published to each subscribed queue, whose consumers then compete for it."""
+
+    def __init__(self, broker: Broker, name: str) -> None:
+        self._broker = broker
+        self.name = name
+
+    def __repr__(self) -> str:
+        return f"<Topic {self.name!r}>"
+
+    @property
+    def aio(self) -> AsyncTopic:
+        return AsyncTopic(self)
+
+    @blocking
+    def subscribe(self, queue: str, where: Where | None = None, *, conn: Any = None) -> Flow[None]:
+        """Subscribing again replaces the filter."""
+        name = check_destination(queue)
+        parse_where(where)
+        return self._broker._database.transaction(
+            lambda tx: subscriptions.subscribe(tx, self.name, name, where),
+            conn=conn,
+            repeatable=True,
+        )
+
+    @blocking
+    def unsubscribe(self, queue: str, *, conn: Any = None) -> Flow[bool]:
+        """Returns whether it was subscribed. What it has been sent stays."""
+        name = check_destination(queue)
+        return self._broker._database.transaction(
+            lambda tx: subscriptions.unsubscribe(tx, self.name, name), conn=conn
+        )
+
+    @blocking
+    def subscriptions(self) -> Flow[list[Subscription]]:
+        return self._broker._database.read(lambda tx: subscriptions.of_topic(tx, self.name))
+
+    @blocking
+    def publish(
+        self, payload: Any, *, conn: Any = None, **options: Unpack[SendOptions]
+    ) -> Flow[dict[str, Ticket]]:
+        """Send to every matching subscriber in one transaction. Returns a ticket by queue."""
+        draft = prepare_traced(to_draft(payload, options), self.name)
+        sent = yield from self._broker._database.transaction(
+            lambda tx: subscriptions.publish(tx, self.name, draft), conn=conn
+        )
+        return {queue: Ticket(self._broker, *one) for queue, one in sent.items()}
+
+
+class AsyncTopic(Awaitables[Topic]):
+    subscribe = awaitable(Topic.subscribe)
+    unsubscribe = awaitable(Topic.unsubscribe)
+    subscriptions = awaitable(Topic.subscriptions)
+    publish = awaitable(Topic.publish)

@@ -1,0 +1,225 @@
+"""The filter tree that find, receive, subscriptions, HTTP and Spark share."""
+
+from __future__ import annotations
+
+import copy
+import math
+import operator
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from rowq.model.errors import InvalidInput
+from rowq.model.limits import MAX_ID, MAX_NESTING, brief, is_storable
+from rowq.model.payload import to_plain
+
+Path = tuple[str, ...]
+Scalar = str | int | float | bool | None
+Comparison = Literal["=", ">", ">=", "<", "<="]
+Where = Mapping[Any, Any]
+
+MAX_CONDITIONS = 1_000
+_MAX_TEXT = 65_536
+_ORDERINGS: dict[str, Comparison] = {"$gt": ">", "$gte": ">=", "$lt": "<", "$lte": "<="}
+_OPERATORS = ("$eq", "$ne", *_ORDERINGS, "$in", "$exists")
+_COMPARE: dict[str, Callable[[Any, Any], bool]] = {
+    "=": operator.eq,
+    ">": operator.gt,
+    ">=": operator.ge,
+    "<": operator.lt,
+    "<=": operator.le,
+}
+_MISSING = object()
+
+
+@dataclass(frozen=True)
+class Field:
+    """A payload field has the JSON type of `value`, and compares to it so."""
+
+    path: Path
+    comparison: Comparison
+    value: Scalar
+
+
+@dataclass(frozen=True)
+class Exists:
+    path: Path
+
+
+@dataclass(frozen=True)
+class Column:
+    """A test of one of the message's own columns, or of its `state`. Times are microseconds."""
+
+    name: str
+    comparison: Comparison | Literal["in", "contains"]
+    value: Any
+
+
+@dataclass(frozen=True)
+class Not:
+    part: Filter
+
+
+@dataclass(frozen=True)
+class AllOf:
+    parts: tuple[Filter, ...]
+
+
+@dataclass(frozen=True)
+class AnyOf:
+    parts: tuple[Filter, ...]
+
+
+Filter = Field | Exists | Column | Not | AllOf | AnyOf
+
+
+@dataclass(frozen=True)
+class Typed:
+    """A value that a person typed: `3345` stands for the number and for the string."""
+
+    text: str
+
+    def readings(self) -> list[Scalar]:
+        import json
+
+        try:
+            value = json.loads(self.text)
+            return [value] if isinstance(value, str) else [_check_scalar(value), self.text]
+        except (ValueError, RecursionError):
+            return [self.text]
+
+
+def all_of(*parts: Filter | None) -> Filter | None:
+    given = tuple(part for part in parts if part is not None)
+    return AllOf(given) if len(given) > 1 else next(iter(given), None)
+
+
+def parse_where(where: Where | None) -> Filter | None:
+    if where is None:
+        return None
+    if not isinstance(where, Mapping):
+        raise InvalidInput(f"where must be a dict of fields, not {brief(where)}.")
+    parts = []
+    conditions = 0
+    for name, wanted in where.items():
+        tests = wanted if isinstance(wanted, Mapping) else {"$eq": wanted}
+        if not tests:
+            raise InvalidInput(f"The filter on {brief(name)} names no operator.")
+        for symbol, operand in tests.items():
+            conditions += len(operand) if isinstance(operand, list | tuple | set) else 1
+            if conditions > MAX_CONDITIONS:
+                raise InvalidInput(f"A filter may hold at most {MAX_CONDITIONS:,} conditions.")
+            parts.append(_parse_test(parse_path(name), symbol, operand))
+    return all_of(*parts)
+
+
+def parse_path(name: object) -> Path:
+    path = tuple(name.split(".")) if isinstance(name, str) else name
+    if not isinstance(path, tuple) or not all(isinstance(step, str) for step in path):
+        raise InvalidInput(f"A field is a string or a tuple of strings, not {brief(name)}.")
+    if not 1 <= len(path) <= MAX_NESTING:
+        raise InvalidInput(f"A field's path has from 1 to {MAX_NESTING} names.")
+    for step in path:
+        _check_scalar(step)
+    return path
+
+
+def matches(test: Filter | None, payload: object) -> bool:
+    """Whether a decoded payload passes a filter made by `parse_where`."""
+    match test:
+        case None:
+            return True
+        case Field(path, comparison, value):
+            found = _look_up(payload, path)
+            return json_type(found) == json_type(value) and _COMPARE[comparison](found, value)
+        case Exists(path):
+            return _look_up(payload, path) is not _MISSING
+        case Not(part):
+            return not matches(part, payload)
+        case AllOf(parts):
+            return all(matches(part, payload) for part in parts)
+        case AnyOf(parts):
+            return any(matches(part, payload) for part in parts)
+    raise TypeError(f"{test} does not test a payload")
+
+
+def with_fields(payload: Any, fields: Mapping[Path, Any]) -> Any:
+    """Set fields in a decoded payload, making the objects on their way."""
+    for path, value in fields.items():
+        parent = payload
+        for step in path[:-1]:
+            parent = parent.setdefault(step, {}) if isinstance(parent, dict) else None
+        if not isinstance(parent, dict):
+            raise InvalidInput(f"{brief('.'.join(path))} does not lie in an object.")
+        parent[path[-1]] = copy.deepcopy(value)
+    return payload
+
+
+def json_type(value: object) -> str:
+    if value is None:
+        return "null"
+    if isinstance(value, bool):
+        return "boolean"
+    if isinstance(value, int | float):
+        return "number"
+    return "string" if isinstance(value, str) else "other"
+
+
+def _look_up(value: object, path: Path) -> object:
+    for step in path:
+        value = value.get(step, _MISSING) if isinstance(value, dict) else _MISSING
+    return value
+
+
+def _parse_test(path: Path, symbol: object, operand: object) -> Filter:
+    if symbol == "$eq":
+        return _compare(path, "=", [operand])
+    if symbol == "$ne":
+        return Not(_compare(path, "=", [operand]))
+    if symbol == "$in":
+        if not isinstance(operand, list | tuple | set):
+            raise InvalidInput(f"$in takes a list, not {brief(operand)}.")
+        return _compare(path, "=", list(operand))
+    if symbol == "$exists":
+        if not isinstance(operand, bool):
+            raise InvalidInput(f"$exists takes True or False, not {brief(operand)}.")
+        return Exists(path) if operand else Not(Exists(path))
+    if isinstance(symbol, str) and symbol in _ORDERINGS:
+        return _compare(path, _ORDERINGS[symbol], [operand])
+    raise InvalidInput(
+        f"Unknown filter operator {brief(symbol)}. Use {', '.join(_OPERATORS)}; "
+        "name a nested field with dots, as in 'customer.id'."
+    )
+
+
+def _compare(path: Path, comparison: Comparison, operands: list[Any]) -> Filter:
+    values: list[Scalar] = []
+    for operand in operands:
+        readings = operand.readings() if isinstance(operand, Typed) else [operand]
+        if comparison != "=" and isinstance(operand, Typed):
+            # As text, '20' > '100'; whoever types total>100 means the number alone.
+            readings = [next(r for r in readings if json_type(r) in ("number", "string"))]
+        values += map(_check_scalar, readings)
+    if comparison != "=" and json_type(values[0]) not in ("number", "string"):
+        raise InvalidInput(f"Only numbers and strings have an order, not {brief(values[0])}.")
+    tests = tuple(Field(path, comparison, value) for value in values)
+    return tests[0] if len(tests) == 1 else AnyOf(tests)
+
+
+def _check_scalar(operand: object) -> Scalar:
+    value = operand if type(operand) in (str, int, float) else to_plain(operand, "A filter value")
+    if isinstance(value, str):
+        if len(value) > _MAX_TEXT or not is_storable(value):
+            raise InvalidInput("Text in a filter has at most 65,536 characters, and no NUL.")
+    elif isinstance(value, float):
+        if not math.isfinite(value):
+            raise InvalidInput(f"A filter cannot compare with {value}.")
+    elif isinstance(value, int):
+        if not -MAX_ID - 1 <= value <= MAX_ID:
+            raise InvalidInput("Integers in a filter must fit 64 bits; databases round the rest.")
+    elif value is not None:
+        raise InvalidInput(
+            f"A filter compares with a string, number, boolean or None, not {brief(operand)}. "
+            "Use $in for several values."
+        )
+    return value

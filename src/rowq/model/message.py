@@ -1,0 +1,187 @@
+"""The read-only view of a message that users see."""
+
+from datetime import datetime
+from typing import Any, Generic, TypeVar, cast
+
+import msgspec
+
+from rowq.model.payload import read_json, write_json
+from rowq.model.row import PERSON, Row, State
+from rowq.model.time import to_optional_moment
+from rowq.model.trail import TrailEntry, read_trail
+
+PayloadT = TypeVar("PayloadT")
+
+CORRELATION_HEADER = "correlation_id"
+
+
+class Progress(msgspec.Struct, frozen=True):
+    fraction: float
+    note: str | None = None
+
+
+class Message(Generic[PayloadT]):
+    """A message as it was when it was read."""
+
+    def __init__(self, row: Row) -> None:
+        self._row = row
+        self.payload: PayloadT = row.value
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__} {self.id!r} in {self.queue!r}: {self.state}>"
+
+    @property
+    def id(self) -> Any:
+        """An integer; for an attached table, the row's primary key."""
+        return self._row.id
+
+    @property
+    def queue(self) -> str:
+        return self._row.queue
+
+    @property
+    def state(self) -> State:
+        return cast(State, self._row.state)
+
+    @property
+    def kind(self) -> str | None:
+        return self._row.kind
+
+    @property
+    def key(self) -> str | None:
+        return self._row.dedupe_key
+
+    @property
+    def group(self) -> str | None:
+        return self._row.group_key
+
+    @property
+    def priority(self) -> int:
+        return self._row.priority
+
+    @property
+    def encoding(self) -> str:
+        """`json`, `text` or `bytes`."""
+        return self._row.encoding
+
+    @property
+    def body(self) -> str:
+        """The payload as text: its JSON as sent, its plain text, or its bytes in base64."""
+        row = self._row
+        if row.payload is None:
+            return msgspec.json.encode(row.value, enc_hook=str).decode()
+        if row.encoding != "json" and row.payload.startswith('"'):
+            return str(read_json(row.payload))
+        return row.payload
+
+    @property
+    def headers(self) -> dict[str, Any]:
+        return read_json(self._row.headers) if self._row.headers else {}
+
+    @property
+    def reply_to(self) -> str | None:
+        return self._row.reply_to
+
+    @property
+    def correlation_id(self) -> int | None:
+        """On a reply, the id of the request."""
+        return self.headers.get(CORRELATION_HEADER)
+
+    @property
+    def moved_from(self) -> str | None:
+        """The queue that it was last moved or dead-lettered from."""
+        return self._row.moved_from
+
+    @property
+    def attempts(self) -> int:
+        """Attempts started, counting a running one."""
+        return self._row.attempts
+
+    @property
+    def max_attempts(self) -> int | None:
+        return self._row.max_attempts
+
+    @property
+    def crashes(self) -> int:
+        """How often a worker died or froze while holding it."""
+        return self._row.crashes
+
+    @property
+    def assignee(self) -> str | None:
+        return self._row.holder_name if self._row.holder == PERSON else None
+
+    @property
+    def cancel_requested(self) -> bool:
+        return bool(self._row.cancel_requested)
+
+    @property
+    def sent_at(self) -> datetime | None:
+        return to_optional_moment(self._row.sent_at)
+
+    @property
+    def due_at(self) -> datetime | None:
+        """When it may next be taken; while it is leased, when the lease ends."""
+        row = self._row
+        return to_optional_moment(row.ready_at if row.due_at is None else row.due_at)
+
+    @property
+    def first_due_at(self) -> datetime | None:
+        first = self._row.first_due_at
+        return self.due_at if first is None else to_optional_moment(first)
+
+    @property
+    def first_attempt_at(self) -> datetime | None:
+        return to_optional_moment(self._row.first_attempt_at)
+
+    @property
+    def last_attempt_at(self) -> datetime | None:
+        return to_optional_moment(self._row.last_attempt_at)
+
+    @property
+    def expires_at(self) -> datetime | None:
+        return to_optional_moment(self._row.expires_at)
+
+    @property
+    def finished_at(self) -> datetime | None:
+        return to_optional_moment(self._row.finished_at)
+
+    @property
+    def last_error(self) -> str | None:
+        return self._row.last_error
+
+    @property
+    def last_progress(self) -> Progress | None:
+        text = self._row.progress
+        return msgspec.json.decode(text, type=Progress) if text else None
+
+    @property
+    def progress(self) -> Any:
+        """`last_progress`. On a Delivery this name is the method that reports progress."""
+        return self.last_progress
+
+    @property
+    def result(self) -> Any:
+        return None if self._row.result is None else read_json(self._row.result)
+
+    @property
+    def trail(self) -> list[TrailEntry]:
+        return read_trail(self._row.trail)
+
+    def to_dict(self) -> dict[str, Any]:
+        """Every field as plain JSON values. Times are ISO 8601, and bytes are base64."""
+        fields = {name: getattr(self, name) for name in _FIELDS}
+        fields["progress"] = self.last_progress
+        plain: dict[str, Any] = msgspec.to_builtins(fields, enc_hook=str)
+        return plain
+
+
+def encode_progress(fraction: float, note: str | None) -> str:
+    return write_json(Progress(fraction, note))
+
+
+_FIELDS = (
+    *("id", "queue", "state", "kind", "payload", "encoding", "headers", "key", "group"),
+    *("priority", "reply_to", "moved_from", "attempts", "max_attempts", "crashes", "assignee"),
+    *("cancel_requested", "sent_at", "due_at", "first_due_at", "first_attempt_at"),
+    *("last_attempt_at", "expires_at", "finished_at", "last_error", "result", "trail"),
+)

@@ -1,0 +1,67 @@
+"""What a holder says about its message, and the receipt that proves it is the holder."""
+
+import base64
+import random
+import traceback
+from typing import Any, Literal
+
+import msgspec
+
+from rowq.model.errors import InvalidInput
+from rowq.model.limits import MAX_ERROR_CHARS, MAX_ID, brief, fit_text, is_storable
+
+Action = Literal["ack", "retry", "release", "fail", "cancel", "move", "spend"]
+
+_tokens = random.SystemRandom()
+
+
+def new_token() -> int:
+    return _tokens.getrandbits(63)
+
+
+class Outcome(msgspec.Struct, gc=False):
+    """Times are microseconds."""
+
+    id: Any
+    token: int
+    action: Action
+    result: str | None = None
+    error: str | None = None
+    traceback: str | None = None
+    delay: int | None = None
+    at: int | None = None
+    max_attempts: int | None = None  # The handler's, which ranks below the message's own.
+    destination: str | None = None
+
+
+class Receipt(msgspec.Struct, frozen=True, array_like=True):
+    queue: str
+    id: Any
+    token: int
+
+    def __str__(self) -> str:
+        return base64.urlsafe_b64encode(msgspec.json.encode(self)).decode().rstrip("=")
+
+    @classmethod
+    def parse(cls, text: str) -> "Receipt":
+        try:
+            raw = base64.b64decode(text[:4096] + "=" * (-len(text) % 4), b"-_", validate=True)
+            receipt = msgspec.json.decode(raw, type=cls)
+        except (ValueError, TypeError, RecursionError, msgspec.MsgspecError):
+            receipt = None
+        if receipt is None or not 0 <= receipt.token <= MAX_ID or not is_storable(receipt.queue):
+            raise InvalidInput(f"{brief(text)} is not a receipt.")
+        return receipt
+
+
+def describe(error: object) -> dict[str, Any]:
+    """An exception or any text, as an outcome's `error` and `traceback`."""
+    if not isinstance(error, BaseException):
+        return {"error": None if error is None else fit_text(str(error))}
+    try:
+        text = str(error)
+    except Exception:
+        text = "(its text could not be read)"
+    summary = fit_text(f"{type(error).__name__}: {text[:MAX_ERROR_CHARS]}".removesuffix(": "))
+    frames = "".join(traceback.format_tb(error.__traceback__, limit=-20))
+    return {"error": summary, "traceback": f"{frames}{summary[:500]}" if frames else None}

@@ -1,0 +1,92 @@
+"""A stored message in the terms of the table. docs/architecture.md explains each column."""
+
+from typing import Any, Final, Literal, get_args
+
+import msgspec
+
+from rowq.model.payload import decode_payload, read_json
+
+LiveState = Literal["scheduled", "ready", "running", "retrying", "held", "assigned", "blocked"]
+FinalState = Literal["done", "dead", "cancelled"]
+State = LiveState | FinalState
+LIVE_STATES: tuple[LiveState, ...] = get_args(LiveState)
+FINAL_STATES: tuple[FinalState, ...] = get_args(FinalState)
+
+# Who, or what, keeps a message from being claimed.
+RECEIVER: Final = "receiver"
+WORKER: Final = "worker"
+ONCE: Final = "once"  # A worker that has promised never to run it again.
+STREAM: Final = "stream"
+PERSON: Final = "person"
+HOLD: Final = "hold"
+BEHIND_GROUP: Final = "group"
+BEHIND_KEY: Final = "key"
+LEASED = (RECEIVER, WORKER, ONCE)
+
+
+class Row(msgspec.Struct, gc=False):
+    """Times are microseconds. The fields up to `value` are in the order that queries select."""
+
+    id: Any
+    queue: str
+    kind: str | None
+    payload: str | None  # None until fetched: a large one is read only when it is wanted.
+    headers: str | None
+    encoding: str
+    size: int
+    dedupe_key: str | None
+    group_key: str | None
+    priority: int
+    max_attempts: int | None
+    reply_to: str | None
+    moved_from: str | None
+    sent_at: int | None
+    expires_at: int | None
+    due_at: int | None
+    ready_at: int | None
+    first_due_at: int | None
+    first_attempt_at: int | None
+    last_attempt_at: int | None
+    attempts: int
+    crashes: int
+    holder: str | None
+    holder_name: str | None
+    lease_token: int | None
+    cancel_requested: int
+    progress: str | None
+    last_error: str | None
+    trail: str | None
+    now: int
+    state: str = "running"
+    result: str | None = None
+    finished_at: int | None = None
+    history_id: int | None = None
+    value: Any = None  # The decoded payload, or an attached table's own columns.
+    departed: str | None = None  # The queue that a transition has just moved it from.
+
+    @property
+    def is_running(self) -> bool:
+        if self.holder in LEASED:
+            return self.due_at is not None and self.due_at > self.now
+        return self.holder == STREAM
+
+    @property
+    def is_expired(self) -> bool:
+        return self.expires_at is not None and self.expires_at <= self.now
+
+    @property
+    def is_final(self) -> bool:
+        return self.state in FINAL_STATES
+
+    def decode(self) -> str | None:
+        """Fill `value`. Returns why that failed, as it can for a row written by plain SQL."""
+        if self.payload is None:
+            return None
+        try:
+            self.value = decode_payload(self.payload, self.encoding)
+            if self.headers is not None and not isinstance(read_json(self.headers), dict):
+                raise ValueError("headers are not a JSON object")
+        except (msgspec.MsgspecError, ValueError, TypeError, RecursionError) as error:
+            self.value, self.headers = self.payload, None
+            return f"The message cannot be decoded: {error}"
+        return None

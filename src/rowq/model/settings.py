@@ -1,0 +1,114 @@
+"""A queue's settings, which live in the database and bind every process."""
+
+import os
+import re
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any, TypedDict
+
+import msgspec
+
+from rowq.model.draft import check_destination
+from rowq.model.errors import InvalidInput
+from rowq.model.limits import UNLIMITED, brief, check_integer, check_max_attempts
+from rowq.model.payload import encode_json
+from rowq.model.time import Duration, to_seconds
+
+TEMPORARY_PREFIX = "temporary-"
+_TEMPORARY_NAME = re.compile(TEMPORARY_PREFIX + "[0-9a-f]{32}")
+MOST_RUNNING = 10_000
+
+
+@dataclass(frozen=True, init=False)
+class Rate:
+    """At most `limit` messages start in any span of `per` seconds."""
+
+    limit: int
+    per: float
+
+    def __init__(self, limit: int, per: Duration = 1) -> None:
+        object.__setattr__(self, "limit", check_integer(limit, "A rate's limit", 1, UNLIMITED))
+        object.__setattr__(self, "per", to_seconds(per, "per", positive=True))
+
+
+class Settings(msgspec.Struct, frozen=True, omit_defaults=True):
+    """Durations are seconds."""
+
+    paused: bool = False
+    max_attempts: int = 10
+    max_crashes: int = 3
+    max_running: int | None = None
+    rate: Rate | None = None
+    dead_letter: str | None = None
+    history: bool = True
+    retention: float | None = 7 * 86_400.0
+    dedupe_window: float = 0.0
+    tags: dict[str, str] = {}
+    idle: float | None = None  # Set on temporary queues only.
+
+    @property
+    def is_limited(self) -> bool:
+        return self.max_running is not None or self.rate is not None
+
+
+class SettingChanges(TypedDict, total=False):
+    max_attempts: int
+    max_crashes: int
+    max_running: int | None
+    rate: Rate | None
+    dead_letter: str | None
+    history: bool
+    retention: Duration | None
+    dedupe_window: Duration
+    tags: Mapping[str, str]
+
+
+def new_temporary_name() -> str:
+    return TEMPORARY_PREFIX + os.urandom(16).hex()
+
+
+def is_temporary_name(queue: str) -> bool:
+    return _TEMPORARY_NAME.fullmatch(queue) is not None
+
+
+def check_changes(queue: str, changes: Mapping[str, Any]) -> dict[str, Any]:
+    if unknown := changes.keys() - _CHECKS.keys():
+        known = ", ".join(_CHECKS)
+        raise InvalidInput(f"Unknown setting {brief(min(unknown))}. The settings are {known}.")
+    checked = {name: _CHECKS[name](value) for name, value in changes.items()}
+    if checked.get("dead_letter") == queue:
+        raise InvalidInput("A queue cannot be its own dead-letter queue.")
+    return checked
+
+
+def _optional(check: Callable[[Any], Any]) -> Callable[[Any], Any]:
+    return lambda value: None if value is None else check(value)
+
+
+def _instance_of(expected: type, what: str) -> Callable[[Any], Any]:
+    def check(value: object) -> object:
+        if not isinstance(value, expected):
+            raise InvalidInput(f"{what} must be a {expected.__name__}, not {brief(value)}.")
+        return value
+
+    return check
+
+
+def _check_tags(tags: object) -> dict[str, str]:
+    if not isinstance(tags, Mapping) or not all(isinstance(tag, str) for tag in tags.values()):
+        raise InvalidInput("tags must be a dict of strings.")
+    encode_json(dict(tags), "tags")
+    return dict(tags)
+
+
+_CHECKS: dict[str, Callable[[Any], Any]] = {
+    "max_attempts": check_max_attempts,
+    "max_crashes": lambda value: check_integer(value, "max_crashes", 1, UNLIMITED),
+    "max_running": _optional(lambda value: check_integer(value, "max_running", 1, MOST_RUNNING)),
+    "rate": _optional(_instance_of(Rate, "rate")),
+    "dead_letter": _optional(lambda value: check_destination(value, "dead_letter")),
+    "history": _instance_of(bool, "history"),
+    "retention": _optional(lambda value: to_seconds(value, "retention")),
+    "dedupe_window": lambda value: to_seconds(value, "dedupe_window"),
+    "tags": _check_tags,
+}

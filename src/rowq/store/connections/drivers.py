@@ -1,0 +1,203 @@
+"""One adapter per driver. None is imported: whoever has the connection has the driver."""
+
+import select
+import sys
+from typing import Any, ClassVar
+
+from rowq.store.faults import wrap
+from rowq.store.statement import Result, Statement, Style
+
+
+class Driver:
+    family: ClassVar[str]
+    style: Style = "%s"
+
+    def __init__(self, raw: Any) -> None:
+        self.raw = raw
+
+    def autocommits(self) -> bool:
+        return bool(self.raw.autocommit)
+
+    def in_transaction(self) -> bool:
+        return bool(self.raw.info.transaction_status != 0)
+
+    def hung_up(self) -> bool:
+        """Whether the server has closed an idle connection, told without a round trip."""
+        try:
+            socket = self._socket()
+        except Exception:
+            return True
+        if socket is None or not hasattr(select, "poll"):
+            return False
+        poller = select.poll()
+        poller.register(socket, select.POLLIN)
+        return bool(poller.poll(0))
+
+    def execute(self, statement: Statement) -> Result:
+        try:
+            return self._execute(*statement.render(self.style))
+        except Exception as error:
+            raise wrap(error) from getattr(error, "orig", error)
+
+    async def execute_async(self, statement: Statement) -> Result:
+        try:
+            return await self._execute_async(*statement.render(self.style))
+        except Exception as error:
+            raise wrap(error) from error
+
+    def _socket(self) -> int | None:
+        return int(self.raw.fileno())
+
+    def _cursor(self) -> Any:
+        """A cursor that gives tuples, whatever the connection's own row factory."""
+        raise NotImplementedError
+
+    def _execute(self, text: str, values: tuple[Any, ...]) -> Result:
+        with self._cursor() as cursor:
+            cursor.execute(text, values or None)
+            return Result(cursor.fetchall() if cursor.description else (), cursor.lastrowid)
+
+    async def _execute_async(self, text: str, values: tuple[Any, ...]) -> Result:
+        raise NotImplementedError
+
+
+class Psycopg(Driver):
+    family = "postgresql"
+
+    def __init__(self, raw: Any) -> None:
+        super().__init__(raw)
+        self._psycopg = sys.modules["psycopg"]
+        self._shared_cursor: Any = None
+
+    def _execute(self, text: str, values: tuple[Any, ...]) -> Result:
+        cursor = self._shared_cursor
+        if cursor is None:
+            tuples = self._psycopg.rows.tuple_row
+            cursor = self._shared_cursor = self._psycopg.Cursor(self.raw, row_factory=tuples)
+        # Never prepared: a plan made for an empty queue would outlive a burst.
+        cursor.execute(text, values or None, prepare=False)
+        return Result(cursor.fetchall() if cursor.pgresult.nfields else ())
+
+    async def _execute_async(self, text: str, values: tuple[Any, ...]) -> Result:
+        tuples = self._psycopg.rows.tuple_row
+        async with self._psycopg.AsyncCursor(self.raw, row_factory=tuples) as cursor:
+            await cursor.execute(text, values or None, prepare=False)
+            return Result(await cursor.fetchall() if cursor.description else ())
+
+
+class Psycopg2(Driver):
+    family = "postgresql"
+
+    def _cursor(self) -> Any:
+        return self.raw.cursor(cursor_factory=sys.modules["psycopg2"].extensions.cursor)
+
+
+class Asyncpg(Driver):
+    family = "postgresql"
+    style = "$"
+
+    def autocommits(self) -> bool:
+        return True
+
+    def in_transaction(self) -> bool:
+        return bool(self.raw.is_in_transaction())
+
+    async def _execute_async(self, text: str, values: tuple[Any, ...]) -> Result:
+        return Result([tuple(record) for record in await self.raw.fetch(text, *values)])
+
+
+class PyMySQL(Driver):
+    family = "mysql"
+
+    def autocommits(self) -> bool:
+        return bool(self.raw.get_autocommit())
+
+    def in_transaction(self) -> bool:
+        return bool(self.raw.server_status & 1)
+
+    def _socket(self) -> int | None:
+        return int(self.raw._sock.fileno())
+
+    def _cursor(self) -> Any:
+        return self.raw.cursor(sys.modules["pymysql"].cursors.Cursor)
+
+
+class Mysqlclient(PyMySQL):
+    def in_transaction(self) -> bool:
+        # The driver does not say, but outside a transaction a savepoint is gone at once.
+        try:
+            self._execute("SAVEPOINT rowq_probe", ())
+            self._execute("RELEASE SAVEPOINT rowq_probe", ())
+        except sys.modules["MySQLdb"].Error:
+            return False
+        return True
+
+    def _socket(self) -> int | None:
+        return int(self.raw.fileno()) if hasattr(self.raw, "fileno") else None
+
+    def _cursor(self) -> Any:
+        return self.raw.cursor(sys.modules["MySQLdb"].cursors.Cursor)
+
+
+class Sqlite3(Driver):
+    family = "sqlite"
+    style = "?"
+
+    def autocommits(self) -> bool:
+        mode = getattr(self.raw, "autocommit", None)  # Python 3.12 and later.
+        return mode if isinstance(mode, bool) else self.raw.isolation_level is None
+
+    def in_transaction(self) -> bool:
+        return bool(self.raw.in_transaction)
+
+    def _socket(self) -> None:
+        return None
+
+    def _execute(self, text: str, values: tuple[Any, ...]) -> Result:
+        cursor = sys.modules["sqlite3"].Cursor(self.raw)
+        return Result(cursor.execute(text, values).fetchall())
+
+
+class AsyncSqlAlchemy(Driver):
+    """The sync face that `AsyncConnection.run_sync` gives to any async driver."""
+
+    def __init__(self, connection: Any) -> None:
+        super().__init__(connection)
+        name, styles = connection.dialect.name, {"qmark": "?", "numeric_dollar": "$"}
+        self.family = "mysql" if name == "mariadb" else name  # type: ignore[misc]
+        self.style = styles.get(connection.dialect.paramstyle, "%s")  # type: ignore[assignment]
+
+    def autocommits(self) -> bool:
+        return bool(
+            self.raw.dialect.detect_autocommit_setting(self.raw.connection.dbapi_connection)
+        )
+
+    def in_transaction(self) -> bool:
+        driver = self.raw.connection.driver_connection
+        return bool(DRIVERS[package_of(driver) or "pymysql"](driver).in_transaction())
+
+    def _execute(self, text: str, values: tuple[Any, ...]) -> Result:
+        result = self.raw.exec_driver_sql(text, values)
+        if result.returns_rows:
+            return Result([tuple(row) for row in result])
+        return Result((), result.lastrowid if self.family == "mysql" else None)
+
+
+DRIVERS: dict[str, type[Driver]] = {
+    "psycopg": Psycopg,
+    "psycopg2": Psycopg2,
+    "asyncpg": Asyncpg,
+    "pymysql": PyMySQL,
+    "MySQLdb": Mysqlclient,
+    "sqlite3": Sqlite3,
+    "aiosqlite": Sqlite3,
+}
+
+
+def package_of(connection: object) -> str | None:
+    """The driver of a connection, or of the connection that it subclasses."""
+    for cls in type(connection).__mro__:
+        package = cls.__module__.partition(".")[0]
+        if package in DRIVERS and "connection" in cls.__name__.lower():
+            return package
+    return None

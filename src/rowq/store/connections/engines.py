@@ -1,0 +1,140 @@
+"""Turns a URL into a SQLAlchemy engine, which rowq uses for its pool."""
+
+from __future__ import annotations
+
+import importlib
+import os
+import time
+from typing import TYPE_CHECKING, Any
+
+import sqlalchemy
+from sqlalchemy.engine import URL, Engine
+
+from rowq.model.errors import InvalidInput, MissingExtra
+from rowq.model.limits import brief
+
+if TYPE_CHECKING:
+    from sqlalchemy.ext.asyncio import AsyncEngine
+
+SQLITE_BUSY_SECONDS = 5
+_FAMILIES = {"postgres": "postgresql", "mariadb": "mysql"}
+_DRIVERS = {"sqlite": "pysqlite", "postgresql": "psycopg", "mysql": "pymysql"}
+_ASYNC_DRIVERS = {"sqlite": "aiosqlite", "postgresql": "psycopg_async", "mysql": "aiomysql"}
+_OTHER_DRIVERS = ("psycopg2", "mysqldb")
+_EXAMPLES = (
+    "sqlite:///app.db, postgresql://user:password@host/app or mysql://user:password@host/app"
+)
+
+
+def parse_url(target: object) -> URL:
+    if isinstance(getattr(target, "sync_engine", None), Engine):
+        target = target.url  # type: ignore[attr-defined]
+    if not isinstance(target, str | URL | Engine):
+        raise InvalidInput(f"Give a database URL or a SQLAlchemy Engine, not {brief(target)}.")
+    try:
+        url = target.url if isinstance(target, Engine) else sqlalchemy.make_url(target)
+    except (sqlalchemy.exc.ArgumentError, ValueError):
+        url = None
+    # Never quoted: an unescaped @ would leave part of the password in the host's name.
+    if url is None or (url.host and "@" in f"{url.host}{url.database}"):
+        raise InvalidInput(
+            f"The database URL cannot be read. It looks like {_EXAMPLES}, "
+            "with special characters in the password percent-encoded."
+        )
+    backend, _, driver = url.drivername.partition("+")
+    family = _FAMILIES.get(backend, backend)
+    if family not in _DRIVERS:
+        raise InvalidInput(f"rowq does not run on {brief(backend)}. Use {_EXAMPLES}.")
+    if family == "sqlite":
+        url = _with_absolute_path(url)
+    return url.set(
+        drivername=f"{family}+{driver if driver in _OTHER_DRIVERS else _DRIVERS[family]}"
+    )
+
+
+def printable(url: URL) -> str:
+    """The URL with no password, in its place or among the query's parameters."""
+    bare = url.set(drivername=url.get_backend_name(), query={})
+    return bare.render_as_string(hide_password=True)
+
+
+def create_engine(url: URL, pool_size: int) -> Engine:
+    family = url.get_backend_name()
+    try:
+        engine = sqlalchemy.create_engine(
+            url,
+            pool_size=pool_size,
+            max_overflow=0,
+            pool_use_lifo=True,
+            pool_reset_on_return=None,  # Every use ends its transaction, or closes the connection.
+            connect_args=_connect_arguments(url),
+        )
+    except ImportError as error:
+        extra = "postgres" if family == "postgresql" else "mysql"
+        raise MissingExtra.named(extra, f"A {family} URL") from error
+    if prepare := {"sqlite": _prepare_sqlite, "mysql": _prepare_mysql}.get(family):
+        sqlalchemy.event.listen(engine, "connect", prepare)
+    return engine
+
+
+def create_async_engine(url: URL) -> AsyncEngine:
+    family = url.get_backend_name()
+    url = url.set(drivername=f"{family}+{_ASYNC_DRIVERS[family]}")
+    isolation = {} if family == "sqlite" else {"isolation_level": "READ COMMITTED"}
+    try:
+        importlib.import_module("greenlet")
+        from sqlalchemy.ext import asyncio
+
+        return asyncio.create_async_engine(
+            url, pool_size=0, connect_args=_connect_arguments(url), **isolation
+        )
+    except ImportError as error:
+        raise MissingExtra.named("asyncio", "An async exactly_once handler") from error
+
+
+def use_wal(connection: Any) -> None:
+    """The switch needs the file to itself, and does not wait for that as other statements do."""
+    import sqlite3
+
+    deadline = time.monotonic() + SQLITE_BUSY_SECONDS
+    while True:
+        try:
+            connection.execute("PRAGMA journal_mode = WAL").fetchall()
+            return
+        except sqlite3.OperationalError as error:
+            if "locked" not in str(error) or time.monotonic() > deadline:
+                raise
+            time.sleep(0.01)
+
+
+def _with_absolute_path(url: URL) -> URL:
+    if not url.database or ":memory:" in url.database or url.query.get("mode") == "memory":
+        raise InvalidInput(
+            "An in-memory SQLite database cannot be shared between connections. "
+            "Name a file, as in sqlite:///app.db; rowq.testing makes a scratch one."
+        )
+    return url if url.query.get("uri") else url.set(database=os.path.abspath(url.database))
+
+
+def _connect_arguments(url: URL) -> dict[str, Any]:
+    defaults: dict[str, dict[str, Any]] = {
+        "sqlite": {"timeout": SQLITE_BUSY_SECONDS},
+        # Keepalives notice a server that vanished without closing its connections.
+        "postgresql": {"connect_timeout": 10, "keepalives_idle": 30, "client_encoding": "utf8"},
+        "mysql": {"connect_timeout": 10, "charset": "utf8mb4"},
+    }
+    arguments = defaults[url.get_backend_name()]
+    if url.get_driver_name() in ("psycopg", "psycopg_async"):
+        arguments["prepare_threshold"] = None  # Session state, which a pooler does not keep.
+    return {name: value for name, value in arguments.items() if name not in url.query}
+
+
+def _prepare_sqlite(connection: Any, _record: object) -> None:
+    use_wal(connection)
+    connection.execute("PRAGMA synchronous = FULL")  # NORMAL can lose commits on power loss.
+
+
+def _prepare_mysql(connection: Any, _record: object) -> None:
+    with connection.cursor() as cursor:
+        cursor.execute("SET SESSION TRANSACTION ISOLATION LEVEL READ COMMITTED")
+    connection.autocommit(True)

@@ -1,0 +1,186 @@
+"""The transaction that an `exactly_once` handler shares with its ack."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any, NoReturn, TypeVar
+
+from sqlalchemy.engine import Connection
+from sqlalchemy.exc import SQLAlchemyError
+
+from rowq.model.errors import DatabaseError, InvalidInput, TransactionAborted
+from rowq.model.flow import Flow, drive, step
+from rowq.store import waiters
+from rowq.store.connections import engines
+from rowq.store.connections.borrowed import driver_of
+from rowq.store.connections.database import Build, Database
+from rowq.store.dialects.base import Dialect
+from rowq.store.faults import Fault, fault_of, wrap
+from rowq.store.statement import Op, Statement, Tx
+
+T = TypeVar("T")
+
+_ENDED = "The handler's transaction ended before the handler did, so its writes may be lost."
+
+
+def _refuse_commit(*_: object) -> NoReturn:
+    raise InvalidInput("Do not commit delivery.conn: rowq commits it together with the ack.")
+
+
+class HandlerConnection(Connection):
+    commit = _refuse_commit
+
+
+class HandlerConnections:
+    """One connection for each handler thread, and a pool for the handlers' event loop."""
+
+    def __init__(self, database: Database) -> None:
+        self.database = database
+        self._local = threading.local()
+        self._async_engine: Any = None
+
+    def for_thread(self) -> Connection:
+        connection: Connection | None = getattr(self._local, "connection", None)
+        if connection is None or connection.closed or connection.invalidated:
+            connection = self._local.connection = HandlerConnection(self.database.pool.engine)
+            if self.database.family != "sqlite":
+                # A heartbeat changes the message's row, which a snapshot could then not ack.
+                connection.execution_options(isolation_level="READ COMMITTED")
+            connection.detach()
+        return connection
+
+    async def for_task(self) -> Any:
+        if self._async_engine is None:
+            self._async_engine = engines.create_async_engine(self.database.url)
+        from sqlalchemy.ext.asyncio import AsyncConnection
+
+        class AsyncHandlerConnection(AsyncConnection):
+            commit = _refuse_commit
+
+        return await AsyncHandlerConnection(self._async_engine).start()
+
+    def close_for_thread(self) -> None:
+        if connection := self._local.__dict__.pop("connection", None):
+            with suppress(Exception):
+                connection.close()
+
+    async def close_for_tasks(self) -> None:
+        if self._async_engine is not None:
+            await self._async_engine.dispose()
+
+
+class HandlerTransaction:
+    """`begin`, then `commit` or `abort`. The same code serves tasks, through `run_sync`."""
+
+    def __init__(self, connections: HandlerConnections, dialect: Dialect) -> None:
+        self._connections = connections
+        self._database = connections.database
+        self._turnstile = self._database.pool.turnstile
+        self._dialect = dialect
+        self._has_turn = False
+        self.conn: Any = None
+
+    def begin(self) -> Flow[None]:
+        """On SQLite this waits its turn behind other handlers, for as long as they take."""
+        may_be_stale = True
+        while True:
+            try:
+                return (yield from step(self._begin_in_thread, self._begin_in_task))
+            except (DatabaseError, SQLAlchemyError, OSError) as raised:
+                error = raised if isinstance(raised, DatabaseError) else wrap(raised)
+            yield from self._on_connection(Connection.invalidate, closes=True)
+            fault = fault_of(error)
+            if fault is Fault.DISCONNECT and may_be_stale:  # Dropped while it lay idle.
+                may_be_stale = False
+            elif fault is not Fault.CONFLICT:
+                raise error
+
+    def commit(self, build: Build[T], is_good: Callable[[T], bool]) -> Flow[T]:
+        """Run the ack, and commit if it went through. Otherwise `abort` must follow."""
+
+        def finish(connection: Connection) -> T:
+            if not self._transaction.is_active:
+                raise TransactionAborted(_ENDED)
+            tx = Tx(self._dialect, borrowed=True)
+            result = drive(self._acked(tx, build), self._driver.execute)
+            if is_good(result):
+                self._transaction.commit()
+                self._database.wakeups.ring(tx.woken)
+            return result
+
+        result = yield from self._on_connection(finish, closes=False)
+        if is_good(result):
+            yield from self._on_connection(lambda _: None, closes=True)
+        return result
+
+    def abort(self, keep: Build[Any] | None) -> Flow[None]:
+        """Undo the handler's writes. `keep` is then committed without giving up SQLite's lock."""
+
+        def undo(connection: Connection) -> None:
+            with suppress(Exception):
+                if keep is not None and self._transaction.is_active:
+                    self._driver.execute(Statement("ROLLBACK TO SAVEPOINT rowq_handler"))
+                    drive(keep(Tx(self._dialect, borrowed=True)), self._driver.execute)
+                    self._transaction.commit()
+            try:
+                connection.rollback()
+            except Exception:
+                connection.invalidate()
+
+        return self._on_connection(undo, closes=True)
+
+    def _acked(self, tx: Tx, build: Build[T]) -> Op[T]:
+        # The savepoint is gone if the handler swallowed a deadlock, or rolled back by SQL.
+        try:
+            yield Statement("RELEASE SAVEPOINT rowq_handler")
+        except DatabaseError as error:
+            raise TransactionAborted(f"{_ENDED} {error}") from error.__cause__
+        result = yield from build(tx)
+        if self._dialect.has_notify and self._database.notify:
+            yield from waiters.notify(self._dialect, tx.woken)
+        return result
+
+    def _begin_in_thread(self) -> None:
+        self.conn = self._connections.for_thread()
+        if self._turnstile:
+            self._turnstile.enter(lambda: self._open(self.conn))
+            self._has_turn = True
+        else:
+            self._open(self.conn)
+
+    async def _begin_in_task(self) -> None:
+        import asyncio
+
+        self.conn = await self._connections.for_task()
+        if turnstile := self._turnstile:
+            await asyncio.to_thread(turnstile.enter, lambda: None)
+            self._has_turn = True
+        await self.conn.run_sync(self._open)
+
+    def _open(self, connection: Connection) -> None:
+        self._transaction = connection.begin()
+        self._driver = driver_of(connection)
+        if self._turnstile and not self._driver.in_transaction():
+            self._driver.execute(Statement("BEGIN IMMEDIATE"))
+        self._driver.execute(Statement("SAVEPOINT rowq_handler"))
+
+    def _on_connection(self, work: Callable[[Connection], T], *, closes: bool) -> Flow[T]:
+        async def in_task() -> T:
+            try:
+                return await self.conn.run_sync(work)  # type: ignore[no-any-return]
+            finally:
+                if closes:
+                    await self.conn.close()
+
+        try:
+            if self.conn is None or self.conn.closed:
+                if not closes:
+                    raise TransactionAborted(_ENDED)
+                return None  # type: ignore[return-value]
+            return (yield from step(lambda: work(self.conn), in_task))
+        finally:
+            if closes and self._has_turn and self._turnstile:
+                self._has_turn = False
+                self._turnstile.leave()

@@ -1,0 +1,107 @@
+"""Tells waiters that a queue may have work. Only a hint: every waiter also polls."""
+
+from __future__ import annotations
+
+import threading
+import time
+from collections.abc import Callable, Hashable, Iterable, Iterator
+from contextlib import contextmanager, suppress
+
+from rowq.model.flow import Flow, Patience, step
+from rowq.store.connections.listeners import Listener, listener_for
+from rowq.store.connections.pool import Pool
+
+# A woken waiter looks again after its first pause, which covers the sends in between.
+_NOTIFY_GAP = Patience.FIRST * 0.75
+
+Ring = Callable[[], None]
+
+
+class Wakeups:
+    """Waiters that want the same messages stand in a line, and only the first is woken."""
+
+    def __init__(self, pool: Pool, listens: bool) -> None:
+        self._lock = threading.Lock()
+        self._lines: dict[str, dict[Hashable, list[Ring]]] = {}
+        self._notified_at: dict[str, float] = {}
+        self._listens = listens
+        self._listener: Listener | None = listener_for(pool, self.ring) if listens else None
+
+    @contextmanager
+    def waiting(self, queue: str, line: Hashable, ring: Ring) -> Iterator[Callable[[], bool]]:
+        """Stand in line. Yields a function that tells whether this waiter is first."""
+        with self._lock:
+            waiters = self._lines.setdefault(queue, {}).setdefault(line, [])
+            waiters.append(ring)
+        try:
+            yield lambda: waiters[0] is ring
+        finally:
+            with self._lock:
+                was_first = waiters[0] is ring
+                waiters.remove(ring)
+                successor = waiters[0] if waiters and was_first else None
+                if not waiters:
+                    del self._lines[queue][line]
+                if not self._lines[queue]:
+                    del self._lines[queue]
+            if successor:
+                successor()
+
+    def expect(self, queue: str) -> None:
+        """Call before each sleep: other processes signal only queues that were lately awaited."""
+        if self._listener:
+            self._listener.expect(queue)
+
+    def ring(self, queues: Iterable[str]) -> None:
+        with self._lock:
+            firsts = [line[0] for queue in queues for line in self._lines.get(queue, {}).values()]
+        for ring in firsts:
+            ring()
+
+    def worth_notifying(self, queues: Iterable[str]) -> list[str]:
+        if not self._listens:
+            return []
+        now = time.monotonic()
+        with self._lock:
+            recent = {q: at for q, at in self._notified_at.items() if now - at < _NOTIFY_GAP}
+            due = [queue for queue in queues if queue not in recent]
+            self._notified_at = recent | dict.fromkeys(due, now)
+        return due
+
+    def close(self) -> None:
+        if self._listener:
+            self._listener.close()
+
+
+class Alarm:
+    """An event that a thread or a task can wait for, and that any thread can set."""
+
+    def __init__(self) -> None:
+        self._rang = threading.Event()
+        self._wake_task: Callable[[], object] | None = None
+
+    def ring(self) -> None:
+        self._rang.set()
+        if wake := self._wake_task:
+            with suppress(RuntimeError):  # Its loop has closed.
+                wake()
+
+    def clear(self) -> None:
+        self._rang.clear()
+
+    def wait(self, seconds: float) -> Flow[bool]:
+        return step(lambda: self._rang.wait(seconds), lambda: self._wait_async(seconds))
+
+    async def _wait_async(self, seconds: float) -> bool:
+        import asyncio
+
+        loop, woken = asyncio.get_running_loop(), asyncio.Event()
+        self._wake_task = lambda: loop.call_soon_threadsafe(woken.set)
+        timer = loop.call_later(seconds, woken.set)
+        try:
+            if not self._rang.is_set():
+                await woken.wait()
+        finally:
+            timer.cancel()
+            self._wake_task = None
+        return self._rang.is_set()

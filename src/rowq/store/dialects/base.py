@@ -1,0 +1,157 @@
+"""What a dialect provides. Defaults are the SQL that most of the databases share.
+
+In every statement `m` is the table at hand, and `g` the rows given to the statement.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from typing import Any, Literal, NamedTuple
+
+from rowq.model.filters import Comparison, Path, Scalar
+from rowq.store.statement import Binder, Op
+
+ValueType = Literal["int", "name", "text"]
+Lock = Literal["update", "renew", "share"]
+
+
+class UserColumn(NamedTuple):
+    """A column of a table that the user attaches."""
+
+    name: str
+    type: str  # As the database spells it.
+    key_position: int | None
+    collation: str | None = None
+
+
+class Dialect(ABC):
+    name: str
+    family: str  # MySQL and MariaDB share their drivers.
+    now: str  # The statement's time, in UTC; never the transaction's.
+    begin: tuple[str, ...]  # Opens one of rowq's own transactions.
+    version_query: str
+    oldest_version: tuple[int, ...]
+    types: Mapping[str, str]  # For DDL.
+    table_options = ""
+    setup: tuple[str, ...] = ()  # DDL before the tables.
+    tuning: tuple[str, ...] = ()  # DDL after them.
+
+    single_writer = False
+    has_notify = False
+    has_partial_indexes = True
+    has_writable_ctes = False
+    has_gap_locks = False
+    locks_scanned_rows = False
+    error_aborts_transaction = False
+    inserts_faster_from_json = False
+
+    @abstractmethod
+    def micros(self, time: str) -> str:
+        """A time as microseconds since 1970, which every driver and time zone reads alike."""
+
+    @abstractmethod
+    def moment(self, micros: str) -> str: ...
+
+    @abstractmethod
+    def after(self, micros: str) -> str:
+        """Now, plus some microseconds."""
+
+    @abstractmethod
+    def valid_json(self, column: str) -> str | None:
+        """A CHECK that keeps out whatever would make `json_compare` fail."""
+
+    @abstractmethod
+    def valid_time(self, column: str) -> str: ...
+
+    @abstractmethod
+    def byte_length(self, text: str) -> str: ...
+
+    @abstractmethod
+    def given(
+        self, bind: Binder, columns: Mapping[str, ValueType], rows: Sequence[Sequence[Any]]
+    ) -> str:
+        """The table `g` of any number of rows, passed as one JSON value."""
+
+    @abstractmethod
+    def json_exists(self, bind: Binder, document: str, path: Path) -> str: ...
+
+    @abstractmethod
+    def json_compare(
+        self, bind: Binder, document: str, path: Path, comparison: Comparison, value: Scalar
+    ) -> str:
+        """True where the field has the value's JSON type and compares so; else false or NULL."""
+
+    @abstractmethod
+    def table_exists(self, name: str) -> Op[bool]: ...
+
+    @abstractmethod
+    def describe(self, table: str) -> Op[list[UserColumn]]:
+        """A user's table's columns; none if there is no such table."""
+
+    @abstractmethod
+    def exact_text(self, expression: str) -> str:
+        """Any value as text that compares byte for byte."""
+
+    def as_column_type(self, value: str, column: UserColumn) -> str:
+        """Text or an integer in a form that can use the index of a user's column."""
+        return value
+
+    def quote(self, identifier: str) -> str:
+        return '"' + identifier.replace('"', '""') + '"'
+
+    def typed(self, placeholder: str, value_type: ValueType) -> str:
+        """A bound value where the database could not infer its type."""
+        return placeholder
+
+    def json_for_users(self, column: str) -> str:
+        return column
+
+    def contains(self, text: str, part: str) -> str:
+        return f"instr({text}, {part}) > 0"
+
+    def beyond(self, columns: Sequence[str], values: Sequence[str]) -> str:
+        """Rows after a position in an index."""
+        return f"({', '.join(columns)}) > ({', '.join(values)})"
+
+    def lock(self, lock: Lock, *, skip: bool = False) -> str:
+        return ""
+
+    def using_index(self, table: str, index: str) -> str:
+        return f"{table} m"
+
+    def join(self, given: str, table: str, on: str) -> str:
+        """A FROM clause that reaches `m` by primary key, for each row of `g` in turn."""
+        return f"{given} JOIN {table} m ON {on}"
+
+    def update(self, given: str, table: str, on: str, changes: Mapping[str, str]) -> str:
+        assignments = ", ".join(f"{column} = {value}" for column, value in changes.items())
+        return f"UPDATE {table} AS m SET {assignments} FROM {given} WHERE {on}"
+
+    @abstractmethod
+    def delete(self, given: str, table: str, keys: Mapping[str, str]) -> str:
+        """`keys` maps each primary key column to its value in `g`."""
+
+    def upsert(self, table: str, keys: Sequence[str], changes: Mapping[str, str]) -> str:
+        """Follows an INSERT. A row that is already there is locked, and changed if asked."""
+        assignments = ", ".join(f"{column} = {value}" for column, value in changes.items())
+        action = assignments or f"{keys[0]} = {table}.{keys[0]} WHERE FALSE"
+        return f"ON CONFLICT ({', '.join(keys)}) DO UPDATE SET {action}"
+
+    def insert_with_ids(self, bind: Binder, insert: str, count: int) -> Op[list[int]]:
+        """Run an INSERT into rowq_messages, and give the new ids in the order of its rows."""
+        rows = yield from bind.fetch(f"{insert} RETURNING id")
+        return sorted(row[0] for row in rows)
+
+    def in_claim_order(
+        self, select: str, priority: str, priorities: range, order: str, limit: str, lock: str
+    ) -> str:
+        """Finish a SELECT that ends in a WHERE clause, probing the index once per priority."""
+        return (
+            f"{select} AND {priority} IN ({', '.join(map(str, priorities))}) "
+            f"ORDER BY {priority} DESC, {order} LIMIT {limit} {lock}"
+        )
+
+    def lock_migrations(self) -> Op[None]:
+        yield from ()
+
+    def unlock_migrations(self) -> Op[None]:
+        yield from ()

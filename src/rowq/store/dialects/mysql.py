@@ -1,0 +1,195 @@
+from collections.abc import Mapping, Sequence
+from types import MappingProxyType
+from typing import Any
+
+from rowq.model.errors import DatabaseUnavailable
+from rowq.model.filters import Comparison, Path, Scalar
+from rowq.model.payload import write_json
+from rowq.store.dialects.base import Dialect, Lock, UserColumn, ValueType
+from rowq.store.statement import Binder, Op, Statement
+
+_EPOCH = "TIMESTAMP '1970-01-01 00:00:00.000000'"
+_MIGRATION_LOCK = "CONCAT('rowq.', LEFT(DATABASE(), 59))"
+
+
+class MySQL(Dialect):
+    name = family = "mysql"
+    now = "UTC_TIMESTAMP(6)"
+    begin = ("BEGIN",)
+    version_query = "SELECT VERSION()"
+    oldest_version: tuple[int, ...] = (8, 0, 21)  # SKIP LOCKED, and nulls in JSON_TABLE.
+    collation = "utf8mb4_0900_bin"  # Compares bytes, and counts trailing spaces.
+    types = MappingProxyType(
+        {
+            "serial": "BIGINT NOT NULL AUTO_INCREMENT PRIMARY KEY",
+            "bigint": "BIGINT",
+            "int": "INT",
+            "word": "VARCHAR(16)",
+            "name": "VARCHAR(128)",
+            "key": "VARCHAR(255)",
+            "text": "MEDIUMTEXT",
+            "json": "MEDIUMTEXT",
+            "time": "DATETIME(6)",
+        }
+    )
+
+    has_partial_indexes = False
+    has_gap_locks = True
+    locks_scanned_rows = True
+
+    def __init__(self) -> None:
+        self._text = f"CHARACTER SET utf8mb4 COLLATE {self.collation}"
+        self.table_options = f" ENGINE=InnoDB ROW_FORMAT=DYNAMIC {self._text}"
+
+    def micros(self, time: str) -> str:
+        return f"TIMESTAMPDIFF(MICROSECOND, {_EPOCH}, {time})"
+
+    def moment(self, micros: str) -> str:
+        return f"({_EPOCH} + INTERVAL {micros} MICROSECOND)"
+
+    def after(self, micros: str) -> str:
+        return f"({self.now} + INTERVAL {micros} MICROSECOND)"
+
+    def valid_json(self, column: str) -> str:
+        return f"JSON_VALID({column})"
+
+    def valid_time(self, column: str) -> str:
+        return f"{column} >= TIMESTAMP '1000-01-01 00:00:00'"
+
+    def byte_length(self, text: str) -> str:
+        return f"LENGTH({text})"
+
+    def quote(self, identifier: str) -> str:
+        return "`" + identifier.replace("`", "``") + "`"
+
+    def given(
+        self, bind: Binder, columns: Mapping[str, ValueType], rows: Sequence[Sequence[Any]]
+    ) -> str:
+        types = {
+            "int": "BIGINT",
+            "name": f"VARCHAR(255) {self._text}",
+            "text": f"MEDIUMTEXT {self._text}",
+        }
+        values = ", ".join(
+            f"{name} {types[value_type]} PATH '$[{index}]'"
+            for index, (name, value_type) in enumerate(columns.items())
+        )
+        return f"JSON_TABLE({bind(write_json(rows))}, '$[*]' COLUMNS ({values})) g"
+
+    def json_exists(self, bind: Binder, document: str, path: Path) -> str:
+        return f"{self._field(bind, document, path)} IS NOT NULL"
+
+    def json_compare(
+        self, bind: Binder, document: str, path: Path, comparison: Comparison, value: Scalar
+    ) -> str:
+        field = self._field(bind, document, path)
+        if value is None:
+            return f"JSON_TYPE({field}) = 'NULL'"
+        text = self.exact_text(f"JSON_UNQUOTE({field})")
+        if isinstance(value, bool):
+            return f"(JSON_TYPE({field}) = 'BOOLEAN' AND {text} = '{write_json(value)}')"
+        if isinstance(value, str):
+            return f"(JSON_TYPE({field}) = 'STRING' AND {text} {comparison} {bind(value)})"
+        return (
+            f"CASE WHEN JSON_TYPE({field}) IN ('INTEGER', 'UNSIGNED INTEGER', 'DOUBLE', 'DECIMAL') "
+            f"THEN {self._compare_number(bind, field, comparison, value)} END"
+        )
+
+    def _compare_number(self, bind: Binder, field: str, comparison: str, value: float) -> str:
+        return f"{field} {comparison} CAST({bind(write_json(value))} AS JSON)"
+
+    def _field(self, bind: Binder, document: str, path: Path) -> str:
+        where = "$" + "".join(f".{write_json(step)}" for step in path)
+        return f"JSON_EXTRACT({document}, {bind(where)})"
+
+    def exact_text(self, expression: str) -> str:
+        return f"CONVERT({expression} USING utf8mb4) COLLATE {self.collation}"
+
+    def as_column_type(self, value: str, column: UserColumn) -> str:
+        if "binary" in column.type:
+            return f"UNHEX({value})"
+        if column.collation is None:
+            return value
+        charset = column.collation.partition("_")[0]
+        return f"CONVERT({value} USING {charset}) COLLATE {column.collation}"
+
+    def beyond(self, columns: Sequence[str], values: Sequence[str]) -> str:
+        # The optimiser makes no index range of a row comparison.
+        test = f"{columns[-1]} > {values[-1]}"
+        for column, value in zip(columns[-2::-1], values[-2::-1], strict=True):
+            test = f"({column} > {value} OR ({column} = {value} AND {test}))"
+        return test
+
+    def lock(self, lock: Lock, *, skip: bool = False) -> str:
+        return f"FOR {'SHARE' if lock == 'share' else 'UPDATE'} OF m{' SKIP LOCKED' * skip}"
+
+    def using_index(self, table: str, index: str) -> str:
+        return f"{table} m FORCE INDEX ({index})"
+
+    def join(self, given: str, table: str, on: str) -> str:
+        # Left to itself the optimiser scans a small table, and waits on each uncommitted send.
+        return f"{given} STRAIGHT_JOIN {table} m FORCE INDEX (PRIMARY) ON {on}"
+
+    def update(self, given: str, table: str, on: str, changes: Mapping[str, str]) -> str:
+        # An assignment may see the ones before it, so callers list a column after its readers.
+        assignments = ", ".join(f"m.{column} = {value}" for column, value in changes.items())
+        return f"UPDATE {self.join(given, table, on)} SET {assignments}"
+
+    def delete(self, given: str, table: str, keys: Mapping[str, str]) -> str:
+        on = " AND ".join(f"m.{column} = {value}" for column, value in keys.items())
+        return f"DELETE m FROM {self.join(given, table, on)}"
+
+    def upsert(self, table: str, keys: Sequence[str], changes: Mapping[str, str]) -> str:
+        changes = changes or {keys[0]: f"{table}.{keys[0]}"}
+        assignments = ", ".join(f"{table}.{column} = {value}" for column, value in changes.items())
+        return f"ON DUPLICATE KEY UPDATE {assignments}"
+
+    def insert_with_ids(self, bind: Binder, insert: str, count: int) -> Op[list[int]]:
+        # InnoDB reserves the ids of an INSERT … VALUES in one run.
+        first = (yield bind.statement(insert)).last_id
+        assert first is not None
+        if count == 1:
+            return [first]
+        step = (yield Statement("SELECT @@auto_increment_increment")).rows[0][0]
+        return list(range(first, first + count * step, step))
+
+    def table_exists(self, name: str) -> Op[bool]:
+        return bool((yield from self.describe(name)))
+
+    def describe(self, table: str) -> Op[list[UserColumn]]:
+        bind = Binder()
+        here = f"table_schema = DATABASE() AND table_name = {bind(table)}"
+        keys = yield from bind.fetch(
+            "SELECT column_name, seq_in_index FROM information_schema.statistics "
+            f"WHERE {here} AND index_name = 'PRIMARY'"
+        )
+        positions = {name: position for name, position in keys}  # noqa: C416
+        rows = yield from bind.fetch(
+            "SELECT column_name, CAST(column_type AS CHAR), collation_name "
+            f"FROM information_schema.columns WHERE {here} ORDER BY ordinal_position"
+        )
+        return [UserColumn(name, kind, positions.get(name), by) for name, kind, by in rows]
+
+    def lock_migrations(self) -> Op[None]:
+        if not (yield Statement(f"SELECT GET_LOCK({_MIGRATION_LOCK}, 600)")).rows[0][0]:
+            raise DatabaseUnavailable("Another migration has been running for ten minutes.")
+
+    def unlock_migrations(self) -> Op[None]:
+        yield Statement(f"SELECT RELEASE_LOCK({_MIGRATION_LOCK})")
+
+
+class MariaDB(MySQL):
+    name = "mariadb"
+    oldest_version = (10, 6, 9)
+    collation = "utf8mb4_nopad_bin"
+
+    def lock(self, lock: Lock, *, skip: bool = False) -> str:
+        return ("LOCK IN SHARE MODE" if lock == "share" else "FOR UPDATE") + " SKIP LOCKED" * skip
+
+    def _compare_number(self, bind: Binder, field: str, comparison: str, value: float) -> str:
+        # JSON is text here. Integers are compared as decimals, since a double has only 53 bits.
+        return (
+            f"CASE WHEN {field} REGEXP '^-?[0-9]{{1,20}}$' "
+            f"THEN CAST({field} AS DECIMAL(20)) {comparison} {bind(value)} "
+            f"ELSE CAST({field} AS DOUBLE) {comparison} {bind(value)} END"
+        )

@@ -1,0 +1,128 @@
+"""Keys, in a table of their own: its primary key is the constraint, and a row can outlive its
+message. Whoever waits for locks takes a key before its message, so the two cannot deadlock."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+
+from rowq.model.draft import Prepared
+from rowq.model.errors import DatabaseError
+from rowq.model.row import BEHIND_KEY, Row
+from rowq.model.settings import Settings
+from rowq.model.time import SECOND
+from rowq.store.dialects.base import Dialect
+from rowq.store.faults import Fault, fault_of
+from rowq.store.layouts.own import LIVE
+from rowq.store.statement import Op, Statement, Tx
+from rowq.store.table import Key, Records, Table
+
+KEYS = Table("rowq_keys", queue="name", kind="name", dedupe_key="name")
+
+
+@dataclass
+class Owners:
+    """Who has a key."""
+
+    live: list[Row] = field(default_factory=list)  # A running message, then its replacement.
+    ended_id: int | None = None  # A message that ended within the dedupe window.
+
+
+def key_of(message: Row | Prepared, queue: str | None = None) -> Key:
+    return (queue or message.queue, message.kind or "", message.dedupe_key)
+
+
+def lock(tx: Tx, keys: set[Key], *, to_replace: bool = False) -> Op[dict[Key, Owners]]:
+    """Lock keys and their messages until commit, so that no twin runs before the caller's data
+    is there to be seen."""
+    dialect = tx.dialect
+    yield from KEYS.ensure(dialect, keys)
+    columns = (
+        f"{KEYS.key_list(dialect)}, m.previous_id, m.message_id, "
+        f"CASE WHEN m.keep_until > {dialect.now} THEN m.ended_id END"
+    )
+    records = yield from KEYS.select(dialect, keys, columns, lock="update")
+    ids = [(id_,) for record in records for id_ in record[3:5] if id_ is not None]
+    twins = {row.id: row for row in (yield from _lock_twins(tx, ids, to_replace))}
+    # An id with no row is that of a message that plain SQL deleted.
+    return {
+        tuple(record[:3]): Owners([twins[id_] for id_ in record[3:5] if id_ in twins], record[5])
+        for record in records
+    }
+
+
+def _lock_twins(tx: Tx, ids: list[Key], to_replace: bool) -> Op[list[Row]]:
+    load = LIVE.load(tx.dialect, ids, lock="update" if to_replace else "share")
+    if to_replace or not (ids and tx.borrowed and tx.dialect.error_aborts_transaction):
+        return (yield from load)
+    # Above READ COMMITTED, locking a twin that was claimed since the snapshot is an error.
+    yield Statement("SAVEPOINT rowq_twin")
+    try:
+        twins = yield from load
+    except DatabaseError as error:
+        if fault_of(error) is not Fault.CONFLICT:
+            raise
+        yield Statement("ROLLBACK TO SAVEPOINT rowq_twin")
+        twins = yield from LIVE.load(tx.dialect, ids)
+    yield Statement("RELEASE SAVEPOINT rowq_twin")
+    return twins
+
+
+def assign(dialect: Dialect, owners: Mapping[Key, tuple[int, int | None]]) -> Op[None]:
+    """Give locked keys to a message each, and name the one that it waits for."""
+    changes = {"message_id": "g.newest", "previous_id": "g.previous"}
+    changes |= {"ended_id": "NULL", "keep_until": "NULL"}
+    records = [(*key, *ids) for key, ids in owners.items()]
+    yield from KEYS.update(dialect, records, changes, newest="int", previous="int")
+
+
+def enter(tx: Tx, rows: Iterable[Row]) -> Op[list[Row]]:
+    """Take the keys of messages that enter a queue, and return those with a live twin there."""
+    keyed = [row for row in rows if row.dedupe_key is not None]
+    owners = yield from lock(tx, set(map(key_of, keyed)))
+    taken: dict[Key, tuple[int, int | None]] = {}
+    refused = []
+    for row in keyed:
+        if owners[key_of(row)].live or key_of(row) in taken:
+            refused.append(row)
+        else:
+            taken[key_of(row)] = (row.id, None)
+    yield from assign(tx.dialect, taken)
+    return refused
+
+
+def free(tx: Tx, rows: Sequence[Row], settings: Mapping[str, Settings]) -> Op[None]:
+    """Give up the locked keys of messages that leave their queue."""
+    dialect = tx.dialect
+    leaving = {row.id: row for row in rows if row.dedupe_key is not None}
+    keys = {key_of(row, row.departed) for row in leaving.values()}
+    columns = f"{KEYS.key_list(dialect)}, m.previous_id, m.message_id"
+    passed_on: dict[Key, tuple[int, int | None]] = {}
+    remembered, freed, unblocked = [], [], []
+    for *key, previous, newest in (yield from KEYS.select(dialect, keys, columns, lock="update")):
+        staying = [id_ for id_ in (previous, newest) if id_ is not None and id_ not in leaving]
+        if previous not in leaving and newest not in leaving:
+            continue  # A dead letter that found its key taken never had it.
+        if staying:
+            passed_on[tuple(key)] = (staying[0], None)
+            if staying[0] == newest:
+                unblocked.append((newest,))
+                tx.woken.add(key[0])
+        elif leaving[newest].is_final and (window := settings[key[0]].dedupe_window):
+            remembered.append((*key, newest, round(window * SECOND)))
+        else:
+            freed.append(tuple(key))
+    yield from assign(dialect, passed_on)
+    yield from KEYS.delete(dialect, freed)
+    kept = {"message_id": "NULL", "previous_id": "NULL", "ended_id": "g.ended"}
+    kept["keep_until"] = dialect.after("g.span")
+    yield from KEYS.update(dialect, remembered, kept, ended="int", span="int")
+    yield from unpark(dialect, unblocked, BEHIND_KEY)
+
+
+def unpark(dialect: Dialect, ids: Records, holder: str) -> Op[None]:
+    """Return to their place those of the messages that wait for `holder`."""
+    waits = f"m.holder = '{holder}'"
+    changes = {
+        "due_at": f"CASE WHEN {waits} THEN m.ready_at ELSE m.due_at END",
+        "holder": f"CASE WHEN {waits} THEN NULL ELSE m.holder END",
+    }
+    yield from LIVE.table.update(dialect, ids, changes)

@@ -1,0 +1,189 @@
+"""A table of the user's as a queue: its rows are the messages, its columns the payload."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+from rowq.model.errors import InvalidInput
+from rowq.model.filters import Exists, Field, Path, json_type
+from rowq.model.limits import MAX_ID, brief, is_storable
+from rowq.model.row import FINAL_STATES, Row
+from rowq.store.dialects.base import Dialect, UserColumn, ValueType
+from rowq.store.layouts.base import Content, FinishedLayout, Layout, LiveLayout
+from rowq.store.layouts.user_columns import (
+    UserTable,
+    as_json_value,
+    bind_value,
+    column_kind,
+    read_value,
+)
+from rowq.store.statement import Binder, Op
+from rowq.store.table import Key
+
+PREFIX = "rowq_"
+QUEUED = "queued"
+ADDED_COLUMNS = {
+    "status": "word",
+    # In the past by default, so that setting the status alone is enough to queue a row.
+    "due_at": "time DEFAULT EPOCH",
+    "priority": "int NOT NULL DEFAULT 0",
+    "attempts": "int NOT NULL DEFAULT 0",
+    "last_attempt_at": "time",
+    "last_error": "text",
+    "result": "text",
+    "progress": "text",
+    "trail": "text",
+    "crashes": "int NOT NULL DEFAULT 0",
+    "cancel_requested": "int NOT NULL DEFAULT 0",
+    "ready_at": "time",
+    "holder": "word",
+    "holder_name": "name",
+    "lease_token": "bigint",
+}
+_STATUS = f"m.{PREFIX}status"
+
+
+class _UserRows(Layout):
+    is_attached = True
+    table: UserTable
+
+    def __init__(self, dialect: Dialect, queue: str, table: UserTable) -> None:
+        super().__init__()
+        self.table = table
+        self._dialect = dialect
+        self._queue = queue
+        self._absent = dict.fromkeys(Row.__struct_fields__, "NULL")
+
+    def stored(self, field: str) -> str | None:
+        field = "status" if field == "state" else field
+        return PREFIX + field if field in ADDED_COLUMNS else None
+
+    def _is_blocked(self) -> str:
+        return "FALSE"
+
+    def key_of(self, message_id: object) -> Key:
+        parts = tuple(message_id) if isinstance(message_id, tuple | list) else (message_id,)
+        if len(parts) != len(self.table.key):
+            names = ", ".join(column.name for column in self.table.key)
+            raise InvalidInput(f"An id in {self._queue} is its primary key: {names}.")
+        return tuple(map(_key_part, parts, self.table.key_types))
+
+    def key(self, row: Row) -> Key:
+        return row.id if type(row.id) is tuple else (row.id,)
+
+    def test_id(self, dialect: Dialect, bind: Binder, message_id: object) -> str:
+        values = self.table.bind_key(dialect, bind, self.key_of(message_id))
+        pairs = zip(self.table.key_columns, values, strict=True)
+        return f"({' AND '.join(f'm.{column} = {value}' for column, value in pairs)})"
+
+    def test_payload(self, dialect: Dialect, bind: Binder, test: Field | Exists) -> str:
+        column = self.table.column_at(test.path)
+        sql = f"m.{dialect.quote(column.name)}"
+        if isinstance(test, Exists):
+            return "TRUE"
+        if test.value is None:
+            return f"{sql} IS NULL"
+        kind = column_kind(column)
+        if json_type(test.value) != {"time": "string", "bytes": "string"}.get(kind, kind):
+            return "FALSE"
+        if kind == "string":
+            return f"{dialect.exact_text(sql)} {test.comparison} {bind(test.value)}"
+        return f"{sql} {test.comparison} {bind_value(dialect, bind, column, test.value)}"
+
+    def filterable(self, row: Row) -> object:
+        return {name: as_json_value(value) for name, value in row.value.items()}
+
+    def _content(self, dialect: Dialect, content: Content) -> dict[str, str]:
+        return {"size": "0"}
+
+    def _selected(self, dialect: Dialect, content: Content, state: bool) -> list[str]:
+        own = [f"m.{dialect.quote(column.name)}" for column in self.table.columns]
+        return [*super()._selected(dialect, content, state), self.table.key_list(dialect), *own]
+
+    def to_rows(self, records: Iterable[Sequence[Any]]) -> list[Row]:
+        rows = []
+        columns = self.table.columns
+        for record in records:
+            own_start = len(record) - len(columns)
+            key_start = own_start - len(self.table.key)
+            row, key = Row(*record[:key_start]), tuple(record[key_start:own_start])
+            row.id = key if len(key) > 1 else key[0]
+            row.queue, row.encoding = self._queue, "json"
+            row.value = {
+                column.name: read_value(column, value)
+                for column, value in zip(columns, record[own_start:], strict=True)
+            }
+            rows.append(row)
+        return rows
+
+    def remove(self, dialect: Dialect, rows: Sequence[Row]) -> Op[None]:
+        """The row is the user's, so it only leaves the queue."""
+        cleared = dict.fromkeys(("state", "holder", "holder_name", "lease_token"), "NULL")
+        changes = self.changes(cleared | {"due_at": dialect.now})
+        yield from self.table.update(dialect, [self.key(row) for row in rows], changes)
+
+    def patch(self, row: Row, fields: Mapping[Path, Any]) -> bool:
+        return True
+
+    def save_patched(
+        self, dialect: Dialect, rows: Sequence[Row], fields: Mapping[Path, Any]
+    ) -> Op[None]:
+        bind = Binder()
+        changes = {}
+        for path, value in fields.items():
+            column = self.table.column_at(path)
+            if column in self.table.key:
+                raise InvalidInput(f"{brief(column.name)} is part of the id; it cannot be patched.")
+            changes[dialect.quote(column.name)] = bind_value(dialect, bind, column, value)
+        yield from self.save(dialect, rows)
+        yield from self.table.update(dialect, [self.key(row) for row in rows], changes, bind)
+
+
+class _FinishedRows(_UserRows, FinishedLayout):
+    def scope(self, bind: Binder, queue: str | None) -> str:
+        return f"{_STATUS} IN {FINAL_STATES}"
+
+    def state(self, dialect: Dialect) -> str:
+        return _STATUS
+
+    def column(self, field: str) -> str:
+        return super().column("due_at" if field == "finished_at" else field)
+
+    def restore(self, dialect: Dialect, rows: Sequence[Row]) -> Op[None]:
+        for row in rows:
+            row.state, row.result = QUEUED, None
+        yield from self.save(dialect, rows, state="name", result="text")
+
+
+class Attached(_UserRows, LiveLayout):
+    def __init__(
+        self, dialect: Dialect, queue: str, table: UserTable, *, delete_when_done: bool
+    ) -> None:
+        super().__init__(dialect, queue, table)
+        self.claim_index = dialect.quote(table.index_name)
+        self.finished = _FinishedRows(dialect, queue, table)
+        self._delete_when_done = delete_when_done
+
+    def scope(self, bind: Binder, queue: str | None) -> str:
+        return f"{_STATUS} = '{QUEUED}'"
+
+    def archive(self, dialect: Dialect, rows: Sequence[Row]) -> Op[None]:
+        deleted = {self.key(row) for row in rows if row.state == "done" and self._delete_when_done}
+        yield from self.table.delete(dialect, deleted)
+        kept = [row for row in rows if self.key(row) not in deleted]
+        for row in kept:
+            # With no holder and a past due time, the application can queue it by status alone.
+            row.due_at, row.holder, row.cancel_requested = row.now, None, 0
+        yield from self.save(dialect, kept, state="name", result="text")
+
+
+def own_columns(columns: Iterable[UserColumn]) -> list[UserColumn]:
+    added = {PREFIX + name for name in ADDED_COLUMNS}
+    return [column for column in columns if column.name not in added]
+
+
+def _key_part(part: object, kind: ValueType) -> object:
+    if kind == "int" and type(part) is int and abs(part) <= MAX_ID:
+        return part
+    if kind != "int" and not isinstance(part, dict | list | None) and is_storable(str(part)):
+        return str(part)
+    raise InvalidInput(f"{brief(part)} does not fit the table's primary key.")

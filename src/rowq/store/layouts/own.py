@@ -1,0 +1,157 @@
+"""rowq's own tables: live messages, and the history that they move to."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from rowq.model.outcome import Outcome
+from rowq.model.row import Row
+from rowq.store.dialects.base import Dialect
+from rowq.store.layouts.base import FinishedLayout, LiveLayout
+from rowq.store.statement import Binder, Op
+from rowq.store.table import Key, Records, Table, split_by_size
+
+# What a message takes with it into history.
+CARRIED = {
+    "queue": "name NOT NULL",
+    "kind": "name",
+    "payload": "json NOT NULL",
+    "encoding": "word NOT NULL DEFAULT 'json'",
+    "headers": "json",
+    "dedupe_key": "key",
+    "group_key": "key",
+    "priority": "int NOT NULL DEFAULT 0",
+    "max_attempts": "int",
+    "reply_to": "name",
+    "moved_from": "name",
+    "sent_at": "time NOT NULL DEFAULT NOW",
+    "expires_at": "time",
+    "ready_at": "time",
+    "first_due_at": "time",
+    "first_attempt_at": "time",
+    "last_attempt_at": "time",
+    "attempts": "int NOT NULL DEFAULT 0",
+    "crashes": "int NOT NULL DEFAULT 0",
+    "holder": "word",
+    "holder_name": "name",
+    "lease_token": "bigint",
+    "progress": "text",
+    "last_error": "text",
+    "trail": "text",
+}
+_CARRIED_NAMES = ", ".join(CARRIED)
+_CARRIED_VALUES = ", ".join(f"m.{column}" for column in CARRIED)
+_UNENCUMBERED = "m.lease_token = g.token AND m.dedupe_key IS NULL AND m.group_key IS NULL"
+
+# True of a history row that no registered export has yet to take.
+EXPORTED = (
+    "NOT EXISTS (SELECT 1 FROM rowq_exports e "
+    "WHERE m.export_batch IS NULL OR m.export_batch > e.taken_batch)"
+)
+
+
+class History(FinishedLayout):
+    table = Table("rowq_history", history_id="int")
+    _absent = {"due_at": "NULL", "cancel_requested": "0"}  # noqa: RUF012
+
+    def scope(self, bind: Binder, queue: str | None) -> str:
+        return f"{super().scope(bind, queue)} AND m.withdrawn = 0"
+
+    def state(self, dialect: Dialect) -> str:
+        return "m.state"
+
+    def key(self, row: Row) -> Key:
+        return (row.history_id,)
+
+    def page_order(self) -> list[str]:
+        return ["m.finished_at", "m.history_id"]
+
+    def page_position(self, row: Row) -> Key:
+        return (row.finished_at, row.history_id)
+
+    def bind_position(self, dialect: Dialect, bind: Binder, position: Key) -> list[str]:
+        finished_at, history_id = position
+        return [dialect.moment(bind(finished_at)), dialect.typed(bind(history_id), "int")]
+
+    def remove(self, dialect: Dialect, rows: Sequence[Row]) -> Op[None]:
+        """A row that an export has yet to take is hidden until then."""
+        keys = set(map(self.key, rows))
+        records = yield from self.table.select(dialect, keys, "m.history_id", where=EXPORTED)
+        exported = set(map(tuple, records))
+        yield from self.table.delete(dialect, exported)
+        yield from self.table.update(dialect, sorted(keys - exported), {"withdrawn": "1"})
+
+    def restore(self, dialect: Dialect, rows: Sequence[Row]) -> Op[None]:
+        if not rows:
+            return
+        bind = Binder()
+        source = self.table.joined(dialect, bind, [self.key(row) for row in rows])
+        yield bind.statement(
+            f"INSERT INTO rowq_messages (id, {_CARRIED_NAMES}) "
+            f"SELECT m.id, {_CARRIED_VALUES} FROM {source}"
+        )
+        yield from LIVE.save(dialect, rows, first_due_at="int", first_attempt_at="int")
+        yield from self.remove(dialect, rows)
+
+
+class Messages(LiveLayout):
+    table = Table("rowq_messages", id="int")
+    claim_index = "rowq_messages_due"
+    finished = History()
+    _absent = dict.fromkeys(("result", "finished_at", "history_id"), "NULL")
+
+    def remove(self, dialect: Dialect, rows: Sequence[Row]) -> Op[None]:
+        yield from self.table.delete(dialect, map(self.key, rows))
+
+    def archive(self, dialect: Dialect, rows: Sequence[Row]) -> Op[None]:
+        yield from self._move_to_history(dialect, [(row.id, row.state, row.result) for row in rows])
+
+    def ack_unencumbered(
+        self, dialect: Dialect, acks: Sequence[Outcome], *, skip: bool
+    ) -> Op[set[tuple[Any, int]]]:
+        acked: set[tuple[Any, int]] = set()
+        results = {(ack.id, ack.token): ack.result for ack in acks}
+        lock = dialect.lock("update", skip=skip)
+        for part in split_by_size([(*lease, result) for lease, result in results.items()]):
+            bind = Binder()
+            if dialect.has_writable_ctes:
+                source = self.table.joined(dialect, bind, part, token="int", result="text")
+                held = yield from bind.fetch(_ack_in_one_statement(dialect, source, lock))
+            else:
+                source = self.table.joined(dialect, bind, [ack[:2] for ack in part], token="int")
+                held = yield from bind.fetch(
+                    f"SELECT m.id, m.lease_token FROM {source} WHERE {_UNENCUMBERED} {lock}"
+                )
+                endings = [(id_, "done", results[id_, token]) for id_, token in held]
+                yield from self._move_to_history(dialect, endings)
+            acked.update(map(tuple, held))
+        return acked
+
+    def _move_to_history(self, dialect: Dialect, endings: Records) -> Op[None]:
+        for part in split_by_size(endings):
+            bind = Binder()
+            source = self.table.joined(dialect, bind, part, state="name", result="text")
+            yield bind.statement(_copy_to_history(dialect, source, "g.state", "g.result"))
+        yield from self.table.delete(dialect, [ending[:1] for ending in map(tuple, endings)])
+
+
+def _copy_to_history(dialect: Dialect, source: str, state: str, result: str) -> str:
+    return (
+        f"INSERT INTO rowq_history (id, {_CARRIED_NAMES}, state, result, finished_at) "
+        f"SELECT m.id, {_CARRIED_VALUES}, {state}, {result}, {dialect.now} FROM {source} "
+        f"WHERE {state} <> 'done' OR "
+        "m.queue NOT IN (SELECT q.name FROM rowq_queues q WHERE q.keeps_history = 0)"
+    )
+
+
+def _ack_in_one_statement(dialect: Dialect, source: str, lock: str) -> str:
+    copy = _copy_to_history(dialect, "gone m", "'done'", "m.result")
+    return (
+        f"WITH held AS MATERIALIZED "
+        f"(SELECT m.id, g.result FROM {source} WHERE {_UNENCUMBERED} {lock}), "
+        "gone AS (DELETE FROM rowq_messages m USING held WHERE m.id = held.id "
+        f"RETURNING m.*, held.result), kept AS ({copy}) SELECT id, lease_token FROM gone"
+    )
+
+
+LIVE = Messages()
+HISTORY = LIVE.finished

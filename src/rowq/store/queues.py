@@ -1,0 +1,82 @@
+"""A queue's settings, and the list of queues."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import msgspec
+
+from rowq.model.payload import write_json
+from rowq.model.settings import Settings
+from rowq.model.time import SECOND
+from rowq.store.dialects.base import Dialect
+from rowq.store.statement import Binder, Op, Tx
+from rowq.store.table import Table
+
+QUEUES = Table("rowq_queues", name="name")
+_DEFAULTS = Settings()
+_read_settings = msgspec.json.Decoder(Settings).decode
+
+
+def parse_settings(text: str | None) -> Settings:
+    return _read_settings(text) if text else _DEFAULTS
+
+
+def settings_of(dialect: Dialect, queues: Iterable[str]) -> Op[dict[str, Settings]]:
+    found = dict.fromkeys(queues, _DEFAULTS)
+    records = yield from QUEUES.select(dialect, [(name,) for name in found], "m.name, m.settings")
+    return found | {name: parse_settings(text) for name, text in records}
+
+
+def configure(tx: Tx, queue: str, changes: Mapping[str, Any]) -> Op[Settings]:
+    dialect, bind = tx.dialect, Binder()
+    yield from QUEUES.ensure(dialect, [(queue,)])
+    current = (yield from settings_of(dialect, [queue]))[queue]
+    settings = msgspec.structs.replace(current, **changes)
+    values = {"settings": bind(write_json(settings)), "keeps_history": str(int(settings.history))}
+    yield from QUEUES.update(dialect, [(queue,)], values, bind)
+    yield from keep_alive(dialect, queue, settings)
+    tx.woken.add(queue)
+    return settings
+
+
+def keep_alive(dialect: Dialect, queue: str, settings: Settings) -> Op[None]:
+    """Note that a temporary queue is in use."""
+    if settings.idle is not None:
+        bind = Binder()
+        until = dialect.after(bind(round(settings.idle * SECOND)))
+        yield from QUEUES.update(dialect, [(queue,)], {"idle_until": until}, bind)
+
+
+def names(tx: Tx) -> Op[list[str]]:
+    """A queue exists from its first use. Sends write no list, which they would all lock."""
+    found = {name for (name,) in (yield from Binder().fetch("SELECT name FROM rowq_queues"))}
+    found |= {
+        name for (name,) in (yield from Binder().fetch("SELECT queue FROM rowq_subscriptions"))
+    }
+    for table in ("rowq_messages", "rowq_history"):
+        found.update((yield from names_in(table)))
+    return sorted(found)
+
+
+def names_in(table: str, prefix: str = "") -> Op[list[str]]:
+    """Steps through the index from queue to queue; DISTINCT would read every row."""
+    found = [prefix]
+    while True:
+        bind = Binder()
+        rows = yield from bind.fetch(
+            f"SELECT queue FROM {table} WHERE queue > {bind(found[-1])} ORDER BY queue LIMIT 1"
+        )
+        if not rows or not rows[0][0].startswith(prefix):
+            return found[1:]
+        found.append(rows[0][0])
+
+
+def forget(tx: Tx, queue: str) -> Op[None]:
+    """Drop what is kept about a queue besides its messages."""
+    yield from QUEUES.delete(tx.dialect, [(queue,)])
+    bind = Binder()
+    yield bind.statement(f"DELETE FROM rowq_subscriptions WHERE queue = {bind(queue)}")
+    yield bind.statement(f"DELETE FROM rowq_waiters WHERE queue = {bind(queue)}")
+    yield bind.statement(
+        f"DELETE FROM rowq_keys WHERE queue = {bind(queue)} AND message_id IS NULL"
+    )

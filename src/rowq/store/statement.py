@@ -1,0 +1,78 @@
+"""The vocabulary of operations: they yield statements and receive results."""
+
+from __future__ import annotations
+
+from collections.abc import Generator, Sequence
+from dataclasses import dataclass, field
+from functools import lru_cache
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeVar
+
+if TYPE_CHECKING:
+    from rowq.store.dialects.base import Dialect
+
+T = TypeVar("T")
+Style = Literal["%s", "?", "$"]
+
+# No SQL text or identifier can hold a NUL, so a placeholder is found without parsing.
+_MARK = "\x00"
+
+
+class Statement(NamedTuple):
+    text: str
+    values: Sequence[Any] = ()
+
+    def render(self, style: Style) -> tuple[str, tuple[Any, ...]]:
+        if not self.values:
+            return self.text, ()
+        cached = len(self.text) < 20_000
+        text, order = (_cached_placeholders if cached else _placeholders)(self.text, style)
+        return text, tuple([self.values[index] for index in order])
+
+
+class Result(NamedTuple):
+    rows: Sequence[Sequence[Any]]
+    last_id: int | None = None
+
+
+Op = Generator[Statement, Result, T]
+
+
+@dataclass
+class Tx:
+    """What an operation knows of the transaction that it runs in."""
+
+    dialect: Dialect
+    borrowed: bool = False  # The caller's own, at an isolation level that rowq did not choose.
+    repeated: bool = False  # An earlier try broke off during COMMIT, and may have happened.
+    woken: set[str] = field(default_factory=set)  # Queues whose waiters should look again.
+
+
+class Binder:
+    """Collects a statement's values: `bind(value)` gives the placeholder to write in the SQL."""
+
+    __slots__ = ("_values",)
+
+    def __init__(self) -> None:
+        self._values: list[Any] = []
+
+    def __call__(self, value: object) -> str:
+        self._values.append(value)
+        return f"{_MARK}{len(self._values) - 1}{_MARK}"
+
+    def statement(self, text: str) -> Statement:
+        return Statement(text, self._values)
+
+    def fetch(self, text: str) -> Op[Sequence[Sequence[Any]]]:
+        return (yield self.statement(text)).rows
+
+
+def _placeholders(text: str, style: Style) -> tuple[str, tuple[int, ...]]:
+    if style == "%s" and _MARK in text:
+        text = text.replace("%", "%%")
+    pieces = text.split(_MARK)
+    order = tuple(map(int, pieces[1::2]))
+    pieces[1::2] = [f"${n + 1}" if style == "$" else style for n in range(len(order))]
+    return "".join(pieces), order
+
+
+_cached_placeholders = lru_cache(maxsize=1024)(_placeholders)

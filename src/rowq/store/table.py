@@ -1,0 +1,128 @@
+"""Reads and writes many rows of a table by primary key, in one statement each."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any
+
+from rowq.store.dialects.base import Dialect, Lock, ValueType
+from rowq.store.statement import Binder, Op
+
+Key = tuple[Any, ...]
+Records = Sequence[Sequence[Any]]
+
+# Characters of text in one statement. At four bytes each, and escaped twice, they still fit
+# MariaDB's default max_allowed_packet.
+STATEMENT_CHARS = 1024 * 1024
+
+
+class Table:
+    """Each row given to a method starts with the key; its other values are `g.<name>` in SQL."""
+
+    def __init__(self, name: str, /, **key: ValueType) -> None:
+        self.name = name
+        self.key_columns = tuple(key)
+        self._key_types = {f"k{index}": kind for index, kind in enumerate(key.values())}
+
+    def key_values(self, dialect: Dialect, values: Sequence[str]) -> list[str]:
+        """SQL for a key's values in a form that can be compared with the key columns."""
+        return list(values)
+
+    def key_list(self, dialect: Dialect) -> str:
+        """SQL that selects the key in the form that the methods take."""
+        return ", ".join(f"m.{column}" for column in self.key_columns)
+
+    def bind_key(self, dialect: Dialect, bind: Binder, key: Key) -> list[str]:
+        pairs = zip(key, self._key_types.values(), strict=True)
+        return self.key_values(dialect, [dialect.typed(bind(part), kind) for part, kind in pairs])
+
+    def joined(self, dialect: Dialect, bind: Binder, rows: Records, **given: ValueType) -> str:
+        return dialect.join(self._given(dialect, bind, rows, given), self.name, self._on(dialect))
+
+    def select(
+        self,
+        dialect: Dialect,
+        keys: Iterable[Key],
+        columns: str,
+        *,
+        lock: Lock | None = None,
+        skip: bool = False,
+        where: str = "TRUE",
+        bind: Binder | None = None,
+    ) -> Op[Records]:
+        """Rows are visited in key order, so that two such statements cannot deadlock."""
+        if not (ordered := sorted(keys)):
+            return []
+        bind = bind or Binder()
+        locking = dialect.lock(lock, skip=skip) if lock else ""
+        source = self.joined(dialect, bind, ordered)
+        return (yield from bind.fetch(f"SELECT {columns} FROM {source} WHERE {where} {locking}"))
+
+    def existing(self, dialect: Dialect, keys: Iterable[Key]) -> Op[set[Key]]:
+        return set(map(tuple, (yield from self.select(dialect, keys, self.key_list(dialect)))))
+
+    def busy(self, dialect: Dialect, keys: set[Key]) -> Op[set[Key]]:
+        """Lock rows, and return the keys of those that another transaction has locked."""
+        columns = self.key_list(dialect)
+        locked = yield from self.select(dialect, keys, columns, lock="update", skip=True)
+        return (yield from self.existing(dialect, keys - set(map(tuple, locked))))
+
+    def ensure(self, dialect: Dialect, keys: Iterable[Key]) -> Op[None]:
+        """Insert the rows that are missing, and lock them all."""
+        if ordered := sorted(keys):
+            bind = Binder()
+            yield bind.statement(
+                f"INSERT INTO {self.name} ({', '.join(self.key_columns)}) "
+                f"SELECT g.* FROM {self._given(dialect, bind, ordered, {})} WHERE TRUE "
+                + dialect.upsert(self.name, self.key_columns, {})
+            )
+
+    def put(self, dialect: Dialect, bind: Binder, values: Mapping[str, str]) -> Op[None]:
+        """Insert one row, or overwrite the named columns of the row with its key."""
+        changes = {name: value for name, value in values.items() if name not in self.key_columns}
+        yield bind.statement(
+            f"INSERT INTO {self.name} ({', '.join(values)}) VALUES ({', '.join(values.values())}) "
+            + dialect.upsert(self.name, self.key_columns, changes)
+        )
+
+    def update(
+        self,
+        dialect: Dialect,
+        rows: Records,
+        changes: Mapping[str, str],
+        bind: Binder | None = None,
+        /,
+        **given: ValueType,
+    ) -> Op[None]:
+        bind = bind or Binder()
+        for part in split_by_size(rows) if "text" in given.values() else filter(None, [rows]):
+            source = self._given(dialect, bind, part, given)
+            yield bind.statement(dialect.update(source, self.name, self._on(dialect), changes))
+
+    def delete(self, dialect: Dialect, keys: Iterable[Key]) -> Op[None]:
+        if ordered := sorted(keys):
+            bind = Binder()
+            source = self._given(dialect, bind, ordered, {})
+            yield bind.statement(dialect.delete(source, self.name, self._matches(dialect)))
+
+    def _given(
+        self, dialect: Dialect, bind: Binder, rows: Records, given: Mapping[str, ValueType]
+    ) -> str:
+        return dialect.given(bind, {**self._key_types, **given}, rows)
+
+    def _matches(self, dialect: Dialect) -> dict[str, str]:
+        values = self.key_values(dialect, [f"g.{name}" for name in self._key_types])
+        return dict(zip(self.key_columns, values, strict=True))
+
+    def _on(self, dialect: Dialect) -> str:
+        return " AND ".join(f"m.{name} = {value}" for name, value in self._matches(dialect).items())
+
+
+def split_by_size(rows: Records) -> Iterator[Records]:
+    start = size = 0
+    for index, row in enumerate(rows):
+        row_size = sum([len(value) for value in row if type(value) is str])
+        if size + row_size > STATEMENT_CHARS and index > start:
+            yield rows[start:index]
+            start, size = index, 0
+        size += row_size
+    if start < len(rows):
+        yield rows[start:]

@@ -1,0 +1,113 @@
+"""Small batches of housekeeping, safe for any number of processes to run at once.
+
+Each step returns whether it may have left work undone.
+"""
+
+from rowq.model import transitions
+from rowq.model.settings import TEMPORARY_PREFIX, is_temporary_name
+from rowq.model.time import SECOND
+from rowq.store import ending, queues
+from rowq.store.groups import GROUPS
+from rowq.store.keys import KEYS, unpark
+from rowq.store.layouts.own import EXPORTED, HISTORY, LIVE
+from rowq.store.statement import Binder, Op, Tx
+from rowq.store.table import Key, Table
+from rowq.store.waiters import WAITERS
+from rowq.store.workers import WORKERS
+
+BATCH = 500
+
+
+def expire(tx: Tx) -> Op[bool]:
+    """Whoever holds a message past its ttl may still finish it."""
+    dialect = tx.dialect
+    where = (
+        f"m.expires_at <= {dialect.now} AND (m.holder IS NULL OR m.due_at <= {dialect.now} "
+        "OR m.holder IN ('hold', 'group', 'key'))"
+    )
+    ids = yield from _find_and_lock(tx, LIVE.table, where, "m.expires_at")
+    rows = yield from LIVE.load(dialect, ids)
+    for row in rows:
+        row.lease_token = None
+        transitions.expire(row)
+    settings = yield from queues.settings_of(dialect, {row.queue for row in rows})
+    busy, _ = yield from ending.write(tx, LIVE, rows, settings, skip=True)
+    return len(rows) == BATCH and not busy
+
+
+def prune_history(tx: Tx, queue: str) -> Op[bool]:
+    """Dead messages stay until someone deals with them."""
+    dialect = tx.dialect
+    retention = (yield from queues.settings_of(dialect, [queue]))[queue].retention
+    spans = [(state, 1, 0.0) for state in ("done", "cancelled", "dead")]
+    if retention is not None:
+        spans += [(state, 0, retention) for state in ("done", "cancelled")]
+    more = False
+    for state, withdrawn, age in spans:
+        bind = Binder()
+        where = (
+            f"m.queue = {bind(queue)} AND m.state = '{state}' AND m.withdrawn = {withdrawn} "
+            f"AND m.finished_at <= {dialect.after(bind(-round(age * SECOND)))} AND {EXPORTED}"
+        )
+        more |= yield from _delete(tx, HISTORY.table, where, "m.finished_at", bind)
+    return more
+
+
+def forget_stale(tx: Tx) -> Op[bool]:
+    now, hour_ago = tx.dialect.now, tx.dialect.after(f"({-3600 * SECOND})")
+    more = yield from _delete(tx, KEYS, f"m.keep_until <= {now}", "m.keep_until")
+    more |= yield from _delete(tx, WORKERS, f"m.seen_at < {hour_ago}", "m.name")
+    more |= yield from _delete(tx, WAITERS, f"m.waiting_until < {hour_ago}", "m.queue")
+    return more
+
+
+def abandoned_queues(tx: Tx) -> Op[list[str]]:
+    """Temporary queues that lay idle, and those that a late reply brought back."""
+    found = yield from Binder().fetch(
+        f"SELECT name FROM rowq_queues WHERE idle_until < {tx.dialect.now}"
+    )
+    with_messages = yield from queues.names_in("rowq_messages", TEMPORARY_PREFIX)
+    temporary = {(name,) for name in with_messages if is_temporary_name(name)}
+    revived = temporary - (yield from queues.QUEUES.existing(tx.dialect, temporary))
+    return sorted(name for (name,) in [*found, *revived])
+
+
+def repair(tx: Tx) -> Op[bool]:
+    """Free what waits for a message that plain SQL deleted."""
+    dialect = tx.dialect
+
+    def is_gone(column: str) -> str:
+        return (
+            f"m.{column} IS NOT NULL "
+            f"AND NOT EXISTS (SELECT 1 FROM rowq_messages o WHERE o.id = m.{column})"
+        )
+
+    groups = yield from _find_and_lock(tx, GROUPS, is_gone("head_id"), "m.head_id")
+    yield from GROUPS.update(dialect, groups, {"head_id": "NULL"})
+    keys = yield from _find_and_lock(tx, KEYS, is_gone("previous_id"), "m.previous_id")
+    waiting = yield from KEYS.select(dialect, keys, "m.message_id")
+    yield from unpark(dialect, waiting, "key")
+    yield from KEYS.update(dialect, keys, {"previous_id": "NULL"})
+    unowned = f"m.previous_id IS NULL AND {is_gone('message_id')}"
+    more = yield from _delete(tx, KEYS, unowned, "m.message_id")
+    return more or BATCH in (len(groups), len(keys))
+
+
+def _delete(tx: Tx, table: Table, where: str, order: str, bind: Binder | None = None) -> Op[bool]:
+    keys = yield from _find_and_lock(tx, table, where, order, bind)
+    yield from table.delete(tx.dialect, keys)
+    return len(keys) == BATCH
+
+
+def _find_and_lock(
+    tx: Tx, table: Table, where: str, order: str, bind: Binder | None = None
+) -> Op[list[Key]]:
+    """Locking by key, after an unlocked read, locks no row that does not match."""
+    bind, columns = bind or Binder(), table.key_list(tx.dialect)
+    found = yield from bind.fetch(
+        f"SELECT {columns} FROM {table.name} m WHERE {where} ORDER BY {order} LIMIT {BATCH}"
+    )
+    locked = yield from table.select(
+        tx.dialect, map(tuple, found), columns, lock="update", skip=True, where=where, bind=bind
+    )
+    return list(map(tuple, locked))

@@ -1,0 +1,42 @@
+"""The list of workers. It informs people; no lease depends on it."""
+
+from collections.abc import Sequence
+
+from rowq.model.payload import read_json, write_json
+from rowq.model.stats import WorkerInfo
+from rowq.model.time import SECOND, to_moment
+from rowq.store.statement import Binder, Op, Tx
+from rowq.store.table import Table
+
+WORKERS = Table("rowq_workers", name="name")
+REPORT_SECONDS = 10
+_SILENT_SECONDS = 3 * REPORT_SECONDS
+
+
+def report(
+    tx: Tx, name: str, host: str, pid: int, queues: Sequence[str], concurrency: int, running: int
+) -> Op[None]:
+    bind = Binder()
+    facts = {"name": name, "host": host, "pid": pid, "queues": write_json(queues)}
+    facts |= {"concurrency": concurrency, "running": running}
+    values = {column: bind(value) for column, value in facts.items()}
+    yield from WORKERS.put(tx.dialect, bind, values | {"seen_at": tx.dialect.now})
+
+
+def sign_off(tx: Tx, name: str) -> Op[None]:
+    yield from WORKERS.delete(tx.dialect, [(name,)])
+
+
+def alive(tx: Tx) -> Op[list[WorkerInfo]]:
+    dialect, bind = tx.dialect, Binder()
+    records = yield from bind.fetch(
+        "SELECT name, host, pid, queues, concurrency, running, "
+        f"{dialect.micros('started_at')}, {dialect.micros('seen_at')} FROM rowq_workers "
+        f"WHERE seen_at > {dialect.after(bind(-_SILENT_SECONDS * SECOND))} ORDER BY name"
+    )
+    return [
+        WorkerInfo(
+            name, host, pid, read_json(queues), slots, running, to_moment(started), to_moment(seen)
+        )
+        for name, host, pid, queues, slots, running, started, seen in records
+    ]

@@ -1,0 +1,29 @@
+"""What a worker does besides jobs: it reports, fires schedules and runs upkeep."""
+
+from __future__ import annotations
+
+import logging
+import threading
+import time
+from collections.abc import Callable, Mapping
+
+from rowq.model.errors import RowqError
+
+logger = logging.getLogger("rowq.worker")
+
+# Does its work, and returns the seconds until it is due again.
+Chore = Callable[[], float]
+
+_RETRY_SECONDS = 1
+
+
+def run_chores(chores: Mapping[str, Chore], stopped: threading.Event) -> None:
+    due = dict.fromkeys(chores, 0.0)
+    while not stopped.wait(min(due.values()) - time.monotonic()):
+        name = min(due, key=due.__getitem__)
+        try:
+            wait = chores[name]()
+        except RowqError as error:
+            logger.warning("%s failed, and will be tried again: %s", name, error)
+            wait = _RETRY_SECONDS
+        due[name] = time.monotonic() + wait

@@ -1,0 +1,246 @@
+"""Runs one job under its guarantee, for the worker and for rowq.testing alike."""
+
+from __future__ import annotations
+
+import logging
+import threading
+import time
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
+from typing import Any, Protocol
+
+from rowq.client import holding
+from rowq.client.broker import Middleware
+from rowq.client.delivery import Delivery
+from rowq.model.errors import DatabaseError, Fail, Interrupted, InvalidInput, LeaseLost, Retry
+from rowq.model.flow import Flow, Step
+from rowq.model.outcome import Outcome, describe
+from rowq.model.payload import encode_result
+from rowq.model.time import to_micros
+from rowq.worker.job import Job, running_job
+
+logger = logging.getLogger("rowq.worker")
+
+Deliveries = list[Delivery[Any]]
+
+
+class Transaction(Protocol):
+    """What an `exactly_once` handler runs in."""
+
+    def begin(self) -> Flow[Any]:
+        """Returns the handler's connection."""
+
+    def commit(self, job: Job, acks: Sequence[Outcome]) -> Flow[bool]:
+        """Returns False, having committed nothing, if a lease was lost."""
+
+    def abort(self) -> Flow[None]: ...
+
+
+class Executor:
+    def __init__(
+        self,
+        middleware: Sequence[Middleware],
+        new_transaction: Callable[[], Transaction],
+        on_error: Callable[[BaseException], object] | None = None,
+    ) -> None:
+        self._middleware = middleware
+        self._new_transaction = new_transaction
+        self._on_error = on_error
+
+    def execute(self, job: Job) -> Flow[list[Outcome]]:
+        """Returns the outcomes that are still to be settled."""
+        handler, deliveries = job.handler, job.deliveries
+        outcomes: list[Outcome] = []
+        if handler.decode is not None:
+            deliveries = _decoded(handler.decode, deliveries, outcomes)
+        if handler.guarantee == "at_most_once":
+            deliveries = yield from _spend(job, deliveries, outcomes)
+        yield from self._attempt(job, deliveries, outcomes)
+        return outcomes
+
+    def _attempt(self, job: Job, deliveries: Deliveries, outcomes: list[Outcome]) -> Flow[None]:
+        for delivery in deliveries:
+            if delivery._interruption is not None:  # While it waited.
+                outcomes += failure(job, delivery, Interrupted(delivery._interruption))
+                deliveries = [other for other in deliveries if other is not delivery]
+        if not deliveries or job.is_abandoned:
+            return
+        job.in_call = deliveries
+        try:
+            if job.handler.guarantee == "exactly_once":
+                outcomes += yield from self._call_in_transaction(job)
+            else:
+                outcomes += yield from self._call(job)
+            return
+        except GeneratorExit:
+            raise
+        except BaseException as raised:
+            on_main_thread = threading.current_thread() is threading.main_thread()
+            if isinstance(raised, KeyboardInterrupt) and on_main_thread:
+                raise
+            error = raised
+        if len(deliveries) == 1 or job.handler.guarantee == "at_most_once":
+            if self._on_error is not None:
+                self._on_error(error)
+            for delivery in deliveries:
+                outcomes += failure(job, delivery, error)
+            return
+        # Halve the batch until the bad message is alone; only that one spends an attempt.
+        unsettled = [delivery for delivery in deliveries if delivery._settled != "for good"]
+        for delivery in unsettled:
+            delivery._settled = None
+            if delivery._interruption == "timed out":
+                delivery._interrupt(None)
+        half = (len(unsettled) + 1) // 2
+        for part in (unsettled[:half], unsettled[half:]):
+            yield from self._attempt(job, part, outcomes)
+
+    def _call_in_transaction(self, job: Job) -> Flow[list[Outcome]]:
+        transaction, deliveries = self._new_transaction(), job.in_call
+        try:
+            conn = yield from transaction.begin()
+        except DatabaseError as error:  # The handler has not run, so no attempt is spent.
+            logger.warning("No transaction could be opened for %s: %s", job.handler.name, error)
+            return [delivery._outcome("release", delay=1_000_000) for delivery in deliveries]
+        try:
+            for delivery in deliveries:
+                delivery._conn = conn
+            outcomes = yield from self._call(job)
+            acks = [outcome for outcome in outcomes if outcome.action == "ack"]
+            if not (yield from transaction.commit(job, acks)):
+                raise LeaseLost("The lease was lost, and the handler's writes rolled back.")
+        except GeneratorExit:
+            raise
+        except BaseException:
+            yield from transaction.abort()
+            raise
+        finally:
+            for delivery in deliveries:
+                delivery._conn = None
+        return []
+
+    def _call(self, job: Job) -> Flow[list[Outcome]]:
+        handler, deliveries = job.handler, job.in_call
+        argument: Any = list(deliveries) if handler.batch else deliveries[0]
+        call = Step(lambda: handler.call(argument), lambda: _call_as_task(job, argument))
+        if handler.timeout is not None:
+            job.deadline = time.monotonic() + handler.timeout
+        token = running_job.set(job)
+        try:
+            if self._middleware:
+                result = None
+                with ExitStack() as stack:
+                    for wrap in self._middleware:
+                        stack.enter_context(wrap(argument))
+                    result = yield call
+            else:
+                result = yield call
+        finally:
+            running_job.reset(token)
+            job.deadline = None
+        if not handler.batch:
+            return _success(job, deliveries[0], result)
+        if result is None:
+            result = [None] * len(deliveries)
+        elif not isinstance(result, list) or len(result) != len(deliveries):
+            raise Fail("A batch handler returns None, or a list with a result for each delivery.")
+        return [o for pair in zip(deliveries, result, strict=True) for o in _success(job, *pair)]
+
+
+def failure(job: Job, delivery: Delivery[Any], error: BaseException) -> list[Outcome]:
+    reason, handler = delivery._interruption, job.handler
+    if reason == "lease lost" or delivery._settled == "for good":
+        return []
+    if reason == "cancelled":
+        return [delivery._outcome("cancel")]
+    if reason == "shutting down":
+        return [delivery._outcome("release")]
+    if reason == "timed out":
+        overdue = TimeoutError(f"{handler.name} ran for more than {handler.timeout:g} s")
+        error = overdue.with_traceback(error.__traceback__)
+    details = describe(error)
+    logger.log(
+        logging.INFO if isinstance(error, Retry) else logging.WARNING,
+        "Message %r in %r failed attempt %d: %r",
+        *(delivery.id, delivery.queue, delivery.attempts, details["error"]),
+    )
+    try:
+        delay = _delay(job, delivery, error)
+    except Exception:
+        logger.exception("The backoff of %s failed, so the default is used.", handler.name)
+        return [delivery._outcome("retry", max_attempts=handler.max_attempts, **details)]
+    if delay is None:
+        return [delivery._outcome("fail", **details)]
+    return [delivery._outcome("retry", delay=delay, max_attempts=handler.max_attempts, **details)]
+
+
+def _delay(job: Job, delivery: Delivery[Any], error: BaseException) -> int | None:
+    if isinstance(error, Fail):
+        return None
+    asked = error.delay if isinstance(error, Retry) else None
+    delay = job.handler.backoff(delivery, error) if asked is None else asked
+    return None if delay is None else to_micros(delay, "The delay")
+
+
+def _success(job: Job, delivery: Delivery[Any], result: object) -> list[Outcome]:
+    reason = delivery._interruption
+    if delivery._settled == "for good":
+        return []
+    if delivery._settled:
+        # Fenced, so it changes nothing unless the handler's own transaction was rolled back.
+        error = "The handler settled it in a transaction that was rolled back"
+        return [delivery._outcome("retry", error=error, max_attempts=job.handler.max_attempts)]
+    # A handler that saw it was told to stop may have returned with its work half done.
+    if reason == "timed out" or (reason and delivery._interruption_seen):
+        raise Interrupted(reason)
+    if result is None:
+        return [Outcome(delivery._id, delivery._token, "ack")]
+    try:
+        return [delivery._outcome("ack", result=encode_result(result))]
+    except InvalidInput as error:
+        if job.handler.guarantee == "exactly_once":
+            raise Fail(str(error)) from None
+        return [delivery._outcome("fail", **describe(error))]
+
+
+def _decoded(
+    decode: Callable[[Any], Any], deliveries: Deliveries, outcomes: list[Outcome]
+) -> Deliveries:
+    fitting = []
+    for delivery in deliveries:
+        try:
+            delivery.payload = decode(delivery.payload)
+            fitting.append(delivery)
+        except Exception as error:
+            outcomes.append(delivery._outcome("fail", error=describe(error)["error"]))
+    return fitting
+
+
+def _spend(job: Job, deliveries: Deliveries, outcomes: list[Outcome]) -> Flow[Deliveries]:
+    """Commit that the messages will never run again, whatever becomes of this process."""
+    try:
+        spending = [delivery._outcome("spend") for delivery in deliveries]
+        lost = yield from holding.settle_all(job.lane.place, spending)
+    except DatabaseError:
+        outcomes += [delivery._outcome("release") for delivery in deliveries]
+        return []
+    return [delivery for delivery in deliveries if (delivery._id, delivery._token) not in lost]
+
+
+async def _call_as_task(job: Job, argument: object) -> Any:
+    """In a task of its own, so that cancelling the handler cannot cancel its ack."""
+    import asyncio
+
+    async def guarded() -> Any:
+        try:
+            return await job.handler.call(argument)
+        except (SystemExit, KeyboardInterrupt) as error:  # These would stop the event loop.
+            raise RuntimeError(f"The handler raised {error!r}") from error
+
+    loop = asyncio.get_running_loop()
+    task = loop.create_task(guarded())
+    job.cancel_task = lambda: loop.call_soon_threadsafe(task.cancel)
+    try:
+        return await task
+    finally:
+        job.cancel_task = None
