@@ -1,0 +1,12 @@
+"""The HTTP server: a REST API, the Amazon SQS protocol, a dashboard and metrics."""
+
+from importlib.util import find_spec
+
+from rowq.model.errors import MissingExtra
+
+if not all(map(find_spec, ("starlette", "uvicorn", "jinja2", "prometheus_client", "pygal"))):
+    raise MissingExtra.named("server", "The HTTP server")
+
+from rowq.server.app import create_app
+
+__all__ = ["create_app"]
