@@ -21,7 +21,7 @@ Where = Mapping[Any, Any]
 MAX_CONDITIONS = 1_000
 _MAX_TEXT = 65_536
 _ORDERINGS: dict[str, Comparison] = {"$gt": ">", "$gte": ">=", "$lt": "<", "$lte": "<="}
-_OPERATORS = ("$eq", "$ne", *_ORDERINGS, "$in", "$exists")
+_OPERATORS = ("$eq", "$ne", *_ORDERINGS, "$in", "$nin", "$exists")
 _COMPARE: dict[str, Callable[[Any, Any], bool]] = {
     "=": operator.eq,
     ">": operator.gt,
@@ -87,6 +87,10 @@ class Typed:
             return [value] if isinstance(value, str) else [_check_scalar(value), self.text]
         except (ValueError, RecursionError):
             return [self.text]
+
+    def ordered(self) -> Scalar:
+        """As text, '20' > '100'; whoever types total>100 means the number alone."""
+        return next(value for value in self.readings() if json_type(value) in ("number", "string"))
 
 
 def all_of(*parts: Filter | None) -> Filter | None:
@@ -176,10 +180,11 @@ def _parse_test(path: Path, symbol: object, operand: object) -> Filter:
         return _compare(path, "=", [operand])
     if symbol == "$ne":
         return Not(_compare(path, "=", [operand]))
-    if symbol == "$in":
+    if symbol in ("$in", "$nin"):
         if not isinstance(operand, list | tuple | set):
-            raise InvalidInput(f"$in takes a list, not {brief(operand)}.")
-        return _compare(path, "=", list(operand))
+            raise InvalidInput(f"{symbol} takes a list, not {brief(operand)}.")
+        among = _compare(path, "=", list(operand))
+        return among if symbol == "$in" else Not(among)
     if symbol == "$exists":
         if not isinstance(operand, bool):
             raise InvalidInput(f"$exists takes True or False, not {brief(operand)}.")
@@ -195,10 +200,9 @@ def _parse_test(path: Path, symbol: object, operand: object) -> Filter:
 def _compare(path: Path, comparison: Comparison, operands: list[Any]) -> Filter:
     values: list[Scalar] = []
     for operand in operands:
-        readings = operand.readings() if isinstance(operand, Typed) else [operand]
-        if comparison != "=" and isinstance(operand, Typed):
-            # As text, '20' > '100'; whoever types total>100 means the number alone.
-            readings = [next(r for r in readings if json_type(r) in ("number", "string"))]
+        readings = [operand]
+        if isinstance(operand, Typed):
+            readings = operand.readings() if comparison == "=" else [operand.ordered()]
         values += map(_check_scalar, readings)
     if comparison != "=" and json_type(values[0]) not in ("number", "string"):
         raise InvalidInput(f"Only numbers and strings have an order, not {brief(values[0])}.")

@@ -1,0 +1,131 @@
+"""All that commands print. Data goes to standard output, remarks to standard error.
+
+Users' text is escaped here and never passes through a markup parser, so it cannot drive a terminal.
+"""
+
+import re
+import sys
+import unicodedata
+from collections.abc import Iterable, Mapping, Sequence
+from datetime import datetime
+from typing import TextIO
+
+# C0 and C1 controls, line separators, what reorders text, and lone surrogates.
+_UNSAFE = re.compile(
+    "[\x00-\x1f\x7f-\x9f\u061c\u200e\u200f\u2028-\u202e\u2066-\u2069\ud800-\udfff]"
+)
+_URL_PASSWORD = re.compile(r"(://[^\s:/]*:)\S+@")
+_NAMED_PASSWORD = re.compile(r"((?:password|passwd|pwd)=)[^\s&]+", re.IGNORECASE)
+_UNITS = (("d", 86_400), ("h", 3600), ("m", 60), ("s", 1))
+
+
+def printable(text: str) -> str:
+    """One line, with each control character spelled out."""
+    return _UNSAFE.sub(lambda found: ascii(found[0])[1:-1], text)
+
+
+def printable_lines(text: str, indent: str = "") -> str:
+    return f"\n{indent}".join(map(printable, text.split("\n")))
+
+
+def without_passwords(text: str) -> str:
+    return _NAMED_PASSWORD.sub(r"\1***", _URL_PASSWORD.sub(r"\1***@", text))
+
+
+def say(text: str) -> None:
+    _write(sys.stdout, printable(text))
+
+
+def say_lines(text: str) -> None:
+    _write(sys.stdout, printable_lines(text.rstrip("\n")))
+
+
+def remark(text: str) -> None:
+    _write(sys.stderr, printable_lines(without_passwords(text), "  "))
+
+
+def json_text(value: object) -> str:
+    import msgspec
+
+    text = msgspec.json.encode(value, enc_hook=str).decode()
+    return _UNSAFE.sub(lambda found: f"\\u{ord(found[0]):04x}", text)
+
+
+def say_json(value: object) -> None:
+    """One line. JSON is UTF-8 whatever the locale."""
+    sys.stdout.buffer.write(json_text(value).encode() + b"\n")
+    sys.stdout.buffer.flush()
+
+
+def report(text: str, data: object, as_json: bool) -> None:
+    if as_json:
+        say_json(data)
+    else:
+        say(text)
+
+
+def say_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    for line in table_lines(header, rows):
+        say(line)
+
+
+def say_fields(fields: Mapping[str, object]) -> None:
+    width = max(map(len, fields), default=0)
+    for name, value in fields.items():
+        say(f"{name:{width}}  {cell(value)}")
+
+
+def table_lines(header: Sequence[str], rows: Iterable[Sequence[object]]) -> list[str]:
+    """Columns of integers are aligned to the right."""
+    values = list(rows)
+    columns = []
+    for index, name in enumerate(header):
+        texts = [name.upper(), *(cell(row[index]) for row in values)]
+        width = max(map(_width, texts))
+        is_numeric = all(type(row[index]) is int for row in values)
+        gaps = ((text, " " * (width - _width(text))) for text in texts)
+        columns.append([gap + text if is_numeric else text + gap for text, gap in gaps])
+    return ["  ".join(line).rstrip() for line in zip(*columns, strict=True)]
+
+
+def cell(value: object) -> str:
+    if value is None:
+        return "-"
+    if isinstance(value, bool):
+        return "yes" if value else "no"
+    if isinstance(value, datetime):
+        return f"{value:%Y-%m-%d %H:%M:%S}Z"
+    return json_text(value) if isinstance(value, dict | list | tuple) else printable(str(value))
+
+
+def cut(text: str, length: int) -> str:
+    return text if len(text) <= length else text[: length - 1] + "…"
+
+
+def plural(count: int, noun: str = "message") -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def span(seconds: float) -> str:
+    """A duration in its two largest units, as options accept it."""
+    if seconds < 60:
+        return f"{round(seconds, 3 if seconds < 1 else 1):g}s"
+    parts, left = [], round(seconds)
+    for unit, size in _UNITS:
+        count, left = divmod(left, size)
+        if count:
+            parts.append(f"{count}{unit}")
+    return "".join(parts[:2])
+
+
+def _width(text: str) -> int:
+    if text.isascii():
+        return len(text)
+    visible = (letter for letter in text if not unicodedata.combining(letter))
+    return sum(2 if unicodedata.east_asian_width(letter) in "WF" else 1 for letter in visible)
+
+
+def _write(stream: TextIO, text: str) -> None:
+    encoding = stream.encoding or "utf-8"
+    stream.write(text.encode(encoding, "backslashreplace").decode(encoding) + "\n")
+    stream.flush()
