@@ -7,11 +7,12 @@ from rowq.store.layouts.own import CARRIED, LIVE
 
 
 def version_1(dialect: Dialect) -> list[str]:
-    tables = [_messages(dialect), _HISTORY, *_SIDE_TABLES]
+    tables = [_messages(dialect), _HISTORY, *_SIDE_TABLES, *_SPARK_TABLES]
     return [
         *dialect.setup,
         *(statement for table in tables for statement in table.statements(dialect)),
         *dialect.tuning,
+        *([_STAGE_UNCOMPRESSED] if dialect.name == "postgresql" else []),
         _all_messages(dialect),
     ]
 
@@ -137,12 +138,76 @@ _SIDE_TABLES = [
         },
         "name",
     ),
+]
+
+_SPARK_TABLES = [
     TableDefinition(
-        "rowq_exports",
-        {"name": "name NOT NULL", "taken_batch": "bigint NOT NULL DEFAULT 0"},
+        "rowq_streams",
+        {
+            "name": "name NOT NULL",
+            "queue": "name",
+            "lease_token": "bigint",
+            "run": "bigint",
+            "batch": "bigint NOT NULL DEFAULT 0",
+            "mark": "bigint NOT NULL DEFAULT 0",
+            "previous_mark": "bigint NOT NULL DEFAULT 0",
+            "planned": "int NOT NULL DEFAULT 0",
+            "held": "int NOT NULL DEFAULT 0",
+            "pages": "text",
+            "seen_at": "time NOT NULL DEFAULT NOW",
+        },
         "name",
     ),
+    TableDefinition(
+        "rowq_rejects",
+        {"stream": "name NOT NULL", "message_id": "bigint NOT NULL", "reason": "text"},
+        "stream, message_id",
+    ),
+    TableDefinition(
+        "rowq_exports",
+        {
+            "name": "name NOT NULL",
+            "taken_batch": "bigint NOT NULL DEFAULT 0",
+            "planned_batch": "bigint NOT NULL DEFAULT 0",
+            "mark": "bigint NOT NULL DEFAULT 0",
+            "run": "bigint",
+            "seen_at": "time NOT NULL DEFAULT NOW",
+        },
+        "name",
+    ),
+    TableDefinition(
+        "rowq_counters", {"name": "name NOT NULL", "latest": "bigint NOT NULL DEFAULT 0"}, "name"
+    ),
+    TableDefinition(
+        "rowq_staged",
+        {
+            "attempt": "bigint NOT NULL",
+            "chunk": "int NOT NULL",
+            "writer": "name NOT NULL",
+            "batch": "bigint NOT NULL",
+            "format": "word NOT NULL",
+            "body": "text NOT NULL",
+            "staged_at": "time NOT NULL DEFAULT NOW",
+        },
+        "attempt, chunk",
+        {"writer": Index("writer, batch"), "age": Index("staged_at")},
+    ),
+    TableDefinition(
+        "rowq_writers",
+        {
+            "name": "name NOT NULL",
+            "closed_batch": "bigint NOT NULL DEFAULT -1",
+            "written": "bigint NOT NULL DEFAULT 0",
+            "sent": "bigint NOT NULL DEFAULT 0",
+            "keep_until": "time",
+        },
+        "name",
+        {"expiry": Index("keep_until", "keep_until IS NOT NULL")},
+    ),
 ]
+
+# A staged chunk is read once, soon; compressing it would take longer than writing it.
+_STAGE_UNCOMPRESSED = "ALTER TABLE rowq_staged ALTER COLUMN body SET STORAGE EXTERNAL"
 
 
 def _all_messages(dialect: Dialect) -> str:

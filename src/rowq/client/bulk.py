@@ -1,0 +1,52 @@
+"""Reads many messages for Spark, consuming nothing."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from functools import partial
+from typing import TYPE_CHECKING
+
+from rowq.client.criteria import Criteria, FindOptions
+from rowq.model.errors import InvalidInput
+from rowq.model.filters import AnyOf
+from rowq.model.flow import run
+from rowq.store import scan
+from rowq.store.connections.copying import read_bulk
+from rowq.store.layouts.own import HISTORY, LIVE
+from rowq.store.scan import Scan as Scan
+from rowq.store.table import Records
+
+if TYPE_CHECKING:
+    from rowq.client.broker import Broker
+
+Page = bytearray | Records  # CSV under a header line, or rows. Times are microseconds.
+
+
+def select(
+    queue: str | None, states: Sequence[str] | None, options: FindOptions, *, history: bool
+) -> Scan:
+    """What `find` would give from one table, of one queue or of all."""
+    sections = Criteria(states or ("finished" if history else "live"), options).sections(LIVE)
+    if any((section.layout is HISTORY) != history for section in sections):
+        raise InvalidInput(
+            "The states done, dead and cancelled are in table=history, "
+            "and the others in table=messages."
+        )
+    tests = tuple(section.test for section in sections if section.test)
+    return Scan(history, queue, AnyOf(tests) if tests else None)
+
+
+def extent(broker: Broker, rows: Scan) -> range:
+    return run(broker._database.read(partial(scan.extent, scan=rows)))
+
+
+def read(broker: Broker, rows: Scan, keys: range, fields: Sequence[str]) -> Iterator[Page]:
+    database = broker._database
+    while keys:
+        page = run(database.read(partial(scan.first_page, scan=rows, keys=keys)))
+        yield run(read_bulk(database, partial(scan.page, scan=rows, keys=page, fields=fields)))
+        keys = range(page.stop, keys.stop)
+
+
+def read_held(broker: Broker, ids: Sequence[int], token: int, fields: Sequence[str]) -> Page:
+    return run(read_bulk(broker._database, partial(scan.held, ids=ids, token=token, fields=fields)))
