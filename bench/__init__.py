@@ -1,0 +1,1 @@
+"""rowq beside its peers. docs/performance.md gives the method."""

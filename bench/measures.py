@@ -1,0 +1,215 @@
+"""What is measured, beside whom, and against which targets. The most telling come first."""
+
+from typing import Any
+
+from bench.plan import DATABASES, Contestant, Measure, Scaled, Target
+
+_SQLITE, _POSTGRESQL, _INNODB = ("sqlite",), ("postgresql",), ("mysql", "mariadb")
+_USUAL, _MILLION = Scaled(100_000), Scaled(1_000_000)
+_MS, _PEAK, _GROWTH = "ms p50", "MB at peak", "MB of growth"
+
+
+def _ours(name: str, trial: str, count: Scaled = _USUAL, **options: Any) -> Contestant:
+    return Contestant(name, f"trials.{trial}", count, options)
+
+
+def _peer(
+    name: str, trial: str, count: Scaled, on: tuple[str, ...] = _POSTGRESQL, **options: Any
+) -> Contestant:
+    return Contestant(name, f"peers.with_{trial}", count, options, on)
+
+
+_DRAIN = Measure(
+    "drain",
+    "One worker process empties a queue with a handler that does nothing",
+    [
+        _ours("rowq", "drain:plain"),
+        _ours("bare loop", "bare:drain"),
+        _peer("pgqueuer", "pgqueuer:drain", _USUAL, batch=1000, pool=4),
+        _peer("awa-pg", "awa:drain", _USUAL, workers=1024, batch=512),
+        _peer("procrastinate", "procrastinate:drain", Scaled(2000, 100), concurrency=16),
+        _peer("huey", "huey:drain", Scaled(5000, 100), _SQLITE, threads=1),
+        _peer("firm-queue", "firm:drain", Scaled(1500, 100), _INNODB, threads=16, driver="mysqldb"),
+    ],
+    [
+        Target("rowq", ["pgqueuer", "awa-pg"], 2, 3, databases=_POSTGRESQL),
+        Target("rowq", ["procrastinate"], databases=_POSTGRESQL),
+        Target("rowq", ["huey"], 10, 20, databases=_SQLITE),
+        Target("rowq", ["firm-queue"], 15, 30, databases=_INNODB),
+        Target("rowq", ["bare loop"], 0.65, 0.85),
+    ],
+    rounds=3,
+    usually_on=DATABASES,
+)
+
+_EXACTLY_ONCE = Measure(
+    "exactly-once",
+    "Eight threads insert a row for each message, in the transaction that acks it",
+    [
+        _ours("rowq", "exactly_once:worker", Scaled(5000, 100)),
+        _ours("rowq, batch=100", "exactly_once:worker", Scaled(50_000, 100), batch=100),
+        _ours("textbook loop", "exactly_once:textbook_loop", Scaled(5000, 100)),
+    ],
+    [
+        Target("rowq", ["textbook loop"], 0.9, 1.3),
+        Target("rowq, batch=100", ["textbook loop"], 5, 15),
+    ],
+    rounds=3,
+    possible_on=_POSTGRESQL + _INNODB,
+)
+
+_BULK_SEND = Measure(
+    "bulk-send",
+    "One call sends every message",
+    [
+        _ours("rowq", "send:bulk"),
+        _peer("awa-pg", "awa:bulk", _USUAL),
+        _peer("pgqueuer", "pgqueuer:bulk", _USUAL),
+    ],
+    [Target("rowq", ["awa-pg", "pgqueuer"], 1.5, 2.2, databases=_POSTGRESQL)],
+    rounds=3,
+)
+
+_SINGLE_SEND = Measure(
+    "single-send",
+    "One sender commits each message by itself",
+    [
+        _ours("rowq", "send:single", Scaled(2000)),
+        _peer("pgqueuer", "pgqueuer:single", Scaled(2000)),
+    ],
+    [Target("rowq", ["pgqueuer"], 1, 1.5, databases=_POSTGRESQL)],
+    rounds=3,
+)
+
+_LATENCY = Measure(
+    "latency",
+    "From a send in one process to the handler of an idle worker in another",
+    [_ours("rowq", "send:latency", Scaled(40)), _peer("pgqueuer", "pgqueuer:latency", Scaled(40))],
+    [Target("rowq", ["pgqueuer"], 1, 0.6, _MS, _POSTGRESQL)],
+    rounds=3,
+)
+
+_HINDERED = [
+    _ours("future messages", "drain:behind_future_messages", future=_MILLION),
+    _ours("long history", "drain:with_history", history=Scaled(5_000_000)),
+    _ours("open snapshot", "drain:under_a_snapshot"),
+    _ours("after a burst", "drain:after_a_burst"),
+]
+_CLIFFS = Measure(
+    "cliffs",
+    "The drain again, where a queue in SQL tends to slow down",
+    [_ours("plain", "drain:plain"), *_HINDERED],
+    [Target(one.name, ["plain"], 0.75, 0.9) for one in _HINDERED],
+)
+
+_SPARK_READ = Measure(
+    "spark-read",
+    "Spark reads history in two partitions",
+    [_ours(name, "spark:read", _MILLION, source=name.lower()) for name in ("rowq", "JDBC")],
+    [Target("rowq", ["JDBC"], 2, 1, "s")],
+    possible_on=_POSTGRESQL,
+)
+
+_SPARK_WRITE = Measure(
+    "spark-write",
+    "Spark sends messages from two partitions",
+    [_ours(name, "spark:write", _MILLION, sink=name.lower()) for name in ("rowq", "JDBC")],
+    [Target("rowq", ["JDBC"], 1.7, 1, "s")],
+    possible_on=_POSTGRESQL,
+)
+
+_MEMORY = Measure(
+    "memory",
+    "A worker's resident memory over many messages, and over large ones",
+    [
+        _ours("small payloads", "memory:worker", _MILLION),
+        _ours("1 MiB payloads", "memory:worker", Scaled(500), payload_bytes=1024 * 1024),
+    ],
+    [
+        Target("small payloads", must=150, figure=_PEAK),
+        Target("small payloads", figure=_GROWTH),
+        Target("1 MiB payloads", must=150, figure=_PEAK),
+    ],
+)
+
+_SEND_FILE = Measure(
+    "send-file",
+    "`rowq send --file` on JSON Lines, and on ten times as much",
+    [_ours("short file", "commands:send_file"), _ours("long file", "commands:send_file", _MILLION)],
+    [Target("long file", ["short file"]), Target("long file", ["short file"], figure=_PEAK)],
+)
+
+_GROUPS = Measure(
+    "groups",
+    "The time to receive one message from a backlog",
+    [
+        _ours("no groups", "costs:claim"),
+        _ours("one huge group", "costs:claim", group="0"),
+        _ours("a group each", "costs:claim", group="n"),
+    ],
+    [Target(name, ["no groups"], figure=_MS) for name in ("one huge group", "a group each")],
+)
+
+_PROCESSES = Measure(
+    "processes",
+    "`rowq worker --processes N` empties a queue",
+    [_ours(f"N={n}", "commands:worker_processes", processes=n) for n in (1, 4, 16)],
+    [Target("N=4", ["N=1"]), Target("N=16", ["N=1"])],
+)
+
+_IDLE = Measure(
+    "idle",
+    "A worker with nothing to do, for `count` seconds",
+    [_ours("rowq", "costs:idle_worker", Scaled(10, 2))],
+    [],
+)
+
+_START_UP = Measure(
+    "start-up",
+    "A new process, from start to exit",
+    [
+        _ours(name, "commands:start_up", Scaled(5, 1), command=command)
+        for name, command in {
+            "bare Python": ["python", "-c", "pass"],
+            "import rowq": ["python", "-c", "import rowq"],
+            "rowq.connect": ["python", "-c", "import rowq; rowq.connect()"],
+            "rowq --help": ["rowq", "--help"],
+        }.items()
+    ],
+    [],
+    usually_on=_SQLITE,
+)
+
+_DELETE = Measure(
+    "delete",
+    "Deleting half of a queue by a payload filter, while a worker drains it",
+    [
+        _ours("short queue", "memory:delete_by_filter", Scaled(100_000, 10_000)),
+        _ours("long queue", "memory:delete_by_filter", Scaled(1_000_000, 20_000)),
+    ],
+    [
+        Target("long queue", ["short queue"], figure=_PEAK),
+        Target("long queue", must=1, figure="drained/s"),
+    ],
+)
+
+MEASURES = {
+    measure.name: measure
+    for measure in (
+        _DRAIN,
+        _EXACTLY_ONCE,
+        _BULK_SEND,
+        _SINGLE_SEND,
+        _LATENCY,
+        _CLIFFS,
+        _SPARK_READ,
+        _SPARK_WRITE,
+        _MEMORY,
+        _SEND_FILE,
+        _GROUPS,
+        _PROCESSES,
+        _IDLE,
+        _START_UP,
+        _DELETE,
+    )
+}

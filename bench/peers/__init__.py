@@ -1,0 +1,1 @@
+"""Trials that run in the peers' environment, where rowq is not installed."""

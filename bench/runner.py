@@ -1,0 +1,89 @@
+"""Runs measures in alternating rounds, on servers of its own that flush every commit."""
+
+import tempfile
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from typing import Self
+
+from bench.child import run_trial, without_password
+from bench.environment import peers_python, setting_of
+from bench.plan import Contestant, Measure
+from bench.results import Result
+from tests.support.servers import SERVERS, Server
+
+
+@dataclass
+class Heat:
+    """One round of one measure on one database."""
+
+    measure: Measure
+    database: str
+    contestants: list[Contestant]
+
+
+def heats(
+    measures: Sequence[Measure],
+    databases: Sequence[str] | None,
+    rounds: int | None,
+    *,
+    with_peers: bool,
+) -> Iterator[Heat]:
+    """Every first round comes before any second, so a run cut short still has every row."""
+    for round_ in range(rounds or max(measure.rounds for measure in measures)):
+        for measure in measures:
+            if round_ >= (rounds or measure.rounds):
+                continue
+            for database in databases or measure.usually_on:
+                entered = [
+                    one
+                    for one in measure.contestants
+                    if database in one.databases and (with_peers or not one.is_peer)
+                ]
+                if database in measure.possible_on:
+                    yield Heat(measure, database, entered[::-1] if round_ % 2 else entered)
+
+
+class Runner:
+    def __init__(self, scale: float, timeout: float) -> None:
+        self._scale, self._timeout = scale, timeout
+        self._run = datetime.now(UTC).isoformat(timespec="seconds")
+        self._servers: dict[str, Server] = {}
+        self._stack = ExitStack()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self._stack.close()
+
+    def run(self, heat: Heat, contestant: Contestant) -> Result:
+        """A failure becomes part of the result, so that the run goes on."""
+        arguments = contestant.arguments(self._scale)
+        result = Result(self._run, heat.measure.name, heat.database, contestant.name, arguments)
+        url = ""
+        try:
+            python = {"python": peers_python()} if contestant.is_peer else {}
+            with self._fresh_database(heat.database) as url:
+                result.setting = setting_of(contestant, heat.database, url)
+                result.figures = run_trial(
+                    f"bench.{contestant.trial}", url, timeout=self._timeout, **python, **arguments
+                )
+        except Exception as error:
+            result.error = without_password(f"{type(error).__name__}: {error}", url)
+        return result
+
+    @contextmanager
+    def _fresh_database(self, database: str) -> Iterator[str]:
+        if database == "sqlite":
+            with tempfile.TemporaryDirectory(prefix="rowq-sqlite-") as folder:
+                yield f"sqlite:///{folder}/bench.db"
+            return
+        if database not in self._servers:
+            self._servers[database] = self._stack.enter_context(SERVERS[database](durable=True))
+        url = self._servers[database].create_database()
+        try:
+            yield url
+        finally:
+            self._servers[database].drop_database(url)

@@ -1,0 +1,52 @@
+"""What a claim costs among groups, and what a worker costs when there is nothing to do."""
+
+import statistics
+import time
+
+import rowq
+from bench.child import Figures, expect
+from bench.timing import QUEUE, wait_for
+from bench.trials.recording import recording
+from bench.trials.tables import Tables
+
+_CLAIMS = 200
+_WINDING_DOWN_SECONDS = 3  # A worker polls more often just after it starts.
+
+
+def claim(url: str, count: int, group: str | None = None) -> Figures:
+    """`group` is SQL for a message's group. The rows are as sends of one message leave them."""
+    tables = Tables(url)
+    tables.send(count, **({"group_key": tables.concat("'g'", group)} if group else {}))
+    tables.settle_down()
+    claims = min(_CLAIMS, count)
+    seconds, numbers = [], []
+    with rowq.connect(url) as broker:
+        queue = broker.queue(QUEUE)
+        broker.queue("warm-up").receive()
+        for _ in range(claims):
+            started = time.monotonic()
+            [delivery] = queue.receive(wait=30)
+            seconds.append(time.monotonic() - started)
+            numbers.append(delivery.payload["n"])
+            delivery.ack()
+    expect("The order of messages", numbers, list(range(1, claims + 1)))
+    tables.expect_done(claims)
+    return {"ms p50": statistics.median(seconds) * 1000, "ms at worst": max(seconds) * 1000}
+
+
+def idle_worker(url: str, count: int) -> Figures:
+    """Watched for `count` seconds, then sent a message to show that it was awake."""
+    tables = Tables(url)
+    with rowq.connect(url) as broker:
+        broker.queue(QUEUE).handler(lambda delivery: None)
+        with rowq.Worker(broker):
+            time.sleep(_WINDING_DOWN_SECONDS)
+            with recording() as statements:
+                cpu_before = time.process_time()
+                time.sleep(count)
+                cpu = time.process_time() - cpu_before
+            figures = {"statements/s": len(statements) / count, "% of a core": 100 * cpu / count}
+            tables.send(1)
+            wait_for(lambda: not tables.last_live_id(), "the worker to wake")
+    tables.expect_done(1)
+    return figures

@@ -1,0 +1,79 @@
+"""A handler inserts a row for each message, in the transaction that removes the message."""
+
+import json
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+import sqlalchemy as sa
+
+import rowq
+from bench.child import Figures, expect
+from bench.timing import QUEUE, Stopwatch
+from bench.trials.tables import Tables
+from tests.support.databases import plain_engine
+
+_THREADS = 8  # A worker's default concurrency.
+_EFFECTS = sa.Table("effects", sa.MetaData(), sa.Column("n", sa.BigInteger))
+
+
+def worker(url: str, count: int, batch: int | None = None) -> Figures:
+    tables, watch, insert = _with_effects(url), Stopwatch(count), _EFFECTS.insert()
+    tables.send(count)
+    tables.settle_down()
+
+    def one(delivery: rowq.Delivery[Any]) -> None:
+        watch.tick()
+        delivery.conn.execute(insert, {"n": delivery.payload["n"]})
+
+    def many(deliveries: list[rowq.Delivery[Any]]) -> None:
+        for _ in deliveries:
+            watch.tick()
+        deliveries[0].conn.execute(insert, [{"n": each.payload["n"]} for each in deliveries])
+
+    with rowq.connect(url) as broker:
+        broker.queue(QUEUE).handler(guarantee="exactly_once", batch=batch)(many if batch else one)
+        with rowq.Worker(broker):
+            figures = watch.finish(lambda: not tables.last_live_id())
+    tables.expect_done(count)
+    _expect_effects(tables, count)
+    return figures
+
+
+def textbook_loop(url: str, count: int) -> Figures:
+    tables, watch = _with_effects(url), Stopwatch(count)
+    tables.run("CREATE TABLE textbook (id bigint PRIMARY KEY, payload text NOT NULL)")
+    tables.fill("textbook", count, id="n", payload=tables.payload)
+    tables.settle_down("textbook")
+    engine = plain_engine(url, pool_size=_THREADS, isolation_level="READ COMMITTED")
+    connections = [engine.raw_connection() for _ in range(_THREADS)]
+
+    def work(connection: Any) -> None:
+        cursor = connection.cursor()
+        while True:
+            cursor.execute(
+                "SELECT id, payload FROM textbook ORDER BY id LIMIT 1 FOR UPDATE SKIP LOCKED"
+            )
+            if (row := cursor.fetchone()) is None:
+                connection.rollback()
+                return
+            watch.tick()
+            cursor.execute("INSERT INTO effects (n) VALUES (%s)", [json.loads(row[1])["n"]])
+            cursor.execute("DELETE FROM textbook WHERE id = %s", [row[0]])
+            connection.commit()
+
+    with ThreadPoolExecutor(_THREADS) as threads:
+        list(threads.map(work, [pooled.dbapi_connection for pooled in connections]))
+    figures = watch.finish(lambda: not tables.count("textbook"))
+    _expect_effects(tables, count)
+    return figures
+
+
+def _with_effects(url: str) -> Tables:
+    tables = Tables(url)
+    tables.run("CREATE TABLE effects (n bigint NOT NULL)")
+    return tables
+
+
+def _expect_effects(tables: Tables, count: int) -> None:
+    found = tables.row("SELECT count(*), count(DISTINCT n) FROM effects")
+    expect("Inserted rows, and distinct ones", found, (count, count))
