@@ -2,7 +2,18 @@
 
 import typer
 
-from rowq.cli import schema
+from rowq.cli import (
+    editing,
+    people,
+    queues,
+    reading,
+    schema,
+    sending,
+    serve,
+    status,
+    topics,
+    working,
+)
 from rowq.cli.errors import ExplainingGroup
 
 app = typer.Typer(
@@ -16,10 +27,15 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
 
-
-@app.callback()
-def _root() -> None:
-    pass
-
-
-app.command()(schema.migrate)
+for command in (
+    *(schema.migrate, sending.send, working.worker, serve.serve),
+    *(status.stats, reading.list_messages, reading.count, reading.show),
+    *(status.workers, status.schedules, status.doctor),
+    *(queues.configure, queues.pause, editing.resume),
+    *(editing.requeue, editing.patch, editing.reschedule, editing.prioritize, editing.hold),
+    *(editing.cancel, editing.delete, editing.move, editing.assign, editing.unassign),
+    *(people.take, people.finish, people.defer),
+    *(topics.subscribe, topics.unsubscribe, sending.publish, topics.topics),
+    *(schema.attach, schema.enqueue, schema.index),
+):
+    app.command(command.__name__.removesuffix("_messages"))(command)

@@ -88,6 +88,13 @@ def where_of(texts: list[str] | None) -> dict[Any, dict[str, Any]] | None:
         raise Usage(f"--where: {error}") from None
 
 
+def pairs_of(texts: list[str] | None, flag: str) -> dict[str, str]:
+    parts = [text.partition("=") for text in texts or ()]
+    if not all(name and equals for name, equals, _ in parts):
+        raise Usage(f"{flag} takes NAME=TEXT.")
+    return {name: value for name, _, value in parts}
+
+
 @dataclass
 class ReaderOptions(OptionGroup):
     """For a command decorated with `grouped`."""

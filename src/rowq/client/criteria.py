@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Iterable
 from datetime import datetime
 from typing import Any, NamedTuple, TypedDict
 
 from rowq.model.errors import InvalidInput
-from rowq.model.filters import Column, Filter, Where, all_of, parse_where
+from rowq.model.filters import Column, Filter, Where, all_of, equalities, parse_where
 from rowq.model.limits import (
     MAX_ERROR_CHARS,
     UNLIMITED,
@@ -62,11 +63,17 @@ class Criteria:
         self._test = all_of(
             *_column_tests(options), message_filter(options.get("kind"), options.get("where"))
         )
+        self.equalities = equalities(self._test)
         self._bounds = [
             (comparison, moment_to_micros(moment, name))
             for name, comparison in (("since", ">="), ("until", "<"))
             if (moment := options.get(name)) is not None
         ]
+
+    def narrowed(self, test: Filter) -> Criteria:
+        narrower = copy.copy(self)
+        narrower._test = all_of(self._test, test)
+        return narrower
 
     def sections(self, layout: LiveLayout) -> list[Section]:
         sections = []

@@ -3,19 +3,19 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import AsyncIterator, Iterator, Mapping
+from collections.abc import AsyncIterator, Iterable, Iterator, Mapping
 from datetime import datetime
 from functools import partial
 from typing import Any
 
-from rowq.client import editing
+from rowq.client import editing, indexing
 from rowq.client.calls import Awaitables, awaitable, blocking, steps
 from rowq.client.criteria import Criteria, Section
 from rowq.client.paging import Page, read_page
 from rowq.client.place import Place
 from rowq.model.draft import check_destination
 from rowq.model.errors import InvalidInput
-from rowq.model.filters import parse_path
+from rowq.model.filters import AnyOf, Column, Filter, all_of, parse_path
 from rowq.model.flow import Flow
 from rowq.model.limits import MAX_ID, MAX_RECEIVE, brief, check_integer, check_name, check_priority
 from rowq.model.message import Message
@@ -24,6 +24,7 @@ from rowq.model.row import HOLD, PERSON
 from rowq.model.stats import EditResult
 from rowq.model.time import Duration, moment_to_micros, to_micros
 from rowq.store import edit, select
+from rowq.store.layouts.base import Layout
 
 _COUNTED = {
     **{name: name for name in ("state", "kind", "priority", "attempts")},
@@ -44,6 +45,7 @@ class Selection:
     def __init__(self, place: Place, criteria: Criteria) -> None:
         self._place = place
         self._criteria = criteria
+        self._newest: dict[Layout, Filter | None] = {}
 
     @property
     def aio(self) -> AsyncSelection:
@@ -181,8 +183,24 @@ class Selection:
     def _bring_forward(self, micros: int) -> Flow[EditResult]:
         return self._edit(edit.bring_forward(micros), None)
 
+    def _with_ids(self, ids: Iterable[Any]) -> Selection:
+        among = AnyOf(tuple(Column("id", "=", one) for one in ids))
+        return Selection(self._place, self._criteria.narrowed(among))
+
+    @blocking
+    def _so_far(self) -> Flow[Selection]:
+        """Without the messages that are sent, or that end, from now on."""
+        live, bounded = (yield from self._place.layout()), Selection(self._place, self._criteria)
+        for layout in (live, live.finished):
+            reading = partial(select.newest_key, layout=layout)
+            bounded._newest[layout] = yield from self._place.database.read(reading)
+        return bounded
+
     def _sections(self, conn: Any) -> Flow[list[Section]]:
-        return self._criteria.sections((yield from self._place.layout(conn)))
+        layouts = self._criteria.sections((yield from self._place.layout(conn)))
+        sections = [Section(one, all_of(test, self._newest.get(one))) for one, test in layouts]
+        equalities = self._criteria.equalities
+        return (yield from indexing.with_indexes(self._place, sections, equalities, conn))
 
     def _edit(self, change: edit.Edit, conn: Any) -> Flow[EditResult]:
         sections = yield from self._sections(conn)

@@ -56,6 +56,15 @@ class Column:
 
 
 @dataclass(frozen=True)
+class Indexed:
+    """Leads the database to an index on a field. It stands beside the field's real test."""
+
+    queue: str
+    path: Path
+    values: tuple[Scalar, ...]
+
+
+@dataclass(frozen=True)
 class Not:
     part: Filter
 
@@ -70,7 +79,7 @@ class AnyOf:
     parts: tuple[Filter, ...]
 
 
-Filter = Field | Exists | Column | Not | AllOf | AnyOf
+Filter = Field | Exists | Column | Indexed | Not | AllOf | AnyOf
 
 
 @dataclass(frozen=True)
@@ -96,6 +105,24 @@ class Typed:
 def all_of(*parts: Filter | None) -> Filter | None:
     given = tuple(part for part in parts if part is not None)
     return AllOf(given) if len(given) > 1 else next(iter(given), None)
+
+
+def equalities(test: Filter | None) -> dict[Path, tuple[Scalar, ...]]:
+    """The fields that can pass only by having one of a few values."""
+    if isinstance(test, AllOf):
+        return {path: values for part in test.parts for path, values in equalities(part).items()}
+    choices = test.parts if isinstance(test, AnyOf) else (test,)
+    fields = [one for one in choices if isinstance(one, Field) and one.comparison == "="]
+    if len(fields) < len(choices) or len({field.path for field in fields}) != 1:
+        return {}
+    return {fields[0].path: tuple(field.value for field in fields)}
+
+
+def without_indexes(test: Filter | None) -> Filter | None:
+    """For statements that reach rows by key, and must not be led elsewhere."""
+    if isinstance(test, AllOf):
+        return all_of(*map(without_indexes, test.parts))
+    return None if isinstance(test, Indexed) else test
 
 
 def parse_where(where: Where | None) -> Filter | None:

@@ -11,8 +11,14 @@ from rowq.model.limits import brief
 
 _LONGEST_TEXT = 100_000
 _SYMBOLS = {
-    **{"==": "$eq", "!=": "$ne", "<>": "$ne", ">=": "$gte", "<=": "$lte"},
-    **{"=": "$eq", ">": "$gt", "<": "$lt"},
+    "==": "$eq",
+    "!=": "$ne",
+    "<>": "$ne",
+    ">=": "$gte",
+    "<=": "$lte",
+    "=": "$eq",
+    ">": "$gt",
+    "<": "$lt",
 }
 _AND = r"\s+and(?:\s+|\Z)"
 _WORD_TEST = rf"\s+(?:(not\s+)?in\s*\(|(exists|missing)(?=\s*\Z|{_AND}))"
@@ -62,6 +68,14 @@ def parse_field_text(text: str) -> Path:
     if not reader.take(_END):
         reader.refuse("Put a field's name in quotes if it holds =, < or >")
     return path
+
+
+def field_text(field: str | Path) -> str:
+    """The inverse of `parse_field_text`."""
+    return ".".join(
+        step if re.fullmatch(r"\w+", step) else json.dumps(step, ensure_ascii=False)
+        for step in parse_path(field)
+    )
 
 
 def split_assignment(text: str) -> tuple[Path, str]:

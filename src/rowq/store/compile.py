@@ -2,8 +2,9 @@
 
 from collections.abc import Sequence
 
-from rowq.model.filters import AllOf, AnyOf, Column, Exists, Field, Filter, Not
+from rowq.model.filters import AllOf, AnyOf, Column, Exists, Field, Filter, Indexed, Not
 from rowq.store.dialects.base import Dialect
+from rowq.store.field_index import compile_indexed
 from rowq.store.layouts.base import TIME_FIELDS, Layout
 from rowq.store.statement import Binder
 
@@ -21,6 +22,8 @@ def compile_filter(dialect: Dialect, bind: Binder, layout: Layout, test: Filter)
             return layout.test_payload(dialect, bind, test)
         case Column():
             return _compile_column(dialect, bind, layout, test)
+        case Indexed():
+            return compile_indexed(dialect, bind, layout.table.name, test)
         case Not(part):
             return f"(({compile_filter(dialect, bind, layout, part)}) IS NOT TRUE)"
         case AllOf(parts):
