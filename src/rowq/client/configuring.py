@@ -1,17 +1,21 @@
-"""Changes a queue's settings."""
+"""Reads and changes a queue's settings."""
 
 from __future__ import annotations
 
-from typing import Any
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
 
 from rowq.client.place import Place
 from rowq.model.errors import InvalidInput
 from rowq.model.flow import Flow
-from rowq.model.settings import Settings
+from rowq.model.settings import Description, Settings
 from rowq.store import limits, queues
 from rowq.store.statement import Op, Tx
 
-_NOT_FOR_TABLES = ("dead_letter", "history", "retention", "dedupe_window")
+if TYPE_CHECKING:
+    from rowq.client.broker import Broker
+
+_NOT_FOR_TABLES = ("dead_letter", "history", "retention", "dedupe_window", "max_age")
 
 
 def configure(place: Place, changes: dict[str, Any]) -> Flow[Settings]:
@@ -26,3 +30,26 @@ def configure(place: Place, changes: dict[str, Any]) -> Flow[Settings]:
         return settings
 
     return (yield from place.database.transaction(change, repeatable=True))
+
+
+def revise(place: Place, decide: Callable[[Description | None], dict[str, Any]]) -> Flow[Settings]:
+    """Make changes that depend on the queue as it is, with no other change in between.
+
+    `decide` gets None if there is no such queue yet. If it raises, nothing is written.
+    """
+
+    def change(tx: Tx) -> Op[Settings]:
+        yield from queues.QUEUES.ensure(tx.dialect, [(place.queue,)])
+        changes = decide((yield from queues.describe(tx, place.queue)))
+        return (yield from queues.configure(tx, place.queue, changes))
+
+    return place.database.transaction(change)
+
+
+def describe(place: Place) -> Flow[Description | None]:
+    """None if the queue has no settings, messages, history or subscription."""
+    return place.database.read(lambda tx: queues.describe(tx, place.queue))
+
+
+def all_settings(broker: Broker) -> Flow[dict[str, Settings]]:
+    return broker._database.read(queues.all_settings)

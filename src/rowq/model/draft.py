@@ -34,6 +34,7 @@ class Prepared(msgspec.Struct, array_like=True, gc=False):
     ttl: int | None = None
     replaces: bool = False
     holder: str | None = None
+    key_window: int | None = None
 
     @property
     def size(self) -> int:
@@ -41,7 +42,11 @@ class Prepared(msgspec.Struct, array_like=True, gc=False):
 
 
 class Draft(msgspec.Struct, frozen=True):
-    """A payload with its send options. `queue` is read only by `Broker.schedule`."""
+    """A payload with its send options. `queue` is read only by `Broker.schedule`.
+
+    With `key_window` the key belongs to the send and not to the message: it is taken for that long
+    from now, whatever becomes of the message, which does not carry it.
+    """
 
     payload: Any
     kind: str | None = None
@@ -56,6 +61,7 @@ class Draft(msgspec.Struct, frozen=True):
     ttl: Duration | None = None
     reply_to: str | None = None
     queue: str | None = None
+    key_window: Duration | None = None
 
 
 class SendOptions(TypedDict, total=False):
@@ -63,6 +69,7 @@ class SendOptions(TypedDict, total=False):
 
     kind: str | None
     key: str | None
+    key_window: Duration | None
     on_duplicate: OnDuplicate
     delay: Duration | None
     at: datetime | None
@@ -121,6 +128,10 @@ def _prepare_key(draft: Draft, prepared: Prepared) -> None:
     prepared.replaces = draft.on_duplicate == "replace"
     if prepared.replaces and draft.key is None:
         raise InvalidInput("on_duplicate='replace' needs a key that says what to replace.")
+    if draft.key_window is not None:
+        if draft.key is None or prepared.replaces:
+            raise InvalidInput("key_window needs a key, and cannot go with on_duplicate='replace'.")
+        prepared.key_window = to_micros(draft.key_window, "key_window", positive=True)
 
 
 def _prepare_times(draft: Draft, prepared: Prepared) -> None:

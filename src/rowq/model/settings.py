@@ -43,12 +43,22 @@ class Settings(msgspec.Struct, frozen=True, omit_defaults=True):
     history: bool = True
     retention: float | None = 7 * 86_400.0
     dedupe_window: float = 0.0
+    max_age: float | None = None
     tags: dict[str, str] = {}
     idle: float | None = None  # Set on temporary queues only.
+    extensions: dict[str, Any] = {}  # What a front end keeps about the queue, under its own name.
 
     @property
     def is_limited(self) -> bool:
         return self.max_running is not None or self.rate is not None
+
+
+class Description(msgspec.Struct, frozen=True):
+    """A queue that exists. Times are the database's, in microseconds."""
+
+    settings: Settings
+    created_at: int | None  # Of its first settings; None if it has never had any.
+    now: int
 
 
 class SettingChanges(TypedDict, total=False):
@@ -60,6 +70,7 @@ class SettingChanges(TypedDict, total=False):
     history: bool
     retention: Duration | None
     dedupe_window: Duration
+    max_age: Duration | None
     tags: Mapping[str, str]
 
 
@@ -110,5 +121,6 @@ _CHECKS: dict[str, Callable[[Any], Any]] = {
     "history": _instance_of(bool, "history"),
     "retention": _optional(lambda value: to_seconds(value, "retention")),
     "dedupe_window": lambda value: to_seconds(value, "dedupe_window"),
+    "max_age": _optional(lambda value: to_seconds(value, "max_age", positive=True)),
     "tags": _check_tags,
 }

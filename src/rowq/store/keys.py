@@ -23,7 +23,7 @@ class Owners:
     """Who has a key."""
 
     live: list[Row] = field(default_factory=list)  # A running message, then its replacement.
-    ended_id: int | None = None  # A message that ended within the dedupe window.
+    ended_id: int | None = None  # A message for which it is reserved, though no live row has it.
 
 
 def key_of(message: Row | Prepared, queue: str | None = None) -> Key:
@@ -74,6 +74,13 @@ def assign(dialect: Dialect, owners: Mapping[Key, tuple[int, int | None]]) -> Op
     yield from KEYS.update(dialect, records, changes, newest="int", previous="int")
 
 
+def reserve(dialect: Dialect, records: Records) -> Op[None]:
+    """Keep locked keys taken for a while. A record is the key, a message's id and the span."""
+    kept = {"message_id": "NULL", "previous_id": "NULL", "ended_id": "g.ended"}
+    kept["keep_until"] = dialect.after("g.span")
+    yield from KEYS.update(dialect, records, kept, ended="int", span="int")
+
+
 def enter(tx: Tx, rows: Iterable[Row]) -> Op[list[Row]]:
     """Take the keys of messages that enter a queue, and return those with a live twin there."""
     keyed = [row for row in rows if row.dedupe_key is not None]
@@ -112,9 +119,7 @@ def free(tx: Tx, rows: Sequence[Row], settings: Mapping[str, Settings]) -> Op[No
             freed.append(tuple(key))
     yield from assign(dialect, passed_on)
     yield from KEYS.delete(dialect, freed)
-    kept = {"message_id": "NULL", "previous_id": "NULL", "ended_id": "g.ended"}
-    kept["keep_until"] = dialect.after("g.span")
-    yield from KEYS.update(dialect, remembered, kept, ended="int", span="int")
+    yield from reserve(dialect, remembered)
     yield from unpark(dialect, unblocked, BEHIND_KEY)
 
 

@@ -6,7 +6,7 @@ from typing import Any
 import msgspec
 
 from rowq.model.payload import write_json
-from rowq.model.settings import Settings
+from rowq.model.settings import Description, Settings
 from rowq.model.time import SECOND
 from rowq.store.dialects.base import Dialect
 from rowq.store.statement import Binder, Op, Tx
@@ -14,6 +14,7 @@ from rowq.store.table import Table
 
 QUEUES = Table("rowq_queues", name="name")
 _DEFAULTS = Settings()
+_USES = {"rowq_messages": "", "rowq_history": " AND withdrawn = 0", "rowq_subscriptions": ""}
 _read_settings = msgspec.json.Decoder(Settings).decode
 
 
@@ -25,6 +26,28 @@ def settings_of(dialect: Dialect, queues: Iterable[str]) -> Op[dict[str, Setting
     found = dict.fromkeys(queues, _DEFAULTS)
     records = yield from QUEUES.select(dialect, [(name,) for name in found], "m.name, m.settings")
     return found | {name: parse_settings(text) for name, text in records}
+
+
+def all_settings(tx: Tx) -> Op[dict[str, Settings]]:
+    """Of the queues that have been configured."""
+    records = yield from Binder().fetch("SELECT name, settings FROM rowq_queues")
+    return {name: parse_settings(text) for name, text in records}
+
+
+def describe(tx: Tx, queue: str) -> Op[Description | None]:
+    dialect = tx.dialect
+    now = dialect.micros(dialect.now)
+    columns = f"m.settings, {dialect.micros('m.created_at')}, {now}"
+    for text, created_at, read_at in (yield from QUEUES.select(dialect, [(queue,)], columns)):
+        if text is not None:
+            return Description(parse_settings(text), int(created_at), int(read_at))
+    bind = Binder()
+    is_used = " OR ".join(
+        f"EXISTS (SELECT 1 FROM {table} WHERE queue = {bind(queue)}{visible})"
+        for table, visible in _USES.items()
+    )
+    [(used, read_at)] = yield from bind.fetch(f"SELECT {is_used}, {now}")
+    return Description(_DEFAULTS, None, int(read_at)) if used else None
 
 
 def configure(tx: Tx, queue: str, changes: Mapping[str, Any]) -> Op[Settings]:

@@ -3,6 +3,8 @@
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from rowq.model import transitions
 from rowq.model.draft import Prepared
 from rowq.model.row import BEHIND_GROUP, BEHIND_KEY, LEASED, PERSON, Row
@@ -53,9 +55,16 @@ def send(tx: Tx, drafts: Sequence[Prepared]) -> Op[list[Sent]]:
     replacing = any(draft.replaces for draft in keyed)
     plan = _Plan((yield from keys.lock(tx, set(map(keys.key_of, keyed)), to_replace=replacing)))
     targets = [plan.add(draft) for draft in drafts]
-    ids = yield from _insert(tx.dialect, plan.inserts, {plan.slots[key] for key in plan.behind})
-    owners = {key: (ids[slot], plan.behind.get(key)) for key, slot in plan.slots.items()}
+    inserts = [replace(d, dedupe_key=None) if d.key_window else d for d in plan.inserts]
+    ids = yield from _insert(tx.dialect, inserts, {plan.slots[key] for key in plan.behind})
+    owners, reserved = {}, []
+    for key, slot in plan.slots.items():
+        if window := inserts[slot].key_window:
+            reserved.append((*key, ids[slot], window))
+        else:
+            owners[key] = (ids[slot], plan.behind.get(key))
     yield from keys.assign(tx.dialect, owners)
+    yield from keys.reserve(tx.dialect, reserved)
     content: dict[str, ValueType] = {"payload": "text", "headers": "text", "encoding": "name"}
     replaced = list(plan.replaced.values())
     yield from LIVE.save(tx.dialect, replaced, **content, max_attempts="int", reply_to="name")
