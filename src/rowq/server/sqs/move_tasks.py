@@ -1,0 +1,186 @@
+"""Moves messages out of a dead-letter queue.
+
+The server that starts a task runs it. Its record is in the database, so any server can list or
+cancel it.
+"""
+
+import asyncio
+import base64
+import json
+import logging
+import uuid
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
+
+from msgspec.structs import replace
+
+from rowq.client import relay
+from rowq.model.errors import RowqError
+from rowq.model.flow import run_async
+from rowq.model.settings import Description
+from rowq.model.time import SECOND
+from rowq.server.sqs.call import Call, Reply, SqsQueue, split_arn
+from rowq.server.sqs.errors import SqsError, invalid, invalid_value, no_such_queue
+from rowq.server.sqs.stored import MoveTask, stored_in, storing
+
+logger = logging.getLogger("rowq")
+
+_FASTEST = 500
+_TASKS_KEPT = 10
+_ABANDONED_AFTER = 60 * SECOND
+_ACTIVE = ("RUNNING", "CANCELLING")
+_running: set[asyncio.Task[None]] = set()  # The event loop holds its tasks only weakly.
+
+
+async def start_message_move_task(call: Call) -> Reply:
+    source = await _queue_at(call, "SourceArn")
+    rate = call.params.integer("MaxNumberOfMessagesPerSecond", 1, _FASTEST)
+    if not await call.sources_of(source.name):
+        raise invalid("Source queue must be configured as a Dead Letter Queue.")
+    destination = None
+    if call.params.optional("DestinationArn", str):
+        target = await _queue_at(call, "DestinationArn")
+        if target.is_fifo != source.is_fifo or target.name == source.name:
+            raise invalid("The destination must be another queue of the same type as the source.")
+        destination = target.name
+    to_move, now = await source.queue.aio.find(("ready", "blocked")).count(), source.described.now
+    task = MoveTask(str(uuid.uuid4()), "RUNNING", now, now, to_move, destination, rate)
+
+    def add(current: Description) -> dict[str, Any]:
+        tasks = _tasks(current)
+        if any(one.status in _ACTIVE for one in tasks):
+            raise invalid(
+                "There is already a task running. "
+                "Only one active task is allowed for a source queue arn at a given time."
+            )
+        return storing(current.settings, move_tasks=[task, *tasks][:_TASKS_KEPT])
+
+    await source.revise(add)
+    runner = asyncio.create_task(_run(call, source, task))
+    _running.add(runner)
+    runner.add_done_callback(_running.discard)
+    return {"TaskHandle": _handle(call, source, task)}
+
+
+async def list_message_move_tasks(call: Call) -> Reply:
+    source = await _queue_at(call, "SourceArn")
+    limit = call.params.integer("MaxResults", 1, _TASKS_KEPT) or 1
+    return {"Results": [_to_wire(call, source, task) for task in _tasks(source.described)[:limit]]}
+
+
+async def cancel_message_move_task(call: Call) -> Reply:
+    handle = call.params.text("TaskHandle")
+    try:
+        fields = json.loads(base64.b64decode(handle))
+        task_id, arn = fields["taskId"], fields["sourceArn"]
+    except (ValueError, TypeError, KeyError, RecursionError):
+        raise invalid("Value for parameter TaskHandle is invalid.") from None
+    if (source := await call.at_arn(arn)) is None:
+        raise _not_found("SourceArn")
+
+    def cancel(task: MoveTask) -> MoveTask:
+        if task.status != "RUNNING":
+            raise invalid("Only active tasks can be cancelled.")
+        return replace(task, status="CANCELLING")
+
+    return {"ApproximateNumberOfMessagesMoved": (await _update(source, task_id, cancel)).moved}
+
+
+async def _run(call: Call, source: SqsQueue, task: MoveTask) -> None:
+    try:
+        while task.status == "RUNNING":
+            task = await _move_some(call, source, task)
+            if task.rate is not None and task.status == "RUNNING":
+                await asyncio.sleep(1)
+                task = await _update(source, task.id, lambda one: _advanced(one, 0, is_over=False))
+    except (SqsError, RowqError) as error:
+        if isinstance(error, RowqError):
+            logger.warning("A move task on %r failed: %s", source.name, error)
+        reason = error.code if isinstance(error, SqsError) else "InternalFailure"
+        with suppress(SqsError, RowqError):  # Then it is gone, or will be seen as abandoned.
+            await _update(source, task.id, lambda one: _failed(one, reason))
+
+
+async def _move_some(call: Call, source: SqsQueue, task: MoveTask) -> MoveTask:
+    existing = {queue.name for queue in await call.broker.aio.queues()}
+
+    def destination_of(origin: str | None) -> str:
+        if (destination := task.destination or origin) is None:
+            raise SqsError("CouldNotDetermineMessageSource", "It was sent to this queue directly.")
+        if destination not in existing:
+            raise no_such_queue()
+        return destination
+
+    # No more than were there at the start, or a message that fails again would go round for ever.
+    wanted = min(task.rate or _FASTEST, task.to_move - task.moved)
+    moved = await run_async(relay.resend_waiting(source.queue, wanted, destination_of))
+    is_over = moved < wanted or task.moved + moved == task.to_move
+    return await _update(source, task.id, lambda one: _advanced(one, moved, is_over=is_over))
+
+
+def _advanced(task: MoveTask, moved: int, *, is_over: bool) -> MoveTask:
+    task = replace(task, moved=task.moved + moved)
+    if task.status == "CANCELLING":
+        return replace(task, status="CANCELLED")
+    return replace(task, status="COMPLETED") if is_over and task.status == "RUNNING" else task
+
+
+def _failed(task: MoveTask, reason: str) -> MoveTask:
+    return replace(task, status="FAILED", failure=reason)
+
+
+async def _update(
+    source: SqsQueue, task_id: str, change: Callable[[MoveTask], MoveTask]
+) -> MoveTask:
+    def decide(current: Description) -> dict[str, Any]:
+        tasks = _tasks(current)
+        if all(one.id != task_id for one in tasks):
+            raise SqsError("ResourceNotFoundException", "Task does not exist.")
+        tasks = [replace(change(t), seen_at=current.now) if t.id == task_id else t for t in tasks]
+        return storing(current.settings, move_tasks=tasks)
+
+    return next(t for t in stored_in(await source.revise(decide)).move_tasks if t.id == task_id)
+
+
+def _tasks(queue: Description) -> list[MoveTask]:
+    return [
+        _failed(task, "The server that ran it stopped. Start another task to move the rest.")
+        if task.status in _ACTIVE and queue.now - task.seen_at > _ABANDONED_AFTER
+        else task
+        for task in stored_in(queue.settings).move_tasks
+    ]
+
+
+async def _queue_at(call: Call, parameter: str) -> SqsQueue:
+    arn = call.params.text(parameter)
+    if split_arn(arn) is None:
+        raise invalid_value(parameter, arn, "You must use the ARN of a queue.")
+    if (found := await call.at_arn(arn)) is None:
+        raise _not_found(parameter)
+    return found
+
+
+def _not_found(parameter: str) -> SqsError:
+    message = f"The resource that you specified for the {parameter} parameter doesn't exist."
+    return SqsError("ResourceNotFoundException", message)
+
+
+def _handle(call: Call, source: SqsQueue, task: MoveTask) -> str:
+    fields = {"taskId": task.id, "sourceArn": call.arn_of(source.name)}
+    return base64.b64encode(json.dumps(fields, separators=(",", ":")).encode()).decode()
+
+
+def _to_wire(call: Call, source: SqsQueue, task: MoveTask) -> Reply:
+    fields = {
+        "TaskHandle": _handle(call, source, task) if task.status == "RUNNING" else None,
+        "Status": task.status,
+        "SourceArn": call.arn_of(source.name),
+        "DestinationArn": task.destination and call.arn_of(task.destination),
+        "MaxNumberOfMessagesPerSecond": task.rate,
+        "ApproximateNumberOfMessagesMoved": task.moved,
+        "ApproximateNumberOfMessagesToMove": task.to_move,
+        "FailureReason": task.failure,
+        "StartedTimestamp": task.started_at // 1000,
+    }
+    return {name: value for name, value in fields.items() if value is not None}

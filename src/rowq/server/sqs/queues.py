@@ -1,0 +1,189 @@
+"""The actions on whole queues."""
+
+import base64
+import re
+from typing import Any
+
+import msgspec
+
+from rowq.client import aging, configuring
+from rowq.model.draft import ATTACHED_PREFIX
+from rowq.model.flow import run_async
+from rowq.model.settings import Description
+from rowq.model.time import SECOND, to_moment
+from rowq.server.sqs import attributes, tags
+from rowq.server.sqs.call import Call, Reply, SqsQueue, is_fifo
+from rowq.server.sqs.errors import (
+    SqsError,
+    invalid,
+    missing,
+    no_such_queue,
+    unknown_attribute,
+    unsupported,
+)
+from rowq.server.sqs.stored import stored_in, storing
+
+_STANDARD_NAME = re.compile(r"[\w-]{1,80}", re.ASCII)
+_FIFO_NAME = re.compile(r"[\w-]{1,75}\.fifo", re.ASCII)
+_COUNTS = (
+    "ApproximateNumberOfMessages",
+    "ApproximateNumberOfMessagesNotVisible",
+    "ApproximateNumberOfMessagesDelayed",
+)
+_READABLE = {*attributes.SETTABLE, *attributes.FIFO_ONLY, *_COUNTS}
+_READABLE |= {"All", "QueueArn", "CreatedTimestamp", "LastModifiedTimestamp"}
+_LONGEST_PAGE = 1_000
+_PURGE_SPACING = 60 * SECOND
+
+
+async def create_queue(call: Call) -> Reply:
+    given = call.params.text_map("Attributes")
+    name = _check_name(call.params.optional("QueueName", str), given.pop("FifoQueue", "false"))
+    wanted = await attributes.check(call, name, given)
+    new_tags = call.params.text_map("tags")
+
+    def decide(current: Description | None) -> dict[str, Any]:
+        if current is not None and stored_in(current.settings).modified_at is not None:
+            _check_same(wanted, attributes.read(call, name, current.settings))
+            return {}
+        # A queue that rowq made takes what is asked for, and no default that would drop messages.
+        settings = attributes.NEW_QUEUE if current is None else current.settings
+        changes = attributes.changes(settings, wanted, current.now if current else 0)
+        changes["tags"] = tags.merged(settings.tags, new_tags)
+        return msgspec.structs.asdict(settings) | changes
+
+    await run_async(configuring.revise(call.broker.queue(name)._place, decide))
+    return {"QueueUrl": call.url_of(name)}
+
+
+def _check_name(name: str | None, fifo: str) -> str:
+    if name is None:
+        raise missing("QueueName")
+    if fifo.lower() not in ("true", "false"):
+        raise SqsError("InvalidAttributeValue", "Invalid value for the parameter FifoQueue.")
+    if fifo.lower() == "true" and not _FIFO_NAME.fullmatch(name):
+        raise invalid(
+            "The name of a FIFO queue can only include alphanumeric characters, hyphens, or "
+            "underscores, must end with .fifo suffix and be 1 to 80 in length."
+        )
+    if fifo.lower() == "false" and not _STANDARD_NAME.fullmatch(name):
+        hint = ". A name that ends with .fifo needs FifoQueue=true." if is_fifo(name) else ""
+        raise invalid(
+            "Can only include alphanumeric characters, hyphens, or underscores. "
+            f"1 to 80 in length{hint}"
+        )
+    return name
+
+
+def _check_same(wanted: dict[str, str], existing: dict[str, str]) -> None:
+    for name, value in wanted.items():
+        if existing.get(name, "") != value:
+            raise SqsError(
+                "QueueNameExists",
+                "A queue already exists with the same name and a different value for attribute "
+                + name,
+            )
+
+
+async def get_queue_url(call: Call) -> Reply:
+    name = call.params.text("QueueName")
+    owner = call.params.optional("QueueOwnerAWSAccountId", str) or call.account_id
+    if owner != call.account_id or await call.named(name) is None:
+        raise no_such_queue()
+    return {"QueueUrl": call.url_of(name)}
+
+
+async def delete_queue(call: Call) -> Reply:
+    await (await call.queue()).queue.aio.delete()
+    return {}
+
+
+async def purge_queue(call: Call) -> Reply:
+    target = await call.queue()
+
+    def note_purge(current: Description) -> dict[str, Any]:
+        if current.now - (stored_in(current.settings).purged_at or 0) < _PURGE_SPACING:
+            raise SqsError(
+                "PurgeQueueInProgress",
+                f"Only one PurgeQueue operation on {target.name} is allowed every 60 seconds.",
+            )
+        return storing(current.settings, purged_at=current.now)
+
+    await target.revise(note_purge)
+    await target.queue.aio.purge()
+    return {}
+
+
+async def list_queues(call: Call) -> Reply:
+    prefix = call.params.optional("QueueNamePrefix", str) or ""
+    names = [queue.name for queue in await call.broker.aio.queues()]
+    names = [n for n in names if n.startswith(prefix) and not n.startswith(ATTACHED_PREFIX)]
+    urls, more = _page(call, names)
+    return {"QueueUrls": urls, **more} if urls else {}
+
+
+async def list_dead_letter_source_queues(call: Call) -> Reply:
+    urls, more = _page(call, await call.sources_of((await call.queue()).name))
+    return {"queueUrls": urls, **more}
+
+
+def _page(call: Call, names: list[str]) -> tuple[list[str], Reply]:
+    """The token is the last name given, so a queue that comes or goes shifts no other."""
+    limit = call.params.integer("MaxResults", 1, _LONGEST_PAGE)
+    try:
+        token = call.params.optional("NextToken", str) or ""
+        after = base64.b64decode(token, validate=True).decode()
+    except ValueError:
+        raise invalid("Invalid NextToken value.") from None
+    rest = [name for name in names if name > after]
+    page = rest[: limit or _LONGEST_PAGE]
+    has_next = limit is not None and len(rest) > limit
+    more = {"NextToken": base64.b64encode(page[-1].encode()).decode()} if has_next else {}
+    return [call.url_of(name) for name in page], more
+
+
+async def get_queue_attributes(call: Call) -> Reply:
+    target = await call.queue()
+    wanted = call.params.texts("AttributeNames")
+    for name in wanted:
+        if name not in _READABLE or (name in attributes.FIFO_ONLY and not target.is_fifo):
+            raise unknown_attribute(name)
+    created_at = target.described.created_at or target.described.now
+    found = attributes.read(call, target.name, target.settings) | {
+        "QueueArn": call.arn_of(target.name),
+        "CreatedTimestamp": str(created_at // SECOND),
+        "LastModifiedTimestamp": str((target.stored.modified_at or created_at) // SECOND),
+    }
+    if not {"All", *_COUNTS}.isdisjoint(wanted):
+        found |= zip(_COUNTS, map(str, await _count(target)), strict=True)
+    chosen = {name: value for name, value in found.items() if "All" in wanted or name in wanted}
+    return {"Attributes": chosen} if chosen else {}
+
+
+async def _count(target: SqsQueue) -> tuple[int, int, int]:
+    await run_async(aging.delete_old(target.queue))
+    stats = await target.queue.aio.stats()
+    blocked_and_delayed = 0
+    if stats.blocked and (delay := attributes.number(target.settings, "DelaySeconds")):
+        since = to_moment(target.described.now - delay * SECOND)
+        recent = target.queue.aio.find("blocked", since=since)
+        blocked_and_delayed = await recent.count(stats.blocked)
+    return (
+        stats.ready + stats.blocked - blocked_and_delayed,
+        stats.running + stats.retrying + stats.held + stats.assigned,
+        stats.scheduled + blocked_and_delayed,
+    )
+
+
+async def set_queue_attributes(call: Call) -> Reply:
+    target = await call.queue()
+    if not (given := call.params.text_map("Attributes")):
+        raise missing("Attribute.Name")
+    checked = await attributes.check(call, target.name, given)
+    await target.revise(lambda current: attributes.changes(current.settings, checked, current.now))
+    return {}
+
+
+async def change_permission(call: Call) -> Reply:
+    await call.queue()
+    raise unsupported("AddPermission and RemovePermission", attributes.POLICY_ADVICE)

@@ -1,0 +1,115 @@
+"""ReceiveMessage."""
+
+import hashlib
+import time
+from contextlib import suppress
+from typing import Any
+
+from rowq.client import aging, relay
+from rowq.client.delivery import Delivery
+from rowq.model.errors import LeaseLost
+from rowq.model.flow import run_async
+from rowq.server.sqs import attributes, content, ids
+from rowq.server.sqs.call import Call, Reply, SqsQueue
+from rowq.server.sqs.sending import read_token
+
+_MOST_MESSAGES = 10
+
+
+async def receive_message(call: Call) -> Reply:
+    target, params = await call.queue(), call.params
+    limit = params.integer("MaxNumberOfMessages", 1, _MOST_MESSAGES) or 1
+    lease = _or_queue_default(call, target, "VisibilityTimeout", "VisibilityTimeout")
+    wait = _or_queue_default(call, target, "WaitTimeSeconds", "ReceiveMessageWaitTimeSeconds")
+    system_names = {*params.texts("AttributeNames"), *params.texts("MessageSystemAttributeNames")}
+    patterns = params.texts("MessageAttributeNames")
+    deliveries = await _receive(target, limit, lease, wait, _attempt_token(call, target))
+    messages = [_to_wire(call, target, one, system_names, patterns) for one in deliveries]
+    return {"Messages": messages} if messages else {}
+
+
+def _or_queue_default(call: Call, target: SqsQueue, name: str, attribute: str) -> int:
+    given = call.params.integer(name, 0, attributes.RANGES[attribute].high)
+    return attributes.number(target.settings, attribute) if given is None else given
+
+
+def _attempt_token(call: Call, target: SqsQueue) -> int | None:
+    """A lease token that the same ReceiveRequestAttemptId gives again, on any server."""
+    attempt = read_token(call.params, "ReceiveRequestAttemptId") if target.is_fifo else None
+    if attempt is None:
+        return None
+    return int.from_bytes(hashlib.sha256(attempt.encode()).digest()[:8], "big") >> 1
+
+
+async def _receive(
+    target: SqsQueue, limit: int, lease: int, wait: int, token: int | None
+) -> list[Delivery[Any]]:
+    deadline = time.monotonic() + wait
+    while True:
+        left = max(deadline - time.monotonic(), 0)
+        # With no lease at all, one claim could meet the same message twice.
+        found = await run_async(relay.receive(target.queue, limit, lease or 1, left, token))
+        old = [one for one in found if aging.is_too_old(one, target.settings.max_age)]
+        await _end_leases(old if lease else found)
+        if old:
+            await run_async(aging.delete_old(target.queue))
+        if len(old) < len(found) or not old:
+            return [one for one in found if one not in old]
+
+
+async def _end_leases(deliveries: list[Delivery[Any]]) -> None:
+    """Unlike a release, this counts the receive and leaves its receipt good."""
+    for delivery in deliveries:
+        with suppress(LeaseLost):
+            await delivery.aio.renew(0)
+
+
+def _to_wire(
+    call: Call,
+    target: SqsQueue,
+    delivery: Delivery[Any],
+    system_names: set[str],
+    patterns: list[str],
+) -> Reply:
+    body = delivery.body
+    message: Reply = {
+        "MessageId": ids.message_id(call.account_id, delivery.id),
+        "ReceiptHandle": ids.receipt_handle(delivery),
+        "MD5OfBody": content.md5(body.encode()),
+        "Body": body,
+    }
+    system = _system_attributes(call, target, delivery) if system_names else {}
+    if chosen := {n: v for n, v in system.items() if not system_names.isdisjoint((n, "All"))}:
+        message["Attributes"] = chosen
+    own = content.from_headers(delivery.headers) if patterns else {}
+    if own := {n: a for n, a in own.items() if any(_matches(n, pattern) for pattern in patterns)}:
+        message["MessageAttributes"] = {name: one.to_wire() for name, one in own.items()}
+        message["MD5OfMessageAttributes"] = content.md5_of_attributes(own)
+    return message
+
+
+def _matches(name: str, pattern: str) -> bool:
+    if pattern in ("All", "*", name):
+        return True
+    return pattern.endswith(".*") and name.startswith(pattern[:-2])
+
+
+def _system_attributes(call: Call, target: SqsQueue, delivery: Delivery[Any]) -> dict[str, str]:
+    row, headers = delivery._row, delivery.headers
+    earlier = [entry.attempt for entry in delivery.trail if entry.event == "dead-lettered"]
+    found = {
+        "SenderId": call.account_id,
+        "SentTimestamp": (row.sent_at or 0) // 1000,
+        "ApproximateReceiveCount": delivery.attempts + sum(earlier),
+        "ApproximateFirstReceiveTimestamp": (row.first_attempt_at or 0) // 1000,
+    }
+    for name in ("AWSTraceHeader", "MessageDeduplicationId", "MessageGroupId"):
+        if value := headers.get(content.SYSTEM_PREFIX + name):
+            found[name] = value
+    if delivery.group is not None:
+        found["MessageGroupId"] = delivery.group
+    if target.is_fifo:
+        found["SequenceNumber"] = ids.sequence_number(delivery.id)
+    if delivery.moved_from is not None:
+        found["DeadLetterQueueSourceArn"] = call.arn_of(delivery.moved_from)
+    return {name: str(value) for name, value in found.items()}
