@@ -4,14 +4,16 @@ from __future__ import annotations
 
 import struct
 import sys
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 
 import msgspec
 
-from rowq.model.draft import Draft, Prepared, prepare
+from rowq.client.place import Place
+from rowq.model.draft import Draft, Prepared, check_destination, prepare
 from rowq.model.errors import InvalidInput
+from rowq.model.flow import Flow
 from rowq.model.limits import brief
-from rowq.store.send import in_chunks, send
+from rowq.store.send import Sent, in_chunks, send
 from rowq.store.statement import Op, Tx
 
 _IN_MEMORY_BYTES = 8 * 1024 * 1024
@@ -20,7 +22,20 @@ _read_chunk = msgspec.msgpack.Decoder(list[Prepared]).decode
 
 
 def prepare_traced(item: object, queue: str) -> Prepared:
-    return prepare(_traced(item, _trace_headers()), queue)
+    return prepare(item if _has_trace(item) else _traced(item, _trace_headers(queue)), queue)
+
+
+def send_each(place: Place, items: Sequence[object]) -> Flow[list[Sent]]:
+    """Like send_many, for a short list: it gives each item's id."""
+    drafts = list(_prepared(items, check_destination(place.queue)))
+
+    def send_all(tx: Tx) -> Op[list[Sent]]:
+        sent: list[Sent] = []
+        for chunk in in_chunks(drafts):
+            sent += yield from send(tx, chunk)
+        return sent
+
+    return place.database.transaction(send_all)
 
 
 class Spool:
@@ -60,23 +75,44 @@ class Spool:
 
 
 def _prepared(items: Iterable[object], queue: str) -> Iterator[Prepared]:
-    trace = _trace_headers()
+    trace = None
     for index, item in enumerate(items):
+        if not _has_trace(item):
+            trace = _trace_headers(queue) if trace is None else trace
+            item = _traced(item, trace)
         try:
-            yield prepare(_traced(item, trace), queue)
+            yield prepare(item, queue)
         except InvalidInput as error:
             raise type(error)(f"Item {index}: {error}") from None
 
 
-def _trace_headers() -> dict[str, str]:
-    """The current OpenTelemetry trace. An application that traces has imported it already."""
+def _trace_headers(queue: str) -> dict[str, str]:
+    """Names a new producer span. An application that traces has imported OpenTelemetry already."""
     carrier: dict[str, str] = {}
     trace = sys.modules.get("opentelemetry.trace")
-    if trace is not None and trace.get_current_span().get_span_context().is_valid:
+    if trace is None:
+        return carrier
+    attributes = {
+        "messaging.system": "rowq",
+        "messaging.operation.type": "create",
+        "messaging.destination.name": queue,
+    }
+    span = trace.get_current_span()
+    if not isinstance(trace.get_tracer_provider(), trace.ProxyTracerProvider):
+        span = trace.get_tracer("rowq").start_span(
+            f"create {queue}", kind=trace.SpanKind.PRODUCER, attributes=attributes
+        )
+        span.end()
+    if span.get_span_context().is_valid:
         from opentelemetry.propagate import inject
 
-        inject(carrier)
+        inject(carrier, trace.set_span_in_context(span))
     return carrier
+
+
+def _has_trace(item: object) -> bool:
+    headers = item.headers if isinstance(item, Draft) else None
+    return isinstance(headers, Mapping) and "traceparent" in headers
 
 
 def _traced(item: object, trace: dict[str, str]) -> object:

@@ -1,0 +1,13 @@
+"""The REST API under /v1."""
+
+from rowq.server.api import edits, messages, queues, receipts, receiving
+from rowq.server.api.operation import Operation
+
+# Routes are tried in order, so the busiest come first.
+OPERATIONS: list[Operation] = [
+    *receiving.routes,
+    *receipts.routes,
+    *messages.routes,
+    *edits.routes,
+    *queues.routes,
+]

@@ -1,0 +1,119 @@
+"""Searching a queue, and editing what is found."""
+
+import inspect
+from functools import partial
+from typing import Annotated, Any
+
+import msgspec
+from msgspec import Meta
+
+from rowq.client.selection import AsyncSelection, Selection
+from rowq.model.errors import InvalidInput
+from rowq.model.stats import EditResult
+from rowq.server.api import shapes
+from rowq.server.api.operation import Call, Operation, Routes
+from rowq.server.api.shapes import Duration, Given, Limit, Moment, Where
+
+routes = Routes()
+
+_States = Annotated[str, Meta(description="States separated by commas, or live, finished or all.")]
+
+
+class _Criteria(Given, kw_only=True):
+    state: _States = "live"
+    kind: str | None = None
+    key: str | None = None
+    group: str | None = None
+    assignee: str | None = None
+    error: Annotated[str, Meta(description="Text that the last error contains.")] | None = None
+    min_attempts: int | None = None
+    since: Moment | None = None
+    until: Moment | None = None
+
+    def selection(self, call: Call, **more: Any) -> AsyncSelection:
+        options = {name: getattr(self, name) for name in _Criteria.__struct_fields__}
+        return call.queue.aio.find(options.pop("state").split(","), **options, **more)
+
+
+class _Query(_Criteria, kw_only=True):
+    where: Annotated[str, Meta(description="A payload filter, as JSON.")] = "{}"
+
+    def found(self, call: Call) -> AsyncSelection:
+        try:
+            where = msgspec.json.decode(self.where, type=dict[str, Any])
+        except (msgspec.MsgspecError, ValueError, RecursionError):
+            raise InvalidInput('where is a JSON object, such as {"total": 100}.') from None
+        return self.selection(call, where=where)
+
+
+class Search(_Query, kw_only=True):
+    limit: Limit = 100
+    after: Annotated[str, Meta(description="The `next` of the page before.")] | None = None
+
+
+class Counting(_Query, kw_only=True):
+    limit: Annotated[int, Meta(description="Stop counting here.")] | None = None
+
+
+class Find(_Criteria, kw_only=True):
+    """Which messages to edit. An empty object is every live message."""
+
+    id: int | str | list[int | str] | msgspec.UnsetType = msgspec.UNSET
+    where: Where | None = None
+
+
+class Page(msgspec.Struct):
+    messages: list[shapes.Message]
+    next: str | None
+
+
+class Count(msgspec.Struct):
+    count: int
+
+
+@routes.add("GET", "/v1/queues/{queue}/messages", "read", gives=Page)
+async def search(call: Call, given: Search) -> dict[str, Any]:
+    """A page of the messages that match. `next` is null on the last."""
+    page = await given.found(call).page(given.limit, given.after)
+    return {"messages": list(map(shapes.shown, page.messages)), "next": page.next}
+
+
+@routes.add("GET", "/v1/queues/{queue}/count", "read")
+async def count(call: Call, given: Counting) -> Count:
+    """How many messages match."""
+    return Count(await given.found(call).count(given.limit))
+
+
+async def _edit(name: str, call: Call, given: Any) -> EditResult:
+    arguments = msgspec.structs.asdict(given)
+    find: Find = arguments.pop("find")
+    for duration in arguments.keys() & {"spread", "delay"}:
+        arguments[duration] = shapes.optional_seconds(arguments[duration], duration)
+    message_id = None if find.id is msgspec.UNSET else find.id
+    result: EditResult = await getattr(find.selection(call, id=message_id, where=find.where), name)(
+        **arguments
+    )
+    return result
+
+
+# Each is the method of Selection with that name, and these are its arguments.
+_EDITS: dict[str, list[Any]] = {
+    "requeue": [("limit", int | None, None), ("spread", Duration | None, None)],
+    "reschedule": [("at", Moment | None, None), ("delay", Duration | None, None)],
+    "prioritize": [("priority", int)],
+    "patch": [("fields", dict[str, Any])],
+    "move": [("queue", str)],
+    "assign": [("name", str)],
+    **{name: [] for name in ("unassign", "hold", "resume", "cancel", "delete")},
+}
+
+
+def _operation(name: str, arguments: list[Any]) -> Operation:
+    shape = msgspec.defstruct(name.title(), [("find", Find), *arguments], bases=(Given,))
+    effect = (inspect.getdoc(getattr(Selection, name)) or "").partition("\n")[0]
+    summary = f"{name.title()} the messages that match `find`. {effect}".strip()
+    path, handler = f"/v1/queues/{{queue}}/messages/{name}", partial(_edit, name)
+    return Operation("POST", path, "admin", f"{name}_messages", summary, shape, EditResult, handler)
+
+
+routes.extend(_operation(*edit) for edit in _EDITS.items())

@@ -1,0 +1,131 @@
+"""Sending, publishing and looking up messages."""
+
+import base64
+import re
+from contextlib import suppress
+from typing import Annotated, Any, Literal
+
+import msgspec
+
+from rowq.client.sending import send_each
+from rowq.model.draft import Draft, OnDuplicate
+from rowq.model.errors import InvalidInput, NotFound, WaitTimeout
+from rowq.model.flow import run_async
+from rowq.model.limits import MAX_PAYLOAD_BYTES, brief
+from rowq.model.payload import Verbatim, encode_payload, read_json
+from rowq.server.api import shapes
+from rowq.server.api.operation import Call, Routes
+from rowq.server.api.shapes import Duration, Given, Moment, optional_seconds
+from rowq.server.names import read_id
+
+routes = Routes()
+
+_TRACEPARENT = re.compile("[0-9a-f]{2}-[0-9a-f]{32}-[0-9a-f]{16}-[0-9a-f]{2}")
+_LONGEST_TRACESTATE = 512
+
+
+class Send(Given):
+    """A payload and its options. With the encoding `bytes`, the payload is base64."""
+
+    payload: msgspec.Raw
+    encoding: Literal["json", "bytes"] = "json"
+    kind: str | None = None
+    key: str | None = None
+    on_duplicate: OnDuplicate = "ignore"
+    delay: Duration | None = None
+    at: Moment | None = None
+    priority: int = 0
+    group: str | None = None
+    headers: dict[str, Any] | None = None
+    max_attempts: int | None = None
+    ttl: Duration | None = None
+    reply_to: str | None = None
+
+    def draft(self, trace: dict[str, str]) -> Draft:
+        options = msgspec.structs.asdict(self)
+        options["payload"] = _payload(self.payload, options.pop("encoding"))
+        options["delay"] = optional_seconds(self.delay, "delay")
+        options["ttl"] = optional_seconds(self.ttl, "ttl")
+        if trace and "traceparent" not in (self.headers or {}):
+            options["headers"] = trace | (self.headers or {})
+        return Draft(**options)
+
+
+class Sent(msgspec.Struct):
+    """`created` is false when the key was taken: `id` is then that message's."""
+
+    id: int
+    created: bool
+
+
+class Published(msgspec.Struct):
+    queues: dict[str, Sent]
+
+
+class Wait(Given):
+    wait: Duration = 0
+
+
+@routes.add("POST", "/v1/queues/{queue}/messages", "send")
+async def send(call: Call, given: Send | Annotated[list[Send], shapes.BATCH]) -> Sent | list[Sent]:
+    """Send a message, or a list of them: all or none."""
+    trace = _trace_of(call)
+    if isinstance(given, Send):
+        ticket = await call.queue.aio.send(given.draft(trace))
+        return Sent(ticket.id, ticket.is_new)
+    drafts = []
+    for index, item in enumerate(given):
+        try:
+            drafts.append(item.draft(trace))
+        except InvalidInput as error:
+            raise type(error)(f"Item {index}: {error}") from None
+    return [Sent(*one) for one in await run_async(send_each(call.queue._place, drafts))]
+
+
+@routes.add("POST", "/v1/topics/{topic}/messages", "send")
+async def publish(call: Call, given: Send) -> Published:
+    """Send a copy to every subscribed queue whose filter matches."""
+    tickets = await call.broker.topic(call["topic"]).aio.publish(given.draft(_trace_of(call)))
+    return Published({queue: Sent(one.id, one.is_new) for queue, one in tickets.items()})
+
+
+@routes.add("GET", "/v1/messages/{id}", "read", gives=shapes.Message)
+async def get_message(call: Call, given: Wait) -> dict[str, Any]:
+    """A message of any queue. With `wait`, it answers as soon as the message has finished."""
+    ticket = call.broker.ticket(read_id(call["id"]))
+    if wait := shapes.waiting_seconds(given.wait):
+        with suppress(WaitTimeout):
+            await call.service.while_connected(call.request, ticket.aio.watch(timeout=wait))
+    return shapes.shown(await ticket.aio.get())
+
+
+@routes.add("GET", "/v1/queues/{queue}/messages/{id}", "read", gives=shapes.Message)
+async def get_queue_message(call: Call) -> dict[str, Any]:
+    """A message of this queue, or a row of an attached table."""
+    if (message := await call.queue.aio.get(read_id(call["id"], call.queue))) is None:
+        raise NotFound(f"{brief(call['queue'])} has no message {brief(call['id'])}.")
+    return shapes.shown(message)
+
+
+def _payload(raw: msgspec.Raw, encoding: str) -> object:
+    try:
+        if encoding == "bytes":
+            return base64.b64decode(msgspec.json.decode(raw, type=str), validate=True)
+        if len(raw) <= MAX_PAYLOAD_BYTES:
+            # As it was written, so that a decimal keeps its digits.
+            exact = Verbatim(bytes(raw).decode())
+            if encode_payload(exact)[1] == "json":
+                return exact
+        return read_json(raw)  # The send then says what is wrong with it, if anything is.
+    except (msgspec.MsgspecError, ValueError, RecursionError) as error:
+        expected = "base64 text" if encoding == "bytes" else "JSON within rowq's limits"
+        raise InvalidInput(f"The payload is not {expected}: {error}.") from None
+
+
+def _trace_of(call: Call) -> dict[str, str]:
+    headers = call.request.headers
+    if not _TRACEPARENT.fullmatch(parent := headers.get("traceparent", "")):
+        return {}
+    state = headers.get("tracestate", "")
+    keeps_state = 0 < len(state) <= _LONGEST_TRACESTATE
+    return {"traceparent": parent, **({"tracestate": state} if keeps_state else {})}

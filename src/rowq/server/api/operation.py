@@ -1,0 +1,120 @@
+"""One description of a route, from which both its endpoint and its OpenAPI entry are made."""
+
+from __future__ import annotations
+
+import inspect
+import typing
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, TypeVar
+from urllib.parse import unquote
+
+import msgspec
+from starlette import types as asgi
+from starlette.requests import Request
+from starlette.responses import Response
+
+from rowq.client.broker import Broker
+from rowq.client.queue import Queue
+from rowq.model.errors import InvalidInput
+from rowq.model.limits import fit_text
+from rowq.server import guards
+from rowq.server.tokens import Scope
+
+if TYPE_CHECKING:
+    from rowq.server.service import Service
+
+Handler = Callable[..., Awaitable[Any]]
+H = TypeVar("H", bound=Handler)
+
+_HEADERS = {"x-content-type-options": "nosniff", "cache-control": "no-store"}
+_encode = msgspec.json.Encoder().encode
+
+
+@dataclass(slots=True)
+class Call:
+    service: Service
+    request: Request
+
+    @property
+    def broker(self) -> Broker:
+        return self.service.broker
+
+    @property
+    def queue(self) -> Queue:
+        return self.broker.queue(self["queue"])
+
+    def __getitem__(self, parameter: str) -> str:
+        return unquote(self.request.path_params[parameter])
+
+
+@dataclass(frozen=True)
+class Operation:
+    """`takes` is the JSON body's type, or for GET the query's. `gives` is None for 204."""
+
+    method: str
+    path: str
+    scope: Scope
+    name: str
+    summary: str
+    takes: Any
+    gives: Any
+    handler: Handler
+
+
+class Routes(list[Operation]):
+    def add(self, method: str, path: str, scope: Scope, gives: Any = ...) -> Callable[[H], H]:
+        """Decorate a handler. Its annotations are the schema, and its docstring the summary."""
+
+        def register(handler: H) -> H:
+            hints = typing.get_type_hints(handler, include_extras=True)
+            answer = hints["return"] if gives is ... else gives
+            answer = None if answer is type(None) else answer
+            name, summary = handler.__name__, inspect.getdoc(handler) or ""
+            takes = hints.get("given")
+            self.append(Operation(method, path, scope, name, summary, takes, answer, handler))
+            return handler
+
+        return register
+
+
+class Endpoint:
+    def __init__(self, service: Service, operation: Operation) -> None:
+        self._service, self._operation = service, operation
+        self._decode = msgspec.json.Decoder(operation.takes or Any).decode
+
+    async def __call__(self, scope: asgi.Scope, receive: asgi.Receive, send: asgi.Send) -> None:
+        operation, request = self._operation, Request(scope, receive)
+        guards.require(guards.bearer(request, self._service.tokens), operation.scope)
+        given = () if operation.takes is None else (await self._read(request),)
+        answer = await operation.handler(Call(self._service, request), *given)
+        if operation.gives is None:
+            return await Response(status_code=204)(scope, receive, send)
+        return await json_response(answer)(scope, receive, send)
+
+    async def _read(self, request: Request) -> Any:
+        is_query = self._operation.method == "GET"
+        body = b"" if is_query else await guards.read_body(request)
+        try:
+            if is_query:
+                return _from_query(request, self._operation.takes)
+            # Whatever its Content-Type, so that `curl -d` works. No cookie opens the API.
+            return self._decode(body.removeprefix(b"\xef\xbb\xbf") or b"{}")
+        except msgspec.ValidationError as error:
+            reason = f"The {'query' if is_query else 'body'} does not fit this route: {error}."
+        except (msgspec.DecodeError, ValueError) as error:
+            reason = f"The body is not JSON in UTF-8: {error}."
+        except RecursionError:
+            reason = "The body is nested too deeply."
+        raise InvalidInput(fit_text(reason, 300))
+
+
+def json_response(value: object, status: int = 200) -> Response:
+    return Response(_encode(value), status, _HEADERS, "application/json")
+
+
+def _from_query(request: Request, shape: Any) -> Any:
+    query = request.query_params
+    if len(query) < len(query.multi_items()):
+        raise msgspec.ValidationError("a parameter is repeated")
+    return msgspec.convert(dict(query), shape, strict=False)

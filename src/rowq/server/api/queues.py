@@ -1,0 +1,126 @@
+"""Queues, their settings and subscriptions, and who works on them."""
+
+from typing import Any
+
+import msgspec
+from msgspec import UNSET, UnsetType
+
+from rowq.model.settings import Rate, Settings
+from rowq.model.stats import ScheduleInfo, Stats, WorkerInfo
+from rowq.server.api.operation import Call, Routes
+from rowq.server.api.shapes import Duration, Given, Where, optional_seconds, seconds
+
+routes = Routes()
+
+
+class Queues(msgspec.Struct):
+    queues: list[str]
+
+
+class Workers(msgspec.Struct):
+    workers: list[WorkerInfo]
+
+
+class Schedules(msgspec.Struct):
+    schedules: list[ScheduleInfo]
+
+
+class Subscribe(Given):
+    where: Where | None = None
+
+
+class Subscriptions(msgspec.Struct):
+    queues: dict[str, Subscribe]
+
+
+class RateLimit(Given):
+    limit: int
+    per: Duration = 1
+
+
+class Configure(Given):
+    """Only the settings that are named change."""
+
+    max_attempts: int | UnsetType = UNSET
+    max_crashes: int | UnsetType = UNSET
+    max_running: int | UnsetType | None = UNSET
+    rate: RateLimit | UnsetType | None = UNSET
+    dead_letter: str | UnsetType | None = UNSET
+    history: bool | UnsetType = UNSET
+    retention: Duration | UnsetType | None = UNSET
+    dedupe_window: Duration | UnsetType = UNSET
+    tags: dict[str, str] | UnsetType = UNSET
+
+
+@routes.add("GET", "/v1/queues", "read")
+async def list_queues(call: Call) -> Queues:
+    """Every queue that has messages, history, settings or a subscription."""
+    return Queues([queue.name for queue in await call.broker.aio.queues()])
+
+
+@routes.add("GET", "/v1/queues/{queue}/stats", "read")
+async def stats(call: Call) -> Stats:
+    """Exact counts by state. This reads the whole queue."""
+    return await call.queue.aio.stats()
+
+
+@routes.add("GET", "/v1/queues/{queue}/settings", "read", gives=Settings)
+async def settings(call: Call) -> dict[str, Any]:
+    """The queue's settings. Durations are seconds."""
+    return msgspec.structs.asdict(await call.queue.aio.settings())
+
+
+@routes.add("PATCH", "/v1/queues/{queue}/settings", "admin", gives=Settings)
+async def configure(call: Call, given: Configure) -> dict[str, Any]:
+    """Change the named settings, for every process."""
+    changes = {k: value for k, value in msgspec.structs.asdict(given).items() if value is not UNSET}
+    for name in changes.keys() & {"retention", "dedupe_window"}:
+        changes[name] = optional_seconds(changes[name], name)
+    if isinstance(given.rate, RateLimit):
+        changes["rate"] = Rate(given.rate.limit, seconds(given.rate.per, "per"))
+    return msgspec.structs.asdict(await call.queue.aio.configure(**changes))
+
+
+@routes.add("POST", "/v1/queues/{queue}/pause", "admin")
+async def pause(call: Call) -> None:
+    """Stop claims. Sends go on, and running messages finish."""
+    await call.queue.aio.pause()
+
+
+@routes.add("POST", "/v1/queues/{queue}/resume", "admin")
+async def resume(call: Call) -> None:
+    """Allow claims again."""
+    await call.queue.aio.resume()
+
+
+@routes.add("GET", "/v1/topics/{topic}/subscriptions", "read")
+async def subscriptions(call: Call) -> Subscriptions:
+    """The queues that a topic copies to, with their filters."""
+    found = await call.broker.topic(call["topic"]).aio.subscriptions()
+    return Subscriptions(
+        {one.queue: Subscribe(where=msgspec.to_builtins(one.where)) for one in found}
+    )
+
+
+@routes.add("PUT", "/v1/topics/{topic}/subscriptions/{queue}", "admin")
+async def subscribe(call: Call, given: Subscribe) -> None:
+    """Subscribe a queue, or replace its filter."""
+    await call.broker.topic(call["topic"]).aio.subscribe(call["queue"], given.where)
+
+
+@routes.add("DELETE", "/v1/topics/{topic}/subscriptions/{queue}", "admin")
+async def unsubscribe(call: Call) -> None:
+    """Unsubscribe a queue. What it has been sent stays."""
+    await call.broker.topic(call["topic"]).aio.unsubscribe(call["queue"])
+
+
+@routes.add("GET", "/v1/workers", "read")
+async def workers(call: Call) -> Workers:
+    """The Python workers that have reported lately."""
+    return Workers(await call.broker.aio.workers())
+
+
+@routes.add("GET", "/v1/schedules", "read")
+async def schedules(call: Call) -> Schedules:
+    """The schedules that workers are running with."""
+    return Schedules(await call.broker.aio.schedules())

@@ -1,0 +1,148 @@
+"""What the holder of a receipt can do, to one message or to a list."""
+
+from typing import Annotated, Any
+
+import msgspec
+
+from rowq.client.lease import Lease, settle_each
+from rowq.model.errors import InvalidInput, LeaseLost
+from rowq.model.flow import run_async
+from rowq.model.outcome import Outcome, describe
+from rowq.model.payload import encode_result
+from rowq.model.time import to_micros
+from rowq.server.api import shapes
+from rowq.server.api.operation import Call, Operation, Routes
+from rowq.server.api.shapes import Duration, Given
+
+
+class Ack(Given):
+    """Finish a message."""
+
+    result: Any = None
+
+    def outcome(self, lease: Lease) -> Outcome:
+        return lease._outcome("ack", result=encode_result(self.result))
+
+
+class Retry(Given):
+    """Spend the attempt. With no delay the message backs off; after its last attempt it is dead."""
+
+    error: str | None = None
+    delay: Duration | None = None
+
+    def outcome(self, lease: Lease) -> Outcome:
+        delay = None if self.delay is None else _micros(self.delay, "delay")
+        return lease._outcome("retry", delay=delay, **describe(self.error))
+
+
+class Release(Given):
+    """Give a message back without spending the attempt."""
+
+    delay: Duration = 0
+
+    def outcome(self, lease: Lease) -> Outcome:
+        return lease._outcome("release", delay=_micros(self.delay, "delay"))
+
+
+class Fail(Given):
+    """Make a message dead now, whatever attempts it has left."""
+
+    error: str | None = None
+
+    def outcome(self, lease: Lease) -> Outcome:
+        return lease._outcome("fail", **describe(self.error))
+
+
+class Renew(Given):
+    """Hold a message until `lease` from now."""
+
+    lease: Duration = 30
+
+    def __post_init__(self) -> None:
+        self.lease = shapes.seconds(self.lease, "lease")
+
+    async def apply(self, lease: Lease) -> bool:
+        return await lease.aio.renew(float(self.lease))
+
+
+class Report(Given):
+    """Tell watchers how far a message is. This does not renew its lease."""
+
+    fraction: Annotated[float, msgspec.Meta(ge=0, le=1)]
+    note: str | None = None
+
+    async def apply(self, lease: Lease) -> bool:
+        return await lease.aio.progress(self.fraction, self.note)
+
+
+class Renewed(msgspec.Struct):
+    cancel_requested: bool
+
+
+class Held(msgspec.Struct):
+    """`held` is false where the lease was lost. Nothing was changed for that message."""
+
+    held: bool
+    cancel_requested: bool = False
+
+
+async def _settle_one(call: Call, given: Ack | Retry | Release | Fail) -> None:
+    lease = call.broker.lease(call["receipt"])
+    await call.service.shared.settle(lease, given.outcome(lease))
+
+
+async def _settle_list(call: Call, given: list[Any]) -> list[Held]:
+    leases = _leases(call, given)
+    outcomes = [item.outcome(lease) for item, lease in zip(given, leases, strict=True)]
+    return [Held(held) for held in await run_async(settle_each(leases, outcomes, None))]
+
+
+async def _keep_one(call: Call, given: Renew | Report) -> Renewed:
+    return Renewed(await given.apply(call.broker.lease(call["receipt"])))
+
+
+async def _keep_list(call: Call, given: list[Any]) -> list[Held]:
+    answers = []
+    for item, lease in zip(given, _leases(call, given), strict=True):
+        try:
+            answers.append(Held(True, await item.apply(lease)))
+        except LeaseLost:
+            answers.append(Held(False))
+    return answers
+
+
+def _leases(call: Call, items: list[Any]) -> list[Lease]:
+    receipts = [item.receipt for item in items]
+    if len(set(receipts)) < len(receipts):
+        raise InvalidInput("A receipt is in the list twice.")
+    return [call.broker.lease(receipt) for receipt in receipts]
+
+
+def _micros(duration: float | str, what: str) -> int:
+    return to_micros(shapes.seconds(duration, what), what)
+
+
+def _both_forms(action: str, shape: Any) -> list[Operation]:
+    settles = hasattr(shape, "outcome")
+    one, many = (_settle_one, _settle_list) if settles else (_keep_one, _keep_list)
+    item: Any = msgspec.defstruct(
+        f"{shape.__name__}Item", [("receipt", str)], bases=(shape,), kw_only=True
+    )
+    items, answer = Annotated[list[item], shapes.BATCH], None if settles else Renewed
+    alone, together = f"/v1/receipts/{{receipt}}/{action}", f"/v1/receipts/{action}"
+    summary = f"The same as {action}, for a list. It answers for each item in turn."
+    return [
+        Operation("POST", alone, "work", action, shape.__doc__, shape, answer, one),
+        Operation("POST", together, "work", f"{action}_many", summary, items, list[Held], many),
+    ]
+
+
+_ACTIONS = {
+    "ack": Ack,
+    "renew": Renew,
+    "progress": Report,
+    "retry": Retry,
+    "release": Release,
+    "fail": Fail,
+}
+routes = Routes(form for action in _ACTIONS.items() for form in _both_forms(*action))

@@ -1,0 +1,85 @@
+"""The pages that only look: all queues, one queue, one message, and who is at work."""
+
+import time
+
+from starlette.concurrency import run_in_threadpool
+from starlette.responses import Response
+
+from rowq.client.browsing import Found
+from rowq.client.queue import Queue
+from rowq.client.streams import list_exports, list_streams
+from rowq.model.errors import InvalidInput, NotFound
+from rowq.model.limits import brief
+from rowq.model.row import FINAL_STATES, LIVE_STATES
+from rowq.server.dashboard import editing, searching
+from rowq.server.dashboard.throughput import WINDOW_SECONDS
+from rowq.server.dashboard.visit import Visit
+from rowq.server.glance import Glance, glance_at
+from rowq.server.names import read_id
+
+_QUEUES_A_PAGE = 25
+_MESSAGES_A_PAGE = 50
+# The rows and index entries that a count may read: fewer once long queues have used up the time.
+_THOROUGH, _HURRIED = (10_000, 100_000), (500, 2_000)
+_THOROUGH_SECONDS = 0.3
+
+
+async def all_queues(visit: Visit) -> Response:
+    part, after = visit.query.get("name", "").casefold(), visit.query.get("after", "")
+    queues = await visit.broker.aio.queues()
+    matching = [queue for queue in queues if part in queue.name.casefold() and queue.name > after]
+    shown = matching[:_QUEUES_A_PAGE]
+    return await visit.page(
+        "queues.html",
+        glances=await _glances(shown),
+        total=len(queues),
+        next=shown[-1].name if len(matching) > len(shown) else None,
+    )
+
+
+async def one_queue(visit: Visit) -> Response:
+    [glance] = await _glances([visit.queue])
+    try:
+        found, error = await searching.look(visit, _MESSAGES_A_PAGE), None
+    except InvalidInput as refusal:
+        found, error = Found(), str(refusal)
+    criteria = searching.criteria(visit)
+    return await visit.page(
+        "queue.html",
+        400 if error else 200,
+        glance=glance,
+        found=found,
+        error=error,
+        criteria=criteria,
+        states=("live", *LIVE_STATES, "finished", *FINAL_STATES, "all"),
+        edits=editing.offered(criteria["state"], visit.queue),
+    )
+
+
+async def one_message(visit: Visit) -> Response:
+    queue = visit.queue if "queue" in visit.query else None
+    wanted = read_id(visit.query.get("id", "").strip(), queue)
+    # A message keeps its id when it moves, so an old link still finds it.
+    source = queue if queue and queue._place.table else visit.broker
+    if (message := await source.aio.get(wanted)) is None:
+        raise NotFound(f"Message {brief(wanted)} is neither live nor in history.")
+    edits = editing.offered(message.state, visit.broker.queue(message.queue))
+    return await visit.page("message.html", message=message, edits=edits)
+
+
+async def workers(visit: Visit) -> Response:
+    return await visit.page(
+        "workers.html",
+        workers=await visit.broker.aio.workers(),
+        schedules=await visit.broker.aio.schedules(),
+        streams=await run_in_threadpool(list_streams, visit.broker),
+        exports=await run_in_threadpool(list_exports, visit.broker),
+    )
+
+
+async def _glances(queues: list[Queue]) -> list[Glance]:
+    glances, hurry_at = [], time.monotonic() + _THOROUGH_SECONDS
+    for queue in queues:
+        rows, entries = _THOROUGH if time.monotonic() < hurry_at else _HURRIED
+        glances.append(await glance_at(queue, seconds=WINDOW_SECONDS, rows=rows, entries=entries))
+    return glances

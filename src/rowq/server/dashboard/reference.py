@@ -1,0 +1,67 @@
+"""The API's reference page, drawn from its OpenAPI document."""
+
+from typing import Any, NamedTuple
+
+import msgspec
+from starlette.responses import Response
+
+from rowq.server.api import openapi
+from rowq.server.dashboard.visit import Visit
+
+Schema = dict[str, Any]
+
+
+class Field(NamedTuple):
+    name: str
+    type: str
+    note: str
+
+
+async def show(visit: Visit) -> Response:
+    document = openapi.document()
+    routes = [
+        {"method": method.upper(), "path": path, **_route(entry)}
+        for path, entries in document["paths"].items()
+        for method, entry in entries.items()
+    ]
+    shapes = {
+        name: (schema.get("description", ""), _fields(schema))
+        for name, schema in sorted(document["components"]["schemas"].items())
+    }
+    return await visit.page("reference.html", routes=routes, shapes=shapes)
+
+
+def _route(entry: Schema) -> Schema:
+    query = {one["name"]: one["schema"] for one in entry["parameters"] if one["in"] == "query"}
+    takes, gives = entry.get("requestBody"), entry["responses"].get("200")
+    return {
+        "summary": entry["summary"],
+        "scope": entry["security"][0]["token"][0],
+        "query": _fields({"properties": query}),
+        "takes": takes and _type(takes["content"]["application/json"]["schema"]),
+        "gives": gives and _type(gives["content"]["application/json"]["schema"]),
+    }
+
+
+def _fields(schema: Schema) -> list[Field]:
+    fields = []
+    for name, field in schema["properties"].items():
+        notes = [one.get("description") for one in (field, *field.get("anyOf", ()))]
+        if field.get("default") is not None:
+            notes.append(f"Default: {msgspec.json.encode(field['default']).decode()}.")
+        if name in schema.get("required", ()) and schema.get("additionalProperties") is False:
+            notes.append("Required.")
+        fields.append(Field(name, _type(field), " ".join(filter(None, notes))))
+    return fields
+
+
+def _type(schema: Schema) -> str:
+    if "$ref" in schema:
+        return str(schema["$ref"].rpartition("/")[2])
+    if "anyOf" in schema:
+        return " or ".join(map(_type, schema["anyOf"]))
+    if "enum" in schema:
+        return " or ".join(f'"{word}"' for word in schema["enum"])
+    if schema.get("type") == "array":
+        return f"list of {_type(schema.get('items', {}))}"
+    return str(schema.get("format") or schema.get("type", "any JSON"))

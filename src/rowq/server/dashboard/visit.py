@@ -1,0 +1,95 @@
+"""One request for a page: who asks, what they sent, and the ways to answer."""
+
+from __future__ import annotations
+
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from typing import Any
+from urllib.parse import parse_qsl, quote, urlencode
+
+from starlette.concurrency import run_in_threadpool
+from starlette.requests import ClientDisconnect, Request
+from starlette.responses import RedirectResponse, Response
+
+from rowq.client.queue import Queue
+from rowq.model.errors import InvalidInput
+from rowq.server import guards
+from rowq.server.dashboard import rendering, sessions
+from rowq.server.problems import Forbidden, Unauthorized, problem_of
+from rowq.server.service import Service
+from rowq.server.tokens import Scope, Token
+
+Handler = Callable[["Visit"], Awaitable[Response]]
+
+_FORM_BYTES = 64 * 1024
+
+
+class Visit:
+    def __init__(self, service: Service, request: Request) -> None:
+        self.request, self.broker, self.tokens = request, service.broker, service.tokens
+        self.query = request.query_params
+        self.form: dict[str, str] = {}
+        self._root = quote(request.scope.get("root_path", "").rstrip("/"))
+        session = request.cookies.get(sessions.COOKIE, "")
+        self.token: Token | None = sessions.token_of(session, self.tokens)
+        with suppress(Unauthorized):
+            self.token = self.token or guards.bearer(request, self.tokens)
+        self.form_key = sessions.form_key(self.token, session) if self.token else ""
+
+    @property
+    def queue(self) -> Queue:
+        return self.broker.queue(self.query.get("queue", ""))
+
+    def may(self, scope: Scope) -> bool:
+        return self.token is not None and self.token.allows(scope)
+
+    def url(self, path: str, **parameters: object) -> str:
+        # Names travel in the query: a browser would tidy a path that holds `..` or a slash.
+        query = urlencode({name: value for name, value in parameters.items() if value})
+        return f"{self._root}{path}{'?' * bool(query)}{query}"
+
+    def redirect(self, path: str, **parameters: object) -> Response:
+        return RedirectResponse(self.url(path, **parameters), 303)
+
+    async def page(self, template: str, status: int = 200, /, **values: Any) -> Response:
+        # In a thread, since drawing charts would hold up the workers' requests.
+        values |= {"visit": self, "url": self.url}
+        return await run_in_threadpool(rendering.render, template, status, values)
+
+    def set_cookie(self, response: Response, name: str, value: str, seconds: int) -> Response:
+        is_https = self.request.scope["scheme"] == "https"
+        response.set_cookie(
+            name, value, seconds, path=self._root or "/", secure=is_https, httponly=True
+        )
+        return response
+
+    async def read_form(self, *, needs_key: bool) -> None:
+        sessions.check_same_site(self.request)
+        body = await guards.read_body(self.request, _FORM_BYTES)
+        try:
+            self.form = dict(parse_qsl(body.decode(), errors="strict", max_num_fields=20))
+        except ValueError:
+            raise InvalidInput("The form could not be read.") from None
+        if needs_key and not sessions.is_same(self.form_key, self.form.get("form_key", "")):
+            raise Forbidden("This form is from an earlier login. Reload its page and try again.")
+
+
+async def answer(
+    service: Service, handler: Handler, scope: Scope | None, request: Request
+) -> Response:
+    visit, is_post = Visit(service, request), request.method == "POST"
+    try:
+        if scope is not None:
+            if visit.token is None:
+                here = request.scope["query_string"].decode(errors="replace")
+                page = request.scope["path"].rpartition("/")[2]
+                return visit.redirect("/login", next=None if is_post else f"/{page}?{here}")
+            guards.require(visit.token, scope)
+        if is_post:
+            await visit.read_form(needs_key=scope is not None and bool(visit.tokens))
+        return await handler(visit)
+    except ClientDisconnect:
+        raise
+    except Exception as error:
+        problem = problem_of(error)
+        return await visit.page("problem.html", problem.status, problem=problem)

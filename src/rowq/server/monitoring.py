@@ -1,0 +1,85 @@
+"""/healthz and /metrics."""
+
+import asyncio
+from collections.abc import Iterable
+
+from prometheus_client import generate_latest
+from prometheus_client.metrics_core import GaugeMetricFamily, Metric
+from prometheus_client.registry import Collector
+from starlette.requests import Request
+from starlette.responses import Response
+
+from rowq.client import overview
+from rowq.client.broker import Broker
+from rowq.model.errors import RowqError
+from rowq.model.flow import run_async
+from rowq.server import guards
+from rowq.server.api.operation import json_response
+from rowq.server.glance import glance_at
+from rowq.server.problems import logger
+from rowq.server.service import Service
+
+_HEALTH_SECONDS = 5
+_ROWS, _ENTRIES = 10_000, 1_000_000
+
+
+async def health(service: Service, request: Request) -> Response:
+    """It needs no token, so the cause goes to the log alone."""
+    try:
+        async with asyncio.timeout(_HEALTH_SECONDS):
+            await run_async(overview.ping(service.broker._database))
+    except (RowqError, TimeoutError) as error:
+        logger.error("The health check failed: %s", str(error) or "the database did not answer")
+        return json_response({"status": "unavailable"}, 503)
+    return json_response({"status": "ok"})
+
+
+async def metrics(service: Service, request: Request) -> Response:
+    guards.require(guards.bearer(request, service.tokens), "read")
+    gauges = _Gauges()
+    await gauges.measure(service.broker)
+    return Response(generate_latest(gauges), media_type="text/plain; version=0.0.4")
+
+
+class _Gauges(Collector):
+    """All are read from the database, so every server reports the same and none keeps a count."""
+
+    def __init__(self) -> None:
+        self._families: dict[str, GaugeMetricFamily] = {}
+
+    async def measure(self, broker: Broker) -> None:
+        for queue in await broker.aio.queues():
+            seen = await glance_at(queue, seconds=60, rows=_ROWS, entries=_ENTRIES)
+            self._set("readable", seen.depth is not None, queue=queue.name)
+            if (depth := seen.depth) is None:
+                continue
+            for state, count in depth.counts.items():
+                self._set("messages", count.value, queue=queue.name, state=state)
+            for state, ended in seen.endings.items():
+                self._set(
+                    "finished_last_minute", ended.count.value, queue=queue.name, outcome=state
+                )
+            is_capped = any(count.is_capped for count in depth.counts.values())
+            self._set("messages_capped", is_capped, queue=queue.name)
+            self._set("oldest_ready_age_seconds", depth.oldest_ready_age or 0, queue=queue.name)
+            self._set("paused", depth.paused, queue=queue.name)
+        self._set("workers", len(await broker.aio.workers()))
+
+    def collect(self) -> Iterable[Metric]:
+        return self._families.values()
+
+    def _set(self, name: str, value: float, **labels: str) -> None:
+        if name not in self._families:
+            self._families[name] = GaugeMetricFamily(f"rowq_{name}", _HELP[name], labels=[*labels])
+        self._families[name].add_metric([*labels.values()], value)
+
+
+_HELP = {
+    "readable": "0 for an attached table that cannot be read. It has no other metrics.",
+    "messages": "Messages in each live state, and dead ones.",
+    "messages_capped": "1 if counting stopped early, so that rowq_messages is a lower bound.",
+    "finished_last_minute": "Messages that entered history in the last 60 seconds.",
+    "oldest_ready_age_seconds": "How long the oldest ready message has been due; 0 with none.",
+    "paused": "1 while the queue is paused.",
+    "workers": "Python workers that have reported lately.",
+}

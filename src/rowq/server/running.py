@@ -1,0 +1,78 @@
+"""Runs the application under uvicorn, for `rowq serve`."""
+
+import signal
+import socket
+from contextlib import suppress
+
+import uvicorn
+
+from rowq.client import overview
+from rowq.client.broker import Broker
+from rowq.model.errors import InvalidInput, RowqError
+from rowq.model.flow import run
+from rowq.model.limits import brief
+from rowq.server.app import App
+from rowq.server.guards import is_loopback
+from rowq.server.problems import logger
+from rowq.server.tokens import Tokens
+
+_GRACE_SECONDS = 10
+# Longer than a load balancer keeps an idle connection, or it would send on one being closed.
+_KEEP_ALIVE_SECONDS = 75
+
+
+class _Server(uvicorn.Server):
+    async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
+        # uvicorn tells the app only after its requests have ended, and a long poll would not.
+        self.config.app.service.stop()  # type: ignore[union-attr]
+        await super().shutdown(sockets)
+
+
+def serve(broker: Broker, host: str, port: int, account_id: str, *, access_log: bool) -> None:
+    tokens = Tokens()
+    if not tokens and not is_loopback(host):
+        raise InvalidInput(
+            f"Listening on {brief(host)} needs a token. Set one first: "
+            "export ROWQ_TOKEN=$(openssl rand -hex 24)"
+        )
+    config = uvicorn.Config(
+        App(broker, tokens, account_id),
+        log_config=None,
+        access_log=access_log,
+        server_header=False,
+        ws="none",
+        timeout_keep_alive=_KEEP_ALIVE_SECONDS,
+        timeout_graceful_shutdown=_GRACE_SECONDS,
+    )
+    run(overview.ping(broker._database))
+    _allow_many_connections()
+    # Once it has stopped, uvicorn raises the signal again. An orderly stop is no failure.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    with _listen(host, port) as listener, suppress(KeyboardInterrupt):
+        shown = f"[{host}]" if ":" in host else host
+        logger.info("Serving %s at http://%s:%d", broker.url, shown, listener.getsockname()[1])
+        _Server(config).run([listener])
+
+
+def _listen(host: str, port: int) -> socket.socket:
+    family = socket.AF_INET6 if ":" in host else socket.AF_INET
+    try:
+        listener = socket.create_server((host, port), family=family, backlog=2048)
+    except (OSError, TypeError) as error:
+        reason = getattr(error, "strerror", None) or error
+        raise RowqError(
+            f"Cannot listen on {brief(host)}, port {port}: {reason}. Try another --host or --port."
+        ) from None
+    # asyncio sets this only on sockets that name their protocol; accepted ones inherit it.
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return listener
+
+
+def _allow_many_connections() -> None:
+    """Each long poll is an open file, and a shell's usual soft limit is 1,024 or 256."""
+    with suppress(ImportError, OSError, ValueError):
+        import resource
+
+        soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+        wanted = 10_240 if hard == resource.RLIM_INFINITY else hard
+        resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, wanted), hard))
