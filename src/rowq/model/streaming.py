@@ -20,6 +20,7 @@ class StreamInfo(msgspec.Struct, frozen=True):
     queue: str
     batch: int
     held: int
+    rejected: int  # Messages that it has made dead, in all, for not fitting its schema.
     seen_at: datetime
 
 

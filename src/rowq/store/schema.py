@@ -154,6 +154,7 @@ _SPARK_TABLES = [
             "planned": "int NOT NULL DEFAULT 0",
             "held": "int NOT NULL DEFAULT 0",
             "pages": "text",
+            "rejected": "bigint NOT NULL DEFAULT 0",
             "seen_at": "time NOT NULL DEFAULT NOW",
         },
         "name",

@@ -47,6 +47,7 @@ class _State(msgspec.Struct):
     previous_mark: int
     planned: int
     held: int
+    rejected: int
     pages: str | None  # The held ids, in lists that an executor reads at one go.
 
     def hold(self, pages: Sequence[Sequence[int]]) -> None:
@@ -70,6 +71,7 @@ def acknowledge(tx: Tx, query: Query, queue: str, start: Offset) -> Op[bool]:
             for id_ in _held_ids(state)
         ]
         yield from _settle(tx, query.name, state, outcomes)
+        state.rejected += 0 if state.held else len(reasons)
     yield from _save(tx, query.name, state)
     return not (is_due and state.held)
 
@@ -135,12 +137,12 @@ def release(tx: Tx, name: str) -> Op[tuple[int, bool] | None]:
 
 def listing(tx: Tx) -> Op[list[StreamInfo]]:
     records = yield from Binder().fetch(
-        f"SELECT name, queue, batch, held, {tx.dialect.micros('seen_at')} "
+        f"SELECT name, queue, batch, held, rejected, {tx.dialect.micros('seen_at')} "
         "FROM rowq_streams ORDER BY name"
     )
     return [
-        StreamInfo(name, queue, batch, held, to_moment(seen_at))
-        for name, queue, batch, held, seen_at in records
+        StreamInfo(name, queue, batch, held, rejected, to_moment(seen_at))
+        for name, queue, batch, held, rejected, seen_at in records
     ]
 
 

@@ -1,0 +1,16 @@
+"""The `rowq` data source for Spark, and the pipeline's jobs. See docs/spark.md."""
+
+from importlib.util import find_spec
+
+from rowq.model.errors import MissingExtra
+
+if not (find_spec("pyspark") and find_spec("pyarrow")):
+    raise MissingExtra.named("spark", "The pipeline")
+
+from rowq.spark.datasource import register
+from rowq.spark.jobs import export, run
+from rowq.spark.loading import load
+from rowq.spark.reporting import report
+from rowq.spark.sessions import session
+
+__all__ = ["export", "load", "register", "report", "run", "session"]

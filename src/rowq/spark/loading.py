@@ -1,0 +1,91 @@
+"""Sends the records of users' files."""
+
+import os
+import uuid
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+from pyspark.sql import DataFrame, SparkSession
+from pyspark.sql import functions as F
+
+from rowq.client import staging
+from rowq.files import ReadOptions
+from rowq.model.draft import check_destination
+from rowq.model.errors import InvalidInput
+from rowq.model.filters import Path
+from rowq.model.limits import check_integer
+from rowq.model.where_text import parse_field_text
+from rowq.spark import files
+from rowq.spark.sessions import explained
+from rowq.spark.target import Target
+from rowq.spark.writers import JOB_PREFIX
+
+
+class Loaded(NamedTuple):
+    records: int
+    sent: int  # The other records had a key that was taken.
+
+
+def load(
+    spark: SparkSession,
+    queue: str,
+    path: str | os.PathLike[str],
+    *,
+    url: str | None = None,
+    key_field: str | None = None,
+    partitions: int = 4,
+    **reading: Any,
+) -> Loaded:
+    """Send each record of a file, or of a folder's files, all or none.
+
+    `reading` takes format, encoding, delimiter, header_line, footer_rows, schema and decimal.
+    """
+    return Load(queue, os.fspath(path), url, key_field, partitions, reading).run(spark)
+
+
+class Load:
+    """Checks all that it can before Spark is needed."""
+
+    def __init__(
+        self,
+        queue: str,
+        path: str,
+        url: str | None,
+        key_field: str | None,
+        partitions: int,
+        reading: Mapping[str, Any],
+    ) -> None:
+        self._queue, self._target = check_destination(queue), Target(url)
+        self._key_field = None if key_field is None else parse_field_text(key_field)
+        self._partitions = check_integer(partitions, "partitions", 1, 1_000)
+        self._listing = files.list_files(path)
+        given = {name: value for name, value in reading.items() if value is not None}
+        named = given.get("format", "parquet" if self._listing.is_parquet else "")
+        self._text = None if named.lower() == "parquet" else ReadOptions(**given)
+        if self._text is None and (extra := given.keys() - {"format"}):
+            flag = min(extra).replace("_", "-")
+            raise InvalidInput(f"--{flag} is for text, and this is Parquet. Leave it out.")
+
+    def run(self, spark: SparkSession) -> Loaded:
+        job = JOB_PREFIX + uuid.uuid4().hex
+        with explained():
+            rows, layout = self._read(spark)
+            writer = rows.write.format("rowq").mode("append")
+            writer = writer.options(url=self._target.url, queue=self._queue, layout=layout)
+            writer.options(txnAppId=job, txnVersion=0).save()
+        with self._target.connect() as broker:
+            return Loaded(*staging.totals(broker, job))
+
+    def _read(self, spark: SparkSession) -> tuple[DataFrame, str]:
+        listing, key_field, partitions = self._listing, self._key_field, self._partitions
+        if self._text is not None:
+            rows = files.read_text_files(spark, listing.files, self._text, key_field, partitions)
+            return rows, "messages"
+        rows = spark.read.option("mergeSchema", True).parquet(listing.root).coalesce(partitions)
+        return (rows, "rows") if key_field is None else (_keyed(rows, key_field), "messages")
+
+
+def _keyed(rows: DataFrame, field: Path) -> DataFrame:
+    key = F.col(".".join("`" + step.replace("`", "``") + "`" for step in field)).cast("string")
+    missing = F.raise_error(F.lit("A record has no value in the key field, so none was sent."))
+    return rows.select(F.struct("*").alias("payload"), F.coalesce(key, missing).alias("key"))

@@ -1,0 +1,80 @@
+"""The data source's options, which Spark hands over as text under lower-case names."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any, cast
+
+from rowq.client.criteria import FindOptions
+from rowq.model.draft import ATTACHED_PREFIX
+from rowq.model.errors import InvalidInput
+from rowq.model.filters import Where
+from rowq.model.limits import brief, check_integer, check_name
+from rowq.model.spelling import parse_moment
+from rowq.model.where_text import parse_where_text
+from rowq.spark.target import Target
+
+_SPARKS_OWN = {"checkpointlocation", "queryname", "paths"}
+
+
+class Options:
+    def __init__(self, given: Mapping[str, str]) -> None:
+        self._given = {name.lower(): value for name, value in given.items()}
+
+    def only(self, use: str, *known: str) -> None:
+        """A misspelt filter, if ignored, would let a stream consume what is not meant for it."""
+        unknown = self._given.keys() - {"url", *map(str.lower, known)} - _SPARKS_OWN
+        if unknown:
+            raise InvalidInput(
+                f"{use} has no option {brief(min(unknown))}. It takes url, {', '.join(known)}."
+            )
+
+    def text(self, name: str) -> str | None:
+        return self._given.get(name.lower())
+
+    def names(self, name: str) -> list[str] | None:
+        text = self.text(name)
+        return None if text is None else [part.strip() for part in text.split(",")]
+
+    def choice(self, name: str, choices: Iterable[str]) -> str:
+        """The first choice is the default."""
+        known = list(choices)
+        if (value := self.text(name) or known[0]) not in known:
+            raise InvalidInput(f"The option {name} is {' or '.join(known)}, not {brief(value)}.")
+        return value
+
+    def integer(self, name: str, default: int, low: int, high: int) -> int:
+        text = self.text(name)
+        if text is None:
+            return default
+        value = int(text) if text.isdecimal() and len(text) < 20 else text
+        return check_integer(value, f"The option {name}", low, high)
+
+    def target(self) -> Target:
+        return Target(self.text("url"))
+
+    def queue(self) -> str:
+        name = check_name(self.text("queue"), "The option queue")
+        if name.startswith(ATTACHED_PREFIX):
+            raise InvalidInput(
+                f"{brief(name)} is an attached table. Use Spark's JDBC source on the table itself."
+            )
+        return name
+
+    @property
+    def reads_history(self) -> bool:
+        return self.choice("table", ("messages", "history")) == "history"
+
+    @property
+    def partitions(self) -> int:
+        return self.integer("numPartitions", 4, 1, 1_000)
+
+    @property
+    def where(self) -> Where | None:
+        text = self.text("where")
+        return None if text is None else parse_where_text(text)
+
+    def criteria(self) -> FindOptions:
+        found: dict[str, Any] = {name: self.text(name) for name in ("kind", "key", "group")}
+        for name in ("since", "until"):
+            if (text := self.text(name)) is not None:
+                found[name] = parse_moment(text, f"The option {name}")
+        return cast(FindOptions, found | {"where": self.where})

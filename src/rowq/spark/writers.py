@@ -1,0 +1,114 @@
+"""The sinks. Tasks stage their rows, and the driver publishes those of the attempts that count."""
+
+import uuid
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import chain
+from typing import cast
+
+import pyarrow as pa
+from pyspark import TaskContext
+from pyspark.sql.datasource import (
+    DataSourceArrowWriter,
+    DataSourceStreamArrowWriter,
+    WriterCommitMessage,
+)
+from pyspark.sql.types import StructType
+
+from rowq.client import staging
+from rowq.client.staging import Attempt, Batch
+from rowq.model.errors import InvalidInput
+from rowq.model.limits import MAX_ID, check_name
+from rowq.spark import drafts, values
+from rowq.spark.options import Options
+
+Messages = list[WriterCommitMessage | None]
+
+JOB_PREFIX = "job-"
+
+
+@dataclass
+class _Staged(WriterCommitMessage):
+    batch: Batch
+    attempt: Attempt
+
+
+class _Sink:
+    def __init__(self, options: Options, schema: StructType) -> None:
+        self._target, self._queue = options.target(), options.queue()
+        self._has_send_options = options.choice("layout", ("rows", "messages")) == "messages"
+        if self._has_send_options:
+            drafts.check_columns(schema)
+            for field in schema.fields:
+                values.check_writable(field.dataType, field.name)
+        elif not schema.fields:
+            raise InvalidInput("There are no columns to write.")
+        else:
+            values.check_writable(schema)
+
+    def _stage(self, batch: Batch, rows: Iterator[pa.RecordBatch]) -> _Staged:
+        with self._target.connect() as broker:
+            chunks = chain.from_iterable(map(self._chunks, rows))
+            return _Staged(batch, staging.stage(broker, batch, chunks))
+
+    def _chunks(self, rows: pa.RecordBatch) -> Iterator[staging.Chunk]:
+        if self._has_send_options:
+            return staging.chunks_of_drafts(drafts.drafts(rows, self._queue))
+        return staging.chunks_of_lines(values.payloads(rows))
+
+    def _publish(self, batch: Batch, messages: Messages, alias: Batch | None = None) -> None:
+        with self._target.connect() as broker:
+            staging.publish(broker, batch, self._queue, _attempts(messages), alias)
+
+
+class JobWriter(_Sink, DataSourceArrowWriter):
+    def __init__(self, options: Options, schema: StructType) -> None:
+        options.only("A write", "queue", "layout", "txnAppId", "txnVersion")
+        super().__init__(options, schema)
+        self._batch = Batch(JOB_PREFIX + uuid.uuid4().hex, 0, recurs=False)
+        self._alias: Batch | None = None
+        app, version = options.text("txnAppId"), options.integer("txnVersion", -1, 0, MAX_ID)
+        if (app is None) != (version < 0):
+            raise InvalidInput("Give both txnAppId and txnVersion, or neither.")
+        if app is not None:
+            name = check_name(app, "The option txnAppId")
+            self._alias = Batch(name, version, recurs=not name.startswith(JOB_PREFIX))
+
+    def write(self, iterator: Iterator[pa.RecordBatch]) -> WriterCommitMessage:
+        return self._stage(self._batch, iterator)
+
+    def commit(self, messages: Messages) -> None:
+        self._publish(self._batch, messages, self._alias)
+
+    def abort(self, messages: Messages) -> None:
+        with self._target.connect() as broker:
+            staging.abandon(broker, self._batch)
+
+
+class StreamWriter(_Sink, DataSourceStreamArrowWriter):
+    """Spark builds another for `commit`, so only the tasks' messages can say whose batch it is."""
+
+    def __init__(self, options: Options, schema: StructType) -> None:
+        options.only("A streaming write", "queue", "layout")
+        super().__init__(options, schema)
+
+    def write(self, iterator: Iterator[pa.RecordBatch]) -> WriterCommitMessage:
+        task = cast(TaskContext, TaskContext.get())
+        query = task.getLocalProperty("sql.streaming.queryId")
+        number = task.getLocalProperty("streaming.sql.batchId")
+        if query is None or number is None:
+            raise InvalidInput("The rowq sink needs a micro-batch trigger.")
+        return self._stage(Batch(f"query-{query}", int(number), recurs=True), iterator)
+
+    def commit(self, messages: Messages, batchId: int) -> None:
+        if messages:
+            self._publish(cast(_Staged, messages[0]).batch, messages)
+
+    def abort(self, messages: Messages, batchId: int) -> None:
+        # The batch stays open, since a restart runs it again.
+        with self._target.connect() as broker:
+            staging.discard(broker, _attempts(messages))
+
+
+def _attempts(messages: Messages) -> list[Attempt]:
+    return [message.attempt for message in messages if isinstance(message, _Staged)]
