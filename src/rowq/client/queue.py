@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable
 from typing import Any, ParamSpec, TypeVar, Unpack, overload
 
-from rowq.client import configuring, receiving
+from rowq.client import configuring, indexing, receiving
 from rowq.client.assignment import Assignment
 from rowq.client.calls import Awaitables, awaitable, blocking, steps
 from rowq.client.criteria import Criteria, FindOptions, message_filter
@@ -199,6 +199,15 @@ class Queue:
         yield from configuring.configure(self._place, {"paused": False})
 
     @blocking
+    def index(self, field: str | tuple[str, ...]) -> Flow[bool]:
+        """Make `find` fast for a payload field's values. Returns False if it already was."""
+        return indexing.create(self._place, field)
+
+    @blocking
+    def drop_index(self, field: str | tuple[str, ...]) -> Flow[bool]:
+        return indexing.drop(self._place, field)
+
+    @blocking
     def purge(self) -> Flow[EditResult]:
         """Delete every live message, leased ones too, but for those that a stream holds."""
         return self.find()._edit(edit.purge, None)
@@ -226,6 +235,8 @@ class AsyncQueue(Awaitables[Queue]):
     configure = awaitable(Queue.configure)
     pause = awaitable(Queue.pause)
     resume = awaitable(Queue.resume)
+    index = awaitable(Queue.index)
+    drop_index = awaitable(Queue.drop_index)
     purge = awaitable(Queue.purge)
     delete = awaitable(Queue.delete)
 

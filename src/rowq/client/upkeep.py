@@ -7,9 +7,10 @@ from collections.abc import Callable
 from functools import partial
 from typing import TYPE_CHECKING
 
+from rowq.client import aging
 from rowq.client.calls import steps
 from rowq.model.flow import Flow
-from rowq.store import queues, upkeep
+from rowq.store import queues, staging, upkeep
 from rowq.store.statement import Op, Tx
 
 if TYPE_CHECKING:
@@ -42,7 +43,9 @@ class Upkeep:
             yield from steps(self._broker.queue(name).delete)()
 
     def _prune(self) -> Flow[None]:
+        yield from aging.delete_old_everywhere(self._broker)
         yield from self._in_batches(upkeep.forget_stale)
+        yield from self._in_batches(staging.sweep)
         for name in (
             yield from self._broker._database.read(lambda _: queues.names_in("rowq_history"))
         ):

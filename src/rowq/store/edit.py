@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from rowq.model import transitions
-from rowq.model.filters import Filter, Path
+from rowq.model.filters import Filter, Path, without_indexes
 from rowq.model.outcome import new_token
 from rowq.model.row import BEHIND_GROUP, HOLD, PERSON, STREAM, Row
 from rowq.model.trail import record
@@ -30,7 +30,7 @@ def apply(
 ) -> Op[tuple[int, set[Key]]]:
     """Edit those of the rows that still match. Gives how many changed, and which were locked."""
     dialect, bind = tx.dialect, Binder()
-    where = where_clause(dialect, bind, layout, queue, test)
+    where = where_clause(dialect, bind, layout, queue, without_indexes(test))
     rows = yield from layout.load(
         dialect, wanted, lock="update", skip=True, state=True, where=where, bind=bind
     )

@@ -99,8 +99,7 @@ class MySQL(Dialect):
         return f"{field} {comparison} CAST({bind(write_json(value))} AS JSON)"
 
     def _field(self, bind: Binder, document: str, path: Path) -> str:
-        where = "$" + "".join(f".{write_json(step)}" for step in path)
-        return f"JSON_EXTRACT({document}, {bind(where)})"
+        return f"JSON_EXTRACT({document}, {bind(_json_path(path))})"
 
     def exact_text(self, expression: str) -> str:
         return f"CONVERT({expression} USING utf8mb4) COLLATE {self.collation}"
@@ -186,6 +185,20 @@ class MariaDB(MySQL):
     def lock(self, lock: Lock, *, skip: bool = False) -> str:
         return ("LOCK IN SHARE MODE" if lock == "share" else "FOR UPDATE") + " SKIP LOCKED" * skip
 
+    # Here JSON_EXTRACT gives NULL for a value that holds an emoji written as an escaped pair.
+
+    def json_exists(self, bind: Binder, document: str, path: Path) -> str:
+        return f"JSON_EXISTS({document}, {bind(_json_path(path))})"
+
+    def json_compare(
+        self, bind: Binder, document: str, path: Path, comparison: Comparison, value: Scalar
+    ) -> str:
+        if not isinstance(value, str):
+            return super().json_compare(bind, document, path, comparison, value)
+        text = self.exact_text(f"JSON_VALUE({document}, {bind(_json_path(path))})")
+        field_type = f"COALESCE(JSON_TYPE({self._field(bind, document, path)}), 'STRING')"
+        return f"({text} {comparison} {bind(value)} AND {field_type} = 'STRING')"
+
     def _compare_number(self, bind: Binder, field: str, comparison: str, value: float) -> str:
         # JSON is text here. Integers are compared as decimals, since a double has only 53 bits.
         return (
@@ -193,3 +206,7 @@ class MariaDB(MySQL):
             f"THEN CAST({field} AS DECIMAL(20)) {comparison} {bind(value)} "
             f"ELSE CAST({field} AS DOUBLE) {comparison} {bind(value)} END"
         )
+
+
+def _json_path(path: Path) -> str:
+    return "$" + "".join(f".{write_json(step)}" for step in path)

@@ -1,0 +1,162 @@
+"""Broken connections, poolers, restarts and forks."""
+
+import asyncio
+import multiprocessing
+
+import pytest
+
+import rowq
+from tests.support import servers as test_servers
+from tests.support.proxy import Proxy
+from tests.support.staging import SERVERS, in_thread, payloads, take_all, together
+from tests.support.waiting import wait_until
+
+
+@pytest.fixture
+def proxy(url):
+    with Proxy(url) as opened:
+        yield opened
+
+
+@pytest.fixture
+def proxied(proxy):
+    with rowq.connect(proxy.url) as broker:
+        yield broker.queue("jobs")
+
+
+@pytest.mark.databases(*SERVERS)
+@pytest.mark.parametrize("cut", ["cut_before_commit", "cut_after_commit"])
+class TestACutAroundCommit:
+    def test_a_send_says_it_is_in_doubt_and_is_safe_to_repeat_with_a_key(self, proxy, proxied, cut):
+        getattr(proxy, cut)()
+        with pytest.raises(rowq.CommitInDoubt, match="safe to repeat"):
+            proxied.send(1, key="k")
+        assert proxied.send(1, key="k").is_new == (cut == "cut_before_commit")
+        assert take_all(proxied) == [1]
+
+    @pytest.mark.parametrize("history", [True, False])
+    def test_an_ack_finds_out_and_reports_no_lost_lease(self, proxy, proxied, cut, history):
+        proxied.configure(history=history)
+        proxied.send(1)
+        [delivery] = proxied.receive()
+        getattr(proxy, cut)()
+        delivery.ack()
+        assert (proxy.commits_cut, proxied.find("all").count()) == (1, history)
+
+    def test_a_receive_leaves_no_message_with_nobody(self, proxy, proxied, cut):
+        proxied.send_many([1, 2])
+        getattr(proxy, cut)()
+        assert [(d.payload, d.attempts) for d in proxied.receive()] == [(1, 1)]
+        assert (proxy.commits_cut, proxied.stats().ready) == (1, 1)
+
+
+@pytest.mark.databases(*SERVERS)
+def test_a_connection_dropped_while_idle_is_replaced_unnoticed(url, database, servers, queue):
+    queue.send(1)
+    [connection] = queue._place.database.pool.engine.pool._pool.queue
+    servers[database].end_connections(url)
+    wait_until(connection.info["rowq"].hung_up)
+    queue.send(2)
+    assert take_all(queue) == [1, 2]
+
+
+@pytest.mark.databases(*SERVERS)
+def test_an_unreachable_database_is_named_as_such(proxy, proxied):
+    proxy.refusing = True
+    with pytest.raises(rowq.DatabaseUnavailable):
+        proxied.send(1)
+    proxy.refusing = False
+    assert proxied.find().count() == 0
+
+
+@pytest.mark.databases(*SERVERS)
+def test_a_worker_outlives_an_outage_and_acks_afterwards(proxy, proxied, queue, caplog):
+    runs = []
+
+    @proxied.handler
+    def handle(delivery):
+        runs.append(delivery.payload)
+        if delivery.payload == 1:
+            proxy.refusing = True
+            proxy.cut_all()
+
+    first = queue.send(1)
+    with rowq.Worker(proxied._place.broker):
+        wait_until(lambda: "will try again" in caplog.text)
+        proxy.refusing = False
+        first.wait(60)
+        queue.send(2).wait(60)
+    assert runs == [1, 2]
+
+
+@pytest.mark.databases("postgresql")
+def test_a_waiter_listens_again_after_its_connection_is_cut(proxy, queue, engine):
+    def listeners():
+        with engine.connect() as conn:
+            return set(
+                conn.exec_driver_sql(
+                    "SELECT pid FROM pg_stat_activity WHERE datname = current_database() "
+                    "AND query LIKE 'INSERT INTO rowq_waiters%%'"
+                ).scalars()
+            )
+
+    with rowq.connect(proxy.url, poll_interval=600) as broker:
+        waiting = in_thread(broker.queue("jobs").receive, wait=600)
+        before = wait_until(listeners)
+        proxy.cut_all()
+        wait_until(lambda: listeners() - before)
+        queue.send(1)
+        assert payloads(waiting.result(30)) == [1]
+
+
+@pytest.mark.databases("postgresql")
+def test_everything_works_behind_pgbouncer_in_transaction_mode(empty_url, servers):
+    with (
+        test_servers.PgBouncer(servers["postgresql"]) as pooler,
+        rowq.connect(pooler.url_for(empty_url)) as broker,
+    ):
+        broker.migrate()
+        queue = broker.queue("jobs")
+
+        @queue.handler(guarantee="exactly_once")
+        def double(delivery):
+            return delivery.conn.exec_driver_sql("SELECT 2 * %s", (delivery.payload,)).scalar()
+
+        with rowq.Worker(broker):
+            doubled = together(
+                lambda n: [queue.send(n, key=f"{n} {i}").wait(60) for i in range(8)], 4
+            )
+    assert doubled == [[2 * n] * 8 for n in range(4)]
+
+
+@pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
+def test_a_forked_child_opens_its_own_connections_and_leaves_the_parents_alone(
+    broker, queue, engine
+):
+    def child():
+        asyncio.run(queue.aio.send("child"))
+        broker.close()
+
+    asyncio.run(queue.aio.send("before"))
+    process = multiprocessing.get_context("fork").Process(target=child)
+    with engine.connect():
+        pooled = list(broker._database.pool.engine.pool._pool.queue)
+        process.start()
+        process.join(60)
+    assert process.exitcode == 0
+    assert not any(one.info["rowq"].hung_up() for one in pooled if "rowq" in one.info)
+    queue.send("after")
+    assert take_all(queue) == ["before", "child", "after"]
+
+
+def test_a_cancelled_receive_gives_back_what_it_had_claimed(queue):
+    async def cancel_mid_claim():
+        receiving = asyncio.create_task(queue.aio.receive(lease=3600))
+        await asyncio.sleep(0)
+        wait_until(lambda: queue.stats().running)  # Blocks the loop, so the task cannot go on.
+        receiving.cancel()
+        await asyncio.wait([receiving])
+
+    queue.send(1)
+    asyncio.run(cancel_mid_claim())
+    assert [delivery.attempts for delivery in queue.receive(wait=30)] == [1]
