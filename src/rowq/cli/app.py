@@ -5,6 +5,7 @@ import typer
 from rowq.cli import (
     editing,
     people,
+    pipeline,
     queues,
     reading,
     schema,
@@ -39,3 +40,4 @@ for command in (
     *(schema.attach, schema.enqueue, schema.index),
 ):
     app.command(command.__name__.removesuffix("_messages"))(command)
+app.add_typer(pipeline.app, name="pipeline")

@@ -10,10 +10,9 @@ from typing import Any
 from rowq.cli.errors import Usage
 from rowq.client.queue import Queue
 from rowq.files import ReadOptions, read_records
+from rowq.files.fields import text_at
 from rowq.model.draft import Draft, SendOptions, prepare
 from rowq.model.errors import InvalidInput
-from rowq.model.filters import Path
-from rowq.model.limits import brief
 from rowq.model.where_text import parse_field_text
 
 Meter = Callable[[str, int, int | None], None]
@@ -35,7 +34,7 @@ class Drafter:
 
     def draft(self, payload: Any) -> Draft:
         own: dict[str, Any] = {
-            name: _text_at(payload, path, f"--{name}-field") for name, path in self._paths.items()
+            name: text_at(payload, path, f"--{name}-field") for name, path in self._paths.items()
         }
         return Draft(payload, **self._options, **own)
 
@@ -65,20 +64,6 @@ def send_file(queue: Queue, path: str, options: ReadOptions, drafter: Drafter) -
         cause = re.sub(r"^Item \d+", f"Line {line}", str(error))
         raise InvalidInput(f"{cause} Nothing was sent.") from None
     return count, new
-
-
-def _text_at(payload: Any, path: Path, flag: str) -> str:
-    value = payload
-    for step in path:
-        if not isinstance(value, dict) or step not in value:
-            names = list(value) if isinstance(value, dict) else []
-            there = ", ".join(map(brief, names[:20])) or "none"
-            quotes = " Put a name that holds a dot in quotes." if "." in "".join(names) else ""
-            raise InvalidInput(f"{flag} finds no {brief(step)}. The fields there: {there}.{quotes}")
-        value = value[step]
-    if type(value) not in (str, int) or value == "":
-        raise InvalidInput(f"{flag} needs some text or a whole number, not {brief(value)}.")
-    return str(value)
 
 
 @contextmanager

@@ -54,6 +54,12 @@ def configure(
     dedupe_window: Annotated[
         float | None, duration_option("--dedupe-window", "How long a key outlives its message.")
     ] = None,
+    max_age: Annotated[
+        str | None,
+        option(
+            "--max-age", metavar="DURATION", help="Delete live messages older than this; or none."
+        ),
+    ] = None,
     tag: Annotated[
         list[str] | None,
         option("--tag", metavar="NAME=TEXT", help="No text removes it. Repeatable."),
@@ -80,6 +86,7 @@ def configure(
         "max_running": (max_running, _parse_count),
         "rate": (rate, _parse_rate),
         "retention": (retention, lambda text: parse_duration(text, "--retention")),
+        "max_age": (max_age, lambda text: parse_duration(text, "--max-age")),
     }
     for name, (text, parse) in limits.items():
         if text is not None:
@@ -116,6 +123,7 @@ def _parse_rate(text: str) -> "Rate":
 
 def _say_settings(settings: "Settings", as_json: bool) -> None:
     fields = {name: getattr(settings, name) for name in settings.__struct_fields__}
+    del fields["extensions"]
     if as_json:
         say_json(fields)
         return
@@ -123,6 +131,7 @@ def _say_settings(settings: "Settings", as_json: bool) -> None:
     fields["rate"] = rate and f"{rate.limit}/{span(rate.per)}"
     fields["retention"] = "forever" if retention is None else span(retention)
     fields["dedupe_window"] = span(settings.dedupe_window)
+    fields["max_age"] = settings.max_age and span(settings.max_age)
     if (idle := fields.pop("idle")) is not None:
         fields["idle"] = span(idle)
     say_fields({name.replace("_", "-"): value for name, value in fields.items()})

@@ -37,6 +37,9 @@ class DraftOptions(OptionGroup):
     key: Annotated[
         str | None, option("--key", metavar="KEY", help="At most one live message has it.")
     ] = None
+    key_window: Annotated[
+        float | None, duration_option("--key-window", "Take the key for this long instead.")
+    ] = None
     on_duplicate: Annotated[
         str, option("--on-duplicate", metavar="ACTION", help="ignore or replace.")
     ] = "ignore"
@@ -67,6 +70,7 @@ class DraftOptions(OptionGroup):
         return {
             "kind": self.kind,
             "key": self.key,
+            "key_window": self.key_window,
             "on_duplicate": cast(Literal["ignore", "replace"], self.on_duplicate),
             "delay": self.delay,
             "at": self.at,

@@ -12,7 +12,7 @@ from rowq.store.statement import Binder
 def where_clause(
     dialect: Dialect, bind: Binder, layout: Layout, queue: str | None, test: Filter | None
 ) -> str:
-    scope = layout.scope(bind, queue)
+    scope = layout.scope(bind, None if _has_index_on(queue, test) else queue)
     return scope if test is None else f"{scope} AND {compile_filter(dialect, bind, layout, test)}"
 
 
@@ -34,6 +34,13 @@ def compile_filter(dialect: Dialect, bind: Binder, layout: Layout, test: Filter)
             return _combine(
                 [compile_filter(dialect, bind, layout, p) for p in parts] or ["FALSE"], "OR"
             )
+
+
+def _has_index_on(queue: str | None, test: Filter | None) -> bool:
+    """An index's test chooses the queue itself, in a way that leaves the planner no other index."""
+    if isinstance(test, AllOf):
+        return any(_has_index_on(queue, part) for part in test.parts)
+    return isinstance(test, Indexed) and test.queue == queue
 
 
 def _combine(tests: Sequence[str], word: str) -> str:

@@ -15,10 +15,10 @@ from rowq.model.payload import write_json
 from rowq.store.dialects.base import Dialect
 from rowq.store.statement import Binder, Op, Statement, Tx
 
-# What follows the token lets a page be read in order. The rest wins SQLite's planner over.
+# What follows the token lets a page be read in order.
 _COLUMNS = {
-    "rowq_messages": "queue, {token}, id",
-    "rowq_history": "queue, {token}, state, withdrawn, finished_at, history_id",
+    "rowq_messages": "{token}, id",
+    "rowq_history": "{token}, state, withdrawn, finished_at, history_id",
 }
 TABLES = tuple(_COLUMNS)
 
@@ -26,7 +26,8 @@ _SIMPLE_NAME = re.compile(r"[A-Za-z0-9_ $-]{1,64}")
 _TOKEN_CHARS = 64
 _MYSQL_NUMBERS = "'INTEGER', 'UNSIGNED INTEGER', 'DOUBLE', 'DECIMAL'"
 # MariaDB refuses a row whose number overflows a cast, so numbers that might share one token.
-_TAME_NUMBER = "^-?[0-9]{1,99}([.][0-9]{1,99})?([eE][-+]?[0-9]{1,2})?$"
+_TAME_NUMBER = "(?s)^-?[0-9]{1,99}([.][0-9]{1,99})?([eE][-+]?[0-9]{1,2})?(?!.)"
+_ANY_NUMBER = "^-?[0-9]++([.][0-9]++)?([eE][-+]?[0-9]++)?$"
 _WILD_TOKEN = "'wild number'"
 
 
@@ -50,7 +51,7 @@ class FieldIndex:
 
     def creation(self, dialect: Dialect) -> list[str]:
         token = _token(dialect, "payload", self.path)
-        is_mine = f"queue = {_literal(dialect, self.queue)}"
+        is_mine = _is_of_queue(dialect, "queue", self.queue)
         if dialect.family != "mysql":
             columns = _COLUMNS[self.table].format(token=f"({token})")
             return [
@@ -120,17 +121,18 @@ def drop(tx: Tx, index: FieldIndex) -> Op[bool]:
 
 
 def compile_indexed(dialect: Dialect, bind: Binder, table: str, test: Indexed) -> str:
+    """True of no other queue's rows, since the index holds none."""
     values = [value for value in test.values if not _has_twin(value, test.values)]
     tokens = [_token(dialect, dialect.typed(bind(write_json(v)), "text"), ()) for v in values]
     if dialect.name == "mariadb" and (numbers := [v for v in test.values if _is_number(v)]):
         if not all(re.match(_TAME_NUMBER, write_json(number)) for number in numbers):
-            return "TRUE"
+            return f"m.queue = {bind(test.queue)}"
         tokens.append(_WILD_TOKEN)
     if dialect.family == "mysql":
         return f"m.{FieldIndex(table, test.queue, test.path).name} IN ({', '.join(tokens)})"
     # Spelled as in the index, so that the planner can tell that a partial one applies.
     return (
-        f"(m.queue = {_literal(dialect, test.queue)} "
+        f"({_is_of_queue(dialect, 'm.queue', test.queue)} "
         f"AND {_token(dialect, 'm.payload', test.path)} IN ({', '.join(tokens)}))"
     )
 
@@ -148,7 +150,8 @@ def _has_twin(value: Scalar, values: Iterable[Scalar]) -> bool:
 def _token(dialect: Dialect, document: str, path: Path) -> str:
     """A number's whole part, or the start of any other value's text."""
     if dialect.family == "postgresql":
-        field = f"({document}::jsonb{''.join(f' -> {_literal(dialect, step)}' for step in path)})"
+        steps = "".join(f" -> '{step}'" for step in path)
+        field = f"({document}::jsonb{steps})"
         return (
             f"left(CASE jsonb_typeof({field}) WHEN 'number' THEN trunc({field}::numeric)::text "
             f"WHEN 'null' THEN 'null' ELSE {field} #>> '{{}}' END, {_TOKEN_CHARS})"
@@ -160,23 +163,34 @@ def _token(dialect: Dialect, document: str, path: Path) -> str:
             f"CASE WHEN {kind} IN ('integer', 'real') THEN '' || CAST({field} AS INTEGER) "
             f"WHEN {kind} = 'text' THEN substr({field}, 1, {_TOKEN_CHARS}) ELSE {kind} END"
         )
-    whole = f"CAST(TRUNCATE(LEAST(GREATEST(CAST({field} AS DOUBLE), -9e18), 9e18), 0) AS SIGNED)"
-    number = dialect.exact_text(whole)
-    if dialect.name == "mariadb":
-        number = f"IF({field} REGEXP '{_TAME_NUMBER}', {number}, {_WILD_TOKEN})"
-    text = f"LEFT({dialect.exact_text(f'JSON_UNQUOTE({field})')}, {_TOKEN_CHARS})"
-    return f"IF(JSON_TYPE({field}) IN ({_MYSQL_NUMBERS}), {number}, {text})"
+    if dialect.name == "mysql":
+        text = f"LEFT({dialect.exact_text(f'JSON_UNQUOTE({field})')}, {_TOKEN_CHARS})"
+        return f"IF(JSON_TYPE({field}) IN ({_MYSQL_NUMBERS}), {_whole(dialect, field)}, {text})"
+    # JSON_EXTRACT fails on escaped emoji. JSON_VALUE hides the type, and has changed how it spells
+    # true, false and null, which must not change a stored token.
+    text = dialect.exact_text(f"COALESCE(JSON_VALUE({where}), 'null')")
+    return (
+        f"CASE WHEN {text} REGEXP '{_TAME_NUMBER}' THEN {_whole(dialect, text)} "
+        f"WHEN {text} REGEXP '{_ANY_NUMBER}' THEN {_WILD_TOKEN} WHEN {text} = 'true' THEN '1' "
+        f"WHEN {text} = 'false' THEN '0' ELSE LEFT({text}, {_TOKEN_CHARS}) END"
+    )
 
 
-def _literal(dialect: Dialect, text: str) -> str:
-    """DDL takes no bound values. Odd text is written as numbers, which need no quoting."""
-    if re.fullmatch(r"[A-Za-z0-9_ .$-]+", text):
-        return f"'{text}'"
-    if dialect.family == "mysql":
-        return f"_utf8mb4 x'{text.encode().hex()}'"
-    if dialect.family == "sqlite":
-        return f"CAST(x'{text.encode().hex()}' AS TEXT)"
-    return "E'" + "".join(f"\\U{ord(letter):08x}" for letter in text) + "'"
+def _whole(dialect: Dialect, number: str) -> str:
+    clamped = f"LEAST(GREATEST(CAST({number} AS DOUBLE), -9e18), 9e18)"
+    return dialect.exact_text(f"CAST(TRUNCATE({clamped}, 0) AS SIGNED)")
+
+
+def _is_of_queue(dialect: Dialect, column: str, queue: str) -> str:
+    """DDL takes no bound values, so the name is written as numbers, which need no quoting.
+
+    No other index can serve this test. A queue's statistics are always stale, and given the choice
+    a planner often reads the whole queue.
+    """
+    if dialect.family == "postgresql":
+        escaped = "".join(f"\\U{ord(letter):08x}" for letter in queue)
+        return f"{column} || '' = E'{escaped}'"
+    return f"hex({column}) = '{queue.encode().hex().upper()}'"
 
 
 def _concurrently(dialect: Dialect) -> str:
