@@ -35,8 +35,11 @@ def run_trial(
     with tempfile.TemporaryDirectory(prefix="rowq-trial-") as folder:
         result, log = Path(folder, "result"), Path(folder, "log")
         request = {"trial": trial, "result": str(result), "arguments": {"url": url, **arguments}}
+        env = {**os.environ, "TMPDIR": folder}  # So that a killed process leaves no files.
         with log.open("wb") as output:
-            process = _start(python, request, stdout=output, stderr=output, start_new_session=True)
+            process = _start(
+                python, request, stdout=output, stderr=output, env=env, start_new_session=True
+            )
         try:
             ending = f"It ended with status {process.wait(timeout)}."
         except subprocess.TimeoutExpired:

@@ -26,10 +26,10 @@ _DRAIN = Measure(
         _ours("rowq", "drain:plain"),
         _ours("bare loop", "bare:drain"),
         _peer("pgqueuer", "pgqueuer:drain", _USUAL, batch=1000, pool=4),
-        _peer("awa-pg", "awa:drain", _USUAL, workers=1024, batch=512),
-        _peer("procrastinate", "procrastinate:drain", Scaled(2000, 100), concurrency=16),
+        _peer("awa-pg", "awa:drain", _USUAL, workers=4096, batch=2048),
+        _peer("procrastinate", "procrastinate:drain", Scaled(2000, 100), concurrency=64),
         _peer("huey", "huey:drain", Scaled(5000, 100), _SQLITE, threads=1),
-        _peer("firm-queue", "firm:drain", Scaled(1500, 100), _INNODB, threads=16, driver="mysqldb"),
+        _peer("firm-queue", "firm:drain", Scaled(1500, 100), _INNODB, threads=48),
     ],
     [
         Target("rowq", ["pgqueuer", "awa-pg"], 2, 3, databases=_POSTGRESQL),
@@ -118,6 +118,20 @@ _SPARK_WRITE = Measure(
     possible_on=_POSTGRESQL,
 )
 
+_HTTP = Measure(
+    "http",
+    "Clients of `rowq serve` receive and ack, one message a request",
+    [Contestant("rowq", "http:receive_and_ack", None, {"seconds": Scaled(60, 2), "clients": 32})],
+    [Target("rowq", must=250, aim=1000, figure="requests/s"), Target("rowq", figure="ms p99")],
+)
+
+_PAGES = Measure(
+    "pages",
+    "The dashboard's pages, on a long queue with a long history",
+    [Contestant("rowq", "http:pages", None, {"rows": Scaled(1_000_000, 1000)})],
+    [],
+)
+
 _MEMORY = Measure(
     "memory",
     "A worker's resident memory over many messages, and over large ones",
@@ -204,6 +218,7 @@ MEASURES = {
         _CLIFFS,
         _SPARK_READ,
         _SPARK_WRITE,
+        _HTTP,
         _MEMORY,
         _SEND_FILE,
         _GROUPS,
@@ -211,5 +226,6 @@ MEASURES = {
         _IDLE,
         _START_UP,
         _DELETE,
+        _PAGES,
     )
 }

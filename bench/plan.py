@@ -24,7 +24,7 @@ class Scaled:
 class Contestant:
     name: str
     trial: str  # module:function, below `bench`.
-    count: Scaled
+    count: Scaled | None
     options: dict[str, Any] = field(default_factory=dict)
     databases: Sequence[str] = DATABASES
 
@@ -33,7 +33,7 @@ class Contestant:
         return self.trial.startswith("peers.")
 
     def arguments(self, scale: float) -> dict[str, Any]:
-        given = {"count": self.count, **self.options}
+        given = ({"count": self.count} if self.count else {}) | self.options
         return {name: one.at(scale) if type(one) is Scaled else one for name, one in given.items()}
 
 

@@ -27,16 +27,16 @@ class Message:
 
 
 @on_uvloop
-async def drain(url: str, count: int, workers: int, batch: int, claimers: int = 1) -> Figures:
+async def drain(url: str, count: int, workers: int, batch: int) -> Figures:
     client, observer, watch = await _installed(url), Observer(url), Stopwatch(count)
     await client.enqueue_many_copy(_messages(count), queue=QUEUE)
     observer.settle_down()
 
     @client.task(Message, queue=QUEUE)
-    async def handle(job: awa.Job[Message]) -> None:
+    async def handle(job: awa.Job) -> None:
         watch.tick()
 
-    tuning = {"max_workers": workers, "claim_batch_size": batch, "claimers": claimers}
+    tuning = {"max_workers": workers, "claim_batch_size": batch}
     await client.start([{"name": QUEUE, **tuning}], poll_interval_ms=50)
     figures = await asyncio.to_thread(watch.finish, lambda: observer.number(_ACKED) >= count)
     await client.shutdown()

@@ -11,9 +11,9 @@ from bench.child import Figures, expect
 from bench.timing import Stopwatch, payload
 
 
-def drain(url: str, count: int, threads: int, driver: str) -> Figures:
+def drain(url: str, count: int, threads: int) -> Figures:
     watch = Stopwatch(count)
-    address = sa.make_url(url).set(drivername=f"mysql+{driver}")
+    address = sa.make_url(url).set(drivername="mysql+pymysql")
     engine = sa.create_engine(address, pool_size=threads + 8, isolation_level="READ COMMITTED")
     runtime = firm.queue.configure(engine=engine)
     schema.create_all(engine)

@@ -12,6 +12,8 @@ from bench.peers.loop import on_uvloop
 from bench.peers.postgresql import Observer
 from bench.timing import QUEUE, WARM_UP, Latencies, Stopwatch, payload, rate, stamped_payloads
 
+_LAST_ID = "SELECT coalesce(max(id), 0) FROM pgqueuer"
+
 
 @on_uvloop
 async def drain(url: str, count: int, batch: int, pool: int) -> Figures:
@@ -25,7 +27,7 @@ async def drain(url: str, count: int, batch: int, pool: int) -> Figures:
         watch.tick()
 
     running = asyncio.create_task(manager.run(batch_size=batch))
-    figures = await asyncio.to_thread(watch.finish, lambda: not observer.count("pgqueuer"))
+    figures = await asyncio.to_thread(watch.finish, lambda: not observer.number(_LAST_ID))
     manager.shutdown.set()
     await running
     expect("Done jobs", observer.count("pgqueuer_log WHERE status = 'successful'"), count)

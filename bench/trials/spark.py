@@ -1,0 +1,112 @@
+"""rowq's data source beside Spark's JDBC source and writer: the same rows, columns and table."""
+
+import tempfile
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+import sqlalchemy as sa
+from pyspark.sql import DataFrame, Observation, SparkSession, functions
+
+import rowq.spark
+from bench.child import Figures, TrialFailed, expect
+from bench.timing import QUEUE
+from bench.trials.tables import Tables
+
+_JDBC_DRIVER = Path("/usr/share/java/postgresql.jar")
+_PARTITIONS = 2
+_PAYLOAD_BYTES = 200
+_WARM_UP_ROWS = 20_000  # Starts Python's workers and lets the JVM compile.
+_STORED_AS = {"key": "dedupe_key", "group": "group_key", "due_at": "ready_at"}
+
+
+def read(url: str, count: int, source: str) -> Figures:
+    tables = Tables(url)
+    tables.add_history(count, payload=tables.padded_payload(_PAYLOAD_BYTES))
+    tables.run("VACUUM rowq_history")  # Or the first reader would pay for marking the rows.
+    tables.settle_down()
+    spark = _session()
+
+    def ours() -> DataFrame:
+        options = {"url": url, "table": "history", "numPartitions": _PARTITIONS}
+        return spark.read.format("rowq").load(**options)
+
+    columns = ", ".join(f'{_STORED_AS.get(name, name)} AS "{name}"' for name in ours().columns)
+
+    def jdbc() -> DataFrame:
+        return spark.read.format("jdbc").load(
+            **_jdbc_options(url),
+            dbtable=f"(SELECT {columns} FROM rowq_history) history",
+            partitionColumn="history_id",
+            lowerBound=1,
+            upperBound=count + 1,
+            numPartitions=_PARTITIONS,
+            fetchsize=10_000,
+        )
+
+    load = ours if source == "rowq" else jdbc
+    _discard(load())  # A whole pass, so that both are timed with a warm JVM and warm caches.
+    return _timed(count, lambda: expect("Rows read", _discard(load()), count))
+
+
+def write(url: str, count: int, sink: str) -> Figures:
+    tables, spark = Tables(url), _session()
+
+    def records(rows: int) -> DataFrame:
+        padding = f"repeat('0', {_PAYLOAD_BYTES - 32}) AS pad"
+        return spark.range(rows, numPartitions=_PARTITIONS).selectExpr("id AS n", padding)
+
+    def ours(rows: int) -> None:
+        records(rows).write.save(format="rowq", mode="append", url=url, queue=QUEUE)
+
+    def jdbc(rows: int) -> None:
+        messages = records(rows).selectExpr(f"'{QUEUE}' AS queue", "to_json(struct(*)) AS payload")
+        tuning = {"reWriteBatchedInserts": "true", "batchsize": 10_000}
+        messages.write.save(
+            format="jdbc", mode="append", dbtable="rowq_messages", **_jdbc_options(url), **tuning
+        )
+
+    save = ours if sink == "rowq" else jdbc
+    save(min(_WARM_UP_ROWS, count))
+    tables.run("TRUNCATE rowq_messages")
+    tables.settle_down()
+    figures = _timed(count, lambda: save(count))
+    found = tables.row("SELECT count(*), count(DISTINCT payload::json ->> 'n') FROM rowq_messages")
+    expect("Messages, and distinct ones", found, (count, count))
+    return figures
+
+
+def _session() -> SparkSession:
+    if not _JDBC_DRIVER.exists():
+        raise TrialFailed(
+            f"{_JDBC_DRIVER} is missing. Run `apt-get install libpostgresql-jdbc-java`."
+        )
+    conf = {
+        "spark.driver.extraClassPath": str(_JDBC_DRIVER),
+        "spark.driver.extraJavaOptions": f"-Djava.io.tmpdir={tempfile.gettempdir()}",
+    }
+    return rowq.spark.session(f"local[{_PARTITIONS}]", conf=conf)
+
+
+def _jdbc_options(url: str) -> dict[str, str]:
+    parts = sa.make_url(url)
+    return {
+        "url": f"jdbc:postgresql://{parts.host}:{parts.port}/{parts.database}",
+        "driver": "org.postgresql.Driver",
+        "user": str(parts.username),
+        "password": str(parts.password),
+    }
+
+
+def _discard(rows: DataFrame) -> int:
+    """Reads every column, which `count()` would let the JDBC source leave out."""
+    seen = Observation()
+    rows.observe(seen, functions.count("*").alias("rows")).write.save(format="noop", mode="append")
+    return int(seen.get["rows"])
+
+
+def _timed(count: int, work: Callable[[], object]) -> Figures:
+    started = time.monotonic()
+    work()
+    seconds = time.monotonic() - started
+    return {"s": seconds, "rows/s": count / seconds}
