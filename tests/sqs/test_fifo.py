@@ -1,27 +1,89 @@
 import hashlib
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from rowq import Draft, Verbatim
 from rowq.server.sqs import sending
 from tests.sqs.clients import SqsQueue, refused
 from tests.support.waiting import wait_until
 
 
-def test_a_group_is_delivered_in_order_and_one_at_a_time(fifo):
-    entries = [{"Id": n, "MessageBody": n, "MessageGroupId": n[0]} for n in ("a1", "a2", "b1")]
-    sent = [*fifo.send_message_batch(Entries=entries)["Successful"]]
-    sent.append(fifo.send("a3", MessageGroupId="a"))
-    a1, b1 = fifo.receive(VisibilityTimeout=600)
+def send_all(fifo, names):
+    """Each name is a body, and its first letter the group."""
+    entries = [{"Id": n, "MessageBody": n, "MessageGroupId": n[0]} for n in names.split()]
+    return fifo.send_message_batch(Entries=entries)["Successful"]
 
-    assert (a1["Body"], b1["Body"], fifo.receive()) == ("a1", "b1", [])
-    assert fifo.counts() == (2, 2, 0)
-    numbers = [one["SequenceNumber"] for one in sent]
+
+def bodies(messages):
+    return " ".join(message["Body"] for message in messages)
+
+
+def test_a_receive_takes_all_it_can_of_one_group_before_the_next(fifo):
+    sent = [*send_all(fifo, "a1 b1 a2 b2 c1"), *send_all(fifo, "a3"), *send_all(fifo, "b3")]
+
+    first = fifo.receive(MaxNumberOfMessages=2, VisibilityTimeout=600)
+    second = fifo.receive(VisibilityTimeout=600)
+
+    assert (bodies(first), bodies(second), fifo.receive()) == ("a1 a2", "b1 b2 b3 c1", [])
+    assert fifo.counts() == (1, 6, 0)
+    numbers, found = [one["SequenceNumber"] for one in sent], first[1]["Attributes"]
     assert numbers == sorted(set(numbers))
-    assert a1["Attributes"]["SequenceNumber"] == numbers[0]
-    assert a1["Attributes"]["MessageGroupId"] == "a"
-    assert a1["Attributes"]["MessageDeduplicationId"] == hashlib.sha256(b"a1").hexdigest()
+    assert (found["SequenceNumber"], found["MessageGroupId"]) == (numbers[2], "a")
+    assert found["MessageDeduplicationId"] == hashlib.sha256(b"a2").hexdigest()
+
+
+def test_a_group_waits_for_its_earliest_message_in_flight(fifo):
+    send_all(fifo, "a1 a2 a3 a4")
+    a1, a2, a3 = fifo.receive(MaxNumberOfMessages=3, VisibilityTimeout=600)
+
+    fifo.hide(a3, 0)
+    assert fifo.receive() == []
+    fifo.delete(a1)
+    assert fifo.receive() == []
+    fifo.hide(a2, 0)
+
+    again = fifo.receive()
+    assert bodies(again) == "a2 a3 a4"
+    assert [one["Attributes"]["ApproximateReceiveCount"] for one in again] == ["2", "2", "1"]
+
+
+def test_a_run_that_comes_back_stops_at_a_message_still_in_flight(fifo):
+    send_all(fifo, "a1 a2 a3")
+    a1, _, a3 = fifo.receive(VisibilityTimeout=600)
+
+    fifo.hide(a3, 0)
     fifo.hide(a1, 0)
-    assert wait_until(fifo.drain) == ["a1", "a2", "a3"]
+
+    assert bodies(fifo.receive()) == "a1"
+
+
+def test_a_queues_limits_hold_within_a_group(fifo, broker):
+    broker.queue("jobs.fifo").configure(max_running=1)
+    send_all(fifo, "a1 a2 b1")
+
+    assert bodies(fifo.receive()) == "a1"
+
+
+def test_racing_consumers_that_give_up_midway_keep_each_groups_order(fifo, broker):
+    queue = broker.queue("jobs.fifo")
+    expected = {group: [f"{group}{n}" for n in range(20)] for group in "abc"}
+    queue.send_many(Draft(Verbatim(n), group=n[0]) for run in expected.values() for n in run)
+    done = {group: [] for group in expected}
+
+    def work():
+        messages = fifo.receive(MaxNumberOfMessages=4, VisibilityTimeout=600)
+        for message in messages[:3]:
+            done[message["Body"][0]].append(message["Body"])
+            fifo.delete(message)
+        for message in messages[3:]:
+            fifo.hide(message, 0)
+        return queue.stats().live == 0
+
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(lambda _: wait_until(work, timeout=120), range(4)))
+
+    assert done == expected
 
 
 def test_a_duplicate_is_accepted_but_not_delivered_even_after_a_delete(fifo):
@@ -65,11 +127,12 @@ def test_a_delayed_queue_counts_a_whole_group_as_delayed(fifo):
 
 
 def test_a_repeated_receive_attempt_gets_the_same_messages(fifo):
-    fifo.send(MessageGroupId="a")
-    first = fifo.one(ReceiveRequestAttemptId="try-1", VisibilityTimeout=600)
+    send_all(fifo, "a1 b1 a2")
+    first = fifo.receive(ReceiveRequestAttemptId="try-1", VisibilityTimeout=600)
 
+    assert bodies(first) == "a1 a2 b1"
     assert fifo.receive(ReceiveRequestAttemptId="try-2") == []
-    assert fifo.receive(ReceiveRequestAttemptId="try-1") == [first]
+    assert fifo.receive(ReceiveRequestAttemptId="try-1") == first
 
 
 def test_a_stale_handle_is_refused(fifo):

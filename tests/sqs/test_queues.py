@@ -78,6 +78,17 @@ def test_a_deleted_queue_is_gone_and_comes_back_empty(sqs, broker):
     assert (new.attributes()["VisibilityTimeout"], new.counts()) == ("30", (0, 0, 0))
 
 
+def test_a_deleted_queue_is_not_listed_while_its_history_awaits_an_export(sqs, jobs, engine):
+    with engine.begin() as conn:
+        conn.exec_driver_sql("INSERT INTO rowq_exports (name) VALUES ('lake')")
+    jobs.send()
+    jobs.drain()
+
+    jobs.delete_queue()
+
+    assert "QueueUrls" not in sqs.list_queues()
+
+
 def test_queues_are_listed_by_prefix_in_pages(sqs):
     assert "QueueUrls" not in sqs.list_queues()
     urls = [SqsQueue(sqs, name).url for name in ("a-1", "a-2", "a-3", "A-4", "b")]

@@ -90,6 +90,8 @@ def test_fifo_messages_keep_their_order_through_a_dead_letter_queue(sqs, fifo):
     dead = SqsQueue(sqs, "dead.fifo")
     fifo.set(RedrivePolicy=policy(dead.arn))
     dead_letter(fifo, dead, "abc", MessageGroupId="g")
+    first = dead.one(VisibilityTimeout=0)
+    assert first["Attributes"]["MessageDeduplicationId"] == first["MessageId"]
 
     sqs.start_message_move_task(SourceArn=dead.arn)
 

@@ -3,21 +3,23 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
 from rowq.client import editing, holding, receiving
 from rowq.client.delivery import Delivery
+from rowq.client.place import Place
 from rowq.client.queue import Queue
 from rowq.model.draft import Prepared
 from rowq.model.errors import LeaseLost
 from rowq.model.filters import Column, all_of
 from rowq.model.flow import Flow
-from rowq.model.outcome import new_token
-from rowq.model.row import RECEIVER
+from rowq.model.row import RECEIVER, Row
 from rowq.model.time import to_micros
-from rowq.store import select
-from rowq.store.claim import Claim
+from rowq.store import followers, select
+from rowq.store.claim import Claim, claim
 from rowq.store.layouts.own import LIVE
 from rowq.store.resend import resend
 from rowq.store.send import in_chunks, send
@@ -36,26 +38,45 @@ def send_each(queue: Queue, drafts: Sequence[Prepared]) -> Flow[list[int]]:
     return queue._place.database.transaction(send_all)
 
 
-def receive(
+def receive_runs(
     queue: Queue, limit: int, lease: float, wait: float, token: int | None
 ) -> Flow[list[Delivery[Any]]]:
-    """A receive that can be repeated: what is still held under `token` is leased afresh."""
+    """Receive as much of the first group as fits, then other groups, each in its order.
+
+    It can be repeated: what is still held under `token` is leased afresh, and given again.
+    """
     place, duration = queue._place, to_micros(lease, "lease")
+    first = Claim(LIVE, queue.name, 1, RECEIVER, lease=duration)
     rows = []
     if token is not None:
-        held = all_of(Column("lease_token", "=", token), Column("state", "=", "running"))
-        reading = partial(select.page, layout=LIVE, queue=queue.name, test=held, limit=limit)
-        for row in (yield from place.database.read(reading)):
-            try:
-                yield from holding.renew(place, (row.id, token), duration=duration)
-            except LeaseLost:
-                continue
-            rows.append(row)
+        first = replace(first, token=token)
+        rows = yield from _renew_held(place, first, limit)
     if not rows:
-        chosen = new_token() if token is None else token
-        request = Claim(LIVE, queue.name, limit, RECEIVER, lease=duration, token=chosen)
-        rows = yield from receiving.claim_within(place, request, wait)
-    return [Delivery(place, row) for row in rows]
+        rows = yield from receiving.claim_within(place, first, wait)
+        if rows and limit > 1:
+            rows = yield from place.database.transaction(lambda tx: _fill(tx, first, rows, limit))
+    groups = [row.group_key for row in rows]
+    return [Delivery(place, row) for row in sorted(rows, key=lambda r: groups.index(r.group_key))]
+
+
+def _fill(tx: Tx, first: Claim, head: list[Row], limit: int) -> Op[list[Row]]:
+    rows = head + (yield from followers.lease_behind(tx, first, head, limit - 1))
+    if len(rows) < limit:
+        heads = (yield from claim(tx, replace(first, limit=limit - len(rows)))).rows
+        rows += heads
+        rows += yield from followers.lease_behind(tx, first, heads, limit - len(rows))
+    return list({row.id: row for row in rows}.values())  # A very short lease may have ended.
+
+
+def _renew_held(place: Place, request: Claim, limit: int) -> Flow[list[Row]]:
+    held = all_of(Column("lease_token", "=", request.token), Column("state", "=", "running"))
+    reading = partial(select.page, layout=LIVE, queue=place.queue, test=held, limit=limit)
+    renewed = []
+    for row in (yield from place.database.read(reading)):
+        with suppress(LeaseLost):
+            yield from holding.renew(place, (row.id, request.token), duration=request.lease)
+            renewed.append(row)
+    return renewed
 
 
 def resend_waiting(

@@ -9,9 +9,9 @@ from rowq.store.statement import Op, Tx
 
 
 def arrived_at(row: Row) -> int:
-    """A message that someone moved or requeued starts afresh, or it would vanish on arrival."""
+    """Age counts in this queue alone, or an old message would vanish as it came in."""
     for entry in reversed(read_trail(row.trail)):
-        if entry.event in ("moved", "requeued"):
+        if entry.event in ("moved", "dead-lettered", "requeued"):
             return moment_to_micros(entry.at, "A trail entry's time")
     return row.sent_at or row.now
 

@@ -76,8 +76,11 @@ def names(tx: Tx) -> Op[list[str]]:
     found |= {
         name for (name,) in (yield from Binder().fetch("SELECT queue FROM rowq_subscriptions"))
     }
-    for table in ("rowq_messages", "rowq_history"):
-        found.update((yield from names_in(table)))
+    found.update((yield from names_in("rowq_messages")))
+    # A deleted queue's history may linger, withdrawn, until an export has taken it.
+    for name in set((yield from names_in("rowq_history"))) - found:
+        if (yield from describe(tx, name)):
+            found.add(name)
     return sorted(found)
 
 

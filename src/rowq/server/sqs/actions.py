@@ -11,7 +11,6 @@ from rowq.server.tokens import Scope
 class Action(NamedTuple):
     perform: Callable[[Call], Coroutine[Any, Any, Reply]]
     scopes: tuple[Scope, ...]
-    waits: bool = False
 
 
 # Clients find their queue, and read its attributes, before they send or receive.
@@ -20,7 +19,7 @@ _ANY: tuple[Scope, ...] = ("send", "work", "read")
 ACTIONS = {
     "SendMessage": Action(sending.send_message, ("send",)),
     "SendMessageBatch": Action(sending.send_message_batch, ("send",)),
-    "ReceiveMessage": Action(receiving.receive_message, ("work",), waits=True),
+    "ReceiveMessage": Action(receiving.receive_message, ("work",)),
     "DeleteMessage": Action(settling.delete_message, ("work",)),
     "DeleteMessageBatch": Action(settling.delete_message_batch, ("work",)),
     "ChangeMessageVisibility": Action(settling.change_message_visibility, ("work",)),

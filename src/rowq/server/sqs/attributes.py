@@ -1,5 +1,6 @@
 """A queue's attributes: their ranges and defaults, and the settings that some of them are."""
 
+import re
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
@@ -98,9 +99,9 @@ def changes(settings: Settings, checked: Mapping[str, str], now: int) -> dict[st
 def _check_plain(queue: str, name: str, value: str) -> str:
     if name in RANGES:
         low, high, _ = RANGES[name]
-        if not (value.isascii() and value.isdecimal() and low <= int(value[:20]) <= high):
+        if not re.fullmatch("[0-9]{1,20}", value) or not low <= int(value) <= high:
             raise _invalid(name)
-        return str(int(value[:20]))
+        return str(int(value))
     if name in _UNSUPPORTED:
         off, advice = _UNSUPPORTED[name]
         if value.lower() != off:

@@ -5,6 +5,8 @@ from dataclasses import dataclass
 from typing import Any
 from urllib.parse import quote, unquote
 
+from starlette.requests import Request
+
 from rowq.client import configuring
 from rowq.client.broker import Broker
 from rowq.client.queue import Queue
@@ -12,8 +14,10 @@ from rowq.model.draft import check_destination
 from rowq.model.errors import InvalidInput
 from rowq.model.flow import run_async
 from rowq.model.settings import Description, Settings
+from rowq.server.service import Service
 from rowq.server.sqs.errors import no_such_queue
 from rowq.server.sqs.params import Params
+from rowq.server.sqs.signature import region_of
 from rowq.server.sqs.stored import Stored, stored_in
 
 Reply = dict[str, Any]
@@ -55,17 +59,21 @@ class SqsQueue:
 
 @dataclass(frozen=True)
 class Call:
-    broker: Broker
+    service: Service
+    request: Request
     params: Params
     account_id: str
-    region: str
-    base_url: str
+
+    @property
+    def broker(self) -> Broker:
+        return self.service.broker
 
     def url_of(self, name: str) -> str:
-        return f"{self.base_url}/{self.account_id}/{quote(name, safe='')}"
+        url, mount = self.request.url, quote(self.request.scope.get("root_path", ""))
+        return f"{url.scheme}://{url.netloc}{mount}/{self.account_id}/{quote(name, safe='')}"
 
     def arn_of(self, name: str) -> str:
-        return f"arn:aws:sqs:{self.region}:{self.account_id}:{name}"
+        return f"arn:aws:sqs:{region_of(self.request)}:{self.account_id}:{name}"
 
     async def queue(self) -> SqsQueue:
         """The one that QueueUrl names. Any host will do, and so will a bare name, as on AWS."""

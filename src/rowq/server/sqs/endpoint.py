@@ -1,11 +1,8 @@
 """The ASGI application: from a signed request to an action, and from any failure to SQS's."""
 
-import asyncio
 import json
 import logging
 import uuid
-from collections.abc import Coroutine
-from typing import Any
 
 from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
@@ -14,11 +11,12 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 from rowq.client.broker import Broker
 from rowq.model.errors import DatabaseUnavailable, InvalidInput, SchemaError, TooLarge
 from rowq.server import guards
+from rowq.server.service import Service
 from rowq.server.sqs.actions import ACTIONS, Action
 from rowq.server.sqs.call import Call, Reply
 from rowq.server.sqs.errors import SqsError, invalid, shown, unsupported
 from rowq.server.sqs.params import Params
-from rowq.server.sqs.signature import Signature, region_of
+from rowq.server.sqs.signature import Signature
 from rowq.server.tokens import Tokens
 
 logger = logging.getLogger("rowq")
@@ -27,14 +25,17 @@ logger = logging.getLogger("rowq")
 _MAX_BODY_BYTES = 7 * 1024 * 1024
 
 
-def create_endpoint(broker: Broker, tokens: Tokens, account_id: str) -> ASGIApp:
-    return Endpoint(broker, tokens, account_id)
+def create_endpoint(
+    broker: Broker, tokens: Tokens, account_id: str, service: Service | None = None
+) -> ASGIApp:
+    """Given the rest of the server's `service`, long polls answer as soon as that stops."""
+    return Endpoint(service or Service(broker, tokens), account_id)
 
 
 class Endpoint:
-    def __init__(self, broker: Broker, tokens: Tokens, account_id: str) -> None:
-        self._broker = broker
-        self._tokens = tokens
+    def __init__(self, service: Service, account_id: str) -> None:
+        self._service = service
+        self._tokens = service.tokens
         self._account_id = account_id
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -61,14 +62,9 @@ class Endpoint:
             raise SqsError(
                 "AccessDeniedException", f"{name} needs a token with the scope {scopes}."
             )
-        base_url = (
-            f"{request.url.scheme}://{request.url.netloc}{request.scope.get('root_path', '')}"
+        return await action.perform(
+            Call(self._service, request, Params.parse(body), self._account_id)
         )
-        call = Call(
-            self._broker, Params.parse(body), self._account_id, region_of(request), base_url
-        )
-        work = action.perform(call)
-        return await (_until_hang_up(request, work) if action.waits else work)
 
 
 def _action_of(request: Request) -> tuple[str, Action]:
@@ -79,20 +75,6 @@ def _action_of(request: Request) -> tuple[str, Action]:
         message = f"The action {shown(target)} is not valid for this endpoint."
         raise SqsError("UnknownOperationException", message)
     return name, ACTIONS[name]
-
-
-async def _until_hang_up(request: Request, work: Coroutine[Any, Any, Reply]) -> Reply:
-    """A poll whose caller has gone must not take a message, and hide it from those who wait."""
-    working = asyncio.ensure_future(work)
-    hang_up = asyncio.ensure_future(request.receive())  # The body is read, so nothing else comes.
-    try:
-        await asyncio.wait([working, hang_up], return_when=asyncio.FIRST_COMPLETED)
-        if not working.done():
-            raise ClientDisconnect
-        return working.result()
-    finally:
-        working.cancel()
-        hang_up.cancel()
 
 
 def _as_sqs_error(error: Exception) -> SqsError:

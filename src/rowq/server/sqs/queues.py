@@ -18,6 +18,7 @@ from rowq.server.sqs.errors import (
     invalid,
     missing,
     no_such_queue,
+    shown,
     unknown_attribute,
     unsupported,
 )
@@ -44,7 +45,8 @@ async def create_queue(call: Call) -> Reply:
 
     def decide(current: Description | None) -> dict[str, Any]:
         if current is not None and stored_in(current.settings).modified_at is not None:
-            _check_same(wanted, attributes.read(call, name, current.settings))
+            _check_same("attribute", wanted, attributes.read(call, name, current.settings))
+            _check_same("tag", new_tags, current.settings.tags)
             return {}
         # A queue that rowq made takes what is asked for, and no default that would drop messages.
         settings = attributes.NEW_QUEUE if current is None else current.settings
@@ -75,13 +77,13 @@ def _check_name(name: str | None, fifo: str) -> str:
     return name
 
 
-def _check_same(wanted: dict[str, str], existing: dict[str, str]) -> None:
+def _check_same(what: str, wanted: dict[str, str], existing: dict[str, str]) -> None:
     for name, value in wanted.items():
         if existing.get(name, "") != value:
             raise SqsError(
                 "QueueNameExists",
-                "A queue already exists with the same name and a different value for attribute "
-                + name,
+                "A queue already exists with the same name and a different value for "
+                f"{what} {shown(name)}",
             )
 
 

@@ -14,6 +14,7 @@ from rowq.server.sqs.call import Call, Reply, SqsQueue
 from rowq.server.sqs.sending import read_token
 
 _MOST_MESSAGES = 10
+_BRIEF_LEASE = 5  # With none at all, one receive could meet the same message twice.
 
 
 async def receive_message(call: Call) -> Reply:
@@ -23,7 +24,8 @@ async def receive_message(call: Call) -> Reply:
     wait = _or_queue_default(call, target, "WaitTimeSeconds", "ReceiveMessageWaitTimeSeconds")
     system_names = {*params.texts("AttributeNames"), *params.texts("MessageSystemAttributeNames")}
     patterns = params.texts("MessageAttributeNames")
-    deliveries = await _receive(target, limit, lease, wait, _attempt_token(call, target))
+    receiving = _receive(target, limit, lease, wait, _attempt_token(call, target))
+    deliveries = await call.service.while_connected(call.request, receiving, _give_back) or []
     messages = [_to_wire(call, target, one, system_names, patterns) for one in deliveries]
     return {"Messages": messages} if messages else {}
 
@@ -47,14 +49,23 @@ async def _receive(
     deadline = time.monotonic() + wait
     while True:
         left = max(deadline - time.monotonic(), 0)
-        # With no lease at all, one claim could meet the same message twice.
-        found = await run_async(relay.receive(target.queue, limit, lease or 1, left, token))
+        held_for = lease or _BRIEF_LEASE
+        if target.is_fifo:
+            found = await run_async(relay.receive_runs(target.queue, limit, held_for, left, token))
+        else:
+            found = await target.queue.aio.receive(limit, held_for, left)
         old = [one for one in found if aging.is_too_old(one, target.settings.max_age)]
         await _end_leases(old if lease else found)
         if old:
             await run_async(aging.delete_old(target.queue))
         if len(old) < len(found) or not old:
             return [one for one in found if one not in old]
+
+
+async def _give_back(deliveries: list[Delivery[Any]]) -> None:
+    for delivery in reversed(deliveries):  # A group's head last, so that its run is whole again.
+        with suppress(LeaseLost):
+            await delivery.aio.release()
 
 
 async def _end_leases(deliveries: list[Delivery[Any]]) -> None:
@@ -110,6 +121,8 @@ def _system_attributes(call: Call, target: SqsQueue, delivery: Delivery[Any]) ->
         found["MessageGroupId"] = delivery.group
     if target.is_fifo:
         found["SequenceNumber"] = ids.sequence_number(delivery.id)
+    if target.is_fifo and earlier:  # As on AWS, where two dead letters could share the first.
+        found["MessageDeduplicationId"] = ids.message_id(call.account_id, delivery.id)
     if delivery.moved_from is not None:
         found["DeadLetterQueueSourceArn"] = call.arn_of(delivery.moved_from)
     return {name: str(value) for name, value in found.items()}
