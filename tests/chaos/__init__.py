@@ -1,0 +1,1 @@
+"""Fault runs: real processes under injected faults, judged by an independent checker."""

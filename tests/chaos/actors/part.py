@@ -1,0 +1,42 @@
+"""What every actor knows: its name, the queues, and how to put something on record."""
+
+import json
+import os
+import random
+import signal
+import threading
+import time
+import traceback
+from pathlib import Path
+
+EXACTLY_ONCE, AT_LEAST_ONCE, HTTP, STREAM = "exactly_once", "at_least_once", "http", "stream"
+LEASE_SECONDS = 2
+
+
+class Part:
+    """One life of one actor. Its name is new after each restart."""
+
+    def __init__(self) -> None:
+        self.name = os.environ["CHAOS_NAME"]
+        self.folder = Path(os.environ["CHAOS_FOLDER"])
+        self.queues = os.environ["CHAOS_QUEUES"].split(",")
+        self.random = random.Random(f"{os.environ['CHAOS_SEED']} {self.name}")
+        self.is_over = False
+        threading.excepthook = _die
+        signal.signal(signal.SIGTERM, lambda *_: setattr(self, "is_over", True))
+
+    def record(self, event: str, **facts: object) -> None:
+        # One short write to a pipe: no kill can tear it, and no file quota can refuse it.
+        line = json.dumps({"event": event, "by": self.name, "at": time.monotonic(), **facts})
+        os.write(1, line.encode() + b"\n")
+
+    def begin_run(self, payload: dict, claimed_at: str) -> str:
+        """Note that this actor holds a message. The run's name is to be the message's result."""
+        run = os.urandom(8).hex()
+        self.record("started", run=run, name=payload["name"], claimed_at=claimed_at)
+        return run
+
+
+def _die(failure: threading.ExceptHookArgs) -> None:
+    traceback.print_exception(failure.exc_value)
+    os._exit(1)

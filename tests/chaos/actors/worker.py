@@ -1,0 +1,92 @@
+"""A worker whose handlers never ask whether they still hold their lease."""
+
+import asyncio
+import logging
+import os
+import time
+
+import sqlalchemy as sa
+
+import rowq
+from tests.chaos.actors.part import AT_LEAST_ONCE, EXACTLY_ONCE, LEASE_SECONDS, Part
+from tests.chaos.actors.unfenced import take_out_fencing
+
+_EFFECT = sa.text("INSERT INTO chaos_effects (name, run) VALUES (:name, :run)")
+_WORK_SECONDS = 0.003
+
+
+class Handlers:
+    def __init__(self, part: Part, broker: rowq.Broker) -> None:
+        self._part = part
+        self._onward = broker.queue(AT_LEAST_ONCE)
+        backoff = rowq.fixed(0.05)
+        self._onward.handler(backoff=backoff)(self.at_least_once)
+        register = broker.queue(EXACTLY_ONCE).handler
+        options = {"guarantee": "exactly_once", "backoff": backoff}
+        register(kind="sync", **options)(self.exactly_once)
+        register(kind="async", **options)(self.exactly_once_async)
+        register(kind="batch", batch=5, **options)(self.exactly_once_batch)
+
+    def at_least_once(self, delivery: rowq.Delivery) -> str:
+        run = self._begin(delivery)
+        self._work(delivery, run)
+        return self._end(delivery, run)
+
+    def exactly_once(self, delivery: rowq.Delivery) -> str:
+        run = self._begin(delivery)
+        delivery.conn.execute(_EFFECT, {"name": delivery.payload["name"], "run": run})
+        if delivery.payload["fate"] == "forwards":
+            self._onward.send(_follow_up(delivery), conn=delivery.conn)
+        self._work(delivery, run)
+        return self._end(delivery, run)
+
+    async def exactly_once_async(self, delivery: rowq.Delivery) -> str:
+        run = self._begin(delivery)
+        await delivery.conn.execute(_EFFECT, {"name": delivery.payload["name"], "run": run})
+        if delivery.payload["fate"] == "forwards":
+            await self._onward.aio.send(_follow_up(delivery), conn=delivery.conn)
+        await asyncio.sleep(_WORK_SECONDS)
+        return self._end(delivery, run)
+
+    def exactly_once_batch(self, deliveries: list[rowq.Delivery]) -> list[str]:
+        return [self.exactly_once(delivery) for delivery in deliveries]
+
+    def _begin(self, delivery: rowq.Delivery) -> str:
+        return self._part.begin_run(delivery.payload, delivery.last_attempt_at.isoformat())
+
+    def _work(self, delivery: rowq.Delivery, run: str) -> None:
+        time.sleep(_WORK_SECONDS)
+        if delivery.payload["fate"] == "stalls":
+            gates = [self._part.folder / "gates" / name for name in (run, delivery.payload["name"])]
+            while not any(gate.exists() for gate in gates):
+                time.sleep(0.01)
+
+    def _end(self, delivery: rowq.Delivery, run: str) -> str:
+        fate = delivery.payload["fate"]
+        if fate == "dies":
+            raise rowq.Fail("As planned")
+        if fate == "fails_once" and delivery.attempts == 1:
+            raise rowq.Retry(reason="As planned")
+        self._part.record("ended", run=run)
+        return run
+
+
+def _follow_up(delivery: rowq.Delivery) -> dict:
+    return {"name": f"{delivery.payload['name']}>", "fate": "plain"}
+
+
+def main() -> None:
+    part = Part()
+    logging.basicConfig(format="%(asctime)s %(message)s")
+    if os.environ.get("CHAOS_WITHOUT_FENCING"):
+        take_out_fencing()
+    with rowq.connect() as broker:
+        Handlers(part, broker)
+        with rowq.Worker(broker, concurrency=4, lease=LEASE_SECONDS, grace=LEASE_SECONDS):
+            part.record("ready")
+            while not part.is_over:
+                time.sleep(0.05)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,170 @@
+"""Holds a run's evidence against the promises. It imports nothing from rowq."""
+
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Iterator
+from datetime import datetime
+from itertools import pairwise
+
+from tests.chaos.evidence import Evidence
+
+
+class Ledger:
+    """The evidence, by the name in each message's payload."""
+
+    def __init__(self, evidence: Evidence) -> None:
+        self.evidence = evidence
+        self.sends = {send["name"]: send for send in evidence.events("sending")}
+        self.answers = _by(evidence.events("sent"), lambda answer: answer["name"])
+        self.rows = _by(evidence.live + evidence.history, _name)
+        self.runs = _by(evidence.events("started"), lambda run: run["name"])
+        self.effects = _by(evidence.effects, lambda effect: effect["name"])
+        self.done = {_name(row): row for row in evidence.history if row["state"] == "done"}
+        self._tries = Counter(send["name"] for send in evidence.events("sending"))
+
+    def verdict(self, send: dict) -> str:
+        """What the producer was entitled to believe: confirmed, undone or in_doubt."""
+        outcomes = [answer["outcome"] for answer in self.answers[send["name"]]]
+        if "confirmed" in outcomes:
+            return "confirmed"
+        was_cut_short = len(outcomes) < self._tries[send["name"]]
+        return "in_doubt" if was_cut_short or "in_doubt" in outcomes else "undone"
+
+    def present(self, send: dict) -> list[dict]:
+        return [row for payload in send["payloads"] for row in self.rows[payload["name"]]]
+
+    def follow_ups(self) -> set[str]:
+        """What committed exactly_once handlers sent on their own connection."""
+        return {
+            f"{name}>"
+            for name, row in self.done.items()
+            if row["queue"] == "exactly_once" and row["payload"]["fate"] == "forwards"
+        }
+
+
+def confirmed_sends_are_kept(ledger: Ledger) -> Iterator[str]:
+    for name, send in ledger.sends.items():
+        if ledger.verdict(send) != "confirmed":
+            continue
+        rows = ledger.present(send)
+        for payload in send["payloads"]:
+            if not any((row["queue"], row["payload"]) == (send["queue"], payload) for row in rows):
+                yield f"{payload['name']} was confirmed, and is missing or altered"
+        if set(ids := ledger.answers[name][-1].get("ids", ())) - {row["id"] for row in rows}:
+            yield f"{name} was confirmed with the ids {ids}, which are not its own"
+    for name in ledger.follow_ups():
+        if not ledger.rows[name]:
+            yield f"{name} was sent by a handler that committed, and is missing"
+
+
+def undone_sends_never_appear(ledger: Ledger) -> Iterator[str]:
+    sends = [send for send in ledger.sends.values() if ledger.verdict(send) != "undone"]
+    possible = {payload["name"] for send in sends for payload in send["payloads"]}
+    appeared = {name for seen in (ledger.rows, ledger.runs) for name in seen if seen[name]}
+    for name in appeared - possible - ledger.follow_ups():
+        yield f"{name} appeared, though its send was rolled back or refused"
+
+
+def sends_are_atomic_and_single(ledger: Ledger) -> Iterator[str]:
+    orders = {order["name"] for order in ledger.evidence.orders}
+    for name, send in ledger.sends.items():
+        found = {_name(row) for row in ledger.present(send)}
+        if 0 < len(found) < len(send["payloads"]):
+            yield f"{name} was sent in part"
+        if send["style"] == "transactional" and bool(found) != (name in orders):
+            yield f"{name} and its order did not commit together"
+    for name, rows in ledger.rows.items():
+        if len({row["id"] for row in rows}) > 1:
+            yield f"{name} became {len(rows)} messages"
+
+
+def effects_happen_exactly_once(ledger: Ledger) -> Iterator[str]:
+    done = {name: row for name, row in ledger.done.items() if row["queue"] == "exactly_once"}
+    for name in done.keys() | ledger.effects.keys():
+        runs = [effect["run"] for effect in ledger.effects[name]]
+        if runs != (acked := [done[name]["result"]] if name in done else []):
+            yield f"{name} has the effects of the runs {runs}, and the ack of {acked}"
+
+
+def one_holder_settles(ledger: Ledger) -> Iterator[str]:
+    acked, fenced = ({a["run"] for a in ledger.evidence.events(e)} for e in ("acked", "fenced"))
+    for name, rows in ledger.rows.items():
+        if len(rows) > len({row["id"] for row in rows}):
+            yield f"{name} ended twice, or ended and is still live"
+        winner = ledger.done[name]["result"] if name in ledger.done else None
+        claims = {r["run"]: datetime.fromisoformat(r["claimed_at"]) for r in ledger.runs[name]}
+        for run in claims.keys() & acked - {winner}:
+            yield f"{name}: the run {run} was told that its ack held, but {winner} settled it"
+        if name not in ledger.done or ledger.done[name]["queue"] == "stream":
+            continue
+        if winner not in claims:
+            yield f"{name} is done, but by no run of it"
+        elif claims[winner] < max(claims.values()):
+            yield f"{name} was settled by the run {winner} after another had claimed it"
+        elif winner in fenced:
+            yield f"{name}: the run {winner} was told that its lease was lost, but settled it"
+
+
+def groups_keep_their_order(ledger: Ledger) -> Iterator[str]:
+    places = {_name(row): place for place, row in enumerate(ledger.evidence.history)}
+    ended_at = {record["run"]: record["at"] for record in ledger.evidence.events("ended")}
+    grouped = [send for send in ledger.sends.values() if send["group"]]
+    for sends in _by(grouped, lambda send: (send["queue"], send["group"])).values():
+        names = [_name(row) for send in sends for row in ledger.present(send)]
+        for first, second in pairwise(dict.fromkeys(names)):
+            if second in places and places.get(first, len(places)) > places[second]:
+                yield f"{second} finished before {first}"
+            released_at = ended_at.get(ledger.done.get(first, {}).get("result"), 0)
+            if any(run["at"] < released_at for run in ledger.runs[second]):
+                yield f"{second} started before {first} had ended"
+
+
+def the_stream_writes_each_once(ledger: Ledger) -> Iterator[str]:
+    written = Counter(map(_name, ledger.evidence.parquet))
+    done = {name for name, row in ledger.done.items() if row["queue"] == "stream"}
+    for name in done | written.keys():
+        if written[name] != 1 or not ledger.rows[name]:
+            yield f"{name} is in the Parquet {written[name]} times"
+
+
+def everything_ends(ledger: Ledger) -> Iterator[str]:
+    evidence = ledger.evidence
+    yield from (stall["why"] for stall in evidence.events("stalled"))
+    yield from (f"{death['who']} died: {death['why']}" for death in evidence.events("died"))
+    yield from (f"{_name(row)} is still live: {row}" for row in evidence.live)
+    for row in evidence.history:
+        dies = row["payload"]["fate"] == "dies" and row["queue"] != "stream"
+        if row["state"] != ("dead" if dies else "done"):
+            yield f"{_name(row)} is {row['state']}: {row['last_error']}"
+
+
+RULES = {
+    "no confirmed send is lost": confirmed_sends_are_kept,
+    "no rolled-back or refused send appears": undone_sends_never_appear,
+    "a send happens whole, and once": sends_are_atomic_and_single,
+    "an exactly_once effect happens once": effects_happen_exactly_once,
+    "only the last holder settles": one_holder_settles,
+    "group order holds": groups_keep_their_order,
+    "the stream writes each message once": the_stream_writes_each_once,
+    "everything ends": everything_ends,
+}
+
+
+def check(evidence: Evidence) -> dict[str, list[str]]:
+    """The violations of each promise."""
+    return {promise: list(rule(Ledger(evidence))) for promise, rule in RULES.items()}
+
+
+def _name(row: dict) -> str:
+    return row["payload"]["name"]
+
+
+class _Lists(dict):
+    def __missing__(self, key: object) -> list[dict]:
+        return []
+
+
+def _by(items: Iterable[dict], key: Callable[[dict], object]) -> _Lists:
+    found = defaultdict(list)
+    for item in items:
+        found[key(item)].append(item)
+    return _Lists(found)

@@ -1,0 +1,64 @@
+"""What a run leaves behind, read with nothing of rowq: logs, tables and Parquet."""
+
+import json
+from dataclasses import dataclass
+from pathlib import Path
+from urllib.parse import urlsplit
+
+from tests.support.databases import autocommit
+
+_QUERIES = {
+    "live": "SELECT id, queue, payload, holder, attempts, crashes FROM rowq_messages",
+    "history": (
+        "SELECT id, queue, payload, state, result, last_error, crashes"
+        " FROM rowq_history ORDER BY history_id"
+    ),
+    "orders": "SELECT name FROM chaos_orders",
+    "effects": "SELECT name, run FROM chaos_effects ORDER BY id",
+}
+
+
+@dataclass
+class Evidence:
+    records: list[dict]
+    live: list[dict]
+    history: list[dict]
+    orders: list[dict]
+    effects: list[dict]
+    parquet: list[dict]
+
+    def events(self, event: str) -> list[dict]:
+        return [record for record in self.records if record["event"] == event]
+
+
+def gather(url: str, folder: Path) -> Evidence:
+    lines = [line for log in folder.glob("*.jsonl") for line in log.read_text().splitlines()]
+    records = sorted(map(json.loads, lines), key=lambda record: record["at"])
+    with autocommit(url) as conn:
+        tables = {
+            name: [_decoded(dict(row)) for row in conn.exec_driver_sql(query).mappings()]
+            for name, query in _QUERIES.items()
+        }
+    # The server is about to go, and whoever studies a failure needs its rows.
+    (folder / "tables.json").write_text(json.dumps(tables, indent=1))
+    return Evidence(records, parquet=_committed_rows(folder / "parquet"), **tables)
+
+
+def _decoded(row: dict) -> dict:
+    for column in ("payload", "result"):
+        if isinstance(row.get(column), str):
+            row[column] = json.loads(row[column])
+    return row
+
+
+def _committed_rows(folder: Path) -> list[dict]:
+    """As Spark reads its file sink: a file that the sink's log does not name was never output."""
+    logs = (folder / "_spark_metadata").glob("[0-9]*")
+    entries = [json.loads(line) for log in logs for line in log.read_text().splitlines()[1:]]
+    if not entries:
+        return []
+    import pyarrow.parquet
+
+    paths = {urlsplit(entry["path"]).path for entry in entries}
+    tables = [pyarrow.parquet.read_table(path, columns=["payload"]) for path in paths]
+    return [_decoded(row) for table in tables for row in table.to_pylist()]

@@ -1,0 +1,55 @@
+"""The figures of some runs, as a Markdown table with a column for each database."""
+
+from collections.abc import Sequence
+
+from tests.chaos.run import Report
+
+_SHOWN_VIOLATIONS = 5
+
+
+def traffic(report: Report) -> dict[str, int]:
+    evidence = report.evidence
+    answers = evidence.events("sent")
+    doubted = {answer["name"] for answer in answers if answer["outcome"] == "in_doubt"}
+    repeats = [one for one in answers if one["outcome"] == "confirmed" and one["name"] in doubted]
+    figures = {
+        "Seconds": round(report.seconds),
+        "Messages": len(evidence.history) + len(evidence.live),
+        "exactly_once effects": len(evidence.effects),
+        "Messages taken over from a worker": sum(row["crashes"] > 0 for row in evidence.history),
+        "Sends rolled back": sum(answer["outcome"] == "rolled_back" for answer in answers),
+        "Sends refused": len({one["name"] for one in answers if one["outcome"] == "refused"}),
+        "Sends in doubt": len(doubted),
+        "Repeats that found the first try had committed": sum(not one["new"] for one in repeats),
+    }
+    if report.plan.spark:
+        figures["Rows in Parquet"] = len(evidence.parquet)
+        figures["Stream failures, each resumed"] = len(evidence.events("stream_failed"))
+    return figures
+
+
+def table(reports: Sequence[Report]) -> str:
+    columns = [
+        traffic(report)
+        | {f"Fault: {kind}": count for kind, count in report.faults.items()}
+        | {"Violations": sum(map(len, report.violations.values()))}
+        for report in reports
+    ]
+    labels = dict.fromkeys(label for column in columns for label in column)
+    rows = [["", *(report.plan.database for report in reports)], ["---", *["---:"] * len(reports)]]
+    for label in sorted(labels, key=lambda label: label == "Violations"):
+        rows.append([label, *(f"{one[label]:,}" if label in one else "n/a" for one in columns)])
+    width = max(map(len, labels))
+    return "\n".join(
+        f"| {label:{width}} | {' | '.join(f'{cell:>10}' for cell in cells)} |"
+        for label, *cells in rows
+    )
+
+
+def complaints(report: Report) -> str:
+    lines = [f"Never injected: {kind}" for kind in report.never_injected]
+    for promise, violations in report.violations.items():
+        if violations:
+            lines.append(f"Broken: {promise} ({len(violations):,})")
+            lines += [f"  {violation}" for violation in violations[:_SHOWN_VIOLATIONS]]
+    return "\n".join(lines)

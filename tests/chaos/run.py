@@ -1,0 +1,95 @@
+"""One fault run on one database: work under faults, drain, and hand the records to the checker."""
+
+import time
+from collections import Counter
+from contextlib import ExitStack
+from dataclasses import dataclass
+from pathlib import Path
+from random import Random
+
+from tests.chaos import checker
+from tests.chaos.evidence import Evidence, gather
+from tests.chaos.faults import Fault, faults_for
+from tests.chaos.stage import Plan, Stage, Stalled
+
+_MOST_TRIES = 10
+_RUNS_BETWEEN_FAULTS = 30
+
+
+@dataclass
+class Report:
+    plan: Plan
+    seconds: float
+    faults: dict[str, int]
+    evidence: Evidence
+    violations: dict[str, list[str]]
+
+    @property
+    def never_injected(self) -> list[str]:
+        return [kind for kind, count in self.faults.items() if not count]
+
+    @property
+    def has_passed(self) -> bool:
+        return not self.never_injected and not any(self.violations.values())
+
+
+def run(plan: Plan, folder: Path) -> Report:
+    began = time.monotonic()
+    with ExitStack() as stack:
+        stage = Stage(plan, folder, stack)
+        faults = faults_for(stage)
+        injected = Counter(dict.fromkeys(faults, 0))
+        try:
+            stage.start(stage.actors.values())
+            _torment(stage, faults, injected)
+            _drain(stage)
+        except Stalled as stall:
+            stage.record("stalled", why=str(stall))
+        for actor in stage.actors.values():
+            actor.kill()
+        evidence = gather(stage.url, folder)
+    return Report(plan, time.monotonic() - began, injected, evidence, checker.check(evidence))
+
+
+def _torment(stage: Stage, faults: dict[str, Fault], injected: Counter[str]) -> None:
+    """Each round has every kind of fault. The first is finished however long it takes."""
+    chance = Random(stage.plan.seed)
+    deadline = time.monotonic() + stage.plan.seconds
+    for kind in chance.sample(list(faults), len(faults)):
+        for _ in range(_MOST_TRIES):
+            if not injected[kind]:
+                injected[kind] += _inject(stage, kind, faults[kind], chance)
+    while time.monotonic() < deadline:
+        for kind in chance.sample(list(faults), len(faults)):
+            if time.monotonic() < deadline:
+                injected[kind] += _inject(stage, kind, faults[kind], chance)
+
+
+def _inject(stage: Stage, kind: str, fault: Fault, chance: Random) -> int:
+    _await_recovery(stage)
+    stage.record("fault", kind=kind)
+    return fault(stage, chance)
+
+
+def _await_recovery(stage: Stage) -> None:
+    """Every producer must be sending again, and every consumer working."""
+    since = len(stage.records)
+    for actor in stage.named("producer", "rest_producer"):
+        stage.wait(
+            f"{actor.role} to send",
+            lambda actor=actor: stage.seen("sent", since, by=actor.name, outcome="confirmed"),
+        )
+    for actor in stage.named("worker", "rest_consumer"):
+        stage.wait(
+            f"{actor.role} to work", lambda actor=actor: stage.seen("ended", since, by=actor.name)
+        )
+    stage.wait("work to go on", lambda: len(stage.seen("ended", since)) >= _RUNS_BETWEEN_FAULTS)
+
+
+def _drain(stage: Stage) -> None:
+    _await_recovery(stage)
+    stage.stop(stage.named("producer", "rest_producer"))
+    stage.record("draining")
+    while live := stage.count_live():
+        stage.wait(f"{live} messages to end", lambda live=live: stage.count_live() < live)
+    stage.stop(stage.named("rest_consumer", "worker", "server"))

@@ -1,0 +1,226 @@
+"""One database, and the processes that work on it."""
+
+import json
+import sys
+import time
+import urllib.request
+from collections.abc import Callable, Iterable
+from contextlib import ExitStack, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TypeVar
+
+import sqlalchemy as sa
+
+import rowq
+from tests.chaos.actors.part import AT_LEAST_ONCE, EXACTLY_ONCE, HTTP, STREAM
+from tests.chaos.process import Actor
+from tests.support.databases import autocommit
+from tests.support.process import free_port
+from tests.support.proxy import Proxy
+from tests.support.servers import SERVERS, PgBouncer, Server
+
+T = TypeVar("T")
+
+PATIENCE_SECONDS = 240
+_BEHIND_PGBOUNCER = ("producer1", "worker1", "server")
+_SMALL_SPARK = ("--master", "local[1]", "--partitions", 1)
+_TABLES = sa.MetaData()
+sa.Table("chaos_orders", _TABLES, sa.Column("name", sa.String(80), primary_key=True))
+# No unique name: the table must not itself prevent a doubled effect.
+sa.Table(
+    "chaos_effects",
+    _TABLES,
+    sa.Column("id", sa.Integer, primary_key=True),
+    sa.Column("name", sa.String(80)),
+    sa.Column("run", sa.String(16)),
+)
+
+
+@dataclass(frozen=True)
+class Plan:
+    database: str
+    seed: int
+    seconds: float
+    spark: bool = True
+    fencing: bool = True
+    only: str = ""  # Text that a fault's name must contain.
+
+
+class Stalled(Exception):
+    """Something that should have happened did not, however long the run waited."""
+
+
+class Stage:
+    """Everything that it starts ends when `stack` does."""
+
+    def __init__(self, plan: Plan, folder: Path, stack: ExitStack) -> None:
+        self.plan, self.folder, self._stack = plan, folder, stack
+        self.records: list[dict] = []
+        self.actors: dict[str, Actor] = {}
+        self.proxies: dict[str, Proxy] = {}
+        self.server: Server | None = None
+        self.pgbouncer: PgBouncer | None = None
+        self._queues = [EXACTLY_ONCE, AT_LEAST_ONCE, HTTP, *([STREAM] if plan.spark else [])]
+        self._port = free_port()
+        self._stream_began_at = 0
+        (folder / "gates").mkdir(parents=True)
+        self.url = self._open_database()
+        self._create_tables()
+        self._cast()
+
+    def named(self, *prefixes: str) -> list[Actor]:
+        return [actor for role, actor in self.actors.items() if role.startswith(prefixes)]
+
+    def start(self, actors: Iterable[Actor]) -> None:
+        """Returns when they are up, except for Spark, which takes long."""
+        actors = list(actors)
+        for actor in actors:
+            self._launch(actor)
+        self.wait("actors to start", lambda: all(map(self._is_up, actors)))
+
+    def stop(self, actors: Iterable[Actor]) -> None:
+        for actor in actors:
+            if (status := actor.stop(PATIENCE_SECONDS)) != 0:
+                self.record("died", who=actor.name, why=f"Status {status} after SIGTERM")
+
+    def wait(self, what: str, condition: Callable[[], T]) -> T:
+        if not (value := self.watch(condition, PATIENCE_SECONDS)):
+            raise Stalled(f"Waited {PATIENCE_SECONDS} s for {what}")
+        return value
+
+    def watch(self, condition: Callable[[], T], seconds: float) -> T:
+        """The condition's first truthy value, or its last. Meanwhile the dead are restarted."""
+        deadline = time.monotonic() + seconds
+        while not (value := condition()) and time.monotonic() < deadline:
+            for actor in self.actors.values():
+                if actor.has_died:
+                    self._revive(actor)
+            time.sleep(0.03)
+        return value
+
+    def seen(self, event: str, since: int = 0, **facts: object) -> list[dict]:
+        wanted = {"event": event, **facts}.items()
+        return [record for record in self.records[since:] if wanted <= record.items()]
+
+    def record(self, event: str, **facts: object) -> None:
+        with (self.folder / "stage.jsonl").open("a") as log:
+            print(json.dumps({"event": event, "at": time.monotonic(), **facts}), file=log)
+
+    def send_stalling(self, queue: str) -> str:
+        """Send by plain SQL a message whose holders wait at a gate, and give its name."""
+        name = f"stage-{time.monotonic_ns()}"
+        payload = {"name": name, "fate": "stalls"}
+        self.record("sending", name=name, style="sql", queue=queue, group=None, payloads=[payload])
+        insert = sa.text(
+            "INSERT INTO rowq_messages (queue, kind, payload, priority)"
+            " VALUES (:queue, 'sync', :payload, 100)"
+        )
+        self.wait(
+            "a send by SQL", lambda: self._try(insert, queue=queue, payload=json.dumps(payload))
+        )
+        self.record("sent", name=name, style="sql", outcome="confirmed")
+        return name
+
+    def open_gate(self, run_or_message: str) -> None:
+        (self.folder / "gates" / run_or_message).touch()
+
+    def count_live(self) -> int:
+        with autocommit(self.url) as conn:
+            return conn.exec_driver_sql("SELECT COUNT(*) FROM rowq_messages").scalar_one()
+
+    def is_streaming(self) -> bool:
+        """Whether Spark has committed a batch in its present life."""
+        return self._last_batch() > self._stream_began_at
+
+    def _try(self, statement: sa.TextClause, **values: object) -> bool:
+        try:
+            with autocommit(self.url) as conn:
+                conn.execute(statement, values)
+        except sa.exc.OperationalError as error:
+            if "database is locked" not in str(error):
+                raise
+            return False
+        return True
+
+    def _last_batch(self) -> int:
+        commits = (self.folder / "checkpoint" / "commits").glob("[0-9]*")
+        return max((int(path.name) for path in commits), default=-1)
+
+    def _launch(self, actor: Actor) -> None:
+        if actor.role == "spark":
+            self._stream_began_at = self._last_batch()
+        actor.start()
+
+    def _revive(self, actor: Actor) -> None:
+        actor.kill()
+        # A Spark query ends at its source's first error, and resumes from its checkpoint.
+        event = "stream_failed" if actor.role == "spark" else "died"
+        self.record(event, who=actor.name, why=actor.last_words())
+        self._launch(actor)
+
+    def _is_up(self, actor: Actor) -> bool:
+        if actor.role != "server":
+            return actor.role == "spark" or bool(self.seen("ready", by=actor.name))
+        direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+        with suppress(OSError), direct.open(f"http://127.0.0.1:{self._port}/healthz", timeout=5):
+            return True
+        return False
+
+    def _open_database(self) -> str:
+        if self.plan.database == "sqlite":
+            return f"sqlite:///{self.folder / 'rowq.db'}"
+        self.server = SERVERS[self.plan.database](durable=True)
+        self._stack.callback(self.server.close)
+        self.server.start()
+        if self.plan.database == "postgresql":
+            self.pgbouncer = self._stack.enter_context(PgBouncer(self.server))
+        return self.server.create_database()
+
+    def _create_tables(self) -> None:
+        with rowq.connect(self.url) as broker:
+            broker.migrate()
+            for name in self._queues:
+                # No fault may use up a message, so that the checker knows how each must end.
+                broker.queue(name).configure(
+                    max_attempts=10_000, max_crashes=10_000, dedupe_window=86_400
+                )
+        with autocommit(self.url) as conn:
+            _TABLES.create_all(conn)
+
+    def _cast(self) -> None:
+        for number in range(2):
+            self._add(f"producer{number}", "tests.chaos.actors.producer")
+            self._add(f"worker{number}", "tests.chaos.actors.worker")
+        self._add("server", "rowq", "serve", "--port", self._port)
+        self._add("rest_producer", "tests.chaos.actors.rest", "produce")
+        self._add("rest_consumer", "tests.chaos.actors.rest", "consume")
+        if self.plan.spark:
+            places = ("--to", self.folder / "parquet", "--checkpoint", self.folder / "checkpoint")
+            self._add("spark", "rowq", "pipeline", "run", STREAM, *places, *_SMALL_SPARK)
+
+    def _add(self, role: str, *arguments: object) -> None:
+        environment = {
+            "CHAOS_FOLDER": str(self.folder),
+            "CHAOS_QUEUES": ",".join(self._queues),
+            "CHAOS_SEED": str(self.plan.seed),
+            "CHAOS_PORT": str(self._port),
+            "CHAOS_WITHOUT_FENCING": "" if self.plan.fencing else "1",
+            "PYSPARK_PYTHON": sys.executable,
+            "SPARK_LOCAL_IP": "127.0.0.1",
+            "SPARK_LOCAL_DIRS": str(self.folder / "scratch"),  # A killed JVM leaves its own behind.
+        }
+        if not role.startswith("rest"):
+            environment["ROWQ_URL"] = self._route(role)
+        on_record = None if arguments[0] == "rowq" else self.records.append
+        self.actors[role] = Actor(role, arguments, environment, self.folder, on_record)
+        self._stack.callback(self.actors[role].kill)
+
+    def _route(self, role: str) -> str:
+        """Each actor has its own proxy, so that a fault can pick whose COMMIT to cut."""
+        if self.server is None:
+            return self.url
+        is_pooled = self.pgbouncer is not None and role in _BEHIND_PGBOUNCER
+        url = self.pgbouncer.url_for(self.url) if is_pooled else self.url
+        self.proxies[role] = self._stack.enter_context(Proxy(url))
+        return self.proxies[role].url

@@ -1,0 +1,130 @@
+"""The checker passes sound evidence, and each of its rules catches the flaw that it is for."""
+
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from tests.chaos.checker import check
+from tests.chaos.evidence import Evidence
+
+
+class Story(Evidence):
+    """Two grouped messages, an order, a rollback and a streamed row, all as promised."""
+
+    def __init__(self) -> None:
+        super().__init__([], [], [], [], [], [])
+        for name in ("first", "second"):
+            self.send(name, "confirmed", group="g")
+            self.work(name)
+        self.send("ordered", "confirmed", style="transactional")
+        self.orders.append({"name": "ordered"})
+        self.work("ordered")
+        self.send("undone", "rolled_back", style="transactional")
+        self.send("streamed", "confirmed", queue="stream")
+        self.end("streamed", None, "stream")
+        self.parquet.append({"payload": payload("streamed")})
+
+    def note(self, event, **facts):
+        self.records.append({"event": event, "at": len(self.records), **facts})
+
+    def send(self, name, outcome, *, queue="exactly_once", style="keyed", group=None, more=()):
+        payloads = [payload(one) for one in (name, *more)]
+        self.note("sending", name=name, queue=queue, style=style, group=group, payloads=payloads)
+        if outcome:
+            self.note("sent", name=name, outcome=outcome)
+
+    def claim(self, name, run):
+        self.note("started", name=name, run=run, claimed_at=f"{2000 + len(self.records)}-01-01")
+
+    def work(self, name):
+        self.claim(name, f"run of {name}")
+        self.note("ended", run=f"run of {name}")
+        self.effects.append({"name": name, "run": f"run of {name}"})
+        self.end(name, f"run of {name}")
+
+    def end(self, name, run, queue="exactly_once"):
+        row = {"id": len(self.history), "queue": queue, "payload": payload(name), "result": run}
+        self.history.append(row | {"state": "done", "last_error": None})
+
+
+def payload(name):
+    return {"name": name, "fate": "plain"}
+
+
+def broken(story):
+    return [promise for promise, violations in check(story).items() if violations]
+
+
+FLAWS = {
+    "no confirmed send is lost": {
+        "missing": lambda s: s.send("lost", "confirmed"),
+        "altered": lambda s: s.history[0]["payload"].update(extra=1),
+        "with another's id": lambda s: s.records[1].update(ids=[99]),
+    },
+    "no rolled-back or refused send appears": {
+        "refused": lambda s: (s.send("ghost", "refused"), s.work("ghost")),
+        "seen only by a handler": lambda s: s.claim("undone", "early"),
+        "from a handler that rolled back": lambda s: s.work("first>"),
+    },
+    "a send happens whole, and once": {
+        "half a batch": lambda s: (s.send("a", "in_doubt", more=["b"]), s.work("a")),
+        "order without message": lambda s: s.orders.append({"name": "undone"}),
+        "message without order": lambda s: s.orders.clear(),
+        "key sent twice": lambda s: s.end("ordered", "run of ordered"),
+    },
+    "an exactly_once effect happens once": {
+        "doubled": lambda s: s.effects.append({"name": "first", "run": "late"}),
+        "missing": lambda s: s.effects.pop(),
+    },
+    "only the last holder settles": {
+        "superseded": lambda s: s.claim("ordered", "later"),
+        "two endings": lambda s: s.history.append(s.history[2]),
+        "false LeaseLost": lambda s: s.note("fenced", run="run of first"),
+    },
+    "group order holds": {
+        "finished early": lambda s: s.history.reverse(),
+        "overlapped": lambda s: s.events("ended")[0].update(at=99),
+    },
+    "the stream writes each message once": {
+        "twice": lambda s: s.parquet.append(s.parquet[0]),
+        "never": lambda s: s.parquet.clear(),
+    },
+    "everything ends": {
+        "still live": lambda s: s.live.append(s.history.pop()),
+        "dead": lambda s: (s.history[2].update(state="dead"), s.effects.pop()),
+        "a process died": lambda s: s.note("died", who="worker0.1", why="KeyError"),
+        "stalled": lambda s: s.note("stalled", why="Waited"),
+    },
+}
+
+
+def test_sound_evidence_breaks_no_promise():
+    assert broken(Story()) == []
+
+
+@pytest.mark.parametrize("outcome", ["in_doubt", None])
+def test_send_in_doubt_or_cut_short_by_a_kill_may_go_either_way(outcome):
+    story = Story()
+    story.send("committed", outcome)
+    story.work("committed")
+    story.send("never arrived", outcome)
+
+    assert broken(story) == []
+
+
+@pytest.mark.parametrize(
+    ("promise", "flaw"), [(promise, flaw) for promise, flaws in FLAWS.items() for flaw in flaws]
+)
+def test_flaw_breaks_its_own_promise_and_no_other(promise, flaw):
+    story = Story()
+    FLAWS[promise][flaw](story)
+
+    assert broken(story) == [promise]
+
+
+def test_checker_imports_nothing_from_rowq():
+    program = "import sys, tests.chaos.checker; sys.exit('rowq' in sys.modules)"
+
+    assert subprocess.call([sys.executable, "-c", program], cwd=Path(__file__).parents[2]) == 0
