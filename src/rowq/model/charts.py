@@ -38,7 +38,7 @@ def time_series(
     sizes = ("label", "major_label", "legend")
     chart = (pygal.StackedBar if kind == "bar" else pygal.Line)(
         width=width,
-        height=height,
+        height=height - _FONT_SIZE,  # It draws the legend partly below its own height.
         css=[],
         js=[],
         style=pygal.style.Style(**{f"{part}_font_size": _FONT_SIZE for part in sizes}),

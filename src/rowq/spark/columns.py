@@ -43,7 +43,7 @@ class Batches:
     def __init__(self, schema: StructType) -> None:
         self._schema = to_arrow_schema(schema, timezone="UTC")
         self._payloads: PayloadReader | None = None
-        stored = {}
+        stored: dict[str, pa.DataType] = {}
         for column in schema.fields:
             if column.name == "payload" and isinstance(column.dataType, StructType):
                 self._payloads = PayloadReader(column.dataType)

@@ -49,6 +49,7 @@ def session(
     master = master or settings.pop("spark.master", None)
     if master and remote:
         raise InvalidInput("Give a master or a remote, not both.")
+    remote = remote or (None if master else os.environ.get("SPARK_REMOTE"))
     if not verbose:
         for name in ("SQLQueryContextLogger", "DataFrameQueryContextLogger"):
             logging.getLogger(name).addFilter(lambda _: False)

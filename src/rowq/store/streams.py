@@ -19,7 +19,7 @@ from rowq.model.time import to_moment
 from rowq.store.claim import Claim, claim
 from rowq.store.layouts.own import LIVE
 from rowq.store.scan import PAGE_BYTES
-from rowq.store.settle import Status, settle
+from rowq.store.settle import Lease, Status, settle
 from rowq.store.statement import Binder, Op, Tx
 from rowq.store.table import Table
 
@@ -200,7 +200,7 @@ def _rejects(name: str) -> Op[dict[int, str]]:
 
 def _settle(tx: Tx, name: str, state: _State, outcomes: Sequence[Outcome]) -> Op[int]:
     """Returns how many went through. The stream goes on holding those that are locked."""
-    failed = {}
+    failed: dict[Lease, Status] = {}
     for at in range(0, len(outcomes), _SETTLED_AT_ONCE):
         failed |= yield from settle(tx, LIVE, outcomes[at : at + _SETTLED_AT_ONCE])
     state.hold([[id_ for (id_, _), status in failed.items() if status is Status.BUSY]])

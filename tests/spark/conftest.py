@@ -1,0 +1,74 @@
+import os
+import signal
+import subprocess
+import sys
+import uuid
+from contextlib import suppress
+from pathlib import Path
+
+import pytest
+
+import rowq.spark
+from tests.spark.driving import Query
+
+
+@pytest.fixture
+def query(url):
+    """Starts a run of a query on the queue `jobs`, with no JVM."""
+    started = []
+
+    def start(**options):
+        defaults = {} if options.get("table") == "history" else {"queue": "jobs"}
+        started.append(Query(url, **defaults | options))
+        return started[-1]
+
+    yield start
+    for one in started:
+        one.reader.stop()
+
+
+@pytest.fixture(scope="session")
+def spark():
+    """A task may fail once."""
+    with rowq.spark.session("local[2,2]") as session:
+        yield session
+
+
+class Job(subprocess.Popen):
+    """A process group with a JVM of its own."""
+
+    def __init__(self, command, folder):
+        pythons = dict.fromkeys(("PYSPARK_PYTHON", "PYSPARK_DRIVER_PYTHON"), sys.executable)
+        self._logs = [folder / f"{uuid.uuid4()}.{name}" for name in ("out", "err")]
+        with self._logs[0].open("w") as stdout, self._logs[1].open("w") as stderr:
+            super().__init__(
+                list(map(str, command)),
+                cwd=folder,
+                env=os.environ | pythons | {"SPARK_LOCAL_IP": "127.0.0.1"},
+                stdout=stdout,
+                stderr=stderr,
+                start_new_session=True,
+            )
+
+    def result(self):
+        return subprocess.CompletedProcess(self.args, self.wait(), *map(Path.read_text, self._logs))
+
+
+@pytest.fixture
+def spawn(tmp_path):
+    started = []
+
+    def start(*command):
+        started.append(Job(command, tmp_path))
+        return started[-1]
+
+    yield start
+    for job in started:
+        with suppress(ProcessLookupError):
+            os.killpg(job.pid, signal.SIGKILL)
+        job.wait()
+
+
+@pytest.fixture
+def run_alone(spawn):
+    return lambda *command: spawn(*command).result()
