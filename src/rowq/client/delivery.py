@@ -12,7 +12,7 @@ from rowq.model.draft import SendOptions
 from rowq.model.errors import Interrupted, InvalidInput
 from rowq.model.flow import Flow
 from rowq.model.message import CORRELATION_HEADER, Message, PayloadT
-from rowq.model.outcome import Outcome
+from rowq.model.outcome import Action, Outcome
 from rowq.model.row import Row
 from rowq.model.time import Duration, to_seconds
 
@@ -80,6 +80,10 @@ class Delivery(Lease, Message[PayloadT]):
         options["headers"] = {**(options.get("headers") or {}), CORRELATION_HEADER: self.id}
         queue = self._place.broker.queue(self.reply_to)
         return steps(queue.send)(payload, conn=self._conn if conn is None else conn, **options)
+
+    def _outcome(self, action: Action, **details: Any) -> Outcome:
+        has_key = self._row.dedupe_key is not None
+        return Outcome(self._id, self._token, action, may_have_key=has_key, **details)
 
     def _settle(self, outcome: Outcome, conn: Any) -> Flow[None]:
         conn = self._conn if conn is None else conn

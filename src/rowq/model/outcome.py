@@ -32,6 +32,7 @@ class Outcome(msgspec.Struct, gc=False):
     at: int | None = None
     max_attempts: int | None = None  # The handler's, which ranks below the message's own.
     destination: str | None = None
+    may_have_key: bool = True  # A bare receipt does not say.
 
 
 class Receipt(msgspec.Struct, frozen=True, array_like=True):

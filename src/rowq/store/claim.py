@@ -106,6 +106,7 @@ class _Claiming:
     def _survey(self, cursor: Position | None) -> Op[range]:
         """Read the settings, and which priorities are in use: above the cursor, if there is one."""
         dialect, queue, bind = self._dialect, self._request.queue, Binder()
+        bind.has_one_plan = not self._layout.is_attached
         above = cursor.priority if cursor else None
         top = self._due.extreme_priority(bind, "DESC", above)
         bottom = self._due.extreme_priority(bind, "ASC") if above is None else str(above + 1)

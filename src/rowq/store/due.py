@@ -11,6 +11,8 @@ from rowq.store.layouts.base import Content, LiveLayout
 from rowq.store.statement import Binder, Op
 from rowq.store.table import Key, Records
 
+_SMALL_CLAIM = 16
+
 
 class Position(NamedTuple):
     priority: int
@@ -116,7 +118,9 @@ class DueRows:
     def _scan(
         self, columns: str, priorities: range, after: Position | None, limit: int, lock: str
     ) -> Op[Records]:
-        dialect, bind = self._dialect, Binder()
+        # For a small claim, planning would cost more than running.
+        is_small = limit <= _SMALL_CLAIM and len(priorities) == 1 and not self._layout.is_attached
+        dialect, bind = self._dialect, Binder(has_one_plan=is_small)
         order = [self._due_at, *self._layout.page_order()]
         select = f"SELECT {columns} FROM {self._source} WHERE {self._is_due(bind)}"
         if after is not None:
@@ -124,7 +128,12 @@ class DueRows:
             select += f" AND {dialect.beyond(order, [dialect.moment(bind(after.due_at)), *key])}"
         return bind.fetch(
             dialect.in_claim_order(
-                select, self._priority, priorities, ", ".join(order), bind(limit), lock
+                select,
+                self._priority,
+                priorities,
+                ", ".join(order),
+                str(limit) if is_small else bind(limit),
+                lock,
             )
         )
 

@@ -11,6 +11,7 @@ from rowq.model import transitions
 from rowq.model.row import BEHIND_GROUP, Row
 from rowq.store.dialects.base import Dialect
 from rowq.store.keys import unpark
+from rowq.store.layouts.base import oldest_in_group
 from rowq.store.layouts.own import LIVE
 from rowq.store.statement import Binder, Op, Tx
 from rowq.store.table import Key, Table
@@ -78,10 +79,7 @@ def _lock_heads(dialect: Dialect, groups: set[Key]) -> Op[dict[Key, int]]:
     records = yield from GROUPS.select(dialect, groups, columns, lock="update", skip=True)
     heads = {(queue, group): head for queue, group, head in records}
     headless = [group for group, head in heads.items() if head is None]
-    oldest = (
-        "m.queue, m.group_key, (SELECT MIN(o.id) FROM rowq_messages o "
-        "WHERE o.group_key = m.group_key AND o.queue = m.queue)"
-    )
+    oldest = f"m.queue, m.group_key, {oldest_in_group(dialect)}"
     # A statement of its own: it must see what was committed before the lock was granted.
     members = yield from GROUPS.select(dialect, headless, oldest)
     yield from GROUPS.delete(dialect, [tuple(group) for *group, id_ in members if id_ is None])

@@ -26,7 +26,8 @@ def settle(
     tx: Tx, layout: LiveLayout, outcomes: Sequence[Outcome], *, skip: bool = True
 ) -> Op[dict[Lease, Status]]:
     """Apply outcomes, and give the status of each that did not go through."""
-    acks = [outcome for outcome in outcomes if outcome.action == "ack"]
+    # The shortcut locks a message before its key, which is safe only where nothing waits.
+    acks = [o for o in outcomes if o.action == "ack" and (skip or not o.may_have_key)]
     acked = yield from layout.ack_unencumbered(tx.dialect, acks, skip=skip)
     if len(acked) == len(outcomes):
         return {}
@@ -69,6 +70,8 @@ def renew(
         changes["progress"] = bind(progress)
     held = [layout.key(row) for row in rows]
     yield from layout.table.update(dialect, held, layout.changes(changes), bind)
+    if lease == 0:
+        tx.woken.update(row.queue for row in rows)
     return statuses | _cancel_requests(rows)
 
 

@@ -20,6 +20,7 @@ _MARK = "\x00"
 class Statement(NamedTuple):
     text: str
     values: Sequence[Any] = ()
+    has_one_plan: bool = False  # Whatever its values and the tables' sizes, so it may be prepared.
 
     def render(self, style: Style) -> tuple[str, tuple[Any, ...]]:
         if not self.values:
@@ -50,17 +51,18 @@ class Tx:
 class Binder:
     """Collects a statement's values: `bind(value)` gives the placeholder to write in the SQL."""
 
-    __slots__ = ("_values",)
+    __slots__ = ("_values", "has_one_plan")
 
-    def __init__(self) -> None:
+    def __init__(self, *, has_one_plan: bool = False) -> None:
         self._values: list[Any] = []
+        self.has_one_plan = has_one_plan
 
     def __call__(self, value: object) -> str:
         self._values.append(value)
         return f"{_MARK}{len(self._values) - 1}{_MARK}"
 
     def statement(self, text: str) -> Statement:
-        return Statement(text, self._values)
+        return Statement(text, self._values, self.has_one_plan)
 
     def fetch(self, text: str) -> Op[Sequence[Sequence[Any]]]:
         return (yield self.statement(text)).rows

@@ -35,7 +35,9 @@ class Table:
         return self.key_values(dialect, [dialect.typed(bind(part), kind) for part, kind in pairs])
 
     def joined(self, dialect: Dialect, bind: Binder, rows: Records, **given: ValueType) -> str:
-        return dialect.join(self._given(dialect, bind, rows, given), self.name, self._on(dialect))
+        return dialect.join(
+            self._given(dialect, bind, rows, given), self.name, self._matches(dialect)
+        )
 
     def select(
         self,
@@ -95,7 +97,7 @@ class Table:
         bind = bind or Binder()
         for part in split_by_size(rows) if "text" in given.values() else filter(None, [rows]):
             source = self._given(dialect, bind, part, given)
-            yield bind.statement(dialect.update(source, self.name, self._on(dialect), changes))
+            yield bind.statement(dialect.update(source, self.name, self._matches(dialect), changes))
 
     def delete(self, dialect: Dialect, keys: Iterable[Key]) -> Op[None]:
         if ordered := sorted(keys):
@@ -106,14 +108,12 @@ class Table:
     def _given(
         self, dialect: Dialect, bind: Binder, rows: Records, given: Mapping[str, ValueType]
     ) -> str:
+        bind.has_one_plan = len(rows) == 1 and self.name.startswith("rowq_")
         return dialect.given(bind, {**self._key_types, **given}, rows)
 
     def _matches(self, dialect: Dialect) -> dict[str, str]:
         values = self.key_values(dialect, [f"g.{name}" for name in self._key_types])
         return dict(zip(self.key_columns, values, strict=True))
-
-    def _on(self, dialect: Dialect) -> str:
-        return " AND ".join(f"m.{name} = {value}" for name, value in self._matches(dialect).items())
 
 
 def split_by_size(rows: Records) -> Iterator[Records]:

@@ -22,10 +22,14 @@ def register(dialect: Dialect, queue: str) -> Op[None]:
     yield from WAITERS.put(dialect, bind, {"queue": bind(queue), "waiting_until": until})
 
 
-def notify(dialect: Dialect, queues: Iterable[str]) -> Op[None]:
+def notify(dialect: Dialect, queues: Iterable[str]) -> Op[list[str]]:
+    """Returns the queues that nobody awaits."""
+    unheard = []
     for queue in sorted(queues):
         bind = Binder()
-        yield bind.statement(
+        heard = yield from bind.fetch(
             f"SELECT pg_notify({bind(channel(queue))}, '') FROM rowq_waiters "
             f"WHERE queue = {bind(queue)} AND waiting_until > {dialect.now}"
         )
+        unheard += [] if heard else [queue]
+    return unheard

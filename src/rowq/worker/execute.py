@@ -194,7 +194,7 @@ def _success(job: Job, delivery: Delivery[Any], result: object) -> list[Outcome]
     if reason == "timed out" or (reason and delivery._interruption_seen):
         raise Interrupted(reason)
     if result is None:
-        return [Outcome(delivery._id, delivery._token, "ack")]
+        return [delivery._outcome("ack")]
     try:
         return [delivery._outcome("ack", result=encode_result(result))]
     except InvalidInput as error:

@@ -11,6 +11,7 @@ from rowq.store.statement import Result, Statement, Style
 class Driver:
     family: ClassVar[str]
     style: Style = "%s"
+    prepares = False  # Set while the planner is pinned to indexes, on a connection of rowq's own.
 
     def __init__(self, raw: Any) -> None:
         self.raw = raw
@@ -35,6 +36,8 @@ class Driver:
 
     def execute(self, statement: Statement) -> Result:
         try:
+            if self.prepares:
+                return self._execute_own(statement)
             return self._execute(*statement.render(self.style))
         except Exception as error:
             raise wrap(error) from getattr(error, "orig", error)
@@ -44,6 +47,9 @@ class Driver:
             return await self._execute_async(*statement.render(self.style))
         except Exception as error:
             raise wrap(error) from error
+
+    def _execute_own(self, statement: Statement) -> Result:
+        return self._execute(*statement.render(self.style))
 
     def _socket(self) -> int | None:
         return int(self.raw.fileno())
@@ -69,13 +75,24 @@ class Psycopg(Driver):
         self._psycopg = sys.modules["psycopg"]
         self._shared_cursor: Any = None
 
-    def _execute(self, text: str, values: tuple[Any, ...]) -> Result:
+    def _execute_own(self, statement: Statement) -> Result:
+        if not statement.text.startswith(("BEGIN", "COMMIT", "RELEASE")):
+            return self._execute(*statement.render(self.style), prepare=statement.has_one_plan)
+        # A cursor would cost several times what these statements do.
+        result = self.raw.pgconn.exec_(statement.text.encode())
+        if result.status == self._psycopg.pq.ExecStatus.COMMAND_OK:
+            return Result(())
+        if self.raw.closed:
+            raise self._psycopg.OperationalError(result.error_message.decode(errors="replace"))
+        raise self._psycopg.errors.error_from_result(result)
+
+    def _execute(self, text: str, values: tuple[Any, ...], prepare: bool = False) -> Result:
         cursor = self._shared_cursor
         if cursor is None:
             tuples = self._psycopg.rows.tuple_row
             cursor = self._shared_cursor = self._psycopg.Cursor(self.raw, row_factory=tuples)
-        # Never prepared: a plan made for an empty queue would outlive a burst.
-        cursor.execute(text, values or None, prepare=False)
+        # Not left to psycopg: a plan made for an empty queue would outlive a burst.
+        cursor.execute(text, values or None, prepare=prepare)
         return Result(cursor.fetchall() if cursor.pgresult.nfields else ())
 
     async def _execute_async(self, text: str, values: tuple[Any, ...]) -> Result:

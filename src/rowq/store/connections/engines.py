@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import importlib
 import os
+import sys
 import time
 from typing import TYPE_CHECKING, Any
 
@@ -72,7 +73,8 @@ def create_engine(url: URL, pool_size: int) -> Engine:
     except ImportError as error:
         extra = "postgres" if family == "postgresql" else "mysql"
         raise MissingExtra.named(extra, f"A {family} URL") from error
-    if prepare := {"sqlite": _prepare_sqlite, "mysql": _prepare_mysql}.get(family):
+    preparations = {"sqlite": _prepare_sqlite, "mysql": _prepare_mysql}
+    if prepare := _prepare_psycopg if engine.driver == "psycopg" else preparations.get(family):
         sqlalchemy.event.listen(engine, "connect", prepare)
     return engine
 
@@ -132,6 +134,19 @@ def _connect_arguments(url: URL) -> dict[str, Any]:
 def _prepare_sqlite(connection: Any, _record: object) -> None:
     use_wal(connection)
     connection.execute("PRAGMA synchronous = FULL")  # NORMAL can lose commits on power loss.
+
+
+def is_pooled(connection: Any) -> bool:
+    """Whether a psycopg connection leads to a pooler, which makes up the process id it gives."""
+    return bool(
+        connection.execute("SELECT pg_backend_pid()").fetchone()[0] != connection.info.backend_pid
+    )
+
+
+def _prepare_psycopg(connection: Any, _record: object) -> None:
+    if not is_pooled(connection):
+        connection.prepare_threshold = sys.maxsize  # Only statements that ask for it.
+    connection.rollback()
 
 
 def _prepare_mysql(connection: Any, _record: object) -> None:

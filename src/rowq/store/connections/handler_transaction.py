@@ -16,6 +16,7 @@ from rowq.store import waiters
 from rowq.store.connections import engines
 from rowq.store.connections.borrowed import driver_of
 from rowq.store.connections.database import Build, Database
+from rowq.store.connections.drivers import Psycopg
 from rowq.store.dialects.base import Dialect
 from rowq.store.faults import Fault, fault_of, wrap
 from rowq.store.statement import Op, Statement, Tx
@@ -134,7 +135,7 @@ class HandlerTransaction:
     def _acked(self, tx: Tx, build: Build[T]) -> Op[T]:
         # The savepoint is gone if the handler swallowed a deadlock, or rolled back by SQL.
         try:
-            yield Statement("RELEASE SAVEPOINT rowq_handler")
+            yield Statement(self._dialect.end_of_handler)
         except DatabaseError as error:
             raise TransactionAborted(f"{_ENDED} {error}") from error.__cause__
         result = yield from build(tx)
@@ -162,6 +163,11 @@ class HandlerTransaction:
     def _open(self, connection: Connection) -> None:
         self._transaction = connection.begin()
         self._driver = driver_of(connection)
+        if isinstance(self._driver, Psycopg) and not self._database.pool.is_shared:
+            self._driver.prepares = True
+            begin = "BEGIN ISOLATION LEVEL READ COMMITTED; SAVEPOINT rowq_handler"
+            self._driver.execute(Statement(begin))
+            return
         if self._turnstile and not self._driver.in_transaction():
             self._driver.execute(Statement("BEGIN IMMEDIATE"))
         self._driver.execute(Statement("SAVEPOINT rowq_handler"))

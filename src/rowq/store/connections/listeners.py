@@ -13,6 +13,7 @@ from typing import Any
 from rowq.model.flow import drive
 from rowq.store import waiters
 from rowq.store.connections.borrowed import driver_of
+from rowq.store.connections.engines import is_pooled
 from rowq.store.connections.pool import Pool
 from rowq.store.dialects import DIALECTS
 
@@ -105,7 +106,7 @@ class PostgreSQLListener(Listener):
 
     def _listen(self, raw: Any) -> None:
         raw.autocommit = True
-        if raw.execute("SELECT pg_backend_pid()").fetchone()[0] != raw.info.backend_pid:
+        if is_pooled(raw):
             logger.info("A connection pooler is in the way of LISTEN; polling instead.")
             self._closed.set()
             return

@@ -46,14 +46,16 @@ class Pool:
     def run(self, op: Op[T], mode: Mode) -> T:
         """Raises CommitInDoubt if the write may have happened; any other error means it did not."""
         with self._connection() as driver:
+            driver.prepares = mode is not Mode.READ and not self.is_shared
             if self.family != "postgresql" or driver.autocommits():
                 return self._transact(driver, op, mode)
             driver.raw.autocommit = True
             try:
                 return self._transact(driver, op, mode)
             finally:
-                with suppress(Exception):  # A broken connection is about to be closed.
-                    driver.raw.autocommit = False
+                if self.is_shared:
+                    with suppress(Exception):  # A broken connection is about to be closed.
+                        driver.raw.autocommit = False
 
     @contextmanager
     def reserved(self) -> Iterator[None]:

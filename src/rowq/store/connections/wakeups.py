@@ -13,6 +13,8 @@ from rowq.store.connections.pool import Pool
 
 # A woken waiter looks again after its first pause, which covers the sends in between.
 _NOTIFY_GAP = Patience.FIRST * 0.75
+# Whoever begins to wait within this gap is still polling quickly when it ends.
+_UNHEARD_GAP = 0.03
 
 Ring = Callable[[], None]
 
@@ -23,7 +25,7 @@ class Wakeups:
     def __init__(self, pool: Pool, listens: bool) -> None:
         self._lock = threading.Lock()
         self._lines: dict[str, dict[Hashable, list[Ring]]] = {}
-        self._notified_at: dict[str, float] = {}
+        self._quiet_until: dict[str, float] = {}
         self._listens = listens
         self._listener: Listener | None = listener_for(pool, self.ring) if listens else None
 
@@ -63,10 +65,14 @@ class Wakeups:
             return []
         now = time.monotonic()
         with self._lock:
-            recent = {q: at for q, at in self._notified_at.items() if now - at < _NOTIFY_GAP}
-            due = [queue for queue in queues if queue not in recent]
-            self._notified_at = recent | dict.fromkeys(due, now)
+            quiet = {queue: until for queue, until in self._quiet_until.items() if until > now}
+            due = [queue for queue in queues if queue not in quiet]
+            self._quiet_until = quiet | dict.fromkeys(due, now + _NOTIFY_GAP)
         return due
+
+    def unheard(self, queues: Iterable[str]) -> None:
+        with self._lock:
+            self._quiet_until |= dict.fromkeys(queues, time.monotonic() + _UNHEARD_GAP)
 
     def close(self) -> None:
         if self._listener:

@@ -28,6 +28,7 @@ class Dialect(ABC):
     family: str  # MySQL and MariaDB share their drivers.
     now: str  # The statement's time, in UTC; never the transaction's.
     begin: tuple[str, ...]  # Opens one of rowq's own transactions.
+    end_of_handler = "RELEASE SAVEPOINT rowq_handler"
     version_query: str
     oldest_version: tuple[int, ...]
     types: Mapping[str, str]  # For DDL.
@@ -115,20 +116,32 @@ class Dialect(ABC):
     def lock(self, lock: Lock, *, skip: bool = False) -> str:
         return ""
 
-    def using_index(self, table: str, index: str) -> str:
-        return f"{table} m"
+    def using_index(self, table: str, index: str, alias: str = "m") -> str:
+        return f"{table} {alias}"
 
-    def join(self, given: str, table: str, on: str) -> str:
-        """A FROM clause that reaches `m` by primary key, for each row of `g` in turn."""
-        return f"{given} JOIN {table} m ON {on}"
+    def probe(self, column: str, value: str) -> str:
+        """Equality, in a form that is met by looking the value up in an index."""
+        return f"{column} = {value}"
 
-    def update(self, given: str, table: str, on: str, changes: Mapping[str, str]) -> str:
-        assignments = ", ".join(f"{column} = {value}" for column, value in changes.items())
-        return f"UPDATE {table} AS m SET {assignments} FROM {given} WHERE {on}"
+    def on(self, keys: Mapping[str, str]) -> str:
+        """Here and below, `keys` maps each primary key column to its value in `g`."""
+        return " AND ".join(self.probe(f"m.{column}", value) for column, value in keys.items())
 
     @abstractmethod
-    def delete(self, given: str, table: str, keys: Mapping[str, str]) -> str:
-        """`keys` maps each primary key column to its value in `g`."""
+    def join(self, given: str, table: str, keys: Mapping[str, str]) -> str:
+        """A FROM clause that reaches `m` for each row of `g` in turn.
+
+        A locking read through it may also lock the rows that its WHERE clause rejects.
+        """
+
+    def update(
+        self, given: str, table: str, keys: Mapping[str, str], changes: Mapping[str, str]
+    ) -> str:
+        assignments = ", ".join(f"{column} = {value}" for column, value in changes.items())
+        return f"UPDATE {table} AS m SET {assignments} FROM {given} WHERE {self.on(keys)}"
+
+    @abstractmethod
+    def delete(self, given: str, table: str, keys: Mapping[str, str]) -> str: ...
 
     def upsert(self, table: str, keys: Sequence[str], changes: Mapping[str, str]) -> str:
         """Follows an INSERT. A row that is already there is locked, and changed if asked."""

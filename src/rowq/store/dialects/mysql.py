@@ -122,21 +122,22 @@ class MySQL(Dialect):
     def lock(self, lock: Lock, *, skip: bool = False) -> str:
         return f"FOR {'SHARE' if lock == 'share' else 'UPDATE'} OF m{' SKIP LOCKED' * skip}"
 
-    def using_index(self, table: str, index: str) -> str:
-        return f"{table} m FORCE INDEX ({index})"
+    def using_index(self, table: str, index: str, alias: str = "m") -> str:
+        return f"{table} {alias} FORCE INDEX ({index})"
 
-    def join(self, given: str, table: str, on: str) -> str:
+    def join(self, given: str, table: str, keys: Mapping[str, str]) -> str:
         # Left to itself the optimiser scans a small table, and waits on each uncommitted send.
-        return f"{given} STRAIGHT_JOIN {table} m FORCE INDEX (PRIMARY) ON {on}"
+        return f"{given} STRAIGHT_JOIN {table} m FORCE INDEX (PRIMARY) ON {self.on(keys)}"
 
-    def update(self, given: str, table: str, on: str, changes: Mapping[str, str]) -> str:
+    def update(
+        self, given: str, table: str, keys: Mapping[str, str], changes: Mapping[str, str]
+    ) -> str:
         # An assignment may see the ones before it, so callers list a column after its readers.
         assignments = ", ".join(f"m.{column} = {value}" for column, value in changes.items())
-        return f"UPDATE {self.join(given, table, on)} SET {assignments}"
+        return f"UPDATE {self.join(given, table, keys)} SET {assignments}"
 
     def delete(self, given: str, table: str, keys: Mapping[str, str]) -> str:
-        on = " AND ".join(f"m.{column} = {value}" for column, value in keys.items())
-        return f"DELETE m FROM {self.join(given, table, on)}"
+        return f"DELETE m FROM {self.join(given, table, keys)}"
 
     def upsert(self, table: str, keys: Sequence[str], changes: Mapping[str, str]) -> str:
         changes = changes or {keys[0]: f"{table}.{keys[0]}"}

@@ -8,6 +8,8 @@ from rowq.store.dialects.base import Dialect, Lock, UserColumn, ValueType
 from rowq.store.statement import Binder, Op, Statement
 
 _MIGRATION_LOCK = 0x726F7771  # "rowq"
+# A scan that cannot be avoided then looks so costly that it would be compiled.
+_BY_INDEX = "SET LOCAL enable_seqscan = off; SET LOCAL jit = off"
 _LOCKS = {"update": "UPDATE", "renew": "NO KEY UPDATE", "share": "KEY SHARE"}
 
 
@@ -18,10 +20,10 @@ class PostgreSQL(Dialect):
     # would sort the whole queue for each claim. The timeout frees rows that a frozen process
     # locked. All are LOCAL, so a transaction pooler is left with no session state.
     begin = (
-        "BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL enable_seqscan = off; "
-        "SET LOCAL enable_bitmapscan = off; SET LOCAL jit = off; "
-        "SET LOCAL idle_in_transaction_session_timeout = '60s'",
+        f"BEGIN ISOLATION LEVEL READ COMMITTED; {_BY_INDEX}; SET LOCAL enable_bitmapscan = off; "
+        "SET LOCAL enable_sort = off; SET LOCAL idle_in_transaction_session_timeout = '60s'",
     )
+    end_of_handler = f"RELEASE SAVEPOINT rowq_handler; {_BY_INDEX}"
     version_query = "SELECT current_setting('server_version')"
     oldest_version = (13,)
     types = MappingProxyType(
@@ -79,15 +81,29 @@ class PostgreSQL(Dialect):
     def given(
         self, bind: Binder, columns: Mapping[str, ValueType], rows: Sequence[Sequence[Any]]
     ) -> str:
+        if len(rows) == 1:  # The planner sees through this, to a lookup by key.
+            pairs = zip(rows[0], columns.items(), strict=True)
+            only = (f"{self.typed(bind(value), kind)} AS {name}" for value, (name, kind) in pairs)
+            return f"(SELECT {', '.join(only)}) g"
         values = ", ".join(
             f"{self.typed(f'(e->>{index})', value_type)} AS {name}"
             for index, (name, value_type) in enumerate(columns.items())
         )
-        # The LIMIT tells the planner when there are few rows; it would assume a hundred.
+        # The test is always true, but the planner takes it to leave one row, and so probes by key.
         return (
             f"(SELECT {values} FROM jsonb_array_elements({bind(write_json(rows))}::text::jsonb) e "
-            f"LIMIT {bind(len(rows))}) g"
+            "WHERE jsonb_typeof(e) = 'array') g"
         )
+
+    # A queue that was empty when it was last analysed looks like one row, however it has grown.
+    # The next two leave the planner no way to scan it whole, once for each given row.
+
+    def join(self, given: str, table: str, keys: Mapping[str, str]) -> str:
+        on = " AND ".join(f"m.{column} = {value}" for column, value in keys.items())
+        return f"{given} CROSS JOIN LATERAL (SELECT * FROM {table} m WHERE {on} OFFSET 0) m"
+
+    def probe(self, column: str, value: str) -> str:
+        return f"{column} = ANY (ARRAY[{value}])"
 
     def json_exists(self, bind: Binder, document: str, path: Path) -> str:
         return f"{self._field(bind, document, path)} IS NOT NULL"
@@ -121,8 +137,7 @@ class PostgreSQL(Dialect):
         return f"FOR {_LOCKS[lock]} OF m{' SKIP LOCKED' if skip else ''}"
 
     def delete(self, given: str, table: str, keys: Mapping[str, str]) -> str:
-        on = " AND ".join(f"m.{column} = {value}" for column, value in keys.items())
-        return f"DELETE FROM {table} m USING {given} WHERE {on}"
+        return f"DELETE FROM {table} m USING {given} WHERE {self.on(keys)}"
 
     def in_claim_order(
         self, select: str, priority: str, priorities: range, order: str, limit: str, lock: str
@@ -153,6 +168,10 @@ class PostgreSQL(Dialect):
             "AND a.attnum > 0 AND NOT a.attisdropped ORDER BY a.attnum"
         )
         return [UserColumn(*row) for row in rows]
+
+    def insert_with_ids(self, bind: Binder, insert: str, count: int) -> Op[list[int]]:
+        bind.has_one_plan = count == 1
+        return super().insert_with_ids(bind, insert, count)
 
     def lock_migrations(self) -> Op[None]:
         yield Statement(f"SELECT pg_advisory_xact_lock({_MIGRATION_LOCK})")

@@ -93,11 +93,11 @@ class SQLite(Dialect):
     def exact_text(self, expression: str) -> str:
         return f"CAST({expression} AS TEXT) COLLATE BINARY"
 
-    def using_index(self, table: str, index: str) -> str:
-        return f"{table} m INDEXED BY {index}"
+    def using_index(self, table: str, index: str, alias: str = "m") -> str:
+        return f"{table} {alias} INDEXED BY {index}"
 
-    def join(self, given: str, table: str, on: str) -> str:
-        return f"{given} CROSS JOIN {table} m ON {on}"
+    def join(self, given: str, table: str, keys: Mapping[str, str]) -> str:
+        return f"{given} CROSS JOIN {table} m ON {self.on(keys)}"
 
     def delete(self, given: str, table: str, keys: Mapping[str, str]) -> str:
         columns, values = ", ".join(keys), ", ".join(keys.values())

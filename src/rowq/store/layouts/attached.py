@@ -57,7 +57,7 @@ class _UserRows(Layout):
         field = "status" if field == "state" else field
         return PREFIX + field if field in ADDED_COLUMNS else None
 
-    def _is_blocked(self) -> str:
+    def _is_blocked(self, dialect: Dialect) -> str:
         return "FALSE"
 
     def key_of(self, message_id: object) -> Key:

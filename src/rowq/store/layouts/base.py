@@ -78,17 +78,16 @@ class Layout(ABC):
             f"CASE WHEN {holder} = 'stream' OR ({holder} IN ('receiver', 'worker', 'once') "
             f"AND {due_at} > {dialect.now}) THEN 'running' "
             f"WHEN {holder} = 'person' THEN 'assigned' WHEN {holder} = 'hold' THEN 'held' "
-            f"WHEN {self._is_blocked()} THEN 'blocked' "
+            f"WHEN {self._is_blocked(dialect)} THEN 'blocked' "
             f"WHEN COALESCE({due_at}, {self.column('ready_at')}) <= {dialect.now} THEN 'ready' "
             f"WHEN {self.column('attempts')} > 0 THEN 'retrying' ELSE 'scheduled' END"
         )
 
-    def _is_blocked(self) -> str:
-        same_group = "WHERE o.group_key = m.group_key AND o.queue = m.queue"
+    def _is_blocked(self, dialect: Dialect) -> str:
         return (
-            "m.holder = 'key' OR (m.group_key IS NOT NULL AND m.id <> COALESCE("
-            f"(SELECT o.head_id FROM rowq_groups o {same_group}), "
-            f"(SELECT o.id FROM rowq_messages o {same_group} ORDER BY o.id LIMIT 1)))"
+            "m.holder = 'key' OR (m.group_key IS NOT NULL AND m.id <> COALESCE((SELECT o.head_id "
+            "FROM rowq_groups o WHERE o.queue = m.queue AND o.group_key = m.group_key), "
+            f"{oldest_in_group(dialect)}))"
         )
 
     def test_payload(self, dialect: Dialect, bind: Binder, test: Field | Exists) -> str:
@@ -217,6 +216,15 @@ class LiveLayout(Layout):
         """A shortcut for held messages with no key or group. Gives their ids and tokens."""
         yield from ()
         return set()
+
+
+def oldest_in_group(dialect: Dialect) -> str:
+    """The lowest live id in the group of `m`."""
+    return (
+        f"(SELECT o.id FROM {dialect.using_index('rowq_messages', 'rowq_messages_group', 'o')} "
+        f"WHERE {dialect.probe('o.group_key', 'm.group_key')} AND o.queue = m.queue "
+        f"AND o.group_key IS NOT NULL ORDER BY o.group_key, o.queue, o.id LIMIT 1)"
+    )
 
 
 def within_budget(rows: Sequence[Row], budget: int) -> Sequence[Row]:

@@ -148,7 +148,7 @@ def _ack_in_one_statement(dialect: Dialect, source: str, lock: str) -> str:
     return (
         f"WITH held AS MATERIALIZED "
         f"(SELECT m.id, g.result FROM {source} WHERE {_UNENCUMBERED} {lock}), "
-        "gone AS (DELETE FROM rowq_messages m USING held WHERE m.id = held.id "
+        f"gone AS (DELETE FROM rowq_messages m USING held WHERE {dialect.on({'id': 'held.id'})} "
         f"RETURNING m.*, held.result), kept AS ({copy}) SELECT id, lease_token FROM gone"
     )
 

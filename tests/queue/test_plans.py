@@ -1,0 +1,39 @@
+"""The work of a claim and an ack does not grow with the queue, whatever the planner believes."""
+
+import pytest
+
+import rowq
+from tests.support.databases import autocommit
+from tests.support.staging import rows
+from tests.support.waiting import wait_until
+
+BACKLOG = 20_000
+ROWS_READ = (
+    "SELECT seq_tup_read + (SELECT sum(idx_tup_read) FROM pg_stat_user_indexes i "
+    "WHERE i.relid = t.relid), n_tup_del FROM pg_stat_user_tables t WHERE relname = 'rowq_messages'"
+)
+
+
+@pytest.mark.databases("postgresql")
+@pytest.mark.parametrize("batch", [1, 50])
+def test_a_burst_into_a_table_that_was_analysed_empty_is_never_scanned(empty_url, batch):
+    def round_trip(queue):
+        queue.send_many(rowq.Draft(n, key=str(n), group=f"g{n}", priority=1) for n in range(batch))
+        for _ in range(3):
+            broker.ack_many(queue.receive(batch))
+
+    with rowq.connect(empty_url) as broker, autocommit(empty_url) as conn:
+        broker.migrate()
+        queue = broker.queue("jobs")
+        conn.exec_driver_sql("ALTER TABLE rowq_messages SET (autovacuum_enabled = false)")
+        queue.send_many(range(500))
+        conn.exec_driver_sql("DELETE FROM rowq_messages")
+        conn.exec_driver_sql("VACUUM ANALYZE")
+        for _ in range(8):  # Enough for prepared statements to settle on a generic plan.
+            round_trip(queue)
+        queue.send_many(range(BACKLOG))
+        round_trip(queue)
+        engine = conn.engine
+    # A backend reports its counts when it exits, at the latest.
+    wait_until(lambda: rows(engine, ROWS_READ)[0][1] == 500 + 11 * batch)
+    assert rows(engine, ROWS_READ)[0][0] < BACKLOG
