@@ -1,10 +1,9 @@
 from contextlib import ExitStack
 
-import httpx
 import pytest
 
 from rowq.server import create_app
-from tests.server.serving import serving
+from tests.server.serving import Served, client, serving
 
 
 @pytest.fixture
@@ -21,5 +20,21 @@ def serve(broker):
 @pytest.fixture
 def http(serve):
     """A client of a server that has no token."""
-    with httpx.Client(base_url=serve(), timeout=60, trust_env=False, verify=False) as client:
-        yield client
+    with client(serve()) as opened:
+        yield opened
+
+
+@pytest.fixture
+def rowq_serve(url, tmp_path):
+    """Starts `rowq serve` on `url`, with more arguments and environment variables."""
+    started = []
+
+    def start(*arguments: str, **environment: str) -> Served:
+        log = tmp_path / f"serve-{len(started)}.log"
+        started.append(Served(log, arguments, {"ROWQ_URL": url, **environment}))
+        return started[-1]
+
+    yield start
+    for served in started:
+        served.process.kill()
+        served.process.wait()

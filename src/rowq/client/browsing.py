@@ -10,6 +10,7 @@ from typing import Any
 
 import msgspec
 
+from rowq.client.calls import steps
 from rowq.client.overview import read_by_index
 from rowq.client.selection import Selection
 from rowq.model.errors import InvalidInput
@@ -43,6 +44,9 @@ def search(selection: Selection, limit: int, after: str | None, seconds: float) 
     """Live messages come in claim order, and finished ones latest first."""
     place, found, deadline = selection._place, Found(), time.monotonic() + seconds
     live = yield from place.layout()
+    if (yield from selection._sections(None)) != selection._criteria.sections(live):
+        page = yield from steps(selection.page)(limit, after)  # A field's index serves it.
+        return Found(page.messages, next=page.next)
     start, start_mark = ((-1, 0), None) if after is None else _parse(after, live)
     for part in (yield from _ranges(selection, live)):
         if _rank(part) < start:

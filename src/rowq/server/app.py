@@ -4,9 +4,11 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 from functools import partial
 
+from fastapi import FastAPI
+from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect, HTTPConnection, Request
 from starlette.responses import Response
-from starlette.routing import Route, Router
+from starlette.routing import Route
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from rowq.client.broker import Broker
@@ -22,32 +24,50 @@ from rowq.server.tokens import Tokens, TokenSpec
 
 def create_app(
     broker: Broker, *, tokens: TokenSpec | None = None, account_id: str = "000000000000"
-) -> ASGIApp:
+) -> FastAPI:
     """The whole server, to run with any ASGI server or to mount in an application.
 
     `tokens` is one token that may do everything, or a mapping from tokens to their scopes: send,
     work, read or admin. By default they come from ROWQ_TOKEN and its like. With none, only this
     machine is answered. `account_id` appears in SQS's queue URLs and ARNs.
     """
-    return App(broker, Tokens(tokens), account_id)
+    service = Service(broker, Tokens(tokens))
+
+    @asynccontextmanager
+    async def lifespan(_app: FastAPI) -> AsyncIterator[None]:
+        service.start()
+        yield
+        service.stop()
+
+    app = FastAPI(
+        openapi_url=None,  # Its pages load from a CDN, so the dashboard has its own.
+        telemetry={"tracing": False, "metrics": False, "logs": False},  # URLs hold receipts.
+        redirect_slashes=False,
+        lifespan=lifespan,
+    )
+    app.router.routes += [
+        *(Route(one.path, Endpoint(service, one), methods=[one.method]) for one in OPERATIONS),
+        Route("/healthz", partial(monitoring.health, service)),
+        Route("/metrics", partial(monitoring.metrics, service)),
+        Route("/openapi.json", _describe),
+        *dashboard.routes(service),
+    ]
+    app.add_exception_handler(HTTPException, _refuse)
+    app.add_middleware(_Gate, service, create_endpoint(broker, service.tokens, account_id))
+    app.state.service = service
+    return app
 
 
-class App:
-    def __init__(self, broker: Broker, tokens: Tokens, account_id: str) -> None:
-        self.service = service = Service(broker, tokens)
-        routes = [
-            *(Route(one.path, Endpoint(service, one), methods=[one.method]) for one in OPERATIONS),
-            Route("/healthz", partial(monitoring.health, service)),
-            Route("/metrics", partial(monitoring.metrics, service)),
-            Route("/openapi.json", _describe),
-            *dashboard.routes(service),
-        ]
-        self._router = Router(routes, redirect_slashes=False, lifespan=self._lifespan)
-        self._sqs = create_endpoint(broker, tokens, account_id)
+class _Gate:
+    """Guards every request, hands SQS's to its endpoint, and turns errors into problems."""
+
+    def __init__(self, routes: ASGIApp, service: Service, sqs: ASGIApp) -> None:
+        self._routes, self._service, self._sqs = routes, service, sqs
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
-            return await self._router(scope, receive, send)
+            await self._routes(scope, receive, send)
+            return
         has_answered = False
 
         async def answer(message: Message) -> None:
@@ -57,28 +77,21 @@ class App:
 
         try:
             with suppress(ClientDisconnect):
-                await self._route(scope, receive, answer)
+                await self._admit(scope, receive, answer)
         except Exception as error:
             if has_answered:
                 raise
             await problem_response(error)(scope, receive, send)
-        return None
 
-    async def _route(self, scope: Scope, receive: Receive, send: Send) -> None:
-        self.service.start()
+    async def _admit(self, scope: Scope, receive: Receive, send: Send) -> None:
+        self._service.start()
         request = HTTPConnection(scope)
-        if not self.service.tokens:
+        if not self._service.tokens:
             guards.check_local(request)
         if _is_sqs(request):
-            return await self._sqs(scope, receive, send)
-        # Told that it is within an app, the router raises its 404 and 405, as problems.
-        return await self._router({**keeping_slashes(scope), "app": self}, receive, send)
-
-    @asynccontextmanager
-    async def _lifespan(self, _app: object) -> AsyncIterator[None]:
-        self.service.start()
-        yield
-        self.service.stop()
+            await self._sqs(scope, receive, send)
+        else:
+            await self._routes(keeping_slashes(scope), receive, send)
 
 
 def _is_sqs(request: HTTPConnection) -> bool:
@@ -92,3 +105,7 @@ def _is_sqs(request: HTTPConnection) -> bool:
 async def _describe(request: Request) -> Response:
     base = request.scope.get("root_path") or "/"
     return json_response({**openapi.document(), "servers": [{"url": base}]})
+
+
+async def _refuse(_request: Request, error: Exception) -> Response:
+    return problem_response(error)

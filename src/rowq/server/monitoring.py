@@ -60,7 +60,8 @@ class _Gauges(Collector):
                     "finished_last_minute", ended.count.value, queue=queue.name, outcome=state
                 )
             is_capped = any(count.is_capped for count in depth.counts.values())
-            self._set("messages_capped", is_capped, queue=queue.name)
+            is_capped |= any(ended.is_capped for ended in seen.endings.values())
+            self._set("counts_capped", is_capped, queue=queue.name)
             self._set("oldest_ready_age_seconds", depth.oldest_ready_age or 0, queue=queue.name)
             self._set("paused", depth.paused, queue=queue.name)
         self._set("workers", len(await broker.aio.workers()))
@@ -77,7 +78,7 @@ class _Gauges(Collector):
 _HELP = {
     "readable": "0 for an attached table that cannot be read. It has no other metrics.",
     "messages": "Messages in each live state, and dead ones.",
-    "messages_capped": "1 if counting stopped early, so that rowq_messages is a lower bound.",
+    "counts_capped": "1 if counting stopped early, so that the queue's counts are lower bounds.",
     "finished_last_minute": "Messages that entered history in the last 60 seconds.",
     "oldest_ready_age_seconds": "How long the oldest ready message has been due; 0 with none.",
     "paused": "1 while the queue is paused.",

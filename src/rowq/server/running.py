@@ -5,13 +5,14 @@ import socket
 from contextlib import suppress
 
 import uvicorn
+from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
 from rowq.client import overview
 from rowq.client.broker import Broker
 from rowq.model.errors import InvalidInput, RowqError
 from rowq.model.flow import run
 from rowq.model.limits import brief
-from rowq.server.app import App
+from rowq.server.app import create_app
 from rowq.server.guards import is_loopback
 from rowq.server.problems import logger
 from rowq.server.tokens import Tokens
@@ -19,27 +20,48 @@ from rowq.server.tokens import Tokens
 _GRACE_SECONDS = 10
 # Longer than a load balancer keeps an idle connection, or it would send on one being closed.
 _KEEP_ALIVE_SECONDS = 75
+_MOST_HEADER_BYTES = 64 * 1024
+
+
+class _Protocol(HttpToolsProtocol):
+    """httptools would gather a header of any length, before any token has been checked."""
+
+    _gathered = 0
+
+    def data_received(self, data: bytes) -> None:
+        self._gathered += len(data)
+        super().data_received(data)
+        if self._gathered > _MOST_HEADER_BYTES and not self.transport.is_closing():
+            self.send_400_response(f"The headers are over {_MOST_HEADER_BYTES:,} bytes.")
+
+    def on_headers_complete(self) -> None:
+        self._gathered = 0
+        super().on_headers_complete()
+
+    def on_body(self, body: bytes) -> None:
+        self._gathered = 0
+        super().on_body(body)
 
 
 class _Server(uvicorn.Server):
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
         # uvicorn tells the app only after its requests have ended, and a long poll would not.
-        self.config.app.service.stop()  # type: ignore[union-attr]
+        self.config.app.state.service.stop()  # type: ignore[union-attr]
         await super().shutdown(sockets)
 
 
 def serve(broker: Broker, host: str, port: int, account_id: str, *, access_log: bool) -> None:
-    tokens = Tokens()
-    if not tokens and not is_loopback(host):
+    if not Tokens() and not is_loopback(host):
         raise InvalidInput(
             f"Listening on {brief(host)} needs a token. Set one first: "
             "export ROWQ_TOKEN=$(openssl rand -hex 24)"
         )
     config = uvicorn.Config(
-        App(broker, tokens, account_id),
+        create_app(broker, account_id=account_id),
         log_config=None,
         access_log=access_log,
         server_header=False,
+        http=_Protocol,
         ws="none",
         timeout_keep_alive=_KEEP_ALIVE_SECONDS,
         timeout_graceful_shutdown=_GRACE_SECONDS,

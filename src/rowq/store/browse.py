@@ -42,6 +42,7 @@ def scan(
     else:
         time, direction = layout.column("finished_at"), "DESC"
         source = zones.in_state(dialect, bind, live, queue, part.name)
+    is_timed = part.name in ZONES or not live.is_attached  # Else only the key has an index.
     if after is not None:
         columns, values = keys, layout.table.bind_key(dialect, bind, after.key)
         if after.time is not None:
@@ -49,9 +50,9 @@ def scan(
         later, earlier = (columns, values) if direction == "ASC" else (values, columns)
         source += f" AND {dialect.beyond(later, earlier)}"
     passes = "TRUE" if part.test is None else compile_filter(dialect, bind, layout, part.test)
-    order = ", ".join(f"{column} {direction}" for column in (time, *keys))
+    order = ", ".join(f"{column} {direction}" for column in [time] * is_timed + keys)
     records = yield from bind.fetch(
-        f"SELECT CASE WHEN {passes} THEN 1 END, {dialect.micros(time)}, "
+        f"SELECT CASE WHEN {passes} THEN 1 END, {dialect.micros(time) if is_timed else 'NULL'}, "
         f"{layout.table.key_list(dialect)} {source} ORDER BY {order} LIMIT {bind(rows)}"
     )
     return [(Mark(record[1], tuple(record[2:])), bool(record[0])) for record in records]

@@ -33,9 +33,11 @@ def in_zone(
 def in_state(dialect: Dialect, bind: Binder, layout: LiveLayout, queue: str, state: str) -> str:
     """FROM and WHERE, for a final state."""
     finished = layout.finished
-    index = layout.claim_index if layout.is_attached else "rowq_history_finished"
+    table = finished.table.name
+    # An attached table's index may hold its live rows only.
+    source = f"{table} m" if layout.is_attached else dialect.using_index(table, f"{table}_finished")
     return (
-        f"FROM {dialect.using_index(finished.table.name, index)} "
+        f"FROM {source} "
         f"WHERE {finished.scope(bind, queue)} AND {finished.state(dialect)} = {bind(state)}"
     )
 

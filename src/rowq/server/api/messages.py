@@ -40,12 +40,13 @@ class Send(Given):
     max_attempts: int | None = None
     ttl: Duration | None = None
     reply_to: str | None = None
+    key_window: Duration | None = None
 
     def draft(self, trace: dict[str, str]) -> Draft:
         options = msgspec.structs.asdict(self)
         options["payload"] = _payload(self.payload, options.pop("encoding"))
-        options["delay"] = optional_seconds(self.delay, "delay")
-        options["ttl"] = optional_seconds(self.ttl, "ttl")
+        for name in ("delay", "ttl", "key_window"):
+            options[name] = optional_seconds(options[name], name)
         if trace and "traceparent" not in (self.headers or {}):
             options["headers"] = trace | (self.headers or {})
         return Draft(**options)

@@ -12,6 +12,11 @@ from rowq.server.api.shapes import Duration, Given, Where, optional_seconds, sec
 
 routes = Routes()
 
+_FIELDS = {
+    one.name: one.type for one in msgspec.structs.fields(Settings) if one.name != "extensions"
+}
+_Shown = msgspec.defstruct("Settings", list(_FIELDS.items()))
+
 
 class Queues(msgspec.Struct):
     queues: list[str]
@@ -49,6 +54,7 @@ class Configure(Given):
     history: bool | UnsetType = UNSET
     retention: Duration | UnsetType | None = UNSET
     dedupe_window: Duration | UnsetType = UNSET
+    max_age: Duration | UnsetType | None = UNSET
     tags: dict[str, str] | UnsetType = UNSET
 
 
@@ -64,21 +70,21 @@ async def stats(call: Call) -> Stats:
     return await call.queue.aio.stats()
 
 
-@routes.add("GET", "/v1/queues/{queue}/settings", "read", gives=Settings)
+@routes.add("GET", "/v1/queues/{queue}/settings", "read", gives=_Shown)
 async def settings(call: Call) -> dict[str, Any]:
     """The queue's settings. Durations are seconds."""
-    return msgspec.structs.asdict(await call.queue.aio.settings())
+    return _shown(await call.queue.aio.settings())
 
 
-@routes.add("PATCH", "/v1/queues/{queue}/settings", "admin", gives=Settings)
+@routes.add("PATCH", "/v1/queues/{queue}/settings", "admin", gives=_Shown)
 async def configure(call: Call, given: Configure) -> dict[str, Any]:
     """Change the named settings, for every process."""
     changes = {k: value for k, value in msgspec.structs.asdict(given).items() if value is not UNSET}
-    for name in changes.keys() & {"retention", "dedupe_window"}:
+    for name in changes.keys() & {"retention", "dedupe_window", "max_age"}:
         changes[name] = optional_seconds(changes[name], name)
     if isinstance(given.rate, RateLimit):
         changes["rate"] = Rate(given.rate.limit, seconds(given.rate.per, "per"))
-    return msgspec.structs.asdict(await call.queue.aio.configure(**changes))
+    return _shown(await call.queue.aio.configure(**changes))
 
 
 @routes.add("POST", "/v1/queues/{queue}/pause", "admin")
@@ -124,3 +130,7 @@ async def workers(call: Call) -> Workers:
 async def schedules(call: Call) -> Schedules:
     """The schedules that workers are running with."""
     return Schedules(await call.broker.aio.schedules())
+
+
+def _shown(settings: Settings) -> dict[str, Any]:
+    return {name: getattr(settings, name) for name in _FIELDS}
