@@ -38,6 +38,7 @@ def _parse(arguments: list[str] | None) -> argparse.Namespace:
     add("--databases", type=_databases, default=DATABASES, help="with commas (default: all four)")
     add("--no-spark", action="store_true", help="leave out the Spark stream")
     add("--without-fencing", action="store_true", help="sabotage the workers: the run must fail")
+    add("--keep", action="store_true", help="keep the records of a run that passed, too")
     return parser.parse_args(arguments)
 
 
@@ -51,10 +52,10 @@ def main(arguments: list[str] | None = None) -> int:
         folder = Path(tempfile.mkdtemp(prefix=f"rowq-chaos-{database}-"))
         print(f"{database}, seed {plan.seed}: recording in {folder}", file=sys.stderr)
         reports.append(report := run(plan, folder))
-        if report.has_passed:
-            shutil.rmtree(folder)
-        else:
+        if not report.has_passed:
             print(f"{figures.complaints(report)}\nThe records are kept.", file=sys.stderr)
+        elif not given.keep:
+            shutil.rmtree(folder)
     print(figures.table(reports))
     return 0 if all(report.has_passed for report in reports) else 1
 

@@ -4,6 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from datetime import datetime
 from itertools import pairwise
+from operator import itemgetter
 
 from tests.chaos.evidence import Evidence
 
@@ -14,10 +15,10 @@ class Ledger:
     def __init__(self, evidence: Evidence) -> None:
         self.evidence = evidence
         self.sends = {send["name"]: send for send in evidence.events("sending")}
-        self.answers = _by(evidence.events("sent"), lambda answer: answer["name"])
+        self.answers = _by(evidence.events("sent"), itemgetter("name"))
         self.rows = _by(evidence.live + evidence.history, _name)
-        self.runs = _by(evidence.events("started"), lambda run: run["name"])
-        self.effects = _by(evidence.effects, lambda effect: effect["name"])
+        self.runs = _by(evidence.events("started"), itemgetter("name"))
+        self.effects = _by(evidence.effects, itemgetter("name"))
         self.done = {_name(row): row for row in evidence.history if row["state"] == "done"}
         self._tries = Counter(send["name"] for send in evidence.events("sending"))
 
@@ -75,6 +76,9 @@ def sends_are_atomic_and_single(ledger: Ledger) -> Iterator[str]:
     for name, rows in ledger.rows.items():
         if len({row["id"] for row in rows}) > 1:
             yield f"{name} became {len(rows)} messages"
+    for id_, rows in _by(ledger.evidence.live + ledger.evidence.history, itemgetter("id")).items():
+        if len(set(map(_name, rows))) > 1:
+            yield f"The id {id_} was given to {len(rows)} messages"
 
 
 def effects_happen_exactly_once(ledger: Ledger) -> Iterator[str]:
@@ -108,7 +112,7 @@ def groups_keep_their_order(ledger: Ledger) -> Iterator[str]:
     places = {_name(row): place for place, row in enumerate(ledger.evidence.history)}
     ended_at = {record["run"]: record["at"] for record in ledger.evidence.events("ended")}
     grouped = [send for send in ledger.sends.values() if send["group"]]
-    for sends in _by(grouped, lambda send: (send["queue"], send["group"])).values():
+    for sends in _by(grouped, itemgetter("queue", "group")).values():
         names = [_name(row) for send in sends for row in ledger.present(send)]
         for first, second in pairwise(dict.fromkeys(names)):
             if second in places and places.get(first, len(places)) > places[second]:
@@ -151,7 +155,8 @@ RULES = {
 
 def check(evidence: Evidence) -> dict[str, list[str]]:
     """The violations of each promise."""
-    return {promise: list(rule(Ledger(evidence))) for promise, rule in RULES.items()}
+    ledger = Ledger(evidence)
+    return {promise: list(rule(ledger)) for promise, rule in RULES.items()}
 
 
 def _name(row: dict) -> str:

@@ -30,6 +30,7 @@ def faults_for(stage: Stage) -> dict[str, Fault]:
         "worker killed mid-job": kill_worker,
         "worker stopped mid-job": stop_worker,
         "worker frozen past its lease": partial(freeze_worker, AT_LEAST_ONCE),
+        "process paused at a random instant": pause_at_random,
         "producer killed": partial(kill_one, "producer"),
         "rowq serve killed": partial(kill_one, "server"),
         "late ack over HTTP": ack_late,
@@ -108,6 +109,20 @@ def freeze_worker(queue: str, stage: Stage, _: Random) -> int:
     return int(was_taken_over)
 
 
+def pause_at_random(stage: Stage, chance: Random) -> int:
+    """Pauses overlap, and catch transactions halfway. Some wake to find their connections gone."""
+    actors = chance.sample(stage.named("producer", "worker", "server", "rest_consumer"), 3)
+    for actor in actors:
+        actor.signal(signal.SIGSTOP)
+        stage.idle(chance.uniform(0, LEASE_SECONDS / 2))
+    for actor in actors:
+        if chance.random() < 0.5 and actor.role in stage.proxies:
+            stage.proxies[actor.role].cut_all()
+        stage.idle(chance.uniform(0, LEASE_SECONDS / 2))
+        actor.signal(signal.SIGCONT)
+    return len(actors)
+
+
 def ack_late(stage: Stage, _: Random) -> int:
     """A consumer keeps a receipt past its lease, and uses it once the message is held again."""
     name = stage.send_stalling(HTTP)
@@ -134,7 +149,7 @@ def take_down(daemon: Daemon, end: Callable[[], None], stage: Stage, _: Random) 
 def cut_commits(cut: Callable[[Proxy, bytes], None], stage: Stage, chance: Random) -> int:
     targets = [(chance.choice(stage.named(role)).role, table) for role, table in _COMMITS]
     if stage.plan.spark:
-        stage.wait("Spark to commit a batch", stage.is_streaming)
+        stage.await_stream()
         targets.append(("spark", b"rowq_history"))
     for role, table in targets:
         proxy = stage.proxies[role]
@@ -170,8 +185,8 @@ def fill_quota(stage: Stage, chance: Random) -> int:
 
 
 def kill_spark(stage: Stage, chance: Random) -> int:
-    stage.wait("Spark to commit a batch", stage.is_streaming)
-    stage.watch(lambda: False, chance.random())  # To land anywhere in the next batch.
+    stage.await_stream()
+    stage.idle(chance.random())  # To land anywhere in the next batch.
     return kill_one("spark", stage, chance)
 
 

@@ -40,7 +40,7 @@ def run(plan: Plan, folder: Path) -> Report:
         faults = faults_for(stage)
         injected = Counter(dict.fromkeys(faults, 0))
         try:
-            stage.start(stage.actors.values())
+            _begin(stage)
             _torment(stage, faults, injected)
             _drain(stage)
         except Stalled as stall:
@@ -49,6 +49,14 @@ def run(plan: Plan, folder: Path) -> Report:
             actor.kill()
         evidence = gather(stage.url, folder)
     return Report(plan, time.monotonic() - began, injected, evidence, checker.check(evidence))
+
+
+def _begin(stage: Stage) -> None:
+    """Spark goes first, or the first faults would be over before it was streaming."""
+    if stage.plan.spark:
+        stage.start(stage.named("spark"))
+        stage.await_stream()
+    stage.start(stage.named("producer", "worker", "server", "rest"))
 
 
 def _torment(stage: Stage, faults: dict[str, Fault], injected: Counter[str]) -> None:
@@ -90,6 +98,8 @@ def _drain(stage: Stage) -> None:
     _await_recovery(stage)
     stage.stop(stage.named("producer", "rest_producer"))
     stage.record("draining")
+    if stage.plan.spark:
+        stage.await_stream()
     while live := stage.count_live():
         stage.wait(f"{live} messages to end", lambda live=live: stage.count_live() < live)
     stage.stop(stage.named("rest_consumer", "worker", "server"))

@@ -23,6 +23,7 @@ from tests.support.servers import SERVERS, PgBouncer, Server
 T = TypeVar("T")
 
 PATIENCE_SECONDS = 240
+_SPARK_PATIENCE_SECONDS = 900  # A JVM starts slowly on a busy machine.
 _BEHIND_PGBOUNCER = ("producer1", "worker1", "server")
 _SMALL_SPARK = ("--master", "local[1]", "--partitions", 1)
 _TABLES = sa.MetaData()
@@ -84,9 +85,9 @@ class Stage:
             if (status := actor.stop(PATIENCE_SECONDS)) != 0:
                 self.record("died", who=actor.name, why=f"Status {status} after SIGTERM")
 
-    def wait(self, what: str, condition: Callable[[], T]) -> T:
-        if not (value := self.watch(condition, PATIENCE_SECONDS)):
-            raise Stalled(f"Waited {PATIENCE_SECONDS} s for {what}")
+    def wait(self, what: str, condition: Callable[[], T], seconds: int = PATIENCE_SECONDS) -> T:
+        if not (value := self.watch(condition, seconds)):
+            raise Stalled(f"Waited {seconds} s for {what}")
         return value
 
     def watch(self, condition: Callable[[], T], seconds: float) -> T:
@@ -98,6 +99,9 @@ class Stage:
                     self._revive(actor)
             time.sleep(0.03)
         return value
+
+    def idle(self, seconds: float) -> None:
+        self.watch(lambda: False, seconds)
 
     def seen(self, event: str, since: int = 0, **facts: object) -> list[dict]:
         wanted = {"event": event, **facts}.items()
@@ -129,9 +133,14 @@ class Stage:
         with autocommit(self.url) as conn:
             return conn.exec_driver_sql("SELECT COUNT(*) FROM rowq_messages").scalar_one()
 
-    def is_streaming(self) -> bool:
-        """Whether Spark has committed a batch in its present life."""
-        return self._last_batch() > self._stream_began_at
+    def await_stream(self) -> None:
+        """Until Spark has committed a batch in its present life."""
+
+        def is_streaming() -> bool:
+            return self._last_batch() > self._stream_began_at
+
+        self.send_stalling(STREAM)  # So that there is something to commit.
+        self.wait("Spark to commit a batch", is_streaming, _SPARK_PATIENCE_SECONDS)
 
     def _try(self, statement: sa.TextClause, **values: object) -> bool:
         try:
@@ -207,6 +216,7 @@ class Stage:
             "CHAOS_PORT": str(self._port),
             "CHAOS_WITHOUT_FENCING": "" if self.plan.fencing else "1",
             "PYSPARK_PYTHON": sys.executable,
+            "SPARK_SUBMIT_OPTS": "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC",  # Quicker to start.
             "SPARK_LOCAL_IP": "127.0.0.1",
             "SPARK_LOCAL_DIRS": str(self.folder / "scratch"),  # A killed JVM leaves its own behind.
         }

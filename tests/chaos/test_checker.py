@@ -72,6 +72,7 @@ FLAWS = {
         "half a batch": lambda s: (s.send("a", "in_doubt", more=["b"]), s.work("a")),
         "order without message": lambda s: s.orders.append({"name": "undone"}),
         "message without order": lambda s: s.orders.clear(),
+        "id reused": lambda s: s.history[1].update(id=0),
         "key sent twice": lambda s: s.end("ordered", "run of ordered"),
     },
     "an exactly_once effect happens once": {

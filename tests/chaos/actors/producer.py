@@ -6,7 +6,7 @@ from contextlib import suppress
 import sqlalchemy as sa
 
 import rowq
-from tests.chaos.actors.part import STREAM, Part
+from tests.chaos.actors.part import Part
 from tests.chaos.actors.sends import Send, produce
 from tests.support.databases import plain_engine
 
@@ -41,7 +41,7 @@ class Producer:
         return answer
 
     def backlog(self) -> int:
-        queues = [self._broker.queue(name) for name in self._part.queues if name != STREAM]
+        queues = [self._broker.queue(name) for name in self._part.queues]
         try:
             return sum(queue.find().count() for queue in queues)
         except rowq.DatabaseError:

@@ -6,7 +6,7 @@ import os
 import sys
 import time
 
-from tests.chaos.actors.part import HTTP, LEASE_SECONDS, STREAM, Part
+from tests.chaos.actors.part import HTTP, LEASE_SECONDS, Part
 from tests.chaos.actors.sends import Send, produce
 
 _NOTHING_WRITTEN = ("not_sent", "database_unavailable", "database_error")
@@ -51,7 +51,7 @@ def post(send: Send) -> dict:
 
 def backlog(part: Part) -> int:
     try:
-        queues = [call("GET", f"/v1/queues/{name}/stats") for name in part.queues if name != STREAM]
+        queues = [call("GET", f"/v1/queues/{name}/stats") for name in part.queues]
     except Failed:
         return 0
     return sum(queue["ready"] + queue["blocked"] for queue in queues)

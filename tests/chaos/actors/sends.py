@@ -34,9 +34,9 @@ def produce(part: Part, carriers: Mapping[str, Carrier], backlog: Callable[[], i
             return
         send = _draw(part, f"{part.name}-{number}", part.random.choice(list(carriers)))
         _carry(part, send, carriers[send.style])
-        if number % 10 == 0:
+        if number % 5 == 0:
             # Slower as consumers fall behind, so that a busy machine only makes the run smaller.
-            pause = min(0.01 + backlog() / 2_000, 0.5)
+            pause = min(0.01 + (backlog() / 400) ** 2, 1)
         time.sleep(pause)
 
 
