@@ -63,6 +63,7 @@ def delete_by_filter(url: str, count: int) -> Figures:
     tables.settle_down()
     with rowq.connect(url) as broker:
         odd = broker.queue(QUEUE).find(where={"odd": 1})
+        expect("Matching messages", odd.count(), (count + 1) // 2)
         with alongside(f"{__name__}:work_steadily", url=url):
             wait_for(lambda: tables.count("rowq_history"), "the worker's first ack")
             done_before, started = tables.count("rowq_history"), time.monotonic()

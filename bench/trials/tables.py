@@ -39,7 +39,9 @@ class Tables:
         return int(self.row(f"SELECT count(*) FROM {source}")[0])
 
     def concat(self, *parts: str) -> str:
-        return " || ".join(parts) if self.database == "sqlite" else f"concat({', '.join(parts)})"
+        if self.database == "sqlite":
+            return " || ".join(f"({part})" for part in parts)
+        return f"concat({', '.join(parts)})"
 
     def filler(self, size: int) -> str:
         return (
