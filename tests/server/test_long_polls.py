@@ -27,16 +27,18 @@ def test_a_client_that_hung_up_is_handed_nothing(http, broker, queue):
     assert message["attempts"] == 1
 
 
-def test_clients_that_hang_up_during_a_claim_cost_no_attempt(http, queue):
-    queue.send_many(range(20))
-    for _ in range(20):
-        begin(http.base_url, RECEIVE, b'{"wait": 300, "lease": 3600}').close()
-    got = []
-    while len(got) < 20:
-        messages = http.post(RECEIVE, json={"wait": 30, "limit": 20}).json()["messages"]
-        assert messages
-        got += messages
-    assert {message["attempts"] for message in got} == {1}
+@pytest.mark.databases("sqlite")
+@pytest.mark.parametrize("body", [b'{"lease": 3600}', b'{"lease": 3600, "where": {}}'])
+def test_what_was_claimed_for_a_client_that_hung_up_goes_back(http, queue, engine, body):
+    ticket = queue.send(1)
+    with engine.connect() as conn:
+        conn.exec_driver_sql("BEGIN IMMEDIATE")  # The claim waits for this.
+        with begin(http.base_url, RECEIVE, body):
+            http.get("/docs")
+        http.get("/docs")
+    wait_until(lambda: ticket.get().last_attempt_at)
+    [message] = http.post(RECEIVE, json={"wait": 30}).json()["messages"]
+    assert message["attempts"] == 1
 
 
 @pytest.mark.databases("sqlite")

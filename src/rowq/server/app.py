@@ -53,7 +53,7 @@ def create_app(
         *dashboard.routes(service),
     ]
     app.add_exception_handler(HTTPException, _refuse)
-    app.add_middleware(_Gate, service, create_endpoint(broker, service.tokens, account_id))
+    app.add_middleware(_Gate, service, create_endpoint(broker, service.tokens, account_id, service))
     app.state.service = service
     return app
 
