@@ -71,6 +71,7 @@ def test_attached_table_that_was_dropped_is_reported(cli):
         cli("attach", "bills")
         conn.exec_driver_sql("DROP TABLE bills")
     assert "table:bills cannot be read" in trouble(cli, "queues")
+    assert "Left out table:bills" in cli("stats").stderr
 
 
 @on_servers

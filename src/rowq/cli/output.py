@@ -14,7 +14,8 @@ from typing import TextIO
 _UNSAFE = re.compile(
     "[\x00-\x1f\x7f-\x9f\u061c\u200e\u200f\u2028-\u202e\u2066-\u2069\ud800-\udfff]"
 )
-_URL_PASSWORD = re.compile(r"(://[^\s:/]*:)\S+@")
+# Bounded, since a log record may quote megabytes of a user's text.
+_URL_PASSWORD = re.compile(r"(://[^\s:/]*+:)\S{1,2048}@")
 _NAMED_PASSWORD = re.compile(r"((?:password|passwd|pwd)=)[^\s&]+", re.IGNORECASE)
 _UNITS = (("d", 86_400), ("h", 3600), ("m", 60), ("s", 1))
 

@@ -10,7 +10,7 @@ import typer
 from rowq.cli.errors import Usage
 from rowq.cli.options import Json, Url, connected, duration_option, flag
 from rowq.cli.output import remark, say, say_json, say_table, span
-from rowq.model.errors import DatabaseUnavailable
+from rowq.model.errors import DatabaseUnavailable, InvalidInput, SchemaError
 
 if TYPE_CHECKING:
     from rowq import Broker, Stats
@@ -78,7 +78,15 @@ def doctor(
 
 
 def _read_stats(broker: "Broker", queue: str | None) -> list["Stats"]:
-    return [one.stats() for one in (broker.queues() if queue is None else [broker.queue(queue)])]
+    if queue is not None:
+        return [broker.queue(queue).stats()]
+    found = []
+    for one in broker.queues():
+        try:
+            found.append(one.stats())
+        except (InvalidInput, SchemaError) as error:  # An attached table may have been dropped.
+            remark(f"Left out {one.name}: {error}")
+    return found
 
 
 def _say_stats(found: list["Stats"], as_json: bool, *, redraw: bool) -> None:

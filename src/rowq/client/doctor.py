@@ -77,7 +77,7 @@ def _queues(broker: Broker, since: datetime, patience: float) -> Iterator[Findin
         try:
             stats = queue.stats()
         except RowqError as error:  # An attached table may have been dropped or altered.
-            remedy = f"Mend it, or forget it: DELETE FROM rowq_queues for {queue.name!r}."
+            remedy = "Mend the table or, if it is gone for good, delete its row in rowq_queues."
             yield Finding("warning", "queues", f"{queue.name} cannot be read: {error}", remedy)
             continue
         if trouble := _waiting(stats, queue.name in served or stats.running > 0, patience):
