@@ -1,4 +1,5 @@
 import json
+import threading
 
 import pytest
 import sqlalchemy as sa
@@ -7,6 +8,7 @@ import rowq
 from rowq.model.filters import Typed
 from rowq.store.connections.drivers import Driver
 from tests.support.databases import autocommit
+from tests.support.waiting import wait_until
 
 VALUES = [
     *(0, 7, -7, 2**53, 2**53 + 1, 2**63 - 1, -(2**63), 10**17),
@@ -139,3 +141,23 @@ def test_index_that_was_broken_off_is_finished(broker, bare_cli):
 def test_odd_field_names_and_attached_tables_are_refused(cli):
     assert "cannot be indexed" in cli("index", "jobs", '"it\'s"', status=1).stderr
     assert "CREATE INDEX" in cli("index", "table:invoices", "n", status=1).stderr
+
+
+@pytest.mark.slow
+def test_index_is_made_and_dropped_while_a_worker_drains(broker, bare_cli):
+    queue, is_over = broker.queue("jobs"), threading.Event()
+
+    @queue.handler(guarantee="exactly_once")
+    def count_on(delivery):
+        if not is_over.is_set():
+            queue.send({"n": delivery.payload["n"] + 1}, conn=delivery.conn)
+
+    queue.send({"n": 0})
+    with rowq.Worker(broker):
+        wait_until(queue.find("done").count)
+        for flags in ([], ["--drop"], []):
+            bare_cli("index", "jobs", "n", *flags)
+        is_over.set()
+        wait_until(lambda: not queue.find().count())
+    last = queue.find("done").count() - 1
+    assert queue.find("all", where={"n": {"$in": [0, last]}}).count() == len({0, last})
