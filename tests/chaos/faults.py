@@ -13,6 +13,7 @@ from tests.support.proxy import Proxy
 from tests.support.servers import Daemon
 
 Fault = Callable[[Stage, Random], int]
+Cut = Callable[[Proxy, bytes], None]
 
 # Whose COMMIT to cut, known by a table that its transaction names.
 _COMMITS = (
@@ -104,7 +105,7 @@ def freeze_worker(queue: str, stage: Stage, _: Random) -> int:
     [ended] = stage.wait("a thawed handler to end", lambda: stage.seen("ended", run=run))
     since = stage.records.index(ended)
     # A worker settles what has ended when it next claims.
-    stage.watch(lambda: len(stage.seen("started", since, by=worker.name)) > 20, LEASE_SECONDS)
+    stage.watch(lambda: len(stage.seen("started", since, by=worker.name)) > 10, 5 * LEASE_SECONDS)
     stage.open_gate(name)
     return int(was_taken_over)
 
@@ -146,17 +147,23 @@ def take_down(daemon: Daemon, end: Callable[[], None], stage: Stage, _: Random) 
     return 1
 
 
-def cut_commits(cut: Callable[[Proxy, bytes], None], stage: Stage, chance: Random) -> int:
+def cut_commits(cut: Cut, stage: Stage, chance: Random) -> int:
     targets = [(chance.choice(stage.named(role)).role, table) for role, table in _COMMITS]
     if stage.plan.spark:
         stage.await_stream()
         targets.append(("spark", b"rowq_history"))
     for role, table in targets:
-        proxy = stage.proxies[role]
-        before = proxy.commits_cut
-        cut(proxy, table)
-        stage.wait(f"{role} to commit to {table}", lambda p=proxy, n=before: p.commits_cut > n)
+        _cut_commit(cut, stage, role, table)
     return len(targets)
+
+
+def _cut_commit(cut: Cut, stage: Stage, role: str, table: bytes) -> None:
+    proxy = stage.proxies[role]
+    before = proxy.commits_cut
+    cut(proxy, table)
+    if not stage.watch(lambda: proxy.commits_cut > before, 5):
+        proxy.cut_all()  # A prepared statement names its table only once on each connection.
+        stage.wait(f"{role} to commit to {table.decode()}", lambda: proxy.commits_cut > before)
 
 
 def cut_everything(stage: Stage, _: Random) -> int:
