@@ -9,7 +9,11 @@ from pathlib import Path
 import pytest
 
 import rowq.spark
+from rowq.spark.sessions import PYTHON_LAUNCHER
 from tests.spark.driving import Query
+
+# These JVMs are short-lived: optimising their code would cost more than it saves.
+os.environ.setdefault("SPARK_SUBMIT_OPTS", "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC")
 
 
 @pytest.fixture
@@ -38,7 +42,7 @@ class Job(subprocess.Popen):
     """A process group with a JVM of its own."""
 
     def __init__(self, command, folder):
-        pythons = dict.fromkeys(("PYSPARK_PYTHON", "PYSPARK_DRIVER_PYTHON"), sys.executable)
+        pythons = {"PYSPARK_PYTHON": PYTHON_LAUNCHER, "PYSPARK_DRIVER_PYTHON": sys.executable}
         self._logs = [folder / f"{uuid.uuid4()}.{name}" for name in ("out", "err")]
         with self._logs[0].open("w") as stdout, self._logs[1].open("w") as stderr:
             super().__init__(

@@ -29,6 +29,13 @@ def test_each_run_takes_only_what_is_new(broker, queue, export):
     assert list_exports(broker)[0].pending == 0
 
 
+def test_the_count_of_pending_rows_can_be_capped(broker, queue, export):
+    finish(queue, [0, 1])
+    export().next(START)
+    finish(queue, [2, 3])
+    assert [list_exports(broker, most)[0].pending for most in (1, 3, 9)] == [1, 3, 4]
+
+
 def test_a_long_history_comes_in_several_batches(queue, export, monkeypatch):
     monkeypatch.setattr(exports, "BATCH_ROWS", 2)
     finish(queue, range(9))

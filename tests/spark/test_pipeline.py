@@ -91,6 +91,8 @@ def test_run_transforms_into_another_queue_and_reports_misfits(pipeline, broker,
 
 @on_spark
 def test_export_then_report_agree_with_plain_sql(pipeline, broker, queue, engine, tmp_path):
+    for name in ("jobs", "mail"):
+        broker.queue(name).configure(retention=None)
     finish(queue, range(5))
     queue.send_many([{}] * 4)
     broker.queue("mail").send(0, kind="welcome")

@@ -140,6 +140,14 @@ def test_messages_that_were_read_can_be_written_as_they_are(url, broker, queue):
     assert copies == [(message.body, message.encoding) for message in originals.find()]
 
 
+def test_a_copy_of_a_scheduled_message_stays_scheduled(url, broker, queue):
+    later = datetime(2999, 1, 1, tzinfo=UTC)
+    broker.queue("originals").send_many([rowq.Draft(0, at=later), 1])
+    write(url, pa.Table.from_pylist(read_table(url)), layout="messages")
+    assert [message.due_at for message in queue.find("scheduled")] == [later]
+    assert payloads(queue, "ready") == [1]
+
+
 def test_awkward_text_and_the_largest_payloads_arrive_equal(url, queue):
     texts = ["\\ \n\r ' \" % 😀 \\u0000", *["\\" * 524_000] * 20]
     write(url, table(*texts))

@@ -12,7 +12,7 @@ from rowq.client.upkeep import Upkeep
 from rowq.model.errors import NotFound
 from rowq.model.filters import Column, Filter, all_of
 from rowq.model.flow import Patience, run
-from rowq.model.limits import brief, check_name, fit_text
+from rowq.model.limits import MAX_ID, brief, check_name, fit_text
 from rowq.model.outcome import new_token
 from rowq.model.streaming import ExportInfo, Offset, StreamInfo
 from rowq.store import exports, select, streams
@@ -32,8 +32,9 @@ def list_streams(broker: Broker) -> list[StreamInfo]:
     return run(broker._database.read(streams.listing))
 
 
-def list_exports(broker: Broker) -> list[ExportInfo]:
-    return run(broker._database.read(exports.listing))
+def list_exports(broker: Broker, most: int = MAX_ID) -> list[ExportInfo]:
+    """Each export's pending rows are counted only up to `most`."""
+    return run(broker._database.read(partial(exports.listing, most=most)))
 
 
 def release(broker: Broker, name: str) -> int:

@@ -1,5 +1,6 @@
 """Rows of `layout=messages`, whose columns are a payload and its send options."""
 
+import time
 from collections.abc import Iterator
 from typing import Any
 
@@ -11,10 +12,11 @@ from rowq.model.draft import Draft, Prepared, SendOptions, prepare
 from rowq.model.errors import InvalidInput
 from rowq.model.limits import brief
 from rowq.model.payload import Verbatim, decode_payload, read_json
+from rowq.model.time import SECOND, moment_to_micros
 from rowq.spark.columns import HISTORY
 from rowq.spark.values import plain
 
-_KNOWN = ("payload", "encoding", *SendOptions.__annotations__)
+_KNOWN = ("payload", "encoding", "due_at", *SendOptions.__annotations__)
 
 
 def check_columns(schema: StructType) -> None:
@@ -37,12 +39,20 @@ def drafts(batch: pa.RecordBatch, queue: str) -> Iterator[Prepared]:
         payload, encoding = given.pop("payload", None), given.pop("encoding", "json")
         if payload is None:
             raise InvalidInput("A row's payload is null. Filter such rows out, or fill them in.")
+        due_at = given.pop("due_at", None)
+        if due_at and not given.keys() & {"at", "delay"} and _is_ahead(due_at):
+            given["at"] = due_at
         if isinstance(given.get("headers"), str):
             given["headers"] = _decoded(given["headers"], "json", "headers")
         if is_text:
             yield _from_text(payload, encoding, given, queue)
         else:
             yield prepare(Draft(payload, **given), queue)
+
+
+def _is_ahead(due_at: object) -> bool:
+    """A copy of a scheduled message stays scheduled; any other joins the end of its new queue."""
+    return moment_to_micros(due_at, "due_at") > time.time() * SECOND
 
 
 def _values(column: pa.Array, name: str) -> list[Any]:

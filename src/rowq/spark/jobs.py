@@ -1,6 +1,7 @@
 """The pipeline's jobs: a queue onwards, and history to Parquet."""
 
 import os
+import time
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -19,6 +20,7 @@ Folder = str | os.PathLike[str]
 Progress = Callable[[int], object]
 
 QUEUE_PREFIX = "queue:"
+_POLL_SECONDS = 0.25
 _MICROS_A_DAY = 86_400_000_000
 
 
@@ -67,7 +69,11 @@ def run(
             if not rows.isStreaming:
                 raise InvalidInput("The query must select from the view messages.")
         if destination.startswith(QUEUE_PREFIX):
-            writer = _to_queue(rows, target, queue, destination, checkpoint)
+            are_fields = schema is not None and query is None
+            layout = "messages" if "payload" in rows.columns and not are_fields else "rows"
+            writer = _to_queue(rows, target, queue, destination, checkpoint).option(
+                "layout", layout
+            )
         else:
             writer = _to_parquet(rows, destination, checkpoint)
         before = _rejected(target, stream or queue)
@@ -145,22 +151,27 @@ def _to_queue(
     return rows.writeStream.format("rowq").options(
         url=target.url,
         queue=queue,
-        layout="messages" if "payload" in rows.columns else "rows",
         checkpointLocation=located(checkpoint),
     )
 
 
 def _await(writer: DataStreamWriter, once: bool, on_progress: Progress | None) -> int:
     query = (writer.trigger(availableNow=True) if once else writer).start()
-    total, counted_to, has_ended = 0, -1, False
+    total, counted_to, is_active = 0, -1, True
     try:
-        while not has_ended:
-            has_ended = bool(query.awaitTermination(1))
-            for progress in query.recentProgress:
+        while is_active:
+            time.sleep(_POLL_SECONDS)  # Not in the JVM: Ctrl-C there would print a traceback.
+            is_active = query.isActive
+            last = query.lastProgress
+            if last is None or last.batchId <= counted_to:
+                continue
+            for progress in [last] if last.batchId == counted_to + 1 else query.recentProgress:
                 if progress.batchId > counted_to and progress.numInputRows:
                     total, counted_to = total + progress.numInputRows, progress.batchId
+            counted_to = max(counted_to, last.batchId - 1)
             if on_progress:
                 on_progress(total)
+        query.awaitTermination()  # Raises what stopped it.
     finally:
         query.stop()
     return total

@@ -103,6 +103,6 @@ def _spans(spans: Percentiles | None) -> str:
 
 def _span(seconds: float) -> str:
     if seconds < 1:
-        return f"{seconds * 1000:.3g} ms"
+        return f"{round(seconds * 1000, 1 if seconds < 0.01 else 0):g} ms"
     unit, size = next((unit, size) for unit, size in _UNITS if seconds >= size)
     return f"{seconds / size:.1f} {'min' if unit == 'minute' else unit[0]}"

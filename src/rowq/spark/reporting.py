@@ -4,6 +4,7 @@ from datetime import datetime, timedelta
 from typing import Any
 
 import msgspec
+from pyspark.errors import AnalysisException
 from pyspark.sql import DataFrame, SparkSession, Window
 from pyspark.sql import functions as F
 
@@ -80,9 +81,15 @@ def _history(spark: SparkSession, path: Folder | None, url: str | None) -> DataF
     if path is None:
         options = {"url": Target(url).url, "table": "history", "columns": ",".join(_COLUMNS)}
         return spark.read.format("rowq").options(**options).load()
-    rows = spark.read.parquet(located(path))
-    if not set(_COLUMNS) <= set(rows.columns):
-        raise InvalidInput(f"{located(path)!r} was not written by `rowq pipeline export`.")
+    try:
+        rows = spark.read.parquet(located(path))
+        names = rows.columns
+    except AnalysisException as error:
+        if error.getCondition() not in ("UNABLE_TO_INFER_SCHEMA", "PATH_NOT_FOUND"):
+            raise
+        names = []
+    if not set(_COLUMNS) <= set(names):
+        raise InvalidInput(f"{located(path)!r} holds no history. `rowq pipeline export` writes it.")
     return rows
 
 

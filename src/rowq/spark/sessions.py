@@ -1,6 +1,5 @@
 """Starts Spark quietly, and says in one line what went wrong in it."""
 
-import logging
 import os
 import re
 import shutil
@@ -12,6 +11,7 @@ from contextlib import contextmanager
 
 from py4j.protocol import Py4JError
 from pyspark.errors import PySparkException
+from pyspark.logger import PySparkLogger
 from pyspark.sql import SparkSession
 
 from rowq.model import errors, streaming
@@ -19,6 +19,7 @@ from rowq.model.errors import InvalidInput, RowqError
 from rowq.spark.datasource import register
 from rowq.spark.target import SQLITE_IS_LOCAL, Target
 
+PYTHON_LAUNCHER = os.path.join(os.path.dirname(__file__), "python.sh")
 _OLDEST_JAVA = 17
 _DEFAULTS = {
     "spark.sql.session.timeZone": "UTC",
@@ -52,7 +53,7 @@ def session(
     remote = remote or (None if master else os.environ.get("SPARK_REMOTE"))
     if not verbose:
         for name in ("SQLQueryContextLogger", "DataFrameQueryContextLogger"):
-            logging.getLogger(name).addFilter(lambda _: False)
+            PySparkLogger.getLogger(name).addFilter(lambda _: False)
     with explained():
         if remote:
             spark = _connect(remote, _DEFAULTS | settings)
@@ -112,8 +113,9 @@ def _launch(master: str, settings: dict[str, str], verbose: bool) -> SparkSessio
         settings = _LOCAL_DEFAULTS | settings
         os.environ.setdefault("SPARK_LOCAL_IP", "127.0.0.1")
         # Spark would run the python3 on PATH, which may not have rowq.
-        os.environ.setdefault("PYSPARK_PYTHON", sys.executable)
-    os.environ.setdefault("PYSPARK_DRIVER_PYTHON", sys.executable)
+        can_launch = os.name == "posix" and os.access(PYTHON_LAUNCHER, os.X_OK)
+        os.environ.setdefault("PYSPARK_PYTHON", PYTHON_LAUNCHER if can_launch else sys.executable)
+    os.environ["PYSPARK_DRIVER_PYTHON"] = sys.executable
     if not verbose:
         settings = {"spark.log.level": "OFF", "spark.ui.showConsoleProgress": "false"} | settings
     builder = SparkSession.builder.master(master).appName("rowq").config(map={**settings})

@@ -96,16 +96,25 @@ def drop(tx: Tx, name: str) -> Op[bool]:
     return bool(found)
 
 
-def listing(tx: Tx) -> Op[list[ExportInfo]]:
-    count = "SELECT COUNT(*) FROM rowq_history WHERE export_batch"
+def listing(tx: Tx, most: int) -> Op[list[ExportInfo]]:
     records = yield from Binder().fetch(
-        f"SELECT e.name, e.taken_batch, ({count} IS NULL) + ({count} > e.taken_batch), "
-        f"{tx.dialect.micros('e.seen_at')} FROM rowq_exports e ORDER BY e.name"
+        f"SELECT name, taken_batch, {tx.dialect.micros('seen_at')} FROM rowq_exports ORDER BY name"
     )
-    return [
-        ExportInfo(name, batch, int(pending), to_moment(seen_at))
-        for name, batch, pending, seen_at in records
-    ]
+    unstamped = (yield from _count("IS NULL", most)) if records else 0
+    found = []
+    for name, batch, seen_at in records:
+        pending = unstamped + (yield from _count(f"> {int(batch)}", most))
+        found.append(ExportInfo(name, batch, min(pending, most), to_moment(seen_at)))
+    return found
+
+
+def _count(stamp_test: str, most: int) -> Op[int]:
+    bind = Binder()
+    [(count,)] = yield from bind.fetch(
+        "SELECT COUNT(*) FROM (SELECT 1 AS one FROM rowq_history "
+        f"WHERE export_batch {stamp_test} LIMIT {bind(most)}) capped"
+    )
+    return int(count)
 
 
 def _lock_rows(tx: Tx, bind: Binder, where: str) -> Op[list[Key]]:
