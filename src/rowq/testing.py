@@ -76,6 +76,8 @@ def drain(
     `skip_ahead` also runs delayed messages and retries, in their order. `raise_errors` raises a
     handler's exception once its failure is recorded.
     """
+    if asyncio._get_running_loop() is not None:
+        raise InvalidInput("In an async test, use `await asyncio.to_thread(drain, broker)`.")
     errors: list[BaseException] = []
     with _joining(broker, conn), _InlineRunner(broker, conn, errors) as runner:
         lanes, count = lanes_of(broker, queues), 0

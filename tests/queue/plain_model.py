@@ -78,7 +78,7 @@ class Model:
             if not ready:
                 break
             message = min(ready, key=lambda m: (-m.priority, m.due, m.id))
-            if message.holder == "lapsed" and message.cancel_requested:
+            if message.cancel_requested:
                 self.end(message, "cancelled")
             elif message.holder == "lapsed" and message.attempts >= self.MAX_ATTEMPTS:
                 self.end(message, "dead")
@@ -170,6 +170,7 @@ class Model:
                 self.end(message, "cancelled")
             case "move":
                 self.move(message, other_queue, self.now() if was_leased else message.due)
+                message.holder = "hold" if state == "held" else None
         return True
 
     def _follows(self, message):

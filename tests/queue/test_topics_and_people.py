@@ -3,7 +3,7 @@ import datetime as dt
 import pytest
 
 import rowq
-from tests.support.staging import open_transaction, payloads, take_all, together
+from tests.support.staging import open_transaction, payloads, rows, take_all, together
 from tests.support.waiting import wait_until
 
 
@@ -84,3 +84,14 @@ def test_a_case_can_be_put_back_put_off_or_moved_on(broker, queue):
     case.move("jobs.review")
     reviewed = broker.queue("jobs.review").take("bob")
     assert (reviewed.id, reviewed.trail[-1].note) == (case.id, "from jobs to jobs.review")
+
+
+def test_receiving_keeps_a_temporary_queue_without_a_write_each_time(broker, engine):
+    replies, until = broker.temporary_queue(idle=3600), "SELECT idle_until FROM rowq_queues"
+    made = rows(engine, until)
+    replies.receive()
+    assert rows(engine, until) == made
+    rows(engine, "UPDATE rowq_queues SET idle_until = '2020-01-01 00:00:00'")
+    replies.receive()
+    broker.upkeep()
+    assert broker.queues() == [replies]

@@ -17,6 +17,7 @@ from rowq.model.row import Row
 from rowq.model.time import Duration, to_seconds
 
 if TYPE_CHECKING:
+    from rowq.client.handlers import Handler
     from rowq.client.ticket import Ticket
 
 Interruption = Literal["cancelled", "timed out", "lease lost", "shutting down"]
@@ -29,6 +30,8 @@ class Delivery(Lease, Message[PayloadT]):
     _interruption: Interruption | None = None
     _interruption_seen = False
     _told: threading.Event | None = None
+    _handler: Handler | None = None
+    _verdict: Outcome | None = None
     _settles_itself = False
     _settled: Literal["for good", "on a connection"] | None = None
 
@@ -82,11 +85,21 @@ class Delivery(Lease, Message[PayloadT]):
         return steps(queue.send)(payload, conn=self._conn if conn is None else conn, **options)
 
     def _outcome(self, action: Action, **details: Any) -> Outcome:
-        has_key = self._row.dedupe_key is not None
-        return Outcome(self._id, self._token, action, may_have_key=has_key, **details)
+        outcome = Outcome(self._id, self._token, action, **details)
+        outcome.may_have_key = self._row.dedupe_key is not None
+        if action == "retry" and self._handler is not None:
+            outcome.max_attempts = self._handler.max_attempts
+        return outcome
+
+    def _waits_for_locks(self) -> bool:
+        return self._conn is None  # Or else the lock may be the handler's own.
 
     def _settle(self, outcome: Outcome, conn: Any) -> Flow[None]:
-        conn = self._conn if conn is None else conn
+        if self._conn is not None:
+            if conn is not None and conn is not self._conn:
+                raise InvalidInput("An exactly_once handler settles only on delivery.conn.")
+            self._verdict = outcome  # The worker stores it, with or without the handler's writes.
+            return
         self._settles_itself = True
         yield from super()._settle(outcome, conn)
         self._settled = "for good" if conn is None else "on a connection"

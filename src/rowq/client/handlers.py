@@ -85,7 +85,7 @@ def make_handler(function: Callable[..., Any], options: HandlerOptions) -> Handl
 def with_handler(handlers: list[Handler], new: Handler, queue: str) -> list[Handler]:
     """The most specific come first, since a message goes to the first that matches."""
     for handler in handlers:
-        if handler.test == new.test:
+        if repr(handler.test) == repr(new.test):  # As values, 1 would equal True.
             raise InvalidInput(
                 f"{handler.name} already handles these messages of {brief(queue)}. "
                 f"Give {new.name} another kind or where."

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import time
 from collections.abc import Sequence
 from typing import Any
 
@@ -12,6 +13,8 @@ from rowq.model.outcome import Outcome
 from rowq.store import settle
 from rowq.store.settle import Lease, Status
 from rowq.store.statement import Op, Tx
+
+_HEARTBEAT_SECONDS = 0.1  # A heartbeat keeps a row locked for less than this.
 
 
 def settle_all(place: Place, outcomes: Sequence[Outcome], conn: Any = None) -> Flow[set[Lease]]:
@@ -43,7 +46,12 @@ def settle_all(place: Place, outcomes: Sequence[Outcome], conn: Any = None) -> F
 
 
 def renew(
-    place: Place, lease: Lease, *, duration: int | None = None, progress: str | None = None
+    place: Place,
+    lease: Lease,
+    *,
+    duration: int | None = None,
+    progress: str | None = None,
+    waits: bool = True,
 ) -> Flow[bool]:
     """Returns whether someone has asked to cancel the message."""
     layout = yield from place.layout()
@@ -51,13 +59,12 @@ def renew(
     def attempt(tx: Tx) -> Op[dict[Lease, Status]]:
         return settle.renew(tx, layout, [lease], lease=duration, progress=progress)
 
-    patience = Patience(0.1)
+    patience, brief_wait_ends = Patience(0.1), time.monotonic() + _HEARTBEAT_SECONDS
     while True:
         status = (yield from place.database.transaction(attempt, repeatable=True)).get(lease)
         if status is Status.LOST:
             raise lease_lost(lease[0])
-        # Progress is not worth a wait: the lock may be the handler's own.
-        if status is not Status.BUSY or duration is None:
+        if status is not Status.BUSY or not (waits or time.monotonic() < brief_wait_ends):
             return status is Status.CANCEL_REQUESTED
         yield from pause(patience.next())
 

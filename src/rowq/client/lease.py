@@ -91,7 +91,8 @@ class Lease(Holder):
     def renew(self, lease: Duration = 30) -> Flow[bool]:
         """Hold it until `lease` from now. Returns whether someone has asked to cancel it."""
         duration = to_micros(lease, "lease")
-        return holding.renew(self._place, (self._id, self._token), duration=duration)
+        held, waits = (self._id, self._token), self._waits_for_locks()
+        return holding.renew(self._place, held, duration=duration, waits=waits)
 
     @blocking
     def progress(self, fraction: float, note: str | None = None) -> Flow[bool]:
@@ -99,7 +100,10 @@ class Lease(Holder):
         if not isinstance(fraction, int | float) or not 0 <= fraction <= 1:
             raise InvalidInput(f"Progress is a number from 0 to 1, not {brief(fraction)}.")
         progress = encode_progress(float(fraction), None if note is None else fit_text(str(note)))
-        return holding.renew(self._place, (self._id, self._token), progress=progress)
+        return holding.renew(self._place, (self._id, self._token), progress=progress, waits=False)
+
+    def _waits_for_locks(self) -> bool:
+        return True
 
 
 class AsyncLease(Awaitables[Lease]):
@@ -116,10 +120,11 @@ def settle_each(
     leases: Sequence[Lease], outcomes: Sequence[Outcome], conn: Any
 ) -> Flow[list[bool]]:
     """Whether each outcome went through, in one transaction for each queue."""
-    by_place: dict[Place, list[Outcome]] = {}
+    by_queue: dict[object, tuple[Place, list[Outcome]]] = {}
     for lease, outcome in zip(leases, outcomes, strict=True):
-        by_place.setdefault(lease._place, []).append(outcome)
+        place = lease._place
+        by_queue.setdefault((place.broker, place.queue), (place, []))[1].append(outcome)
     lost = set()
-    for place, theirs in by_place.items():
+    for place, theirs in by_queue.values():
         lost |= yield from holding.settle_all(place, theirs, conn)
     return [(outcome.id, outcome.token) not in lost for outcome in outcomes]

@@ -37,7 +37,8 @@ def claim_within(place: Place, request: Claim, seconds: float) -> Flow[list[Row]
     database, deadline = place.database, time.monotonic() + seconds
     request = dataclasses.replace(request, look_ahead=database.poll_interval)
     wakeups, alarm, patience = database.wakeups, Alarm(), Patience(database.poll_interval)
-    with wakeups.waiting(place.queue, request.test, alarm.ring) as is_first:
+    line = repr(request.test)  # As values, a filter on 1 would equal one on True.
+    with wakeups.waiting(place.queue, line, alarm.ring) as is_first:
         while True:
             alarm.clear()
             claimed = yield from claim_now(place, request)

@@ -41,7 +41,10 @@ class Ticket:
     @blocking
     def get(self) -> Flow[Message[Any]]:
         """The message as it is now."""
-        message = yield from steps(self._broker.get)(self.id)
+        return self._look_up(None)
+
+    def _look_up(self, conn: Any) -> Flow[Message[Any]]:
+        message = yield from steps(self._broker.get)(self.id, conn=conn)
         if message is None:
             raise NotFound(
                 f"Message {self.id} is neither live nor in history, so it has no result to give: "
@@ -98,7 +101,7 @@ class Ticket:
     @blocking
     def cancel(self, *, conn: Any = None) -> Flow[EditResult]:
         """Cancel it if it is waiting, or tell its handler if it is running."""
-        message = yield from steps(self.get)()
+        message = yield from self._look_up(conn)
         found = self._broker.queue(message.queue).find(id=self.id, state="live")
         return (yield from steps(found.cancel)(conn=conn))
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import time
+from collections import deque
 from collections.abc import Callable
 from functools import partial
 from typing import TYPE_CHECKING
@@ -16,6 +17,9 @@ from rowq.store.statement import Op, Tx
 if TYPE_CHECKING:
     from rowq.client.broker import Broker
 
+# One bounded transaction. It returns whether to run it again.
+Batch = Callable[[Tx], Op[bool]]
+
 # Seconds between runs. Repair reads every key and group, so it is the rarest.
 _EXPIRE, _PRUNE, _REPAIR = 2, 60, 600
 
@@ -25,37 +29,35 @@ class Upkeep:
         self._broker = broker
         now = time.monotonic()
         self._due = {_EXPIRE: now, _PRUNE: now, _REPAIR: now + _PRUNE}
+        self._unfinished: dict[int, deque[Batch]] = {period: deque() for period in self._due}
 
     def run(self, seconds: float, *, everything: bool = False) -> Flow[None]:
-        """Do what is due. What does not fit in `seconds` is due again at the next call."""
-        self._deadline = time.monotonic() + seconds
+        """Do what is due. What does not fit in `seconds` goes on at the next call."""
+        deadline = time.monotonic() + seconds
         chores = {_EXPIRE: self._expire, _PRUNE: self._prune, _REPAIR: self._repair}
-        for period, chore in chores.items():
-            if everything or time.monotonic() >= self._due[period]:
+        for period, begin in chores.items():
+            batches = self._unfinished[period]
+            if not batches and (everything or time.monotonic() >= self._due[period]):
                 self._due[period] = time.monotonic() + period
-                yield from chore()
-                if time.monotonic() >= self._deadline:
-                    self._due[period] = 0
+                batches += yield from begin()
+            while batches:
+                batch = batches.popleft()
+                if (yield from self._broker._database.transaction(batch, repeatable=True)):
+                    batches.append(batch)
+                if time.monotonic() >= deadline:
+                    break
 
-    def _expire(self) -> Flow[None]:
-        yield from self._in_batches(upkeep.expire)
+    def _expire(self) -> Flow[list[Batch]]:
         for name in (yield from self._broker._database.read(upkeep.abandoned_queues)):
             yield from steps(self._broker.queue(name).delete)()
+        return [upkeep.expire]
 
-    def _prune(self) -> Flow[None]:
+    def _prune(self) -> Flow[list[Batch]]:
         yield from aging.delete_old_everywhere(self._broker)
-        yield from self._in_batches(upkeep.forget_stale)
-        yield from self._in_batches(staging.sweep)
-        for name in (
-            yield from self._broker._database.read(lambda _: queues.names_in("rowq_history"))
-        ):
-            yield from self._in_batches(partial(upkeep.prune_history, queue=name))
+        names = yield from self._broker._database.read(lambda _: queues.names_in("rowq_history"))
+        histories = [partial(upkeep.prune_history, queue=name) for name in names]
+        return [upkeep.forget_stale, staging.sweep, *histories]
 
-    def _repair(self) -> Flow[None]:
-        return self._in_batches(upkeep.repair)
-
-    def _in_batches(self, batch: Callable[[Tx], Op[bool]]) -> Flow[None]:
-        more = True
-        while more:
-            more = yield from self._broker._database.transaction(batch, repeatable=True)
-            more = more and time.monotonic() < self._deadline
+    def _repair(self) -> Flow[list[Batch]]:
+        yield from ()
+        return [upkeep.repair]

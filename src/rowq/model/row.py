@@ -87,6 +87,7 @@ class Row(msgspec.Struct, gc=False):
             if self.headers is not None and not isinstance(read_json(self.headers), dict):
                 raise ValueError("headers are not a JSON object")
         except (msgspec.MsgspecError, ValueError, TypeError, RecursionError) as error:
-            self.value, self.headers = self.payload, None
+            self.value = self.payload = self.payload.encode(errors="replace").decode()
+            self.headers = None
             return f"The message cannot be decoded: {error}"
         return None

@@ -69,7 +69,7 @@ class _Claiming:
         self._claimed = Claimed(Settings())
         self._wanted, self._budget = request.limit, request.byte_budget
         self._now = 0
-        self._start_over = False
+        self._start_over = self._unblocked_others = False
 
     def run(self) -> Op[Claimed]:
         request, claimed = self._request, self._claimed
@@ -131,6 +131,10 @@ class _Claiming:
                     return
             priorities = yield from self._survey(None)
         yield from self._take(priorities, None)
+        while self._unblocked_others and not claimed.has_more:
+            self._unblocked_others = False
+            priorities = yield from self._survey(None)
+            yield from self._take(priorities, None)
         if claimed.has_more:
             return
         claimed.cursor = None
@@ -142,11 +146,12 @@ class _Claiming:
         claimed = self._claimed
         if claimed.has_more:
             return
-        for round_ in range(_ROUNDS):
+        rounds, width = 0, 1
+        while rounds < _ROUNDS:
             missing = self._wanted - len(claimed.rows)
             # The first scan locks no more than it takes; later ones widen to clear obstacles.
-            width = max(missing, min(4**round_, _WIDEST_SCAN))
-            locked, after = yield from self._due.lock(priorities, after, width)
+            locked, after = yield from self._due.lock(priorities, after, max(missing, width))
+            width = min(width * 4, _WIDEST_SCAN)
             usable = yield from self._sift(locked)
             taken = yield from self._choose(usable[:missing])
             yield from self._hold(taken)
@@ -154,14 +159,18 @@ class _Claiming:
                 break
             if after is None:
                 return
+            # Passing rows whose group is busy does not count: the next claim would meet them again.
+            rounds += any(row.is_final or row.departed or row.due_at is None for row in locked)
         claimed.has_more = True
 
     def _sift(self, rows: list[Row]) -> Op[list[Row]]:
         """Deal with lapsed leases, expired messages and followers; return the rest."""
-        changed = [row for row in rows if row.holder is not None or row.is_expired]
+        changed = [row for row in rows if row.holder or row.is_expired or row.cancel_requested]
         for row in changed:
             if row.holder is not None:
                 transitions.recover(row, self._claimed.settings)
+            elif row.cancel_requested:  # Its lease lapsed, and then it was edited.
+                transitions.cancel(row)
             if row.is_expired and not row.is_final:
                 transitions.expire(row)
         if changed:
@@ -183,7 +192,9 @@ class _Claiming:
     def _write(self, changed: Sequence[Row], rows: Sequence[Row]) -> Op[list[Row]]:
         """Returns those of `rows` that are still to be had."""
         settings = {self._request.queue: self._claimed.settings}
-        yield from ending.write(self._tx, self._layout, changed, settings, skip=True)
+        busy, _ = yield from ending.write(self._tx, self._layout, changed, settings, skip=True)
+        ended = [row for row in changed if (row.is_final or row.departed) and row not in busy]
+        self._unblocked_others |= any(row.dedupe_key or row.group_key for row in ended)
         return [row for row in rows if not row.is_final and not row.departed]
 
     def _hold(self, rows: Sequence[Row]) -> Op[None]:

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from rowq.model import transitions
 from rowq.model.filters import Filter, Path, without_indexes
 from rowq.model.outcome import new_token
-from rowq.model.row import BEHIND_GROUP, HOLD, PERSON, STREAM, Row
+from rowq.model.row import BEHIND_GROUP, HOLD, ONCE, PERSON, STREAM, Row
 from rowq.model.trail import record
 from rowq.store import ending, groups, keys, queues
 from rowq.store.compile import where_clause
@@ -51,9 +51,10 @@ def _live_edit(change: Callable[[Row], bool]) -> Edit:
     return edit
 
 
-def _waiting(rows: list[Row]) -> list[Row]:
+def _waiting(rows: list[Row], *, to_end: bool = False) -> list[Row]:
     """The live rows that no one is running. A lapsed lease is ended, to fence out a late ack."""
     rows = [row for row in rows if not row.is_final and not row.is_running]
+    rows = [row for row in rows if to_end or row.holder != ONCE]  # It must never run again.
     for row in rows:
         if transitions.has_lapsed(row):
             transitions.unhold(row, row.due_at)
@@ -126,7 +127,10 @@ def move(destination: str) -> Edit:
     def change(row: Row) -> bool:
         if row.queue == destination:
             return False
+        is_held = row.holder == HOLD
         transitions.move(row, destination)
+        if is_held:
+            transitions.park(row, HOLD)
         return True
 
     return _live_edit(change)
@@ -151,7 +155,7 @@ def cancel(tx: Tx, layout: Layout, rows: list[Row]) -> Op[Edited]:
     for row in flagged:
         record(row, "cancel requested")
         row.cancel_requested = 1
-    waiting = _waiting(rows)
+    waiting = _waiting(rows, to_end=True)
     for row in waiting:
         row.lease_token = None
         transitions.cancel(row)
@@ -162,7 +166,7 @@ def delete(tx: Tx, layout: Layout, rows: list[Row]) -> Op[Edited]:
     if not isinstance(layout, LiveLayout):
         yield from layout.remove(tx.dialect, rows)
         return Edited(len(rows))
-    rows = _waiting(rows)
+    rows = _waiting(rows, to_end=True)
     busy, _ = yield from ending.delete(tx, layout, rows, {})
     return Edited(len(rows) - len(busy), busy)
 

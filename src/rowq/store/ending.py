@@ -9,6 +9,7 @@ from rowq.model.row import Row
 from rowq.model.settings import Settings
 from rowq.store import groups, keys
 from rowq.store.layouts.base import LiveLayout
+from rowq.store.layouts.own import LIVE
 from rowq.store.statement import Op, Tx
 
 
@@ -28,16 +29,14 @@ def write(
     leaving = [row for row in rows if row.is_final or row.departed]
     busy = yield from _lock_keys_and_groups(tx, leaving, skip)
     left_alone = {row.id for row in busy}
-    twins = yield from keys.enter(tx, [r for r in leaving if r.departed and r.id not in left_alone])
-    # A dead letter goes to its queue even beside a twin: it has nowhere else to be.
-    moved_by_hand = {row.id for row in moving}
-    refused = [row for row in twins if row.id in moved_by_hand]
+    # A dead letter takes no key in its new queue: it has nowhere else to be, and must not wait.
+    refused = yield from keys.enter(tx, [row for row in moving if row.id not in left_alone])
     left_alone.update(row.id for row in refused)
 
     rows = [row for row in rows if row.id not in left_alone]
     yield from layout.save(tx.dialect, [row for row in rows if row.state != "done"])
+    yield from layout.archive(tx.dialect, [row for row in rows if row.is_final], settings)
     yield from _free(tx, [row for row in leaving if row.id not in left_alone], settings)
-    yield from layout.archive(tx.dialect, [row for row in rows if row.is_final])
     tx.woken.update(row.queue for row in rows if not row.is_final and row.holder is None)
     return Unwritten(busy, refused)
 
@@ -48,8 +47,8 @@ def delete(
     busy = yield from _lock_keys_and_groups(tx, rows, skip=True)
     left_alone = {row.id for row in busy}
     rows = [row for row in rows if row.id not in left_alone]
-    yield from _free(tx, rows, settings)
     yield from layout.remove(tx.dialect, rows)
+    yield from _free(tx, rows, settings)
     return Unwritten(busy, [])
 
 
@@ -65,5 +64,12 @@ def _lock_keys_and_groups(tx: Tx, rows: Sequence[Row], skip: bool) -> Op[list[Ro
     own_keys = {keys.key_of(row, row.departed) for row in rows if row.dedupe_key is not None}
     own_groups = {groups.group_of(row) for row in rows if row.group_key is not None}
     busy = yield from keys.KEYS.busy(tx.dialect, own_keys)
+    # A replacement is unparked when the message before it ends, so it must be free too.
+    columns = f"{keys.KEYS.key_list(tx.dialect)}, m.message_id"
+    behind = yield from keys.KEYS.select(
+        tx.dialect, own_keys - busy, columns, where="m.previous_id IS NOT NULL"
+    )
+    locked = yield from LIVE.table.busy(tx.dialect, {(record[3],) for record in behind})
+    busy.update(tuple(key) for *key, id_ in behind if (id_,) in locked)
     busy |= yield from groups.GROUPS.busy(tx.dialect, own_groups)
     return [r for r in rows if keys.key_of(r, r.departed) in busy or groups.group_of(r) in busy]

@@ -60,17 +60,27 @@ def admit(dialect: Dialect, rows: Sequence[Row]) -> Op[list[Row]]:
 
 
 def leave(tx: Tx, rows: Sequence[Row]) -> Op[None]:
-    grouped = [row for row in rows if row.group_key is not None]
-    # The row may be missing: followers that were parked as they were sent have never been claimed.
-    yield from GROUPS.ensure(tx.dialect, set(map(group_of, grouped)))
+    """Call once the rows are gone from their queue."""
+    left = {group_of(row) for row in rows if row.group_key is not None}
+    # A group that no claim has met has no row, although send_many may have parked its followers.
+    if not tx.borrowed:
+        yield from GROUPS.ensure(tx.dialect, left)
     columns = "m.queue, m.group_key, m.head_id"
-    heads = yield from GROUPS.select(
-        tx.dialect, set(map(group_of, grouped)), columns, lock="update"
-    )
-    leaving = {row.id for row in grouped}
+    heads = yield from GROUPS.select(tx.dialect, left, columns, lock="update")
+    leaving = {row.id for row in rows}
     headless = [(queue, group) for queue, group, head in heads if head in leaving]
     yield from GROUPS.update(tx.dialect, headless, {"head_id": "NULL"})
-    tx.woken.update(queue for queue, _, _ in heads)
+    yield from _unpark_oldest(tx.dialect, left - {(queue, group) for queue, group, _ in heads})
+    tx.woken.update(queue for queue, _ in left)
+
+
+def _unpark_oldest(dialect: Dialect, groups: set[Key]) -> Op[None]:
+    """Instead of a new row for the group, which claims would wait for until the caller commits."""
+    if groups:
+        bind = Binder()
+        given = dialect.given(bind, {"queue": "name", "group_key": "name"}, sorted(groups))
+        oldest = yield from bind.fetch(f"SELECT {oldest_in_group(dialect, 'g')} FROM {given}")
+        yield from unpark(dialect, [record for record in oldest if record[0]], BEHIND_GROUP)
 
 
 def _lock_heads(dialect: Dialect, groups: set[Key]) -> Op[dict[Key, int]]:

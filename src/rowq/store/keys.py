@@ -41,7 +41,10 @@ def lock(tx: Tx, keys: set[Key], *, to_replace: bool = False) -> Op[dict[Key, Ow
     )
     records = yield from KEYS.select(dialect, keys, columns, lock="update")
     ids = [(id_,) for record in records for id_ in record[3:5] if id_ is not None]
-    twins = {row.id: row for row in (yield from _lock_twins(tx, ids, to_replace))}
+    # The key's lock keeps a running twin from ending. A lock on its row would stop its heartbeat.
+    twins = {row.id: row for row in (yield from LIVE.load(dialect, ids)) if row.is_running}
+    waiting = [key for key in ids if key[0] not in twins]
+    twins |= {row.id: row for row in (yield from _lock_twins(tx, waiting, to_replace))}
     # An id with no row is that of a message that plain SQL deleted.
     return {
         tuple(record[:3]): Owners([twins[id_] for id_ in record[3:5] if id_ in twins], record[5])

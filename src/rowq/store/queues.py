@@ -64,9 +64,13 @@ def configure(tx: Tx, queue: str, changes: Mapping[str, Any]) -> Op[Settings]:
 
 def keep_alive(dialect: Dialect, queue: str, settings: Settings) -> Op[None]:
     """Note that a temporary queue is in use."""
-    if settings.idle is not None:
-        bind = Binder()
-        until = dialect.after(bind(round(settings.idle * SECOND)))
+    if settings.idle is None:
+        return
+    bind, idle = Binder(), round(settings.idle * SECOND)
+    # With a margin, so that most claims write nothing: on SQLite a write wakes every waiter.
+    fresh = f"m.idle_until >= {dialect.after(bind(idle))}"
+    if not (yield from QUEUES.select(dialect, [(queue,)], "m.name", where=fresh, bind=bind)):
+        until = dialect.after(bind(idle + idle // 10))
         yield from QUEUES.update(dialect, [(queue,)], {"idle_until": until}, bind)
 
 

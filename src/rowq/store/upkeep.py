@@ -84,13 +84,19 @@ def repair(tx: Tx) -> Op[bool]:
 
     groups = yield from _find_and_lock(tx, GROUPS, is_gone("head_id"), "m.head_id")
     yield from GROUPS.update(dialect, groups, {"head_id": "NULL"})
+    unmet = yield from Binder().fetch(
+        "SELECT DISTINCT m.queue, m.group_key FROM rowq_messages m "
+        "WHERE m.group_key IS NOT NULL AND m.holder = 'group' AND NOT EXISTS (SELECT 1 "
+        f"FROM rowq_groups o WHERE o.queue = m.queue AND o.group_key = m.group_key) LIMIT {BATCH}"
+    )
+    yield from GROUPS.ensure(dialect, map(tuple, unmet))
     keys = yield from _find_and_lock(tx, KEYS, is_gone("previous_id"), "m.previous_id")
     waiting = yield from KEYS.select(dialect, keys, "m.message_id")
     yield from unpark(dialect, waiting, "key")
     yield from KEYS.update(dialect, keys, {"previous_id": "NULL"})
     unowned = f"m.previous_id IS NULL AND {is_gone('message_id')}"
     more = yield from _delete(tx, KEYS, unowned, "m.message_id")
-    return more or BATCH in (len(groups), len(keys))
+    return more or BATCH in (len(groups), len(unmet), len(keys))
 
 
 def _delete(tx: Tx, table: Table, where: str, order: str, bind: Binder | None = None) -> Op[bool]:

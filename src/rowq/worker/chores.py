@@ -7,8 +7,6 @@ import threading
 import time
 from collections.abc import Callable, Mapping
 
-from rowq.model.errors import RowqError
-
 logger = logging.getLogger("rowq.worker")
 
 # Does its work, and returns the seconds until it is due again.
@@ -23,7 +21,7 @@ def run_chores(chores: Mapping[str, Chore], stopped: threading.Event) -> None:
         name = min(due, key=due.__getitem__)
         try:
             wait = chores[name]()
-        except RowqError as error:
+        except Exception as error:
             logger.warning("%s failed, and will be tried again: %s", name, error)
             wait = _RETRY_SECONDS
         due[name] = time.monotonic() + wait

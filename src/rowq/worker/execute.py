@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import logging
 import threading
 import time
@@ -23,6 +24,8 @@ logger = logging.getLogger("rowq.worker")
 
 Deliveries = list[Delivery[Any]]
 
+_COMMITTING = ("ack", "move")  # The outcomes that a handler's writes commit with.
+
 
 class Transaction(Protocol):
     """What an `exactly_once` handler runs in."""
@@ -34,6 +37,10 @@ class Transaction(Protocol):
         """Returns False, having committed nothing, if a lease was lost."""
 
     def abort(self) -> Flow[None]: ...
+
+
+class _WrongResults(Fail):
+    """The handler's fault and no message's, so running the batch in parts would not help."""
 
 
 class Executor:
@@ -49,18 +56,20 @@ class Executor:
 
     def execute(self, job: Job) -> Flow[list[Outcome]]:
         """Returns the outcomes that are still to be settled."""
-        handler, deliveries = job.handler, job.deliveries
-        outcomes: list[Outcome] = []
+        handler, deliveries, outcomes = job.handler, job.deliveries, job.outcomes
         if handler.decode is not None:
             deliveries = _decoded(handler.decode, deliveries, outcomes)
         if handler.guarantee == "at_most_once":
             deliveries = yield from _spend(job, deliveries, outcomes)
+        if len(deliveries) > 1:
+            for delivery in deliveries:
+                _keep_payload(delivery)
         yield from self._attempt(job, deliveries, outcomes)
         return outcomes
 
     def _attempt(self, job: Job, deliveries: Deliveries, outcomes: list[Outcome]) -> Flow[None]:
         for delivery in deliveries:
-            if delivery._interruption is not None:  # While it waited.
+            if delivery._interruption or delivery._verdict:  # While it waited, or in a batch.
                 outcomes += failure(job, delivery, Interrupted(delivery._interruption))
                 deliveries = [other for other in deliveries if other is not delivery]
         if not deliveries or job.is_abandoned:
@@ -79,7 +88,8 @@ class Executor:
             if isinstance(raised, KeyboardInterrupt) and on_main_thread:
                 raise
             error = raised
-        if len(deliveries) == 1 or job.handler.guarantee == "at_most_once":
+        is_final = isinstance(error, _WrongResults) or job.handler.guarantee == "at_most_once"
+        if len(deliveries) == 1 or is_final:
             if self._on_error is not None:
                 self._on_error(error)
             for delivery in deliveries:
@@ -89,6 +99,7 @@ class Executor:
         unsettled = [delivery for delivery in deliveries if delivery._settled != "for good"]
         for delivery in unsettled:
             delivery._settled = None
+            _restore_payload(delivery)
             if delivery._interruption == "timed out":
                 delivery._interrupt(None)
         half = (len(unsettled) + 1) // 2
@@ -106,12 +117,16 @@ class Executor:
             for delivery in deliveries:
                 delivery._conn = conn
             outcomes = yield from self._call(job)
-            acks = [outcome for outcome in outcomes if outcome.action == "ack"]
-            if not (yield from transaction.commit(job, acks)):
+            if any(outcome.action not in _COMMITTING for outcome in outcomes):
+                raise Interrupted("settled by its handler")
+            if not (yield from transaction.commit(job, outcomes)):
                 raise LeaseLost("The lease was lost, and the handler's writes rolled back.")
         except GeneratorExit:
             raise
         except BaseException:
+            for delivery in deliveries:
+                if delivery._verdict and delivery._verdict.action in _COMMITTING:
+                    delivery._verdict = None
             yield from transaction.abort()
             raise
         finally:
@@ -121,6 +136,8 @@ class Executor:
 
     def _call(self, job: Job) -> Flow[list[Outcome]]:
         handler, deliveries = job.handler, job.in_call
+        if all(delivery._interruption for delivery in deliveries):  # While a transaction began.
+            raise Interrupted(deliveries[0]._interruption)
         argument: Any = list(deliveries) if handler.batch else deliveries[0]
         call = Step(lambda: handler.call(argument), lambda: _call_as_task(job, argument))
         if handler.timeout is not None:
@@ -143,7 +160,9 @@ class Executor:
         if result is None:
             result = [None] * len(deliveries)
         elif not isinstance(result, list) or len(result) != len(deliveries):
-            raise Fail("A batch handler returns None, or a list with a result for each delivery.")
+            raise _WrongResults(
+                "A batch handler returns None, or a list with a result for each delivery."
+            )
         return [o for pair in zip(deliveries, result, strict=True) for o in _success(job, *pair)]
 
 
@@ -151,6 +170,8 @@ def failure(job: Job, delivery: Delivery[Any], error: BaseException) -> list[Out
     reason, handler = delivery._interruption, job.handler
     if reason == "lease lost" or delivery._settled == "for good":
         return []
+    if delivery._verdict is not None:
+        return [delivery._verdict]
     if reason == "cancelled":
         return [delivery._outcome("cancel")]
     if reason == "shutting down":
@@ -168,10 +189,10 @@ def failure(job: Job, delivery: Delivery[Any], error: BaseException) -> list[Out
         delay = _delay(job, delivery, error)
     except Exception:
         logger.exception("The backoff of %s failed, so the default is used.", handler.name)
-        return [delivery._outcome("retry", max_attempts=handler.max_attempts, **details)]
+        return [delivery._outcome("retry", **details)]
     if delay is None:
         return [delivery._outcome("fail", **details)]
-    return [delivery._outcome("retry", delay=delay, max_attempts=handler.max_attempts, **details)]
+    return [delivery._outcome("retry", delay=delay, **details)]
 
 
 def _delay(job: Job, delivery: Delivery[Any], error: BaseException) -> int | None:
@@ -186,10 +207,12 @@ def _success(job: Job, delivery: Delivery[Any], result: object) -> list[Outcome]
     reason = delivery._interruption
     if delivery._settled == "for good":
         return []
+    if delivery._verdict is not None and reason != "timed out":
+        return [delivery._verdict]
     if delivery._settled:
         # Fenced, so it changes nothing unless the handler's own transaction was rolled back.
         error = "The handler settled it in a transaction that was rolled back"
-        return [delivery._outcome("retry", error=error, max_attempts=job.handler.max_attempts)]
+        return [delivery._outcome("retry", error=error)]
     # A handler that saw it was told to stop may have returned with its work half done.
     if reason == "timed out" or (reason and delivery._interruption_seen):
         raise Interrupted(reason)
@@ -214,6 +237,20 @@ def _decoded(
         except Exception as error:
             outcomes.append(delivery._outcome("fail", error=describe(error)["error"]))
     return fitting
+
+
+def _keep_payload(delivery: Delivery[Any]) -> None:
+    """An attached row has no text to decode again, so the handler gets a copy."""
+    if delivery._row.payload is None:
+        delivery._row.value = copy.deepcopy(delivery._row.value)
+
+
+def _restore_payload(delivery: Delivery[Any]) -> None:
+    """The failed call may have changed it."""
+    row, handler = delivery._row, delivery._handler
+    row.decode()
+    value = row.value if row.payload is not None else copy.deepcopy(row.value)
+    delivery.payload = handler.decode(value) if handler and handler.decode else value
 
 
 def _spend(job: Job, deliveries: Deliveries, outcomes: list[Outcome]) -> Flow[Deliveries]:

@@ -17,7 +17,6 @@ from rowq.client.worker_store import (
     WorkerStore,
     renewal,
 )
-from rowq.model.errors import RowqError
 from rowq.model.time import SECOND
 from rowq.worker.job import Job
 
@@ -36,7 +35,7 @@ class Heartbeat:
             while not stopped.wait(self._tick):
                 try:
                     self._beat()
-                except RowqError as error:
+                except Exception as error:
                     logger.warning("Leases could not be renewed: %s", error)
 
     def overdue_renewal(self) -> Renewal | None:

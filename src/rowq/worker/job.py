@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 from rowq.client.delivery import Delivery, Interruption
 from rowq.client.handlers import Handler
 from rowq.model.errors import InvalidInput
+from rowq.model.outcome import Outcome
 
 if TYPE_CHECKING:
     from rowq.worker.lane import Lane
@@ -33,6 +34,7 @@ class Job:
         self.lane = lane
         self.handler = handler
         self.deliveries = self.in_call = [delivery]  # A failed batch is called again in parts.
+        self.outcomes: list[Outcome] = []
         self.claimed_at = self.renewed_at = now
         self.is_quick = is_quick  # Prefetched, rather than claimed for a free slot.
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import time
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 
 from rowq.client.broker import Broker
@@ -11,7 +12,7 @@ from rowq.client.delivery import Delivery
 from rowq.client.handlers import Handler
 from rowq.client.queue import Queue
 from rowq.client.worker_store import Claim, Claimed, LiveLayout, Position
-from rowq.model.errors import InvalidInput
+from rowq.model.errors import InvalidInput, RowqError
 from rowq.model.filters import AnyOf, Column, Filter, all_of, matches
 from rowq.model.flow import Patience, run
 from rowq.model.limits import brief
@@ -58,6 +59,13 @@ class Lane:
         self.is_due = True
         self._patience.reset()
 
+    def rest_after_error(self) -> None:
+        """An attached table may have changed, so its columns are read again."""
+        self.is_due, self.poll_at = False, time.monotonic() + self._poll_interval
+        self.place.forget_layout()
+        with suppress(RowqError):
+            self.layout = run(self.place.layout())
+
     def measure(self, handler: Handler, seconds: float) -> None:
         usual = self.seconds.get(handler, seconds)
         self.seconds[handler] = usual + (seconds - usual) * 0.05
@@ -91,6 +99,7 @@ class Lane:
         for row in claimed.rows:
             handler = self._only or self._route(row)
             delivery: Delivery[object] = Delivery(self.place, row)
+            delivery._handler = handler
             batches = handler.batch and not row.crashes
             job = open_batches.get(handler) if batches else None
             if job is not None and len(job.deliveries) != handler.batch:
@@ -154,6 +163,7 @@ class Lane:
             if seconds < _QUICK_SECONDS
             and handler.guarantee != "at_most_once"
             and not settings.is_limited
+            and settings.max_crashes > 1  # Or else a crash would kill all that was prefetched.
         }
 
     def _route(self, row: Row) -> Handler:

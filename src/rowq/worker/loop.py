@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+import math
 import queue
 import time
 from collections import defaultdict, deque
@@ -10,7 +11,13 @@ from collections.abc import Sequence
 from contextlib import suppress
 
 from rowq.client.worker_store import Claim, Claimed, LiveLayout, Status, WorkerStore
-from rowq.model.errors import CommitInDoubt, DatabaseError, DatabaseUnavailable, SchemaError
+from rowq.model.errors import (
+    CommitInDoubt,
+    DatabaseError,
+    DatabaseUnavailable,
+    RowqError,
+    SchemaError,
+)
 from rowq.model.flow import Patience
 from rowq.model.outcome import Outcome
 from rowq.worker.job import Job
@@ -23,6 +30,7 @@ _LINGER_SECONDS = 0.02  # How long outcomes wait for a claim to share their comm
 _LONGEST_SLEEP = 1.0
 _MOST_REFUSALS = 10
 _CLEARING_SECONDS = 10  # How long it stops claiming so that a loner can have the process.
+_SKIPPING_SECONDS = 60
 
 
 class Bell:
@@ -57,7 +65,7 @@ class Loop:
         self._settled_at = 0.0
         self._after_errors = Patience(5)
         self._loner: Job | None = None
-        self._clearing_until = 0.0
+        self._clearing_until = -math.inf
 
     @property
     def is_idle(self) -> bool:
@@ -78,8 +86,8 @@ class Loop:
         try:
             self._exchange(lane, room)
             self._after_errors.reset()
-        except (DatabaseError, SchemaError) as error:
-            self._recover(error)
+        except Exception as error:
+            self._recover(error, lane)
         return True
 
     def has_work(self) -> bool:
@@ -119,20 +127,22 @@ class Loop:
         if lane is None or room is None:
             self._settle(self._unsettled, None)
             return
-        # If long jobs kept the process from clearing, loners wait until it is idle.
-        skip_loners = bool(self._clearing_until) and not room.is_idle
+        # If long jobs kept the process from clearing, loners wait a while longer.
+        skip_loners = (
+            not room.is_idle and time.monotonic() < self._clearing_until + _SKIPPING_SECONDS
+        )
         request = lane.request(room, self._name, self._lease, skip_loners=skip_loners)
         claimed = self._settle(self._unsettled, request)
         assert claimed is not None
         jobs = lane.jobs(claimed)
         if claimed.rows and claimed.rows[0].crashes >= RUNS_ALONE_AFTER:
-            self._loner, self._clearing_until = jobs[0], 0
+            self._loner, self._clearing_until = jobs[0], -math.inf
         elif room.met_loner:
             self._clearing_until = time.monotonic() + _CLEARING_SECONDS
             self._lanes.rotate(1)
             lane.is_due = True
         elif not skip_loners:
-            self._clearing_until = 0
+            self._clearing_until = -math.inf
         self._slots.dispatch(jobs)
 
     def _settle(self, ended: list[Ended], request: Claim | None) -> Claimed | None:
@@ -154,10 +164,14 @@ class Loop:
         self._unsettled = busy
         return claimed
 
-    def _recover(self, error: Exception) -> None:
-        logger.warning("The worker will try again: %s", error)
+    def _recover(self, error: Exception, lane: Lane | None) -> None:
+        is_expected = isinstance(error, RowqError)
+        logger.warning("The worker will try again: %s", error, exc_info=not is_expected)
         if not isinstance(error, DatabaseUnavailable | CommitInDoubt | SchemaError):
             self._settle_one_by_one()
+            if lane is not None and not self._unsettled:  # One queue's trouble slows no other.
+                lane.rest_after_error()
+                return
         time.sleep(self._after_errors.next())
 
     def _settle_one_by_one(self) -> None:
@@ -170,7 +184,7 @@ class Loop:
                 kept += self._unsettled
             except (DatabaseUnavailable, CommitInDoubt, SchemaError):
                 break
-            except DatabaseError as error:
+            except Exception as error:
                 job.refusals += 1
                 if job.refusals < _MOST_REFUSALS:
                     kept.append(entry)

@@ -96,6 +96,8 @@ class Worker:
     def stop(self, grace: Duration | None = None, *, wait: bool = True) -> None:
         """Claim no more, let running jobs finish within the grace period, and release the rest."""
         seconds = self._grace if grace is None else to_seconds(grace, "grace")
+        if self._ended.is_set() and self.name:  # It has run, and ended already.
+            return
         self._stop_by = min(self._stop_by, time.monotonic() + seconds)
         self._bell.ring()
         if wait and running_job.get() is None and threading.get_ident() != self._loop_thread:
@@ -115,6 +117,18 @@ class Worker:
         self._lanes = lanes_of(broker, self._queues)
         if not self._lanes and not broker._schedules:
             raise InvalidInput("The broker has no handlers. Import the modules that define them.")
+        for lane in self._lanes:
+            if lane.layout.is_attached:  # Refuses a filter that names no column.
+                store.has_work(lane.place, lane.layout, lane.test)
+        self._ended.clear()
+        try:
+            self._assemble(store)
+        except BaseException:
+            self._ended.set()
+            raise
+
+    def _assemble(self, store: WorkerStore) -> None:
+        broker = self._broker
         self.name = f"{socket.gethostname()[:64]}-{os.getpid()}-{os.urandom(3).hex()}"
         self._heartbeat = Heartbeat(store, self._lease, lambda: self._loop.held())
         executor = Executor(
@@ -128,7 +142,6 @@ class Worker:
         self._loop: Loop = Loop(store, self._lanes, self._slots, self._bell, self.name, lease)
         self._report()
         self._turned_at = time.monotonic()
-        self._ended.clear()
 
     def _serve(self, until_empty: bool) -> None:
         self._loop_thread = threading.get_ident()
@@ -176,11 +189,12 @@ class Worker:
             self._abandon(job)
 
     def _abandon(self, job: Job) -> None:
-        """Those of a batch that were not in the call are given back."""
-        reason = Interrupted("abandoned")
-        outcomes = [outcome for one in job.in_call for outcome in failure(job, one, reason)]
-        outcomes += [one._outcome("release") for one in job.deliveries if one not in job.in_call]
-        self._slots.abandon(job, outcomes)
+        """Those of a batch that have yet to be called are given back."""
+        outcomes = {one.id: one._outcome("release") for one in job.deliveries}
+        for one in job.in_call:
+            outcomes |= {o.id: o for o in failure(job, one, Interrupted("abandoned"))}
+        outcomes |= {outcome.id: outcome for outcome in job.outcomes}
+        self._slots.abandon(job, list(outcomes.values()))
 
     @contextmanager
     def _services(self) -> Iterator[None]:

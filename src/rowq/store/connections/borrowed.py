@@ -1,13 +1,13 @@
 """Runs an operation on the caller's connection, inside the caller's transaction."""
 
 import inspect
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from typing import Any, TypeVar
 
 from sqlalchemy.engine import Connection
 
-from rowq.model.errors import DatabaseError, InvalidInput, TransactionAborted
+from rowq.model.errors import DatabaseError, InvalidInput, RowqError, TransactionAborted
 from rowq.model.flow import drive, drive_async
 from rowq.model.limits import brief
 from rowq.store.connections.drivers import DRIVERS, AsyncSqlAlchemy, Driver, package_of
@@ -23,7 +23,8 @@ _KINDS = (
 
 
 def run(conn: Any, family: str, op: Op[T], *, writes: bool) -> T:
-    driver = driver_of(conn)
+    with _unusable_as_invalid():
+        driver = driver_of(conn)
     return drive(_joined(driver, family, op, writes), driver.execute)
 
 
@@ -70,6 +71,16 @@ def driver_of(conn: Any) -> Driver:
     return DRIVERS[package](raw)
 
 
+@contextmanager
+def _unusable_as_invalid() -> Iterator[None]:
+    try:
+        yield
+    except RowqError:
+        raise
+    except Exception as error:
+        raise InvalidInput(f"conn cannot be used: {error}") from error
+
+
 def _with_driver(make_op: Callable[[Driver], Op[T]]) -> Callable[[Any], T]:
     def call(sync_face: Any) -> T:
         driver = driver_of(sync_face)
@@ -90,10 +101,12 @@ def _joined(driver: Driver, family: str, op: Op[T], writes: bool) -> Op[T]:
     if driver.family != family:
         raise InvalidInput(f"conn is a {driver.family} connection, but the broker is on {family}.")
     # In autocommit mode the caller has no transaction, so the operation gets one of its own.
-    opens = writes and driver.autocommits() and not driver.in_transaction()
+    with _unusable_as_invalid():
+        opens = writes and driver.autocommits() and not driver.in_transaction()
+        is_begun = family == "sqlite" and driver.in_transaction()
     try:
         if writes and family == "sqlite":
-            yield from _take_write_lock(driver)
+            yield from _take_write_lock(is_begun)
         elif opens:
             yield Statement("BEGIN")
         result = yield from op
@@ -113,10 +126,10 @@ def _joined(driver: Driver, family: str, op: Op[T], writes: bool) -> Op[T]:
         raise
 
 
-def _take_write_lock(driver: Driver) -> Op[None]:
+def _take_write_lock(is_begun: bool) -> Op[None]:
     """A write that follows a read fails without waiting if another writer came between. And
     sqlite3 opens no transaction for a statement that it does not take for a write."""
-    if not driver.in_transaction():
+    if not is_begun:
         yield Statement("BEGIN IMMEDIATE")
         return
     try:

@@ -13,7 +13,13 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 from sqlalchemy.engine import Engine
 
-from rowq.model.errors import CommitInDoubt, DatabaseError, DatabaseUnavailable, RowqError
+from rowq.model.errors import (
+    CommitInDoubt,
+    DatabaseError,
+    DatabaseUnavailable,
+    InvalidInput,
+    RowqError,
+)
 from rowq.model.flow import Flow, step
 from rowq.store import migrations, waiters
 from rowq.store.connections import borrowed, engines
@@ -80,6 +86,11 @@ class Database:
             return self.in_thread(lambda: self._run_own(build, mode, repeatable), undo)
 
         def run() -> T:
+            if joins and borrowed.is_async(conn):
+                raise InvalidInput(
+                    "This async handler holds SQLite's write lock, so a blocking call would wait "
+                    "for ever. Await the same call under .aio."
+                )
             return borrowed.run(conn, self.family, self._lent(build), writes=writes)
 
         async def run_async() -> T:

@@ -1,6 +1,7 @@
 """One adapter per driver. None is imported: whoever has the connection has the driver."""
 
 import select
+import sqlite3
 import sys
 from typing import Any, ClassVar
 
@@ -171,8 +172,21 @@ class Sqlite3(Driver):
         return None
 
     def _execute(self, text: str, values: tuple[Any, ...]) -> Result:
-        cursor = sys.modules["sqlite3"].Cursor(self.raw)
-        return Result(cursor.execute(text, values).fetchall())
+        try:
+            return Result(sqlite3.Cursor(self.raw).execute(text, values).fetchall())
+        except sqlite3.OperationalError as error:
+            if not (text.startswith("SELECT") and "Could not decode" in str(error)):
+                raise
+        # Plain SQL stored text that is not UTF-8. That message goes dead; the rest must go on.
+        usual, self.raw.text_factory = self.raw.text_factory, _decode_leniently
+        try:
+            return Result(sqlite3.Cursor(self.raw).execute(text, values).fetchall())
+        finally:
+            self.raw.text_factory = usual
+
+
+def _decode_leniently(text: bytes) -> str:
+    return text.decode(errors="surrogateescape")
 
 
 class AsyncSqlAlchemy(Driver):

@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
+import asyncio
 import threading
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from typing import Any, NoReturn, TypeVar
 
 from sqlalchemy.engine import Connection
 from sqlalchemy.exc import SQLAlchemyError
 
 from rowq.model.errors import DatabaseError, InvalidInput, TransactionAborted
-from rowq.model.flow import Flow, drive, step
+from rowq.model.flow import Flow, drive, run_async, step
 from rowq.store import waiters
 from rowq.store.connections import engines
 from rowq.store.connections.borrowed import driver_of
@@ -41,15 +43,22 @@ class HandlerConnections:
         self.database = database
         self._local = threading.local()
         self._async_engine: Any = None
+        self.line_of_tasks = asyncio.Lock()
 
     def for_thread(self) -> Connection:
         connection: Connection | None = getattr(self._local, "connection", None)
         if connection is None or connection.closed or connection.invalidated:
             connection = self._local.connection = HandlerConnection(self.database.pool.engine)
-            if self.database.family != "sqlite":
-                # A heartbeat changes the message's row, which a snapshot could then not ack.
-                connection.execution_options(isolation_level="READ COMMITTED")
             connection.detach()
+            if self.database.family != "sqlite":
+                # A heartbeat changes the message's row, which a snapshot could then not ack. Not by
+                # execution_options: the pool would undo those on the next connection in this slot.
+                raw: Any = connection.connection.dbapi_connection
+                try:
+                    connection.dialect.set_isolation_level(raw, "READ COMMITTED")
+                except Exception as error:
+                    connection.invalidate()
+                    raise wrap(error) from error
         return connection
 
     async def for_task(self) -> Any:
@@ -91,6 +100,11 @@ class HandlerTransaction:
                 return (yield from step(self._begin_in_thread, self._begin_in_task))
             except (DatabaseError, SQLAlchemyError, OSError) as raised:
                 error = raised if isinstance(raised, DatabaseError) else wrap(raised)
+            except GeneratorExit:
+                raise
+            except BaseException:
+                yield from self._on_connection(Connection.invalidate, closes=True)
+                raise
             yield from self._on_connection(Connection.invalidate, closes=True)
             fault = fault_of(error)
             if fault is Fault.DISCONNECT and may_be_stale:  # Dropped while it lay idle.
@@ -152,11 +166,11 @@ class HandlerTransaction:
             self._open(self.conn)
 
     async def _begin_in_task(self) -> None:
-        import asyncio
-
         self.conn = await self._connections.for_task()
         if turnstile := self._turnstile:
-            await asyncio.to_thread(turnstile.enter, lambda: None)
+            async with self._connections.line_of_tasks:  # So that they wait on one thread in all.
+                entering = partial(turnstile.enter, lambda: None)
+                await run_async(self._database.in_thread(entering, lambda _: turnstile.leave()))
             self._has_turn = True
         await self.conn.run_sync(self._open)
 

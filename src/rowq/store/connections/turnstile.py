@@ -10,7 +10,7 @@ import sqlite3
 import threading
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 from rowq.store.connections.engines import SQLITE_BUSY_SECONDS
 from rowq.store.faults import wrap
@@ -59,6 +59,8 @@ class Turnstile:
             yield
         finally:
             if file is not None:
+                with suppress(OSError):  # Closing is not enough if a fork has copied the file.
+                    fcntl.flock(file, fcntl.LOCK_UN)
                 os.close(file)
 
 

@@ -7,6 +7,7 @@ from rowq.model.errors import InvalidInput
 from rowq.model.filters import Exists, Field, Path, json_type
 from rowq.model.limits import MAX_ID, brief, is_storable
 from rowq.model.row import FINAL_STATES, Row
+from rowq.model.settings import Settings
 from rowq.store.dialects.base import Dialect, UserColumn, ValueType
 from rowq.store.layouts.base import Content, FinishedLayout, Layout, LiveLayout
 from rowq.store.layouts.user_columns import (
@@ -15,6 +16,7 @@ from rowq.store.layouts.user_columns import (
     bind_value,
     column_kind,
     read_value,
+    readable,
 )
 from rowq.store.statement import Binder, Op
 from rowq.store.table import Key
@@ -96,7 +98,7 @@ class _UserRows(Layout):
         return {"size": "0"}
 
     def _selected(self, dialect: Dialect, content: Content, state: bool) -> list[str]:
-        own = [f"m.{dialect.quote(column.name)}" for column in self.table.columns]
+        own = [readable(dialect, column) for column in self.table.columns]
         return [*super()._selected(dialect, content, state), self.table.key_list(dialect), *own]
 
     def to_rows(self, records: Iterable[Sequence[Any]]) -> list[Row]:
@@ -166,7 +168,9 @@ class Attached(_UserRows, LiveLayout):
     def scope(self, bind: Binder, queue: str | None) -> str:
         return f"{_STATUS} = '{QUEUED}'"
 
-    def archive(self, dialect: Dialect, rows: Sequence[Row]) -> Op[None]:
+    def archive(
+        self, dialect: Dialect, rows: Sequence[Row], settings: Mapping[str, Settings]
+    ) -> Op[None]:
         deleted = {self.key(row) for row in rows if row.state == "done" and self._delete_when_done}
         yield from self.table.delete(dialect, deleted)
         kept = [row for row in rows if self.key(row) not in deleted]

@@ -12,6 +12,7 @@ from rowq.model.limits import MAX_ID, brief
 from rowq.model.outcome import Outcome
 from rowq.model.payload import encode_json
 from rowq.model.row import Row
+from rowq.model.settings import Settings
 from rowq.store.dialects.base import Dialect, Lock, ValueType
 from rowq.store.statement import Binder, Op
 from rowq.store.table import Key, Table
@@ -207,7 +208,9 @@ class LiveLayout(Layout):
     finished: FinishedLayout
 
     @abstractmethod
-    def archive(self, dialect: Dialect, rows: Sequence[Row]) -> Op[None]:
+    def archive(
+        self, dialect: Dialect, rows: Sequence[Row], settings: Mapping[str, Settings]
+    ) -> Op[None]:
         """Record that locked rows have ended, each with its `state` and `result`."""
 
     def ack_unencumbered(
@@ -218,11 +221,11 @@ class LiveLayout(Layout):
         return set()
 
 
-def oldest_in_group(dialect: Dialect) -> str:
-    """The lowest live id in the group of `m`."""
+def oldest_in_group(dialect: Dialect, of: str = "m") -> str:
+    """The lowest live id in the group of a row."""
     return (
         f"(SELECT o.id FROM {dialect.using_index('rowq_messages', 'rowq_messages_group', 'o')} "
-        f"WHERE {dialect.probe('o.group_key', 'm.group_key')} AND o.queue = m.queue "
+        f"WHERE {dialect.probe('o.group_key', f'{of}.group_key')} AND o.queue = {of}.queue "
         f"AND o.group_key IS NOT NULL ORDER BY o.group_key, o.queue, o.id LIMIT 1)"
     )
 

@@ -1,10 +1,11 @@
 """rowq's own tables: live messages, and the history that they move to."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from rowq.model.outcome import Outcome
 from rowq.model.row import Row
+from rowq.model.settings import Settings
 from rowq.store.dialects.base import Dialect
 from rowq.store.layouts.base import FinishedLayout, LiveLayout
 from rowq.store.statement import Binder, Op
@@ -41,6 +42,9 @@ CARRIED = {
 _CARRIED_NAMES = ", ".join(CARRIED)
 _CARRIED_VALUES = ", ".join(f"m.{column}" for column in CARRIED)
 _UNENCUMBERED = "m.lease_token = g.token AND m.dedupe_key IS NULL AND m.group_key IS NULL"
+_KEEPS_HISTORY = (
+    "COALESCE((SELECT q.keeps_history FROM rowq_queues q WHERE q.name = m.queue), 1) = 1"
+)
 
 # True of a history row that no registered export has yet to take.
 EXPORTED = (
@@ -102,8 +106,12 @@ class Messages(LiveLayout):
     def remove(self, dialect: Dialect, rows: Sequence[Row]) -> Op[None]:
         yield from self.table.delete(dialect, map(self.key, rows))
 
-    def archive(self, dialect: Dialect, rows: Sequence[Row]) -> Op[None]:
-        yield from self._move_to_history(dialect, [(row.id, row.state, row.result) for row in rows])
+    def archive(
+        self, dialect: Dialect, rows: Sequence[Row], settings: Mapping[str, Settings]
+    ) -> Op[None]:
+        kept = [row for row in rows if row.state != "done" or settings[row.queue].history]
+        yield from self._copy(dialect, [(row.id, row.state, row.result) for row in kept])
+        yield from self.remove(dialect, rows)
 
     def ack_unencumbered(
         self, dialect: Dialect, acks: Sequence[Outcome], *, skip: bool
@@ -118,33 +126,33 @@ class Messages(LiveLayout):
                 held = yield from bind.fetch(_ack_in_one_statement(dialect, source, lock))
             else:
                 source = self.table.joined(dialect, bind, [ack[:2] for ack in part], token="int")
+                # Asked here: inside an INSERT, MySQL would lock what the subquery reads.
                 held = yield from bind.fetch(
-                    f"SELECT m.id, m.lease_token FROM {source} WHERE {_UNENCUMBERED} {lock}"
+                    f"SELECT m.id, m.lease_token, {_KEEPS_HISTORY} FROM {source} "
+                    f"WHERE {_UNENCUMBERED} {lock}"
                 )
-                endings = [(id_, "done", results[id_, token]) for id_, token in held]
-                yield from self._move_to_history(dialect, endings)
-            acked.update(map(tuple, held))
+                kept = [(id_, "done", results[id_, token]) for id_, token, keeps in held if keeps]
+                yield from self._copy(dialect, kept)
+                yield from self.table.delete(dialect, [(record[0],) for record in held])
+            acked.update([(record[0], record[1]) for record in held])
         return acked
 
-    def _move_to_history(self, dialect: Dialect, endings: Records) -> Op[None]:
+    def _copy(self, dialect: Dialect, endings: Records) -> Op[None]:
         for part in split_by_size(endings):
             bind = Binder()
             source = self.table.joined(dialect, bind, part, state="name", result="text")
             yield bind.statement(_copy_to_history(dialect, source, "g.state", "g.result"))
-        yield from self.table.delete(dialect, [ending[:1] for ending in map(tuple, endings)])
 
 
 def _copy_to_history(dialect: Dialect, source: str, state: str, result: str) -> str:
     return (
         f"INSERT INTO rowq_history (id, {_CARRIED_NAMES}, state, result, finished_at) "
-        f"SELECT m.id, {_CARRIED_VALUES}, {state}, {result}, {dialect.now} FROM {source} "
-        f"WHERE {state} <> 'done' OR "
-        "m.queue NOT IN (SELECT q.name FROM rowq_queues q WHERE q.keeps_history = 0)"
+        f"SELECT m.id, {_CARRIED_VALUES}, {state}, {result}, {dialect.now} FROM {source}"
     )
 
 
 def _ack_in_one_statement(dialect: Dialect, source: str, lock: str) -> str:
-    copy = _copy_to_history(dialect, "gone m", "'done'", "m.result")
+    copy = _copy_to_history(dialect, f"gone m WHERE {_KEEPS_HISTORY}", "'done'", "m.result")
     return (
         f"WITH held AS MATERIALIZED "
         f"(SELECT m.id, g.result FROM {source} WHERE {_UNENCUMBERED} {lock}), "

@@ -23,7 +23,7 @@ _INTEGER = re.compile(r"(tiny|small|medium|big)?int(eger|[248])?\b")
 _KINDS: dict[Kind, re.Pattern[str]] = {
     "boolean": re.compile(r"bool|tinyint\(1\)"),
     "number": re.compile(rf"{_INTEGER.pattern}|numeric|decimal|real|double|float"),
-    "time": re.compile(r"date|timestamp"),
+    "time": re.compile(r"date(time)?\b|timestamp"),
     "bytes": re.compile(r"(var)?binary|\w*blob|bytea"),
 }
 
@@ -70,6 +70,15 @@ class UserTable(Table):
 
 def column_kind(column: UserColumn) -> Kind:
     return next((kind for kind, names in _KINDS.items() if names.match(column.type)), "string")
+
+
+def readable(dialect: Dialect, column: UserColumn) -> str:
+    """Python has no time for PostgreSQL's `infinity`, and one such row would fail every claim."""
+    value = f"m.{dialect.quote(column.name)}"
+    if dialect.name != "postgresql" or column_kind(column) != "time" or "[" in column.type:
+        return value
+    first, last = "'0001-01-02'", "'9999-12-30'"
+    return f"CASE WHEN {value} IS NOT NULL THEN LEAST(GREATEST({value}, {first}), {last}) END"
 
 
 def read_value(column: UserColumn, value: Any) -> Any:
