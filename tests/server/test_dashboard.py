@@ -4,7 +4,7 @@ import pytest
 from playwright.sync_api import expect, sync_playwright
 
 import rowq
-from rowq.client.streams import Stream
+from rowq.client.streams import Export, Stream
 from rowq.model.streaming import Offset
 from tests.support.process import MissingServer
 from tests.support.waiting import wait_until
@@ -138,12 +138,13 @@ def test_workers_schedules_and_streams_are_listed(page, broker, queue):
     broker.schedule("nightly", "0 3 * * *", queue.task(lambda: None).draft())
     broker.queue("events").send(1)
     Stream(broker, "to-the-lake", "events", 10).advance(Offset(0, 0))
+    Export(broker, "to-the-archive", 10).advance(Offset(0, 0))
     worker = rowq.Worker(broker)
     worker.start()
     try:
         wait_until(lambda: broker.workers() and broker.schedules())
         page.get_by_role("link", name="Workers").click()
-        for text in ("0 of 8", "0 3 * * *", "to-the-lake"):
+        for text in ("0 of 8", "0 3 * * *", "to-the-lake", "to-the-archive"):
             expect(page.locator("main")).to_contain_text(text)
     finally:
         worker.stop()

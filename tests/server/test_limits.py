@@ -61,6 +61,8 @@ def test_the_largest_payload_fits_however_it_is_escaped(http, queue):
     assert [message.payload for message in queue.find()] == [largest]
     refused = http.post(SEND, json={"payload": largest + "x"})
     assert (refused.status_code, refused.json()["code"]) == (413, "too_large")
+    assert http.post(SEND, content=json.dumps({"payload": largest + "x"})).status_code == 413
+    http.post(SEND, content=b'{"payload": [%s1]}' % (b" " * 2**21)).raise_for_status()
 
 
 @pytest.mark.parametrize("path", [SEND, "/login"])

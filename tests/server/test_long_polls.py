@@ -115,3 +115,26 @@ def test_500_idle_long_polls_hold_at_most_20_connections(http, broker, queue, en
     assert sorted(answer["messages"][0]["payload"] for answer in answers) == list(range(5))
     for poll in polls:
         poll.close()
+
+
+@pytest.mark.databases("postgresql")
+def test_acks_that_arrive_together_commit_together(http, broker, engine):
+    broker.queue("jobs").send_many(range(40))
+    receipts = [one["receipt"] for one in http.post(RECEIVE, json={"limit": 40}).json()["messages"]]
+
+    def commits() -> int:
+        with engine.connect() as conn:
+            counting = "SELECT COUNT(DISTINCT xmin::text) FROM rowq_history"
+            return conn.exec_driver_sql(counting).scalar()
+
+    http.post("/v1/receipts/ack", json=[{"receipt": receipt} for receipt in receipts[:20]])
+    assert commits() == 1
+    with engine.begin() as conn:
+        conn.exec_driver_sql("LOCK TABLE rowq_history")  # The first waits, and the rest gather.
+        acks = [begin(http.base_url, f"/v1/receipts/{receipt}/ack") for receipt in receipts[20:]]
+        with begin(http.base_url, "/v1/receipts/nonsense/ack") as last:
+            assert last.recv(12) == b"HTTP/1.1 400"
+    for ack in acks:
+        with ack:
+            assert ack.recv(12) == b"HTTP/1.1 204"
+    assert commits() <= 4

@@ -40,7 +40,7 @@ class Shared:
     async def receive(
         self, queue: Queue, limit: int, lease: float, kind: str | None
     ) -> list[Delivery[Any]]:
-        answer = self._ride((queue, lease, kind), limit, partial(_claim, queue, lease, kind))
+        answer = self._ride((queue.name, lease, kind), limit, partial(_claim, queue, lease, kind))
         try:
             return list(await answer)
         except asyncio.CancelledError:
@@ -50,8 +50,8 @@ class Shared:
 
     async def settle(self, lease: Lease, outcome: Outcome) -> None:
         # Only acks share: two different outcomes for one lease must not both succeed.
-        place = lease._place
-        if outcome.action != "ack" or not await self._ride(place, outcome, partial(_ack, place)):
+        trip = partial(_ack, lease._place)
+        if outcome.action != "ack" or not await self._ride(lease.queue, outcome, trip):
             await run_async(lease._settle(outcome, None))
 
     def _ride(self, line: Hashable, wish: object, trip: _Trip) -> asyncio.Future[Any]:

@@ -9,7 +9,7 @@ import msgspec
 
 from rowq.client.sending import send_each
 from rowq.model.draft import Draft, OnDuplicate
-from rowq.model.errors import InvalidInput, NotFound, WaitTimeout
+from rowq.model.errors import InvalidInput, NotFound, TooLarge, WaitTimeout
 from rowq.model.flow import run_async
 from rowq.model.limits import MAX_PAYLOAD_BYTES, brief
 from rowq.model.payload import Verbatim, encode_payload, read_json
@@ -109,6 +109,11 @@ async def get_queue_message(call: Call) -> dict[str, Any]:
 
 
 def _payload(raw: msgspec.Raw, encoding: str) -> object:
+    if encoding == "json" and len(raw) > MAX_PAYLOAD_BYTES:
+        # Refused before it is built, which can take seconds. An escape shrinks by 5 bytes at most.
+        compact = msgspec.json.format(raw, indent=-1)
+        if len(compact) - 5 * compact.count(b"\\") > MAX_PAYLOAD_BYTES:
+            raise TooLarge("Payload is over 1 MiB. Store it elsewhere and send a reference.")
     try:
         if encoding == "bytes":
             return base64.b64decode(msgspec.json.decode(raw, type=str), validate=True)

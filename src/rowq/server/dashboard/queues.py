@@ -19,6 +19,7 @@ from rowq.server.names import read_id
 
 _QUEUES_A_PAGE = 25
 _MESSAGES_A_PAGE = 50
+_MOST_PENDING = 10_000
 # The rows and index entries that a count may read: fewer once long queues have used up the time.
 _THOROUGH, _HURRIED = (10_000, 100_000), (500, 2_000)
 _THOROUGH_SECONDS = 0.3
@@ -73,7 +74,8 @@ async def workers(visit: Visit) -> Response:
         workers=await visit.broker.aio.workers(),
         schedules=await visit.broker.aio.schedules(),
         streams=await run_in_threadpool(list_streams, visit.broker),
-        exports=await run_in_threadpool(list_exports, visit.broker),
+        exports=await run_in_threadpool(list_exports, visit.broker, _MOST_PENDING),
+        most_pending=_MOST_PENDING,
     )
 
 

@@ -41,7 +41,7 @@ def chart(glances: Sequence[Glance]) -> Chart | None:
     labels = [f"{now - timedelta(seconds=step * n):{form}}" for n in reversed(range(_BARS))]
     title = f"Finished every {_STEPS[step]}"
     wide, narrow = (
-        Markup(time_series(labels, series, title=title, kind="bar", width=width, height=190))
+        Markup(time_series(labels, series, title=title, kind="bar", width=width, height=205))
         for width in (1120, 400)
     )
     return Chart(title, bool(last_ticks), wide, narrow)
