@@ -7,7 +7,7 @@ import msgspec
 from rowq.client.lease import Lease, settle_each
 from rowq.model.errors import InvalidInput, LeaseLost
 from rowq.model.flow import run_async
-from rowq.model.outcome import Outcome, Receipt, describe
+from rowq.model.outcome import Outcome, describe
 from rowq.model.payload import encode_result
 from rowq.model.time import to_micros
 from rowq.server.api import shapes
@@ -115,11 +115,7 @@ def _leases(call: Call, items: list[Any]) -> list[Lease]:
     receipts = [item.receipt for item in items]
     if len(set(receipts)) < len(receipts):
         raise InvalidInput("A receipt is in the list twice.")
-    # The broker forgets a queue that nobody holds, and each lease would then be settled apart.
-    queues = {call.broker.queue(Receipt.parse(receipt).queue) for receipt in receipts}
-    leases = [call.broker.lease(receipt) for receipt in receipts]
-    del queues
-    return leases
+    return [call.broker.lease(receipt) for receipt in receipts]
 
 
 def _micros(duration: float | str, what: str) -> int:
