@@ -160,3 +160,14 @@ def test_a_cancelled_receive_gives_back_what_it_had_claimed(queue):
     queue.send(1)
     asyncio.run(cancel_mid_claim())
     assert [delivery.attempts for delivery in queue.receive(wait=30)] == [1]
+
+
+@pytest.mark.databases("sqlite")
+def test_a_send_outwaits_sqlites_busy_timeout(url, engine, caplog):
+    caplog.set_level("DEBUG", "rowq")
+    with rowq.connect(f"{url}?timeout=0.01") as broker, engine.connect() as writer:
+        writer.exec_driver_sql("BEGIN IMMEDIATE")
+        sending = in_thread(broker.queue("jobs").send, 1)
+        wait_until(lambda: "database is locked" in caplog.text)
+        writer.commit()
+        assert sending.result(25).is_new

@@ -1,11 +1,12 @@
 import contextlib
+import threading
 import time
 
 import pytest
 import sqlalchemy as sa
 
 import rowq
-from tests.support.staging import SERVERS, lapse, payloads, take_all
+from tests.support.staging import SERVERS, lapse, payloads, rows, take_all
 from tests.support.waiting import wait_until
 
 AT_ONCE = rowq.fixed(0)
@@ -148,3 +149,27 @@ def test_a_failed_batch_singles_out_the_bad_message(queue, drain, effects, guara
         (n, 100 // (n - 5), 1) for n in good
     ]
     assert effects() == (good if guarantee == "exactly_once" else [])
+
+
+@pytest.mark.databases(*SERVERS)
+def test_a_handler_that_swallows_a_deadlock_is_not_acked(queue, drain, engine, effects):
+    rows(engine, "CREATE TABLE accounts (id int PRIMARY KEY, n int)")
+    rows(engine, "INSERT INTO accounts VALUES (0, 0), (1, 0)")
+    both_hold_one, deadlocks = threading.Barrier(2), []
+    touch = sa.text("UPDATE accounts SET n = n + 1 WHERE id = :id")
+
+    @queue.handler(guarantee="exactly_once", backoff=AT_ONCE)
+    def transfer(delivery):
+        delivery.conn.execute(INSERT, {"n": delivery.payload})
+        if delivery.attempts == 1:
+            delivery.conn.execute(touch, {"id": delivery.payload})
+            both_hold_one.wait(60)
+            try:
+                delivery.conn.execute(touch, {"id": 1 - delivery.payload})
+            except sa.exc.DBAPIError as error:
+                deadlocks.append(error)
+
+    queue.send_many([0, 1])
+    drain()
+    assert (len(deadlocks), effects()) == (1, [0, 1])
+    assert queue.find("done").count_by("attempts") == {1: 1, 2: 1}

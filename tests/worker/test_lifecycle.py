@@ -157,3 +157,25 @@ def test_an_idle_worker_wakes_for_a_delayed_message_without_polling(url, monkeyp
         with rowq.Worker(broker):
             wait_until(lambda: ticket.get().state == "done")
         assert ticket.get().last_attempt_at >= ticket.get().first_due_at
+
+
+@pytest.mark.databases(*SERVERS)
+def test_a_send_that_commits_behind_the_cursor_is_found_while_the_queue_stays_busy(
+    broker, queue, engine
+):
+    queue.handler(lambda delivery: time.sleep(0.03) or queue.send("refill").id)
+    with open_transaction(engine) as conn, rowq.Worker(broker, concurrency=1):
+        late = queue.send("late", conn=conn)
+        queue.send_many(range(5))
+        wait_until(lambda: queue.find("done").count() >= 3)
+        conn.commit()
+        assert late.wait(60) > late.id
+
+
+def test_a_host_whose_clock_is_a_year_out_changes_nothing(queue, drain, monkeypatch):
+    real_time = time.time
+    monkeypatch.setattr(time, "time", lambda: real_time() + 365 * 86_400)
+    queue.handler(lambda delivery: None)
+    queue.send_many([rowq.Draft("now", ttl=3600), rowq.Draft("later", delay=3600)])
+    drain()
+    assert {m.payload: m.state for m in queue.find("all")} == {"now": "done", "later": "scheduled"}

@@ -65,8 +65,12 @@ def leave(tx: Tx, rows: Sequence[Row]) -> Op[None]:
     # A group that no claim has met has no row, although send_many may have parked its followers.
     if not tx.borrowed:
         yield from GROUPS.ensure(tx.dialect, left)
+    with_row = left
+    if tx.borrowed and tx.dialect.has_gap_locks:  # Locking a missing row would block new groups.
+        with_row = left & {group_of(row) for row in rows if row.last_attempt_at is not None}
+        with_row |= yield from GROUPS.existing(tx.dialect, left - with_row)
     columns = "m.queue, m.group_key, m.head_id"
-    heads = yield from GROUPS.select(tx.dialect, left, columns, lock="update")
+    heads = yield from GROUPS.select(tx.dialect, with_row, columns, lock="update")
     leaving = {row.id for row in rows}
     headless = [(queue, group) for queue, group, head in heads if head in leaving]
     yield from GROUPS.update(tx.dialect, headless, {"head_id": "NULL"})

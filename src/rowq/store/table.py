@@ -1,6 +1,7 @@
 """Reads and writes many rows of a table by primary key, in one statement each."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import chain
 from typing import Any
 
 from rowq.store.dialects.base import Dialect, Lock, ValueType
@@ -64,6 +65,8 @@ class Table:
     def busy(self, dialect: Dialect, keys: set[Key]) -> Op[set[Key]]:
         """Lock rows, and return the keys of those that another transaction has locked."""
         columns = self.key_list(dialect)
+        if dialect.has_gap_locks:  # Under REPEATABLE READ, locking a missing row blocks inserts.
+            keys = yield from self.existing(dialect, keys)
         locked = yield from self.select(dialect, keys, columns, lock="update", skip=True)
         return (yield from self.existing(dialect, keys - set(map(tuple, locked))))
 
@@ -117,6 +120,10 @@ class Table:
 
 
 def split_by_size(rows: Records) -> Iterator[Records]:
+    texts = filter(str.__instancecheck__, chain.from_iterable(rows))
+    if rows and sum(map(len, texts)) <= STATEMENT_CHARS:  # Nearly always, and quickly told.
+        yield rows
+        return
     start = size = 0
     for index, row in enumerate(rows):
         row_size = sum([len(value) for value in row if type(value) is str])

@@ -114,6 +114,8 @@ class Executor:
             logger.warning("No transaction could be opened for %s: %s", job.handler.name, error)
             return [delivery._outcome("release", delay=1_000_000) for delivery in deliveries]
         try:
+            if all(delivery._interruption for delivery in deliveries):  # While it waited to begin.
+                raise Interrupted(deliveries[0]._interruption)
             for delivery in deliveries:
                 delivery._conn = conn
             outcomes = yield from self._call(job)
@@ -136,8 +138,6 @@ class Executor:
 
     def _call(self, job: Job) -> Flow[list[Outcome]]:
         handler, deliveries = job.handler, job.in_call
-        if all(delivery._interruption for delivery in deliveries):  # While a transaction began.
-            raise Interrupted(deliveries[0]._interruption)
         argument: Any = list(deliveries) if handler.batch else deliveries[0]
         call = Step(lambda: handler.call(argument), lambda: _call_as_task(job, argument))
         if handler.timeout is not None:

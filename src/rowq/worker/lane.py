@@ -127,7 +127,7 @@ class Lane:
         fastest = min(self.seconds.values(), default=_QUICK_SECONDS)
         if fastest < _QUICK_SECONDS:
             affordable = int(room.prefetch_seconds / max(fastest, 1e-6)) * batch
-            limit = max(limit, min(4 * self._last_taken, affordable, room.prefetch_count))
+            limit = max(limit, min(8 * self._last_taken, affordable, room.prefetch_count))
         return max(min(limit, LARGEST_CLAIM) // batch, 1) * batch
 
     def _accept(self, room: Room, rows: Sequence[Row], settings: Settings) -> int:

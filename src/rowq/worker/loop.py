@@ -8,6 +8,7 @@ import queue
 import time
 from collections import defaultdict, deque
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
 from rowq.client.worker_store import Claim, Claimed, LiveLayout, Status, WorkerStore
@@ -28,6 +29,7 @@ logger = logging.getLogger("rowq.worker")
 
 _LINGER_SECONDS = 0.02  # How long outcomes wait for a claim to share their commit.
 _LONGEST_SLEEP = 1.0
+_SETTLED_ASIDE = 200  # So many are worth a commit of their own, made while the next are claimed.
 _MOST_REFUSALS = 10
 _CLEARING_SECONDS = 10  # How long it stops claiming so that a loner can have the process.
 _SKIPPING_SECONDS = 60
@@ -62,6 +64,7 @@ class Loop:
         self._name, self._lease = name, lease
         self._lanes = deque(lanes)  # In turn, so that a busy queue cannot starve another.
         self._unsettled: list[Ended] = []
+        self._aside = ThreadPoolExecutor(1, "rowq-settle")
         self._settled_at = 0.0
         self._after_errors = Patience(5)
         self._loner: Job | None = None
@@ -89,6 +92,9 @@ class Loop:
         except Exception as error:
             self._recover(error, lane)
         return True
+
+    def close(self) -> None:
+        self._aside.shutdown(wait=False)
 
     def has_work(self) -> bool:
         # Twice, since a job elsewhere may send to a queue that was just looked at, and then end.
@@ -132,7 +138,17 @@ class Loop:
             not room.is_idle and time.monotonic() < self._clearing_until + _SKIPPING_SECONDS
         )
         request = lane.request(room, self._name, self._lease, skip_loners=skip_loners)
-        claimed = self._settle(self._unsettled, request)
+        if len(self._unsettled) < _SETTLED_ASIDE or self._store.dialect.single_writer:
+            self._dispatch(lane, room, self._settle(self._unsettled, request), skip_loners)
+            return
+        settling = self._aside.submit(self._settle, self._unsettled, None)
+        try:
+            self._dispatch(lane, room, self._store.exchange({}, request)[1], skip_loners)
+        finally:
+            settling.result()
+        lane.is_due = True  # That claim could not see what the settling freed.
+
+    def _dispatch(self, lane: Lane, room: Room, claimed: Claimed | None, skip_loners: bool) -> None:
         assert claimed is not None
         jobs = lane.jobs(claimed)
         if claimed.rows and claimed.rows[0].crashes >= RUNS_ALONE_AFTER:

@@ -223,6 +223,7 @@ class Worker:
             finally:
                 stopped.set()
                 self._slots.close()
+                self._loop.close()
                 for thread in threads:
                     thread.join(timeout=1)
                 with suppress(RowqError):  # Unlisted anyway once it has been silent for a while.

@@ -1,0 +1,41 @@
+import re
+import subprocess
+import sys
+
+import pytest
+
+PROGRAM = """
+import rowq
+
+orders = rowq.connect().queue("orders")
+
+@orders.task
+def refund(order_id: int) -> str:
+    return ""
+
+@orders.handler(kind="ship", timeout=5)
+def ship(delivery: rowq.Delivery[int]) -> None:
+    delivery.ack()
+    delivery.payload.upper()  # wrong
+
+async def main() -> None:
+    ticket: rowq.Ticket = await orders.aio.send(1, delay=5)
+    await orders.aio.send(1, priority="high")  # wrong
+    await refund.aio.send("7")  # wrong
+
+count: int = orders.find("dead").requeue(limit=5).changed
+refund.using(delay=60).send(order_id=7)
+refund.using(delay=60).send(order="7")  # wrong
+orders.send(1, dealy=5)  # wrong
+rowq.Wroker  # wrong
+"""
+
+
+@pytest.mark.slow
+def test_a_type_checker_sees_through_tasks_and_aio(tmp_path):
+    (tmp_path / "program.py").write_text(PROGRAM)
+    command = [sys.executable, "-m", "mypy", "--strict", tmp_path / "program.py"]
+    report = subprocess.run(command, capture_output=True, text=True).stdout
+    flagged = {int(line) for line in re.findall(r"program\.py:(\d+): error", report)}
+    wrong = {n for n, line in enumerate(PROGRAM.splitlines(), 1) if line.endswith("# wrong")}
+    assert flagged == wrong, report

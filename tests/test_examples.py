@@ -1,0 +1,54 @@
+"""The examples, and the Python in the manual, run as they are written."""
+
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from tests.support.databases import plain_engine
+
+ROOT = Path(__file__).parent.parent
+PRINTED = {
+    "outbox": ["Confirmed order 1"],
+    "attached_table": ["1 done None", "2 None None", "3 dead Fail: negative amount"],
+    "review": ["approved by rule", "approved by reviewer", "approved by first line"],
+}
+# The pages on Spark, HTTP and SQS are run by the tests of those parts, which have their servers.
+PAGES = ["README.md", "docs/messages.md", "docs/workers.md", "docs/finding.md"]
+
+
+def run(folder, *arguments):
+    done = subprocess.run([sys.executable, *arguments], cwd=folder, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    return done.stdout.splitlines()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", PRINTED)
+def test_an_example_prints_what_it_should(empty_url, tmp_path, name):
+    url = plain_engine(empty_url).url.render_as_string(hide_password=False)
+    assert run(tmp_path, ROOT / "examples" / f"{name}.py", url) == PRINTED[name]
+
+
+@pytest.mark.parametrize("page", PAGES)
+def test_a_pages_python_runs_from_top_to_bottom(tmp_path, page):
+    blocks = re.findall(r"^```python\n(.*?)^```", (ROOT / page).read_text(), re.S | re.M)
+    assert blocks
+    script = tmp_path / "test_page.py"
+    script.write_text("\n".join(blocks))
+    run(tmp_path, *(["-m", "pytest"] if "def test_" in script.read_text() else []), script)
+
+
+def test_every_link_in_the_manual_leads_to_a_file():
+    for page in [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")]:
+        for target in re.findall(r"\]\((?!https?:|#)([^)#]+)", page.read_text()):
+            assert (page.parent / target).exists(), f"{page.name} links to {target}"
+
+
+def test_every_test_that_the_guarantees_name_exists():
+    named = set(re.findall(r"`(test_\w+)`", (ROOT / "docs/guarantees.md").read_text()))
+    sources = "".join(path.read_text() for path in ROOT.glob("tests/**/test_*.py"))
+    assert named
+    assert named - set(re.findall(r"def (test_\w+)", sources)) == set()
