@@ -98,6 +98,28 @@ def test_a_commit_in_doubt_neither_loses_nor_doubles_a_batch(url, queue, cut):
     assert [message.attempts for message in queue.find("done")] == [1] * 4
 
 
+@pytest.mark.slow
+@pytest.mark.databases("postgresql", "mysql")
+def test_a_running_query_sits_out_an_outage(url, queue):
+    queue.send_many(range(2))
+    with Proxy(url) as proxy:
+        run = Query(proxy.url, queue="jobs", maxRowsPerTrigger=1)
+        end = run.next(START)
+        partitions = run.reader.partitions(START, end)
+
+        def during_outage(step):
+            proxy.refusing = True
+            proxy.cut_all()
+            # Longer than any other call waits.
+            threading.Timer(3, setattr, (proxy, "refusing", False)).start()
+            return step()
+
+        first = during_outage(lambda: run.read(partitions))
+        rest, _ = during_outage(lambda: run.drain(end))
+        run.reader.stop()
+    assert list(map(numbers, [first, *rest])) == [[0], [1]]
+
+
 def test_a_batch_that_the_sink_skipped_is_never_acknowledged(queue, query):
     queue.send(1)
     run = query()

@@ -2,18 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import TYPE_CHECKING
 
+from rowq.client import outages
 from rowq.client.criteria import Criteria, FindOptions
 from rowq.model.errors import InvalidInput
 from rowq.model.filters import AnyOf
 from rowq.model.flow import run
 from rowq.store import scan
 from rowq.store.connections.copying import read_bulk
+from rowq.store.dialects.base import Dialect
 from rowq.store.layouts.own import HISTORY, LIVE
 from rowq.store.scan import Scan as Scan
+from rowq.store.statement import Statement
 from rowq.store.table import Records
 
 if TYPE_CHECKING:
@@ -41,12 +44,15 @@ def extent(broker: Broker, rows: Scan) -> range:
 
 
 def read(broker: Broker, rows: Scan, keys: range, fields: Sequence[str]) -> Iterator[Page]:
-    database = broker._database
     while keys:
-        page = run(database.read(partial(scan.first_page, scan=rows, keys=keys)))
-        yield run(read_bulk(database, partial(scan.page, scan=rows, keys=page, fields=fields)))
+        page = outages.read(broker, partial(scan.first_page, scan=rows, keys=keys))
+        yield _fetch(broker, partial(scan.page, scan=rows, keys=page, fields=fields))
         keys = range(page.stop, keys.stop)
 
 
 def read_held(broker: Broker, ids: Sequence[int], token: int, fields: Sequence[str]) -> Page:
-    return run(read_bulk(broker._database, partial(scan.held, ids=ids, token=token, fields=fields)))
+    return _fetch(broker, partial(scan.held, ids=ids, token=token, fields=fields))
+
+
+def _fetch(broker: Broker, build: Callable[[Dialect], Statement]) -> Page:
+    return outages.patiently(lambda: read_bulk(broker._database, build))

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from functools import partial
 from typing import TYPE_CHECKING
 
+from rowq.client.outages import read, write
 from rowq.model.draft import Prepared
 from rowq.model.errors import RowqError
-from rowq.model.flow import run
 from rowq.model.outcome import new_token
 from rowq.model.payload import write_json
 from rowq.store import staging
@@ -17,7 +17,6 @@ from rowq.store.send import CHUNK_ROWS, in_chunks
 from rowq.store.staging import Attempt as Attempt
 from rowq.store.staging import Batch as Batch
 from rowq.store.staging import Chunk as Chunk
-from rowq.store.statement import Op, Tx
 from rowq.store.table import STATEMENT_CHARS
 
 if TYPE_CHECKING:
@@ -50,7 +49,7 @@ def stage(broker: Broker, batch: Batch, chunks: Iterable[Chunk]) -> Attempt:
     try:
         for index, chunk in enumerate(chunks):
             step = partial(staging.stage, batch=batch, attempt=attempt.id, index=index, chunk=chunk)
-            _write(broker, step)
+            write(broker, step)
             attempt = Attempt(attempt.id, index + 1, attempt.size + chunk.size)
     except BaseException:
         with suppress(RowqError):  # Then the batch's end, or the sweep, deletes them.
@@ -67,27 +66,23 @@ def publish(
     alias: Batch | None = None,
 ) -> None:
     """Send the attempts' messages in order, unless this batch, or its alias, was published."""
-    while _write(broker, staging.sweep):
+    while write(broker, staging.sweep):
         pass
-    _write(
+    write(
         broker, partial(staging.publish, batch=batch, queue=queue, attempts=attempts, alias=alias)
     )
 
 
 def abandon(broker: Broker, batch: Batch) -> None:
     """Drop what was staged for a batch that will not run again, and whatever is yet to be."""
-    _write(broker, partial(staging.close, batch=batch))
+    write(broker, partial(staging.close, batch=batch), seconds=0)
 
 
 def discard(broker: Broker, attempts: Iterable[Attempt]) -> None:
     for attempt in attempts:
-        _write(broker, partial(staging.discard, attempt=attempt.id))
+        write(broker, partial(staging.discard, attempt=attempt.id), seconds=0)
 
 
 def totals(broker: Broker, writer: str) -> tuple[int, int]:
     """The rows in the writer's last batch, and how many of them were new messages."""
-    return run(broker._database.read(partial(staging.totals, writer=writer)))
-
-
-def _write(broker: Broker, build: Callable[[Tx], Op[bool | None]]) -> bool | None:
-    return run(broker._database.transaction(build, repeatable=True))
+    return read(broker, partial(staging.totals, writer=writer))

@@ -5,9 +5,11 @@ from __future__ import annotations
 import math
 import time
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from functools import partial
 from typing import TYPE_CHECKING, TypeVar
 
+from rowq.client.outages import OUTAGE, OUTAGE_SECONDS, read, write
 from rowq.client.upkeep import Upkeep
 from rowq.model.errors import NotFound
 from rowq.model.filters import Column, Filter, all_of
@@ -40,9 +42,9 @@ def list_exports(broker: Broker, most: int = MAX_ID) -> list[ExportInfo]:
 def release(broker: Broker, name: str) -> int:
     """Forget the stream or export of that name. Returns how many messages went back."""
     check_name(name, "The stream's name")
-    was_known = _write(broker, partial(exports.drop, name=name))
+    was_known = write(broker, partial(exports.drop, name=name), seconds=0)
     total, patience = 0, Patience(0.1)
-    while outcome := _write(broker, partial(streams.release, name=name)):
+    while outcome := write(broker, partial(streams.release, name=name)):
         was_known, total = True, total + outcome[0]
         if outcome[1]:
             break
@@ -57,14 +59,14 @@ def release(broker: Broker, name: str) -> int:
 def prune_exported(broker: Broker, name: str) -> int:
     """Delete the history that this export and every other has taken, but for dead messages."""
     total = 0
-    while deleted := _write(broker, partial(exports.prune, name=name)):
+    while deleted := write(broker, partial(exports.prune, name=name)):
         total += deleted
     return total
 
 
 def reject(broker: Broker, name: str, batch: Offset, reasons: Mapping[int, str]) -> None:
     fitted = {id_: fit_text(reason) for id_, reason in reasons.items()}
-    _write(broker, partial(streams.reject, name=name, batch=batch, reasons=fitted))
+    write(broker, partial(streams.reject, name=name, batch=batch, reasons=fitted))
 
 
 class _Run:
@@ -77,12 +79,15 @@ class _Run:
         self._upkeep = Upkeep(broker)
 
     def _step(self, step: Callable[[Tx, streams.Query], Op[T]]) -> T:
-        result = _write(self._broker, lambda tx: step(tx, self._query))
+        # A database that has never answered is more likely misnamed than restarting.
+        seconds = OUTAGE_SECONDS if self._query.has_begun else 0
+        result = write(self._broker, lambda tx: step(tx, self._query), seconds)
         self._query = self._query._replace(has_begun=True)
         return result
 
     def _keep_up(self) -> None:
-        run(self._upkeep.run(_UPKEEP_SECONDS))
+        with suppress(*OUTAGE):
+            run(self._upkeep.run(_UPKEEP_SECONDS))
 
 
 class Stream(_Run):
@@ -140,7 +145,7 @@ class Export(_Run):
         batches = math.ceil(self._limit / exports.BATCH_ROWS)
         last = self._stamp(None, batches) if self._last_batch is None else self._last_batch
         reading = partial(exports.first_batch_after, batch=start.batch)
-        first = run(self._broker._database.read(reading))
+        first = read(self._broker, reading)
         if first is None or first > last:
             return start
         return Offset(min(first + batches - 1, last), mark)
@@ -152,11 +157,7 @@ class Export(_Run):
 
     def _stamp(self, up_to_id: int | None, batches: float) -> int:
         while True:
-            latest, has_more = _write(self._broker, partial(exports.stamp, up_to_id=up_to_id))
+            latest, has_more = write(self._broker, partial(exports.stamp, up_to_id=up_to_id))
             batches -= 1
             if not has_more or batches <= 0:
                 return latest
-
-
-def _write(broker: Broker, build: Callable[[Tx], Op[T]]) -> T:
-    return run(broker._database.transaction(build, repeatable=True))

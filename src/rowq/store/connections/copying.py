@@ -1,6 +1,7 @@
 """Reads a large result with no Python object per value, where the driver can."""
 
 from collections.abc import Callable
+from typing import Any
 
 from rowq.model.flow import Flow
 from rowq.store.connections.database import Database
@@ -31,18 +32,27 @@ def read_bulk(
 
 def _copy_out(database: Database, statement: Statement) -> bytearray:
     text, values = statement.render(Psycopg.style)
-    data = bytearray()
     with database.pool._connection() as driver:
         try:
-            with (
-                driver.raw.transaction(),
-                driver.raw.cursor() as cursor,
-                cursor.copy(
-                    f"COPY ({text}) TO STDOUT (FORMAT csv, HEADER)", values or None
-                ) as copy,
-            ):
-                for line in copy:
-                    data += line
+            return _drain(driver.raw, f"COPY ({text}) TO STDOUT (FORMAT csv, HEADER)", values)
         except Exception as error:
             raise wrap(error) from error
+
+
+def _drain(connection: Any, text: str, values: tuple[Any, ...]) -> bytearray:
+    """Through libpq itself: `cursor.copy` spends several times as long on each row."""
+    import psycopg
+
+    libpq, data = connection.pgconn, bytearray()
+    query = psycopg.ClientCursor(connection).mogrify(text, values or None)
+    result = libpq.exec_(query.encode(connection.info.encoding))
+    if result.status == psycopg.pq.ExecStatus.COPY_OUT:
+        next_line = libpq.get_copy_data
+        size, line = next_line(0)
+        while size > 0:
+            data += line
+            size, line = next_line(0)
+        result, *_ = iter(libpq.get_result, None)
+    if result.status != psycopg.pq.ExecStatus.COMMAND_OK:
+        raise psycopg.errors.error_from_result(result)
     return data
