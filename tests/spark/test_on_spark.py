@@ -171,7 +171,7 @@ def test_no_password_reaches_a_plan_a_checkpoint_or_an_error(spark, url, queue, 
         query.awaitTermination()
     query.explain(True)
     files = [path for path in (tmp_path / "kept").rglob("*") if path.is_file()]
-    shown = [*capsys.readouterr(), str(failure.value), failure.value.getStackTrace()]
+    shown = [*capsys.readouterr(), str(failure.value), str(query.exception())]
     shown += [json.dumps(query.status), *(path.read_text("latin-1") for path in files)]
     assert files and "Physical Plan" in shown[0]
     assert [text for text in shown if password in text] == []
