@@ -7,6 +7,8 @@ from pathlib import Path
 
 import pytest
 
+from rowq.server import create_app
+from tests.server.serving import serving
 from tests.support.databases import plain_engine
 
 ROOT = Path(__file__).parent.parent
@@ -15,8 +17,7 @@ PRINTED = {
     "attached_table": ["1 done None", "2 None None", "3 dead Fail: negative amount"],
     "review": ["approved by rule", "approved by reviewer", "approved by first line"],
 }
-# The pages on Spark, HTTP and SQS are run by the tests of those parts, which have their servers.
-PAGES = ["README.md", "docs/messages.md", "docs/workers.md", "docs/finding.md"]
+PAGES = ["README.md", "docs/messages.md", "docs/workers.md", "docs/finding.md", "docs/http.md"]
 
 
 def run(folder, *arguments):
@@ -32,13 +33,27 @@ def test_an_example_prints_what_it_should(empty_url, tmp_path, name):
     assert run(tmp_path, ROOT / "examples" / f"{name}.py", url) == PRINTED[name]
 
 
-@pytest.mark.parametrize("page", PAGES)
-def test_a_pages_python_runs_from_top_to_bottom(tmp_path, page):
+def python_of(page):
     blocks = re.findall(r"^```python\n(.*?)^```", (ROOT / page).read_text(), re.S | re.M)
     assert blocks
+    return "\n".join(blocks)
+
+
+@pytest.mark.parametrize("page", [*PAGES, pytest.param("docs/spark.md", marks=pytest.mark.spark)])
+def test_a_pages_python_runs_from_top_to_bottom(tmp_path, page):
     script = tmp_path / "test_page.py"
-    script.write_text("\n".join(blocks))
+    script.write_text(python_of(page))
     run(tmp_path, *(["-m", "pytest"] if "def test_" in script.read_text() else []), script)
+
+
+@pytest.mark.databases("sqlite")
+def test_the_sqs_pages_python_runs(broker, tmp_path, monkeypatch):
+    monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")
+    program = python_of("docs/sqs.md")
+    assert "http://127.0.0.1:8000" in program
+    with serving(create_app(broker, tokens={})) as address:
+        printed = run(tmp_path, "-c", program.replace("http://127.0.0.1:8000", address))
+    assert printed == ['{"total": 120}']
 
 
 def test_every_link_in_the_manual_leads_to_a_file():

@@ -22,20 +22,14 @@ from rowq.store import followers, select
 from rowq.store.claim import Claim, claim
 from rowq.store.layouts.own import LIVE
 from rowq.store.resend import resend
-from rowq.store.send import in_chunks, send
+from rowq.store.send import send_all
 from rowq.store.statement import Op, Tx
 
 
 def send_each(queue: Queue, drafts: Sequence[Prepared]) -> Flow[list[int]]:
     """Send all or none, and give each one's id; for a duplicate, that of its twin."""
-
-    def send_all(tx: Tx) -> Op[list[int]]:
-        ids = []
-        for chunk in in_chunks(drafts):
-            ids += [sent.id for sent in (yield from send(tx, chunk))]
-        return ids
-
-    return queue._place.database.transaction(send_all)
+    sent = yield from queue._place.database.transaction(lambda tx: send_all(tx, drafts))
+    return [one.id for one in sent]
 
 
 def receive_runs(

@@ -13,7 +13,7 @@ from rowq.model.draft import Draft, Prepared, check_destination, prepare
 from rowq.model.errors import InvalidInput
 from rowq.model.flow import Flow
 from rowq.model.limits import brief
-from rowq.store.send import Sent, in_chunks, send
+from rowq.store.send import Sent, in_chunks, send, send_all
 from rowq.store.statement import Op, Tx
 
 _IN_MEMORY_BYTES = 8 * 1024 * 1024
@@ -28,14 +28,7 @@ def prepare_traced(item: object, queue: str) -> Prepared:
 def send_each(place: Place, items: Sequence[object]) -> Flow[list[Sent]]:
     """Like send_many, for a short list: it gives each item's id."""
     drafts = list(_prepared(items, check_destination(place.queue)))
-
-    def send_all(tx: Tx) -> Op[list[Sent]]:
-        sent: list[Sent] = []
-        for chunk in in_chunks(drafts):
-            sent += yield from send(tx, chunk)
-        return sent
-
-    return place.database.transaction(send_all)
+    return place.database.transaction(lambda tx: send_all(tx, drafts))
 
 
 class Spool:

@@ -1,6 +1,7 @@
 """Inserts messages, and resolves their keys."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from operator import attrgetter
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -24,7 +25,8 @@ _COPIED: dict[str, ValueType] = {
     "holder": "name",
 }
 _FIELDS: dict[str, ValueType] = {**_COPIED, "delay": "int", "at": "int", "ttl": "int"}
-_DEFAULTS = Prepared("", "")
+_fields_of = attrgetter(*_FIELDS)
+_DEFAULTS = _fields_of(Prepared("", ""))
 
 
 class Sent(NamedTuple):
@@ -44,6 +46,13 @@ def in_chunks(drafts: Iterable[Prepared]) -> Iterator[list[Prepared]]:
         size += draft.size
     if chunk:
         yield chunk
+
+
+def send_all(tx: Tx, drafts: Iterable[Prepared]) -> Op[list[Sent]]:
+    sent: list[Sent] = []
+    for chunk in in_chunks(drafts):
+        sent += yield from send(tx, chunk)
+    return sent
 
 
 def send(tx: Tx, drafts: Sequence[Prepared]) -> Op[list[Sent]]:
@@ -130,15 +139,16 @@ def _insert(dialect: Dialect, drafts: Sequence[Prepared], behind_twin: set[int])
     if not drafts:
         return []
     _park_followers(drafts, behind_twin)
+    columns = dict(zip(_FIELDS, zip(*map(_fields_of, drafts), strict=True), strict=True))
     used = {
-        name: kind
-        for name, kind in _FIELDS.items()
-        if any(getattr(draft, name) != getattr(_DEFAULTS, name) for draft in drafts)
+        name: _FIELDS[name]
+        for (name, column), default in zip(columns.items(), _DEFAULTS, strict=True)
+        if column.count(default) < len(column)
     }
     bind = Binder()
     values = _values(dialect, used, lambda name: f"g.{name}")
     if len(drafts) > 1 and dialect.inserts_faster_from_json:
-        records = [[getattr(draft, name) for name in used] for draft in drafts]
+        records = list(zip(*(columns[name] for name in used), strict=True))
         source = f"SELECT {', '.join(values.values())} FROM {dialect.given(bind, used, records)}"
     else:
         source = "VALUES " + ", ".join(_tuple(dialect, bind, used, draft) for draft in drafts)

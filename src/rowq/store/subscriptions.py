@@ -45,12 +45,8 @@ def publish(tx: Tx, topic: str, draft: Prepared) -> Op[dict[str, send.Sent]]:
         for subscription in (yield from of_topic(tx, topic))
         if matches(parse_where(subscription.where), payload)
     ]
-    sent: dict[str, send.Sent] = {}
-    for chunk in send.in_chunks(copies):
-        sent.update(
-            zip([copy.queue for copy in chunk], (yield from send.send(tx, chunk)), strict=True)
-        )
-    return sent
+    sent = yield from send.send_all(tx, copies)
+    return {copy.queue: one for copy, one in zip(copies, sent, strict=True)}
 
 
 def _read_where(text: str | None) -> Where | None:

@@ -1,0 +1,108 @@
+"""Everything that a program can depend on, one fact to a line."""
+
+import ast
+import inspect
+import types
+from pathlib import Path
+
+import typer
+
+import rowq
+from rowq.cli.app import app as command_line
+from rowq.client.criteria import FindOptions
+from rowq.client.handlers import HandlerOptions
+from rowq.model.draft import SendOptions
+from rowq.model.settings import SettingChanges
+from rowq.server.api import openapi
+from rowq.server.sqs.actions import ACTIONS
+from rowq.spark import readers, writers
+
+# Instances of the other classes come from rowq, so their constructors are private.
+_CONSTRUCTED = {"Broker", "Draft", "Rate", "Retry", "Verbatim", "Worker"}
+
+
+def surface() -> set[str]:
+    return {
+        *_python(),
+        *_commands(typer.main.get_command(command_line), "rowq"),
+        *_http(),
+        *_spark(),
+    }
+
+
+def _python():
+    for module in (rowq, rowq.testing, rowq.server, rowq.spark):
+        for name in module.__all__:
+            yield from _member(f"{module.__name__}.{name}", getattr(module, name))
+    for options in (SendOptions, FindOptions, HandlerOptions, SettingChanges):
+        yield from (f"keyword of {options.__name__}: {name}" for name in options.__optional_keys__)
+
+
+def _member(path, value):
+    yield path
+    if isinstance(value, type):
+        yield from _class(path, value)
+    elif isinstance(value, types.FunctionType):
+        yield from _signature(path, value)
+
+
+def _class(path, cls):
+    if cls.__name__ in _CONSTRUCTED:
+        yield from _signature(path, cls)
+    if issubclass(cls, BaseException):
+        yield from (f"{path} is a {base.__name__}" for base in cls.__mro__[1:-3])
+    own = [base for base in cls.__mro__ if base.__module__.startswith("rowq")]
+    names = {name for base in own for name in [*vars(base), *getattr(base, "__annotations__", ())]}
+    for name in (name for name in names if not name.startswith("_")):
+        yield from _member(f"{path}.{name}", inspect.getattr_static(cls, name, None))
+    if hasattr(cls, "aio"):
+        face = cls.aio.fget.__globals__[cls.aio.fget.__annotations__["return"].partition("[")[0]]
+        yield from (f"{path}.aio.{name}" for name in dir(face) if not name.startswith("_"))
+
+
+def _signature(path, function):
+    parameters = [p for p in inspect.signature(function).parameters.values() if p.name != "self"]
+    for position, one in enumerate(parameters):
+        place = "" if one.kind in (one.KEYWORD_ONLY, one.VAR_KEYWORD) else f" at {position}"
+        default = "" if one.default is one.empty else f"={one.default!r}"
+        yield f"{path}({one.name}{default}){place}"
+    variadic = (inspect.Parameter.VAR_POSITIONAL, inspect.Parameter.VAR_KEYWORD)
+    required = [p.name for p in parameters if p.default is p.empty and p.kind not in variadic]
+    yield f"{path} requires only ({', '.join(required)})"
+
+
+def _commands(command, path):
+    yield f"$ {path}"
+    arguments = [one for one in command.params if one.param_type_name == "argument"]
+    yield from (f"$ {path} argument {n}: {one.name}" for n, one in enumerate(arguments))
+    for one in command.params:
+        if one not in arguments:
+            yield from (f"$ {path} {flag}" for flag in [*one.opts, *one.secondary_opts])
+    for name, inner in getattr(command, "commands", {}).items():
+        yield from _commands(inner, f"{path} {name}")
+
+
+def _http():
+    document = openapi.document()
+    for path, methods in document["paths"].items():
+        for method, operation in methods.items():
+            route = f"{method.upper()} {path}"
+            yield route
+            yield from (
+                f"{route} parameter {one['name']}" for one in operation.get("parameters", ())
+            )
+    for name, schema in document["components"]["schemas"].items():
+        yield from (f"JSON {name}.{field}" for field in schema.get("properties", ()))
+    yield from (f"SQS {action}" for action in ACTIONS)
+
+
+def _spark():
+    """Each reader and writer names the options that it takes in a call of `Options.only`."""
+    for module in (readers, writers):
+        for call in ast.walk(ast.parse(Path(module.__file__).read_text())):
+            if isinstance(call, ast.Call) and getattr(call.func, "attr", "") == "only":
+                use, *options = call.args
+                for option in options:
+                    is_named = isinstance(option, ast.Starred)
+                    names = vars(module).get(option.value.id, ()) if is_named else [option.value]
+                    yield from (f"Spark option of {use.value.lower()}: {name}" for name in names)
