@@ -6,6 +6,7 @@ import shutil
 import subprocess
 import sys
 import tempfile
+import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 
@@ -52,6 +53,7 @@ def session(
         raise InvalidInput("Give a master or a remote, not both.")
     remote = remote or (None if master else os.environ.get("SPARK_REMOTE"))
     if not verbose:
+        warnings.filterwarnings("ignore", category=FutureWarning, module="pyspark")
         for name in ("SQLQueryContextLogger", "DataFrameQueryContextLogger"):
             PySparkLogger.getLogger(name).addFilter(lambda _: False)
     with explained():
