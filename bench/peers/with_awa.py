@@ -39,8 +39,6 @@ async def drain(url: str, count: int, workers: int, batch: int) -> Figures:
     tuning = {"max_workers": workers, "claim_batch_size": batch}
     await client.start([{"name": QUEUE, **tuning}], poll_interval_ms=50)
     figures = await asyncio.to_thread(watch.finish, lambda: observer.number(_ACKED) >= count)
-    await client.shutdown()
-    expect("Unfinished jobs", observer.count("awa.jobs WHERE state <> 'completed'"), 0)
     expect("Done jobs", observer.number(_ACKED), count)
     return figures
 

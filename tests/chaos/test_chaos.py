@@ -15,6 +15,7 @@ pytestmark = [
 ]
 
 
+@pytest.mark.databases("sqlite", "postgresql")  # `make chaos` runs all four.
 def test_every_promise_holds_under_every_kind_of_fault(database, tmp_path):
     report = run(Plan(database, seed=1, seconds=0, spark=False), tmp_path)
 

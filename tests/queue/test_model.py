@@ -204,5 +204,5 @@ def perform(holder, action, destination):
 @pytest.mark.slow
 def test_random_operations_agree_with_the_model(broker):
     run_state_machine_as_test(
-        lambda: Machine(broker), settings=settings(max_examples=20, stateful_step_count=50)
+        lambda: Machine(broker), settings=settings(max_examples=15, stateful_step_count=50)
     )

@@ -1,6 +1,7 @@
 """History is exported once, and is kept until it has been."""
 
 from functools import partial
+from operator import itemgetter
 
 import pytest
 
@@ -67,7 +68,8 @@ def test_a_replay_gives_the_same_rows_whatever_has_happened_since(broker, queue,
     queue.find("done").requeue(limit=1)
     finish(queue, [2])
     broker.upkeep()
-    assert export().rows(START, end) == before
+    by_id = itemgetter("history_id")  # Rows within a batch have no order.
+    assert sorted(export().rows(START, end), key=by_id) == sorted(before, key=by_id)
 
 
 def test_a_requeued_message_is_exported_once_for_each_ending(queue, export):

@@ -73,7 +73,7 @@ def test_a_handler_that_lost_its_lease_commits_nothing(broker, queue, drain, eff
         wait_until(lambda: lapse(delivery) or take_all(queue))
 
     queue.send(1)
-    drain()
+    drain(concurrency=1)  # With a slot free, the worker might claim it again itself.
     assert (effects(), queue.find("done").count()) == ([], 1)
 
 

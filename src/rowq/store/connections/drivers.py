@@ -5,6 +5,7 @@ import sqlite3
 import sys
 from typing import Any, ClassVar
 
+from rowq.store.connections.libpq import Libpq
 from rowq.store.faults import wrap
 from rowq.store.statement import Result, Statement, Style
 
@@ -75,25 +76,19 @@ class Psycopg(Driver):
         super().__init__(raw)
         self._psycopg = sys.modules["psycopg"]
         self._shared_cursor: Any = None
+        self._libpq: Libpq | None = None
 
     def _execute_own(self, statement: Statement) -> Result:
-        if not statement.text.startswith(("BEGIN", "COMMIT", "RELEASE")):
-            return self._execute(*statement.render(self.style), prepare=statement.has_one_plan)
-        # A cursor would cost several times what these statements do.
-        result = self.raw.pgconn.exec_(statement.text.encode())
-        if result.status == self._psycopg.pq.ExecStatus.COMMAND_OK:
-            return Result(())
-        if self.raw.closed:
-            raise self._psycopg.OperationalError(result.error_message.decode(errors="replace"))
-        raise self._psycopg.errors.error_from_result(result)
+        self._libpq = self._libpq or Libpq(self.raw)
+        return self._libpq.execute(statement) or self._execute(*statement.render(self.style))
 
-    def _execute(self, text: str, values: tuple[Any, ...], prepare: bool = False) -> Result:
+    def _execute(self, text: str, values: tuple[Any, ...]) -> Result:
         cursor = self._shared_cursor
         if cursor is None:
             tuples = self._psycopg.rows.tuple_row
             cursor = self._shared_cursor = self._psycopg.Cursor(self.raw, row_factory=tuples)
         # Not left to psycopg: a plan made for an empty queue would outlive a burst.
-        cursor.execute(text, values or None, prepare=prepare)
+        cursor.execute(text, values or None, prepare=False)
         return Result(cursor.fetchall() if cursor.pgresult.nfields else ())
 
     async def _execute_async(self, text: str, values: tuple[Any, ...]) -> Result:

@@ -145,7 +145,7 @@ def is_pooled(connection: Any) -> bool:
 
 def _prepare_psycopg(connection: Any, _record: object) -> None:
     if not is_pooled(connection):
-        connection.prepare_threshold = sys.maxsize  # Only statements that ask for it.
+        connection.prepare_threshold = sys.maxsize  # psycopg prepares none; libpq.py may.
     connection.rollback()
 
 

@@ -19,6 +19,7 @@ from rowq.store.connections import engines
 from rowq.store.connections.borrowed import driver_of
 from rowq.store.connections.database import Build, Database
 from rowq.store.connections.drivers import Psycopg
+from rowq.store.connections.pool import kept_driver
 from rowq.store.dialects.base import Dialect
 from rowq.store.faults import Fault, fault_of, wrap
 from rowq.store.statement import Op, Statement, Tx
@@ -121,6 +122,8 @@ class HandlerTransaction:
             tx = Tx(self._dialect, borrowed=True)
             result = drive(self._acked(tx, build), self._driver.execute)
             if is_good(result):
+                if self._driver.prepares:  # Quicker, and leaves SQLAlchemy nothing to send.
+                    self._driver.execute(Statement("COMMIT"))
                 self._transaction.commit()
                 self._database.wakeups.ring(tx.woken)
             return result
@@ -176,7 +179,8 @@ class HandlerTransaction:
 
     def _open(self, connection: Connection) -> None:
         self._transaction = connection.begin()
-        self._driver = driver_of(connection)
+        is_async = connection.dialect.is_async
+        self._driver = driver_of(connection) if is_async else kept_driver(connection.connection)
         if isinstance(self._driver, Psycopg) and not self._database.pool.is_shared:
             self._driver.prepares = True
             begin = "BEGIN ISOLATION LEVEL READ COMMITTED; SAVEPOINT rowq_handler"

@@ -109,12 +109,12 @@ class Pool:
     def _connection(self) -> Iterator[Driver]:
         slot: list[Any] | None = getattr(self._reserved, "slot", None)
         connection = slot.pop() if slot else None
-        while connection is None or _driver(connection).hung_up():
+        while connection is None or kept_driver(connection).hung_up():
             if connection is not None:
                 connection.invalidate()
             connection = self._checkout() if slot is None else self.detached()
         try:
-            yield _driver(connection)
+            yield kept_driver(connection)
         except BaseException as error:
             # After anything but a conflict it may be mid-statement, or hold a session's lock.
             if not (type(error) is DatabaseError and fault_of(error) is Fault.CONFLICT):
@@ -147,7 +147,7 @@ class Pool:
         self._start_afresh()
 
 
-def _driver(connection: Any) -> Driver:
+def kept_driver(connection: Any) -> Driver:
     driver: Driver | None = connection.info.get("rowq")
     if driver is None:
         driver = connection.info["rowq"] = driver_of(connection.dbapi_connection)

@@ -1,6 +1,7 @@
 """rowq's own tables: live messages, and the history that they move to."""
 
 from collections.abc import Mapping, Sequence
+from functools import cache
 from typing import Any
 
 from rowq.model.outcome import Outcome
@@ -122,8 +123,9 @@ class Messages(LiveLayout):
         for part in split_by_size([(*lease, result) for lease, result in results.items()]):
             bind = Binder()
             if dialect.has_writable_ctes:
-                source = self.table.joined(dialect, bind, part, token="int", result="text")
-                held = yield from bind.fetch(_ack_in_one_statement(dialect, source, lock))
+                bind.has_one_plan = len(part) == 1
+                given = dialect.given(bind, {"id": "int", "token": "int", "result": "text"}, part)
+                held = yield from bind.fetch(_ack_in_one_statement(dialect, given, lock))
             else:
                 source = self.table.joined(dialect, bind, [ack[:2] for ack in part], token="int")
                 # Asked here: inside an INSERT, MySQL would lock what the subquery reads.
@@ -151,13 +153,22 @@ def _copy_to_history(dialect: Dialect, source: str, state: str, result: str) -> 
     )
 
 
-def _ack_in_one_statement(dialect: Dialect, source: str, lock: str) -> str:
-    copy = _copy_to_history(dialect, f"gone m WHERE {_KEEPS_HISTORY}", "'done'", "m.result")
+@cache
+def _moving_held_rows(dialect: Dialect) -> str:
+    kept = "m.queue NOT IN (SELECT q.name FROM rowq_queues q WHERE q.keeps_history = 0)"
+    copy = _copy_to_history(dialect, f"gone m WHERE {kept}", "'done'", "m.result")
     return (
-        f"WITH held AS MATERIALIZED "
-        f"(SELECT m.id, g.result FROM {source} WHERE {_UNENCUMBERED} {lock}), "
-        f"gone AS (DELETE FROM rowq_messages m USING held WHERE {dialect.on({'id': 'held.id'})} "
+        "gone AS (DELETE FROM rowq_messages m USING held WHERE m.ctid = held.place "
         f"RETURNING m.*, held.result), kept AS ({copy}) SELECT id, lease_token FROM gone"
+    )
+
+
+def _ack_in_one_statement(dialect: Dialect, given: str, lock: str) -> str:
+    """A row that was renewed while this ran is not found at its place, and takes the long way."""
+    return (
+        f"WITH held AS MATERIALIZED (SELECT locked.place, g.result FROM {given}, LATERAL ("
+        f"SELECT m.ctid AS place FROM rowq_messages m WHERE m.id = g.id AND {_UNENCUMBERED} {lock}"
+        f") locked), {_moving_held_rows(dialect)}"
     )
 
 
