@@ -261,3 +261,15 @@ def test_waiters_for_one_and_for_true_do_not_stand_in_one_line(broker, queue):
     for waiting, value in [(waiter(1, 1), 1), (waiter(True, 2), True)][::-1]:
         queue.send({"a": value})
         assert waiting.result(25)[0].payload["a"] is value
+
+
+@pytest.mark.databases("postgresql")
+def test_a_rollback_after_executemany_does_not_fail_the_next_ack(queue, drain, effects):
+    @queue.handler(guarantee="exactly_once", max_attempts=1)
+    def handle(delivery):
+        delivery.conn.execute(INSERT, [{"n": delivery.payload}] * 2)
+        return 1 / delivery.payload
+
+    queue.send_many([1, 0, 2])
+    drain(concurrency=1)
+    assert effects() == [1, 1, 2, 2]

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import importlib
 import os
-import sys
 import time
 from typing import TYPE_CHECKING, Any
 
@@ -127,7 +126,8 @@ def _connect_arguments(url: URL) -> dict[str, Any]:
     }
     arguments = defaults[url.get_backend_name()]
     if url.get_driver_name() in ("psycopg", "psycopg_async"):
-        arguments["prepare_threshold"] = None  # Session state, which a pooler does not keep.
+        # A pooler keeps no such state, and after a rollback psycopg would deallocate rowq's too.
+        arguments["prepare_threshold"] = None
     return {name: value for name, value in arguments.items() if name not in url.query}
 
 
@@ -144,8 +144,7 @@ def is_pooled(connection: Any) -> bool:
 
 
 def _prepare_psycopg(connection: Any, _record: object) -> None:
-    if not is_pooled(connection):
-        connection.prepare_threshold = sys.maxsize  # psycopg prepares none; libpq.py may.
+    connection.rowq_may_prepare = not is_pooled(connection)
     connection.rollback()
 
 

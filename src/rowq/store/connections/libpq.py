@@ -20,6 +20,8 @@ class Libpq:
         self._loader = self._psycopg.adapt.Transformer(raw)
         self._names: dict[str, bytes] = {}
         self._prepared = 0
+        # If the URL lets psycopg prepare, it deallocates everything after a rollback.
+        self._may_prepare = raw.rowq_may_prepare and raw.prepare_threshold is None
 
     def execute(self, statement: Statement) -> Result | None:
         """None if the statement is for a cursor to run."""
@@ -27,8 +29,7 @@ class Libpq:
         if statement.text.startswith(_CONTROL):
             self._checked(pgconn.exec_(statement.text.encode()))
             return Result(())
-        # Behind a pooler the threshold is None.
-        if not statement.has_one_plan or self._raw.prepare_threshold is None:
+        if not (statement.has_one_plan and self._may_prepare):
             return None
         text, values = statement.render("$")
         if text not in self._names and not self._prepare(text):
