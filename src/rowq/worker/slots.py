@@ -22,7 +22,7 @@ Ended = tuple[Job, list[Outcome]]
 _PREFETCH_SECONDS = 0.1  # Of work for each free slot.
 _OVERDUE_SECONDS = 0.1  # A prefetched job that runs longer is counted as a slow one.
 _PATIENCE_SECONDS = 0.4  # A job that waits longer is given back, for an idle worker to take.
-_BYTES_HELD = 16 * 1024 * 1024
+_BYTES_HELD = 8 * 1024 * 1024
 
 
 class Slots:
