@@ -17,6 +17,7 @@ from rowq.store.statement import Binder, Op, Tx
 from rowq.store.table import Key, Table
 
 GROUPS = Table("rowq_groups", queue="name", group_key="name")
+_HEADS = "m.queue, m.group_key, m.head_id"
 
 
 def group_of(row: Row) -> Key:
@@ -42,8 +43,7 @@ def admit(dialect: Dialect, rows: Sequence[Row]) -> Op[list[Row]]:
     if not grouped:
         return list(rows)
     # A head stays the head until it ends, so this needs no lock.
-    columns = "m.queue, m.group_key, m.head_id"
-    records = yield from GROUPS.select(dialect, set(map(group_of, grouped)), columns)
+    records = yield from GROUPS.select(dialect, set(map(group_of, grouped)), _HEADS)
     heads = {(queue, group): head for queue, group, head in records}
     unsettled = {group_of(row) for row in grouped if heads.get(group_of(row)) != row.id}
     yield from GROUPS.ensure(dialect, unsettled - heads.keys())
@@ -69,8 +69,7 @@ def leave(tx: Tx, rows: Sequence[Row]) -> Op[None]:
     if tx.borrowed and tx.dialect.has_gap_locks:  # Locking a missing row would block new groups.
         with_row = left & {group_of(row) for row in rows if row.last_attempt_at is not None}
         with_row |= yield from GROUPS.existing(tx.dialect, left - with_row)
-    columns = "m.queue, m.group_key, m.head_id"
-    heads = yield from GROUPS.select(tx.dialect, with_row, columns, lock="update")
+    heads = yield from GROUPS.select(tx.dialect, with_row, _HEADS, lock="update")
     leaving = {row.id for row in rows}
     headless = [(queue, group) for queue, group, head in heads if head in leaving]
     yield from GROUPS.update(tx.dialect, headless, {"head_id": "NULL"})
@@ -89,8 +88,7 @@ def _unpark_oldest(dialect: Dialect, groups: set[Key]) -> Op[None]:
 
 def _lock_heads(dialect: Dialect, groups: set[Key]) -> Op[dict[Key, int]]:
     """The head of each group that is not busy, chosen now if it had none."""
-    columns = "m.queue, m.group_key, m.head_id"
-    records = yield from GROUPS.select(dialect, groups, columns, lock="update", skip=True)
+    records = yield from GROUPS.select(dialect, groups, _HEADS, lock="update", skip=True)
     heads = {(queue, group): head for queue, group, head in records}
     headless = [group for group, head in heads.items() if head is None]
     oldest = f"m.queue, m.group_key, {oldest_in_group(dialect)}"
