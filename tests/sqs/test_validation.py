@@ -219,6 +219,12 @@ def test_a_malformed_request_is_the_senders_fault(endpoint):
         assert post(endpoint, action, content).headers["x-amzn-query-error"] == f"{code};Sender"
 
 
+def test_a_request_of_countless_values_is_refused_before_they_are_read(endpoint, jobs):
+    for count, cause in ((1001, "more than 1,000 items"), (800_000, "too many values")):
+        body = b'{"QueueUrl": "jobs", "Entries": [%s{}]}' % (b"{}," * (count - 1))
+        assert cause in post(endpoint, "SendMessageBatch", body).text
+
+
 def test_a_database_that_cannot_be_used_is_the_servers_fault(tmp_path):
     with (
         rowq.connect(f"sqlite:///{tmp_path}") as broker,

@@ -19,7 +19,7 @@ from rowq.model.filters import AnyOf, Column, Filter, all_of, parse_path
 from rowq.model.flow import Flow
 from rowq.model.limits import MAX_ID, MAX_RECEIVE, brief, check_integer, check_name, check_priority
 from rowq.model.message import Message
-from rowq.model.payload import encode_json, to_plain
+from rowq.model.payload import encode_converted, read_json
 from rowq.model.row import HOLD, PERSON
 from rowq.model.stats import EditResult
 from rowq.model.time import Duration, moment_to_micros, to_micros
@@ -141,8 +141,7 @@ class Selection:
         """Set payload fields, named as in filters, in live or ended messages."""
         if not isinstance(fields, Mapping) or not fields:
             raise InvalidInput("patch takes a dict of the fields to set.")
-        values = to_plain(list(fields.values()), "The patch")
-        encode_json(values, "The patch")
+        values = read_json(encode_converted(list(fields.values()), "The patch"))
         return self._edit(edit.patch(dict(zip(map(parse_path, fields), values, strict=True))), conn)
 
     @blocking

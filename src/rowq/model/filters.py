@@ -7,7 +7,7 @@ import math
 import operator
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any, Literal, cast
 
 from rowq.model.errors import InvalidInput
 from rowq.model.limits import MAX_ID, MAX_NESTING, brief, is_storable
@@ -137,7 +137,7 @@ def parse_where(where: Where | None) -> Filter | None:
         if not tests:
             raise InvalidInput(f"The filter on {brief(name)} names no operator.")
         for symbol, operand in tests.items():
-            conditions += len(operand) if isinstance(operand, list | tuple | set) else 1
+            conditions += max(len(operand), 1) if isinstance(operand, list | tuple | set) else 1
             if conditions > MAX_CONDITIONS:
                 raise InvalidInput(f"A filter may hold at most {MAX_CONDITIONS:,} conditions.")
             parts.append(_parse_test(parse_path(name), symbol, operand))
@@ -145,7 +145,7 @@ def parse_where(where: Where | None) -> Filter | None:
 
 
 def parse_path(name: object) -> Path:
-    path = tuple(name.split(".")) if isinstance(name, str) else name
+    path = tuple(name.split(".", MAX_NESTING)) if isinstance(name, str) else name
     if not isinstance(path, tuple) or not all(isinstance(step, str) for step in path):
         raise InvalidInput(f"A field is a string or a tuple of strings, not {brief(name)}.")
     if not 1 <= len(path) <= MAX_NESTING:
@@ -238,7 +238,8 @@ def _compare(path: Path, comparison: Comparison, operands: list[Any]) -> Filter:
 
 
 def _check_scalar(operand: object) -> Scalar:
-    value = operand if type(operand) in (str, int, float) else to_plain(operand, "A filter value")
+    is_plain = type(operand) in (str, int, float, list, tuple, set, dict)
+    value: Any = operand if is_plain else to_plain(operand, "A filter value")
     if isinstance(value, str):
         if len(value) > _MAX_TEXT or not is_storable(value):
             raise InvalidInput("Text in a filter has at most 65,536 characters, and no NUL.")
@@ -253,4 +254,4 @@ def _check_scalar(operand: object) -> Scalar:
             f"A filter compares with a string, number, boolean or None, not {brief(operand)}. "
             "Use $in for several values."
         )
-    return value
+    return cast(Scalar, value)

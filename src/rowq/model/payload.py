@@ -2,17 +2,16 @@
 
 import base64
 import dataclasses
-import math
-from typing import Any, Literal, NoReturn
+from typing import Any, Literal
 
 import msgspec
 
 from rowq.model.errors import InvalidInput, TooLarge
-from rowq.model.limits import MAX_NESTING, MAX_PAYLOAD_BYTES, brief, is_storable
+from rowq.model.json_limits import check_size, check_value, is_portable_json
+from rowq.model.limits import brief, is_storable
 
 Encoding = Literal["json", "text", "bytes"]
 
-_LARGEST_INTEGER = 10**308  # MySQL reads JSON numbers as doubles, and refuses larger ones.
 _write_json = msgspec.json.Encoder().encode
 read_json = msgspec.json.Decoder().decode
 
@@ -27,6 +26,10 @@ class Verbatim(msgspec.Struct, frozen=True):
     text: str
 
 
+class Portable(Verbatim, frozen=True):
+    """Text that has passed `is_portable_json` and fits, so it is not checked again."""
+
+
 def write_json(value: object) -> str:
     """JSON for values that rowq made itself, unchecked."""
     return _write_json(value).decode()
@@ -35,11 +38,12 @@ def write_json(value: object) -> str:
 def encode_payload(payload: object) -> tuple[str, Encoding]:
     """The stored text, which is valid JSON under every encoding so that no filter can fail."""
     if type(payload) is not dict:
-        if isinstance(payload, bytes | bytearray | memoryview):
-            _check_size(memoryview(payload).nbytes, "Payload")
+        if isinstance(payload, (bytes, bytearray, memoryview)):
+            check_size(memoryview(payload).nbytes, "Payload")
             return f'"{base64.b64encode(bytes(payload)).decode()}"', "bytes"
         if isinstance(payload, Verbatim):
-            return _encode_verbatim(payload.text)
+            is_checked = type(payload) is Portable
+            return (payload.text, "json") if is_checked else _encode_verbatim(payload.text)
         if _is_model(payload):
             payload = to_plain(payload, "Payload")
     return encode_json(payload, "Payload"), "json"
@@ -51,19 +55,28 @@ def decode_payload(text: str, encoding: str) -> Any:
 
 
 def encode_json(value: object, what: str) -> str:
+    check_value(value, what)
     try:
-        _measure(value, MAX_NESTING, MAX_PAYLOAD_BYTES)
         encoded = _write_json(value)
-    except _Refusal as refusal:
-        raise refusal.explain(what) from None
     except TypeError as error:  # A subclass of str, int or float that the encoder does not know.
         raise InvalidInput(f"{what} cannot be written as JSON: {error}.") from None
-    _check_size(len(encoded), what)
+    check_size(len(encoded), what)
     return encoded.decode()
 
 
 def encode_result(result: object) -> str | None:
-    return None if result is None else encode_json(to_plain(result, "Result"), "Result")
+    return None if result is None else encode_converted(result, "Result")
+
+
+def encode_converted(value: object, what: str) -> str:
+    """Through `to_plain` only if it must be: that copies a value before its size is known."""
+    try:
+        return encode_json(value, what)
+    except TooLarge:
+        raise
+    except InvalidInput:
+        pass
+    return encode_json(to_plain(value, what), what)
 
 
 def to_plain(value: object, what: str) -> Any:
@@ -111,99 +124,8 @@ def _untuple(value: Any) -> Any:
 def _encode_verbatim(text: object) -> tuple[str, Encoding]:
     if not isinstance(text, str):
         raise InvalidInput(f"Verbatim takes a string, not {brief(text)}.")
-    _check_size(len(text), "Payload")
+    check_size(len(text), "Payload")
     if not is_storable(text):
         raise InvalidInput("Payload holds a NUL or a lone surrogate. Send it as bytes.")
-    _check_size(len(text.encode()), "Payload")
-    return (text, "json") if _is_portable_json(text) else (write_json(text), "text")
-
-
-def _is_portable_json(text: str) -> bool:
-    import json  # Unlike msgspec, it shows repeated names, which databases resolve differently.
-
-    def unique_names(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-        if len(fields := dict(pairs)) < len(pairs):
-            raise ValueError
-        return fields
-
-    def modest_float(literal: str) -> float:
-        # PostgreSQL's numeric overflows on 1e-99999, which Python reads as zero.
-        if len(literal) > 300 or abs(int(literal.lower().partition("e")[2] or 0)) > 308:
-            raise ValueError
-        return float(literal)
-
-    try:
-        value = json.loads(text, object_pairs_hook=unique_names, parse_float=modest_float)
-        _measure(value, MAX_NESTING, MAX_PAYLOAD_BYTES)
-    except (ValueError, RecursionError, _Refusal):
-        return False
-    return True
-
-
-def _check_size(size: int, what: str) -> None:
-    if size > MAX_PAYLOAD_BYTES:
-        raise _too_large(what, f"{size / 2**20:.1f} MiB ({size:,} bytes)")
-
-
-def _too_large(what: str, size: str) -> TooLarge:
-    return TooLarge(
-        f"{what} is {size}; the limit is 1 MiB. Store it elsewhere and send a reference."
-    )
-
-
-class _Refusal(Exception):
-    def __init__(self, reason: str | None) -> None:
-        self.reason = reason
-        self.path = ""
-
-    def explain(self, what: str) -> InvalidInput:
-        if self.reason is None:
-            return _too_large(what, "over 1 MiB")
-        return InvalidInput(f"{what} {self.reason} (at ${self.path[:120]}).")
-
-
-def _measure(value: Any, depth: int, room: int) -> int:
-    """Check a value and return the room left, stopping early so a huge one is refused quickly."""
-    if isinstance(value, str):
-        room -= len(value)
-        if room >= 0 and not is_storable(value):
-            raise _Refusal("holds a NUL or a lone surrogate; send such data as bytes")
-    elif isinstance(value, int):
-        if not -_LARGEST_INTEGER < value < _LARGEST_INTEGER:
-            raise _Refusal("holds an integer of over 308 digits; send it as a string")
-    elif isinstance(value, float):
-        if not math.isfinite(value):
-            raise _Refusal(f"holds {value}, which JSON cannot carry; send null or a string")
-    elif isinstance(value, dict | list):
-        room = _measure_items(value, depth, room)
-    elif value is not None:
-        _refuse_type(value)
-    if room < 1:
-        raise _Refusal(None)
-    return room - 1
-
-
-def _measure_items(items: dict[Any, Any] | list[Any], depth: int, room: int) -> int:
-    if depth == 0:
-        raise _Refusal(f"is nested deeper than {MAX_NESTING} levels")
-    step: Any = None
-    try:
-        if isinstance(items, dict):
-            for step, item in items.items():
-                if not isinstance(step, str):
-                    raise _Refusal("has a field name that is not a string")
-                room = _measure(item, depth - 1, _measure(step, 0, room))
-        else:
-            for step, item in enumerate(items):  # noqa: B007 - the handler below reads it
-                room = _measure(item, depth - 1, room)
-    except _Refusal as refusal:
-        refusal.path = f"[{brief(step)}]{refusal.path}"
-        raise
-    return room
-
-
-def _refuse_type(value: object) -> NoReturn:
-    raise _Refusal(
-        f"holds a value of type {type(value).__name__}, which would not come back equal; "
-        "use dicts, lists, strings, numbers, booleans and None, or send a dataclass"
-    )
+    check_size(len(text.encode()), "Payload")
+    return (text, "json") if is_portable_json(text) else (write_json(text), "text")

@@ -9,10 +9,11 @@ import msgspec
 
 from rowq.client.sending import send_each
 from rowq.model.draft import Draft, OnDuplicate
-from rowq.model.errors import InvalidInput, NotFound, TooLarge, WaitTimeout
+from rowq.model.errors import InvalidInput, NotFound, WaitTimeout
 from rowq.model.flow import run_async
+from rowq.model.json_limits import build, is_portable_json, is_surely_too_large, too_large
 from rowq.model.limits import MAX_PAYLOAD_BYTES, brief
-from rowq.model.payload import Verbatim, encode_payload, read_json
+from rowq.model.payload import Portable, read_json
 from rowq.server.api import shapes
 from rowq.server.api.operation import Call, Routes
 from rowq.server.api.shapes import Duration, Given, Moment, optional_seconds
@@ -109,23 +110,18 @@ async def get_queue_message(call: Call) -> dict[str, Any]:
 
 
 def _payload(raw: msgspec.Raw, encoding: str) -> object:
-    if encoding == "json" and len(raw) > MAX_PAYLOAD_BYTES:
-        # Refused before it is built, which can take seconds. An escape shrinks by 5 bytes at most.
-        compact = msgspec.json.format(raw, indent=-1)
-        if len(compact) - 5 * compact.count(b"\\") > MAX_PAYLOAD_BYTES:
-            raise TooLarge("Payload is over 1 MiB. Store it elsewhere and send a reference.")
     try:
         if encoding == "bytes":
             return base64.b64decode(msgspec.json.decode(raw, type=str), validate=True)
-        if len(raw) <= MAX_PAYLOAD_BYTES:
-            # As it was written, so that a decimal keeps its digits.
-            exact = Verbatim(bytes(raw).decode())
-            if encode_payload(exact)[1] == "json":
-                return exact
-        return read_json(raw)  # The send then says what is wrong with it, if anything is.
+        text = bytes(raw).decode()
+        if len(raw) <= MAX_PAYLOAD_BYTES and is_portable_json(text):
+            return Portable(text)  # As it was written, so that a decimal keeps its digits.
+        if not is_surely_too_large(text):
+            return build(read_json, raw)  # The send then says what is wrong, if anything is.
     except (msgspec.MsgspecError, ValueError, RecursionError) as error:
         expected = "base64 text" if encoding == "bytes" else "JSON within rowq's limits"
         raise InvalidInput(f"The payload is not {expected}: {error}.") from None
+    raise too_large("Payload")
 
 
 def _trace_of(call: Call) -> dict[str, str]:

@@ -17,6 +17,7 @@ from starlette.responses import Response
 from rowq.client.broker import Broker
 from rowq.client.queue import Queue
 from rowq.model.errors import InvalidInput
+from rowq.model.json_limits import build
 from rowq.model.limits import fit_text
 from rowq.server import guards
 from rowq.server.tokens import Scope
@@ -99,7 +100,7 @@ class Endpoint:
             if is_query:
                 return _from_query(request, self._operation.takes)
             # Whatever its Content-Type, so that `curl -d` works. No cookie opens the API.
-            return self._decode(body.removeprefix(b"\xef\xbb\xbf") or b"{}")
+            return build(self._decode, body.removeprefix(b"\xef\xbb\xbf") or b"{}")
         except msgspec.ValidationError as error:
             reason = f"The {'query' if is_query else 'body'} does not fit this route: {error}."
         except (msgspec.DecodeError, ValueError) as error:

@@ -5,10 +5,14 @@ from __future__ import annotations
 import json
 from typing import Any, TypeVar
 
-from rowq.server.sqs.errors import SqsError, invalid_value, missing, shown
+from rowq.model.json_limits import build
+from rowq.model.limits import MAX_PAYLOAD_BYTES
+from rowq.server.sqs.errors import SqsError, invalid, invalid_value, missing, shown
 
 T = TypeVar("T")
 
+_MOST_ITEMS = 1_000  # Far more than any action has a use for.
+_MOST_MARKS = 2 * MAX_PAYLOAD_BYTES
 _JSON_NAMES = {str: "a string", int: "an integer", list: "a list", dict: "an object"}
 
 
@@ -18,9 +22,12 @@ class Params:
 
     @classmethod
     def parse(cls, body: bytes) -> Params:
+        # Tiny values take 25 times their text once built, and no valid request has so many.
+        if len(body) > _MOST_MARKS and sum(map(body.count, b"[]{},")) > _MOST_MARKS:
+            raise SqsError("RequestEntityTooLarge", "The request holds too many values.")
         # Unlike msgspec, json lets a lone surrogate through, to be refused by SQS's own error.
         try:
-            return cls(json.loads(body or b"{}"))
+            return cls(build(json.loads, body or b"{}"))
         except (ValueError, RecursionError):
             raise SqsError("SerializationException", "The request is not valid JSON.") from None
 
@@ -57,4 +64,6 @@ class Params:
 def _of_type(value: Any, kind: type[T], what: str) -> T:
     if type(value) is not kind:
         raise SqsError("SerializationException", f"{shown(what)} must be {_JSON_NAMES[kind]}.")
+    if isinstance(value, list | dict) and len(value) > _MOST_ITEMS:
+        raise invalid(f"{shown(what)} has more than {_MOST_ITEMS:,} items.")
     return value
