@@ -58,7 +58,8 @@ def test_several_arrays_of_objects_need_the_format():
         ('{"a": 1', "ends inside"),
         ("2024-01-02", "--format csv"),
         pytest.param("9" * 5000, "digits", id="huge integer"),
-        pytest.param("[" * 100_000, "levels deep", id="endless nesting"),
+        pytest.param('{"a": -%s}' % ("9" * 309), "308 digits", id="long integer"),
+        pytest.param("[" * 100_000, "deeper than 31", id="endless nesting"),
     ],
 )
 def test_bad_record_is_refused_with_its_line_and_cause(bad, cause):
@@ -75,10 +76,15 @@ def test_broken_array_is_refused(text):
 def test_limits_are_those_of_a_payload_to_the_byte_and_the_level():
     deepest = "[" * MAX_NESTING + "{}]" + "]" * (MAX_NESTING - 1)
     assert len(payloads(deepest, format="json")) == 1
-    assert "levels deep" in refusal(deepest, format="jsonl")
+    assert "deeper than 31" in refusal(deepest, format="jsonl")
     largest = "é" * (MAX_PAYLOAD_BYTES // 2 - 1)
     assert payloads(json.dumps([largest])) == [largest]
     assert "1 MiB" in refusal(json.dumps([largest + "x"]))
+
+
+def test_digits_in_a_string_or_a_fraction_are_no_integer():
+    digits = "9" * 400
+    assert payloads(f'["{digits}", 0.{digits}, {digits[:308]}]') == [digits, 1.0, 10**308 - 1]
 
 
 def test_csv_option_on_json_is_refused_rather_than_ignored():

@@ -18,6 +18,8 @@ TEXTS = {
     "jsonl": '{"name":"José","city":"Köln"}\n{"name":"Zoë","city":"“Rome” – 5 €"}\n',
     "json": '[\n{"name":"José","city":"Köln"},\n{"name":"Zoë","city":"“Rome” – 5 €"}\n]',
 }
+CENTRAL = ["Wałbrzych", "Michał", "Łukasz", "Gdańsk", "Dvořák", "Čech", "Zdeněk", "Babić", "Iaşi"]
+WESTERN = "Søren Ève mère così où año São Þórður cœur Færø nº 5 m³ £bn ¿Qué? Größe Jõhvi"
 SAVINGS = {
     "utf-8 with a mark": lambda text: text.encode("utf-8-sig"),
     "utf-16": lambda text: text.encode("utf-16"),
@@ -78,13 +80,18 @@ def test_windows_1252_is_recognised_far_into_the_file():
 
 
 @pytest.mark.parametrize(
-    ("word", "encoding"), [("Москва", "cp1251"), ("東京都", "shift_jis"), ("Wałbrzych", "cp1250")]
+    ("word", "encoding"),
+    [("Москва", "cp1251"), ("東京都", "shift_jis"), *((word, "cp1250") for word in CENTRAL)],
 )
 def test_other_legacy_encodings_must_be_named(word, encoding):
     data = f"city\nRome\n{word}\n".encode(encoding)
     assert refusal(data).startswith("Line 3:")
     assert "--encoding" in refusal(data)
     assert payloads(data, encoding=encoding)[-1] == {"city": word}
+
+
+def test_western_letters_are_not_taken_for_another_encodings():
+    assert payloads(f"text\n{WESTERN}\n".encode("cp1252")) == [{"text": WESTERN}]
 
 
 @pytest.mark.parametrize("encodings", [("utf-8", "cp1252"), ("cp1252", "utf-8")])
@@ -143,6 +150,14 @@ def test_endless_record_is_refused(start, filler):
     endless = Pipe(itertools.chain([start], itertools.repeat(filler * 4096)))
     with pytest.raises(TooLarge, match="1 MiB"):
         list(read_records(endless))
+
+
+@pytest.mark.parametrize(("start", "filler"), [(b'{"a":[', b"{},"), (b"a,b\n", b"ab,")])
+def test_endless_record_of_tiny_values_is_refused_before_many_are_read(start, filler):
+    endless, seen = Pipe(itertools.chain([start], itertools.repeat(filler * 4096))), []
+    with pytest.raises(TooLarge, match="1 MiB"):
+        list(read_records(endless, on_progress=seen.append))
+    assert seen[-1] < 2.5 * 2**20
 
 
 @pytest.mark.parametrize(

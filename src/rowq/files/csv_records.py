@@ -11,7 +11,7 @@ from rowq.files.csv_footer import without_footer
 from rowq.files.csv_layout import find_layout
 from rowq.files.csv_rows import SIZE_ADVICE, Row, Rows
 from rowq.files.options import ReadOptions
-from rowq.files.record import SURELY_FITS_CHARS, Record, check_size, refusal
+from rowq.files.record import SURELY_FITS_CHARS, Record, check_record, refusal
 from rowq.files.schema import Column, parse_schema
 from rowq.model.errors import InvalidInput
 from rowq.model.limits import brief
@@ -36,7 +36,7 @@ def csv_records(
             continue
         record = Record(line, table.payload(line, cells))
         if len("".join(cells)) + table.name_chars > SURELY_FITS_CHARS:
-            check_size(record, SIZE_ADVICE)
+            check_record(record, SIZE_ADVICE)
         yield record
 
 

@@ -6,9 +6,12 @@ import itertools
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from rowq.files.record import MAX_RECORD_CHARS, refusal, too_large
+from rowq.files.record import refusal, too_large
+from rowq.model.limits import MAX_PAYLOAD_BYTES
 
 SIZE_ADVICE = "Look for a quote that is never closed, or pass --format if the file is not CSV."
+# Empty cells and padding make a row longer than the payload that it becomes.
+_MAX_ROW_CHARS = 2 * MAX_PAYLOAD_BYTES
 
 Row = tuple[int, list[str]]
 
@@ -30,7 +33,7 @@ class Rows:
 
     def __iter__(self) -> Iterator[Row]:
         # The csv module has only this process-wide setting, and its default is below our limit.
-        csv.field_size_limit(max(csv.field_size_limit(), 2 * MAX_RECORD_CHARS))
+        csv.field_size_limit(max(csv.field_size_limit(), 2 * _MAX_ROW_CHARS))
         lines = itertools.chain.from_iterable(map(io.StringIO, self._whole_lines()))
         # Lines above the table are skipped unparsed: a title may have a stray quote.
         for _ in itertools.islice(lines, self._first_line - 1):
@@ -55,7 +58,7 @@ class Rows:
         for chunk in self._chunks:
             # A row that has begun since the last chunk came lies within that chunk.
             carried = held if self._line == row_before else previous_size
-            if carried > MAX_RECORD_CHARS:
+            if carried > _MAX_ROW_CHARS:
                 raise too_large(self._line, SIZE_ADVICE)
             held = carried + len(chunk)
             row_before, previous_size = self._line, len(chunk)

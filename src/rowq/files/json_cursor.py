@@ -6,21 +6,17 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from rowq.files.record import (
-    MAX_RECORD_CHARS,
-    SURELY_FITS_CHARS,
-    Record,
-    check_size,
-    refusal,
-    too_deep,
-    too_large,
-)
+from rowq.files.record import SURELY_FITS_CHARS, Record, check_record, refusal, too_large
 from rowq.model.errors import InvalidInput
-from rowq.model.limits import MAX_NESTING, MAX_PAYLOAD_BYTES, brief, is_storable
+from rowq.model.json_limits import MAX_DIGITS, is_surely_too_large
+from rowq.model.limits import MAX_NESTING, MAX_PAYLOAD_BYTES, brief
 
+# Indentation and escapes make a record's text longer than the payload that it becomes.
+_MAX_RECORD_CHARS = 8 * MAX_PAYLOAD_BYTES
 # Joined files have byte-order marks between records, and DOS ends a file with Ctrl-Z.
 _BLANK = re.compile("[ \t\n\ufeff\x1a]*")
 _RISKY_ESCAPE = re.compile(r"\\u(?:0000|[dD][89a-fA-F])")
+_LONG_NUMBER = re.compile(rf"(?<![0-9])[0-9]{{{MAX_DIGITS + 1}}}")
 # A number, word or escape that the window cuts in two ends or fails this near to the edge.
 _EDGE = 16
 _SIZE_ADVICE = "If it wraps a list of records, extract that list first."
@@ -65,9 +61,10 @@ class JsonCursor:
     def read(self) -> Record:
         while (decoded := self._decode()) is None:
             held = len(self._window) - self._at
-            if held > MAX_RECORD_CHARS:
+            if held > _MAX_RECORD_CHARS or is_surely_too_large(self._window[self._at : -_EDGE]):
                 raise too_large(self.line, _SIZE_ADVICE)
-            self._fill(min(2 * held, MAX_RECORD_CHARS) + 1)
+            # In bounded steps, since each try builds all the values that the window holds.
+            self._fill(held + min(held, MAX_PAYLOAD_BYTES // 2) + 1)
         payload, end = decoded
         text = self._window[self._at : end]
         record = Record(self.line, payload)
@@ -88,9 +85,11 @@ class JsonCursor:
         except InvalidInput as error:
             raise refusal(self.line, str(error)) from None
         except ValueError:
-            raise refusal(self.line, "an integer has too many digits. Quote it.") from None
+            cause = f"the record holds an integer of over {MAX_DIGITS} digits. Quote it."
+            raise refusal(self.line, cause) from None
         except RecursionError:
-            raise too_deep(self.line) from None
+            cause = f"the record is nested deeper than {MAX_NESTING} levels. Flatten it."
+            raise refusal(self.line, cause) from None
         return decoded if self._has_ended or decoded[1] <= edge else None
 
     def _syntax_refusal(self, error: json.JSONDecodeError) -> InvalidInput:
@@ -118,24 +117,11 @@ class JsonCursor:
 
 
 def _check_limits(record: Record, text: str) -> None:
-    """Each check is skipped when the text alone shows that the record would pass it."""
-    if text.count("{") + text.count("[") > MAX_NESTING or _RISKY_ESCAPE.search(text):
-        _check_values(record)
-    if len(text) > SURELY_FITS_CHARS:
-        check_size(record, _SIZE_ADVICE)
-
-
-def _check_values(record: Record) -> None:
-    level = [record.payload]
-    for depth in range(MAX_NESTING + 1):
-        below: list[Any] = []
-        for value in level:
-            if isinstance(value, dict | list):
-                if depth == MAX_NESTING:
-                    raise too_deep(record.line)
-                below += [*value, *value.values()] if isinstance(value, dict) else value
-            elif isinstance(value, str) and not is_storable(value):
-                raise refusal(
-                    record.line, f"{brief(value)} holds a NUL or a lone surrogate. Remove it."
-                )
-        level = below
+    """Skipped when the text alone shows that the record would pass."""
+    if (
+        text.count("{") + text.count("[") > MAX_NESTING
+        or len(text) > SURELY_FITS_CHARS
+        or _RISKY_ESCAPE.search(text)
+        or (len(text) > MAX_DIGITS and _LONG_NUMBER.search(text))
+    ):
+        check_record(record, _SIZE_ADVICE)

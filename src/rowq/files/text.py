@@ -25,10 +25,17 @@ _NOT_WESTERN = re.compile(
     | [\xc2\xc3][\x80-\xbf] | \xe2\x80                              # UTF-8 mixed in
     | [a-z][\x8a\x8c\x8e\x9f]                                       # a capital inside a word
     | [A-Za-z][\x81-\x84\x86-\x89\xa1-\xa5\xb3\xb9\xbe\xbf][a-z]    # a symbol inside a word
+    # Windows-1250, whose own letters land on Western ones in places where those never stand:
+    | \xf8[\xe1\xed] | [\xc8\xe8][aeo\xe1\xed] | [a-z][\xec\xf9][a-z]     # Czech and Slovak
+    | [a-z]{3}[\xb3\xb9] | [\xa3\xaf][a-z\xf3]{3} | \xf1[cs] | o\x9c      # Polish
+    | i\xe6(?![a-z\xe0-\xff]) | [aeiou]\xba[a-z]                          # Croatian, Romanian
     """,
     re.VERBOSE,
 )
-_ADVICE = "Name the file's encoding with --encoding, such as windows-1252, cp1251 or shift_jis."
+_ADVICE = (
+    "Name the file's encoding with --encoding, such as windows-1252 (Western), windows-1250 "
+    "(Central European), windows-1251 (Cyrillic) or shift_jis."
+)
 
 
 def decode(chunks: Iterator[bytes], encoding: str | None) -> Iterator[str]:
@@ -81,7 +88,7 @@ class _Decoder:
     def _characters(self, chunk: bytes, final: bool) -> str:
         if self._has_fallen_back and not chunk.isascii() and (odd := _NOT_WESTERN.search(chunk)):
             line = self._line_after(chunk[: odd.start()])
-            raise refusal(line, f"the text is neither UTF-8 nor Western European. {_ADVICE}")
+            raise refusal(line, f"the text is not UTF-8 and does not look Western. {_ADVICE}")
         try:
             text = self._codec.decode(chunk, final)
         except UnicodeDecodeError as error:
