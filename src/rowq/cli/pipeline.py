@@ -1,33 +1,27 @@
-"""rowq pipeline: the jobs that run on Spark, and the streams that they leave."""
+"""rowq pipeline: the jobs that run on Spark."""
 
-import os
-import sys
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from dataclasses import asdict, dataclass
+from dataclasses import asdict
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
+from rowq.cli import streams
+from rowq.cli.cluster import Cluster
 from rowq.cli.errors import Usage
-from rowq.cli.grouping import OptionGroup, grouped
+from rowq.cli.grouping import grouped
 from rowq.cli.options import (
     Json,
     ReaderOptions,
     Url,
     WhereTexts,
-    connected,
     database_url,
     flag,
     option,
-    pairs_of,
     where_of,
 )
-from rowq.cli.output import plural, remark, report, say, say_json, say_table
-
-if TYPE_CHECKING:
-    from pyspark.sql import SparkSession
+from rowq.cli.output import plural, remark, report
+from rowq.cli.sending import KeyField, report_records
 
 app = typer.Typer(
     help="Load, stream, export and analyse messages with Spark.",
@@ -56,43 +50,6 @@ Partitions = Annotated[
 ]
 
 
-@dataclass
-class Cluster(OptionGroup):
-    master: Annotated[
-        str | None, option("--master", metavar="URL", help="Spark's master; else local[*].")
-    ] = None
-    remote: Annotated[
-        str | None,
-        option("--remote", metavar="URL", help="A Spark Connect server, as in sc://host."),
-    ] = None
-    conf: Annotated[
-        list[str] | None,
-        option("--conf", metavar="NAME=VALUE", help="A Spark setting. Repeatable."),
-    ] = None
-    verbose: Annotated[bool, flag("--verbose", "Show Spark's own log.")] = False
-
-    @contextmanager
-    def running(self, url: str | None) -> Iterator[tuple["SparkSession", Callable[[int], None]]]:
-        """A session and a meter of rows. The database is tried first: Spark starts slowly."""
-        from rowq.client.streams import list_streams
-        from rowq.spark import sessions
-
-        conf = pairs_of(self.conf, "--conf")
-        if url is not None:
-            sessions.check_reach(url, self.master or conf.get("spark.master"), self.remote)
-            with connected(url) as broker:
-                list_streams(broker)
-        with _status("Starting Spark") as show:
-            spark = sessions.session(
-                self.master, remote=self.remote, conf=conf, verbose=self.verbose
-            )
-            try:
-                show("Working")
-                yield spark, lambda rows: show(f"Working: {plural(rows, 'row')} so far")
-            finally:
-                spark.stop()
-
-
 @app.command()
 @grouped
 def load(
@@ -104,9 +61,7 @@ def load(
         ),
     ],
     *,
-    key_field: Annotated[
-        str | None, option("--key-field", metavar="FIELD", help="Take each key from this field.")
-    ] = None,
+    key_field: KeyField = None,
     reader: ReaderOptions,
     partitions: Partitions = 4,
     cluster: Cluster,
@@ -120,9 +75,7 @@ def load(
     job = Load(queue, path, url, key_field, partitions, asdict(reader))
     with cluster.running(url) as (spark, _):
         read, sent = job.run(spark)
-    taken = f" {plural(read - sent, 'record')} had a key that was taken." if read > sent else ""
-    data = {"records": read, "sent": sent, "duplicates": read - sent}
-    report(f"Loaded {plural(sent)} into {queue}.{taken}", data, as_json)
+    report_records(f"Loaded {plural(sent)} into {queue}.", read, sent, as_json)
 
 
 @app.command()
@@ -261,61 +214,5 @@ def write_report(
     report(f"Wrote {page}.", figures.to_dict(), as_json)
 
 
-@app.command()
-def streams(url: Url = None, as_json: Json = False) -> None:
-    """List the streams with what they hold, and the exports with what they have yet to take."""
-    import msgspec
-
-    from rowq.client.streams import list_exports, list_streams
-
-    with connected(url) as broker:
-        found, exports = list_streams(broker), list_exports(broker)
-    if as_json:
-        for kind, records in (("stream", found), ("export", exports)):
-            for record in records:
-                say_json({"type": kind, **msgspec.structs.asdict(record)})
-        return
-    if found:
-        say_table(
-            ("stream", "queue", "batch", "held", "rejected", "last seen"),
-            [*map(msgspec.structs.astuple, found)],
-        )
-    if exports:
-        say_table(
-            ("export", "batch", "pending", "last seen"), [*map(msgspec.structs.astuple, exports)]
-        )
-    if not (found or exports):
-        say("There is no stream or export.")
-
-
-@app.command()
-def release(
-    name: Annotated[str, typer.Argument(metavar="NAME")], url: Url = None, as_json: Json = False
-) -> None:
-    """Give a stream's messages back, or drop an export. Its checkpoint is then of no use."""
-    from rowq.client import streams
-
-    with connected(url) as broker:
-        count = streams.release(broker, name)
-    text = f"Released {name}, which held {plural(count)}."
-    if count:
-        text += " Its last batch may be in its output already."
-    report(f"{text} Start it again with a new checkpoint and folder.", {"released": count}, as_json)
-
-
-@contextmanager
-def _status(text: str) -> Iterator[Callable[[str], None]]:
-    if not sys.stderr.isatty():
-        yield lambda _: None
-        return
-    from rich.console import Console
-    from rich.progress import Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
-
-    columns = SpinnerColumn(), TextColumn("{task.description}"), TimeElapsedColumn()
-    # Its own descriptor, since standard error points elsewhere while the JVM starts.
-    with (
-        open(os.dup(sys.stderr.fileno()), "w", encoding=sys.stderr.encoding) as terminal,
-        Progress(*columns, console=Console(file=terminal), transient=True) as progress,
-    ):
-        task = progress.add_task(text, total=None)
-        yield lambda update: progress.update(task, description=update)
+app.command()(streams.streams)
+app.command()(streams.release)

@@ -28,6 +28,10 @@ from rowq.model.errors import InvalidInput
 if TYPE_CHECKING:
     from rowq.model.draft import SendOptions
 
+KeyField = Annotated[
+    str | None, option("--key-field", metavar="FIELD", help="Take each key from this field.")
+]
+
 
 @dataclass
 class DraftOptions(OptionGroup):
@@ -92,9 +96,7 @@ def send(
         str | None,
         option("--file", metavar="PATH", help="CSV, JSON or JSON Lines; - is standard input."),
     ] = None,
-    key_field: Annotated[
-        str | None, option("--key-field", metavar="FIELD", help="Take each key from this field.")
-    ] = None,
+    key_field: KeyField = None,
     group_field: Annotated[
         str | None,
         option("--group-field", metavar="FIELD", help="Take each group from this field."),
@@ -125,9 +127,13 @@ def send(
         raise Usage("With one --key, a file would give a single message. Use --key-field.")
     with connected(url) as broker:
         read, sent = send_file(broker.queue(queue), file or "-", reader.read_options(), drafter)
+    report_records(f"Sent {plural(sent)} to {queue}.", read, sent, as_json)
+
+
+def report_records(outcome: str, read: int, sent: int, as_json: bool) -> None:
     taken = f" {plural(read - sent, 'record')} had a key that was taken." if read > sent else ""
     data = {"records": read, "sent": sent, "duplicates": read - sent}
-    report(f"Sent {plural(sent)} to {queue}.{taken}", data, as_json)
+    report(outcome + taken, data, as_json)
 
 
 @grouped

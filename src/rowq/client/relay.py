@@ -22,14 +22,13 @@ from rowq.store import followers, select
 from rowq.store.claim import Claim, claim
 from rowq.store.layouts.own import LIVE
 from rowq.store.resend import resend
-from rowq.store.send import send_all
+from rowq.store.send import Sent, send_all
 from rowq.store.statement import Op, Tx
 
 
-def send_each(queue: Queue, drafts: Sequence[Prepared]) -> Flow[list[int]]:
+def send_each(queue: Queue, drafts: Sequence[Prepared]) -> Flow[list[Sent]]:
     """Send all or none, and give each one's id; for a duplicate, that of its twin."""
-    sent = yield from queue._place.database.transaction(lambda tx: send_all(tx, drafts))
-    return [one.id for one in sent]
+    return queue._place.database.transaction(lambda tx: send_all(tx, drafts))
 
 
 def receive_runs(

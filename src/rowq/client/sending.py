@@ -4,16 +4,14 @@ from __future__ import annotations
 
 import struct
 import sys
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping
 
 import msgspec
 
-from rowq.client.place import Place
-from rowq.model.draft import Draft, Prepared, check_destination, prepare
+from rowq.model.draft import Draft, Prepared, prepare
 from rowq.model.errors import InvalidInput
-from rowq.model.flow import Flow
 from rowq.model.limits import brief
-from rowq.store.send import Sent, in_chunks, send, send_all
+from rowq.store.send import in_chunks, send
 from rowq.store.statement import Op, Tx
 
 _IN_MEMORY_BYTES = 8 * 1024 * 1024
@@ -25,10 +23,16 @@ def prepare_traced(item: object, queue: str) -> Prepared:
     return prepare(item if _has_trace(item) else _traced(item, _trace_headers(queue)), queue)
 
 
-def send_each(place: Place, items: Sequence[object]) -> Flow[list[Sent]]:
-    """Like send_many, for a short list: it gives each item's id."""
-    drafts = list(_prepared(items, check_destination(place.queue)))
-    return place.database.transaction(lambda tx: send_all(tx, drafts))
+def prepare_each(items: Iterable[object], queue: str) -> Iterator[Prepared]:
+    trace = None
+    for index, item in enumerate(items):
+        if not _has_trace(item):
+            trace = _trace_headers(queue) if trace is None else trace
+            item = _traced(item, trace)
+        try:
+            yield prepare(item, queue)
+        except InvalidInput as error:
+            raise type(error)(f"Item {index}: {error}") from None
 
 
 class Spool:
@@ -45,7 +49,7 @@ class Spool:
             raise InvalidInput(f"send_many takes a list or an iterator, not {brief(items)}.")
         self._file = tempfile.SpooledTemporaryFile(_IN_MEMORY_BYTES)  # noqa: SIM115
         try:
-            for chunk in in_chunks(_prepared(items, queue)):
+            for chunk in in_chunks(prepare_each(items, queue)):
                 encoded = msgspec.msgpack.encode(chunk)
                 self._file.write(_LENGTH.pack(len(encoded)) + encoded)
         except BaseException:
@@ -65,18 +69,6 @@ class Spool:
 
     def close(self) -> None:
         self._file.close()
-
-
-def _prepared(items: Iterable[object], queue: str) -> Iterator[Prepared]:
-    trace = None
-    for index, item in enumerate(items):
-        if not _has_trace(item):
-            trace = _trace_headers(queue) if trace is None else trace
-            item = _traced(item, trace)
-        try:
-            yield prepare(item, queue)
-        except InvalidInput as error:
-            raise type(error)(f"Item {index}: {error}") from None
 
 
 def _trace_headers(queue: str) -> dict[str, str]:

@@ -12,13 +12,12 @@ from starlette.routing import Route
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from rowq.client.broker import Broker
-from rowq.server import dashboard, guards, monitoring
+from rowq.server import dashboard, guards, monitoring, sqs
 from rowq.server.api import OPERATIONS, openapi
 from rowq.server.api.operation import Endpoint, json_response
 from rowq.server.names import keeping_slashes
 from rowq.server.problems import problem_response
 from rowq.server.service import Service
-from rowq.server.sqs import create_endpoint
 from rowq.server.tokens import Tokens, TokenSpec
 
 
@@ -53,7 +52,7 @@ def create_app(
         *dashboard.routes(service),
     ]
     app.add_exception_handler(HTTPException, _refuse)
-    app.add_middleware(_Gate, service, create_endpoint(broker, service.tokens, account_id, service))
+    app.add_middleware(_Gate, service, sqs.Endpoint(service, account_id))
     app.state.service = service
     return app
 
@@ -61,8 +60,8 @@ def create_app(
 class _Gate:
     """Guards every request, hands SQS's to its endpoint, and turns errors into problems."""
 
-    def __init__(self, routes: ASGIApp, service: Service, sqs: ASGIApp) -> None:
-        self._routes, self._service, self._sqs = routes, service, sqs
+    def __init__(self, routes: ASGIApp, service: Service, sqs_endpoint: ASGIApp) -> None:
+        self._routes, self._service, self._sqs = routes, service, sqs_endpoint
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":

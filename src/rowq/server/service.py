@@ -3,6 +3,7 @@
 import asyncio
 import contextvars
 from collections.abc import Awaitable, Callable, Coroutine
+from dataclasses import dataclass
 from typing import Any, TypeVar
 
 from starlette.requests import Request
@@ -74,6 +75,18 @@ class Service:
             except RowqError as error:
                 logger.warning("Upkeep failed, and will be tried again: %s", error)
                 await asyncio.sleep(_UPKEEP_RETRY_SECONDS)
+
+
+@dataclass(slots=True)
+class BaseCall:
+    """One request, as the handlers of either protocol get it."""
+
+    service: Service
+    request: Request
+
+    @property
+    def broker(self) -> Broker:
+        return self.service.broker
 
 
 async def _hang_up(request: Request) -> None:

@@ -7,8 +7,9 @@ from typing import Annotated, Any, Literal
 
 import msgspec
 
-from rowq.client.sending import send_each
-from rowq.model.draft import Draft, OnDuplicate
+from rowq.client.relay import send_each
+from rowq.client.sending import prepare_each
+from rowq.model.draft import Draft, OnDuplicate, check_destination
 from rowq.model.errors import InvalidInput, NotFound, WaitTimeout
 from rowq.model.flow import run_async
 from rowq.model.json_limits import build, is_portable_json, is_surely_too_large, too_large
@@ -81,7 +82,8 @@ async def send(call: Call, given: Send | Annotated[list[Send], shapes.BATCH]) ->
             drafts.append(item.draft(trace))
         except InvalidInput as error:
             raise type(error)(f"Item {index}: {error}") from None
-    return [Sent(*one) for one in await run_async(send_each(call.queue._place, drafts))]
+    prepared = list(prepare_each(drafts, check_destination(call.queue)))
+    return [Sent(*one) for one in await run_async(send_each(call.queue, prepared))]
 
 
 @routes.add("POST", "/v1/topics/{topic}/messages", "send")

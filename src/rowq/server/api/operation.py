@@ -6,7 +6,7 @@ import inspect
 import typing
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, TypeVar
 from urllib.parse import unquote
 
 import msgspec
@@ -14,16 +14,13 @@ from starlette import types as asgi
 from starlette.requests import Request
 from starlette.responses import Response
 
-from rowq.client.broker import Broker
 from rowq.client.queue import Queue
 from rowq.model.errors import InvalidInput
 from rowq.model.json_limits import build
 from rowq.model.limits import fit_text
 from rowq.server import guards
+from rowq.server.service import BaseCall, Service
 from rowq.server.tokens import Scope
-
-if TYPE_CHECKING:
-    from rowq.server.service import Service
 
 Handler = Callable[..., Awaitable[Any]]
 H = TypeVar("H", bound=Handler)
@@ -32,15 +29,7 @@ _HEADERS = {"x-content-type-options": "nosniff", "cache-control": "no-store"}
 _encode = msgspec.json.Encoder().encode
 
 
-@dataclass(slots=True)
-class Call:
-    service: Service
-    request: Request
-
-    @property
-    def broker(self) -> Broker:
-        return self.service.broker
-
+class Call(BaseCall):
     @property
     def queue(self) -> Queue:
         return self.broker.queue(self["queue"])

@@ -1,5 +1,5 @@
 """Amazon SQS's JSON protocol, translated onto the client. docs/sqs.md lists the differences."""
 
-from rowq.server.sqs.endpoint import create_endpoint
+from rowq.server.sqs.endpoint import Endpoint
 
-__all__ = ["create_endpoint"]
+__all__ = ["Endpoint"]

@@ -5,16 +5,13 @@ from dataclasses import dataclass
 from typing import Any
 from urllib.parse import quote, unquote
 
-from starlette.requests import Request
-
 from rowq.client import configuring
-from rowq.client.broker import Broker
 from rowq.client.queue import Queue
 from rowq.model.draft import check_destination
 from rowq.model.errors import InvalidInput
 from rowq.model.flow import run_async
 from rowq.model.settings import Description, Settings
-from rowq.server.service import Service
+from rowq.server.service import BaseCall
 from rowq.server.sqs.errors import no_such_queue
 from rowq.server.sqs.params import Params
 from rowq.server.sqs.signature import region_of
@@ -57,16 +54,10 @@ class SqsQueue:
         return await run_async(configuring.revise(self.queue._place, if_it_exists))
 
 
-@dataclass(frozen=True)
-class Call:
-    service: Service
-    request: Request
+@dataclass
+class Call(BaseCall):
     params: Params
     account_id: str
-
-    @property
-    def broker(self) -> Broker:
-        return self.service.broker
 
     def url_of(self, name: str) -> str:
         url, mount = self.request.url, quote(self.request.scope.get("root_path", ""))

@@ -1,35 +1,24 @@
 """The ASGI application: from a signed request to an action, and from any failure to SQS's."""
 
 import json
-import logging
 import uuid
 
 from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
-from starlette.types import ASGIApp, Receive, Scope, Send
+from starlette.types import Receive, Scope, Send
 
-from rowq.client.broker import Broker
 from rowq.model.errors import DatabaseUnavailable, InvalidInput, SchemaError, TooLarge
 from rowq.server import guards
+from rowq.server.problems import logger
 from rowq.server.service import Service
 from rowq.server.sqs.actions import ACTIONS, Action
 from rowq.server.sqs.call import Call, Reply
 from rowq.server.sqs.errors import SqsError, invalid, shown, unsupported
 from rowq.server.sqs.params import Params
 from rowq.server.sqs.signature import Signature
-from rowq.server.tokens import Tokens
-
-logger = logging.getLogger("rowq")
 
 # Some SDKs write even `<` as a six-byte escape, and a message can be a mebibyte of those.
 _MAX_BODY_BYTES = 7 * 1024 * 1024
-
-
-def create_endpoint(
-    broker: Broker, tokens: Tokens, account_id: str, service: Service | None = None
-) -> ASGIApp:
-    """Given the rest of the server's `service`, long polls answer as soon as that stops."""
-    return Endpoint(service or Service(broker, tokens), account_id)
 
 
 class Endpoint:
@@ -39,8 +28,6 @@ class Endpoint:
         self._account_id = account_id
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        if scope["type"] != "http":
-            return
         try:
             response = _response(await self._answer(Request(scope, receive)))
         except ClientDisconnect:

@@ -7,7 +7,6 @@ cancel it.
 import asyncio
 import base64
 import json
-import logging
 import uuid
 from collections.abc import Callable
 from contextlib import suppress
@@ -20,11 +19,10 @@ from rowq.model.errors import RowqError
 from rowq.model.flow import run_async
 from rowq.model.settings import Description
 from rowq.model.time import SECOND
+from rowq.server.problems import logger
 from rowq.server.sqs.call import Call, Reply, SqsQueue, split_arn
 from rowq.server.sqs.errors import SqsError, invalid, invalid_value, no_such_queue
 from rowq.server.sqs.stored import MoveTask, stored_in, storing
-
-logger = logging.getLogger("rowq")
 
 _FASTEST = 500
 _TASKS_KEPT = 10

@@ -59,7 +59,7 @@ def read_token(params: Params, name: str) -> str | None:
 async def _send(call: Call, target: SqsQueue, outgoing: Sequence[Outgoing]) -> list[Reply]:
     sent = await run_async(relay.send_each(target.queue, [one.draft for one in outgoing]))
     replies = []
-    for rowq_id, one in zip(sent, outgoing, strict=True):
+    for (rowq_id, _), one in zip(sent, outgoing, strict=True):
         replies.append({"MessageId": ids.message_id(call.account_id, rowq_id), **one.digests})
         if target.is_fifo:
             replies[-1]["SequenceNumber"] = ids.sequence_number(rowq_id)
