@@ -20,7 +20,7 @@ class Cli:
         arguments = list(map(str, arguments))
         environment = {"ROWQ_URL": self.url}
         result = CliRunner().invoke(app, arguments, input, environment, catch_exceptions=False)
-        assert result.exit_code == status, result.output
+        assert status in (None, result.exit_code), result.output
         return result
 
     def json(self, *arguments, **options):

@@ -6,7 +6,9 @@ import sys
 import pytest
 import sqlalchemy as sa
 import typer.main
+import typer.testing
 
+import rowq
 from rowq.cli.app import app
 
 on_sqlite = pytest.mark.databases("sqlite")
@@ -39,6 +41,47 @@ def test_users_text_cannot_drive_the_terminal(cli, broker):
     assert cli.one("show", dead.id)["payload"] == {HOSTILE: HOSTILE}
     for command, status in ((["show", 99, HOSTILE], 2), (["unsubscribe", HOSTILE, "x"], 1)):
         assert not CONTROLS.search(cli(*command, status=status).output)
+
+
+@on_sqlite
+def test_no_argument_of_any_command_can_drive_the_terminal(cli, broker, tmp_path, monkeypatch):
+    """Each parameter in turn is hostile, as are the required ones beside it."""
+    monkeypatch.chdir(tmp_path)
+    leaves = {(name,): command for name, command in COMMANDS.items()}
+    leaves |= {("pipeline", name): leaf for name, leaf in COMMANDS["pipeline"].commands.items()}
+    root, outputs = typer.main.get_command(app), []
+    monkeypatch.setattr(typer.testing, "_get_command", lambda _: root)  # Built once, not each time.
+    # Those that keep running stop at their first log record or session; their logs have own tests.
+    for slow in ("rowq.cli.logs.LogOptions.apply", "rowq.cli.cluster.Cluster.running"):
+        monkeypatch.setattr(slow, lambda *_: _raise(rowq.RowqError(HOSTILE)))
+    for path, command in leaves.items():
+        needed = [word for one in command.params if one.required for word in _hostile(one)]
+        extras = [_hostile(one) for one in command.params if not one.required and one.name != "url"]
+        for extra in [[], [f"--{HOSTILE}"], ["--url", HOSTILE], *filter(None, extras)]:
+            outputs.append(cli(*path, *needed, *extra, status=None).output)
+            assert not CONTROLS.search(outputs[-1]), (path, extra)
+            assert "Traceback" not in outputs[-1], (path, extra)
+    assert sum("\\x1b]0;t" in output for output in outputs) > len(outputs) / 2
+
+
+def _hostile(parameter):
+    if parameter.param_type_name == "argument":
+        return [HOSTILE]
+    return [] if parameter.is_flag else [parameter.opts[0], HOSTILE]
+
+
+def _raise(error):
+    raise error
+
+
+@on_sqlite
+def test_traceback_of_a_fault_shows_no_control_character_or_password(cli, monkeypatch):
+    fault = RuntimeError(f"{HOSTILE} mysql://me:hunter2@db")
+    monkeypatch.setattr(rowq.Queue, "pause", lambda _: _raise(fault))
+    output = cli("pause", "jobs", status=1).output
+    assert "Traceback" in output
+    assert "me:***@db" in output
+    assert not CONTROLS.search(output)
 
 
 @pytest.mark.databases("postgresql", "mysql", "mariadb")

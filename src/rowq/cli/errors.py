@@ -1,5 +1,6 @@
 """Turns a user's mistake into one line and an exit code: 1 for a failure, 2 for wrong usage."""
 
+import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -42,4 +43,8 @@ def _explained() -> Iterator[None]:
         if isinstance(message, str) and hasattr(error, "format_message"):
             lines = without_passwords(message).split("\n")
             vars(error)["message"] = "\n".join(map(printable, lines))
-        raise
+            raise
+        if isinstance(error, typer.Exit | typer.Abort):
+            raise
+        remark(traceback.format_exc().rstrip())  # A fault of ours, whose text may quote a user's.
+        raise typer.Exit(1) from None
