@@ -1,6 +1,6 @@
 """Records what a release promises: python -m tests.released.
 
-It only adds to the surface, and dumps a schema version only once.
+It only adds to the surface, so a removal still fails the tests. It dumps a schema version once.
 """
 
 import json

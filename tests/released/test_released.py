@@ -1,14 +1,20 @@
 """What was released stays. `python -m tests.released` records what is new."""
 
+import copy
 import json
 from pathlib import Path
+from typing import Annotated
 
 import pytest
 import sqlalchemy as sa
+import typer
 
 import rowq
+from rowq.cli.app import app
 from rowq.client import streams
 from rowq.model.streaming import Offset
+from rowq.server.api import openapi
+from rowq.spark import readers
 from rowq.store.migrations import VERSION
 from tests.released import dump
 from tests.released.surface import surface
@@ -25,6 +31,33 @@ def test_the_released_surface_is_still_there():
 
 def test_whatever_is_public_has_been_recorded():
     assert sorted(surface() - RELEASED) == []
+
+
+def test_each_kind_of_breaking_change_is_noticed(monkeypatch):
+    def pause(queue: str, why: Annotated[str, typer.Option()]): ...
+
+    document = copy.deepcopy(openapi.document())
+    del document["paths"]["/v1/workers"]
+    document["components"]["schemas"]["Receive"]["required"] = ["limit"]
+    monkeypatch.setattr(openapi, "document", lambda: document)
+    monkeypatch.delattr(rowq.Queue, "purge")
+    monkeypatch.setattr(rowq.Ticket, "__init__", lambda self: None)
+    monkeypatch.setattr(rowq.Broker, "topic", lambda self, title: None)
+    monkeypatch.setattr(rowq.Broker, "ticket", lambda self, id, queue: None)
+    monkeypatch.setattr(readers, "_BATCH_FILTERS", set(readers._BATCH_FILTERS) - {"since"})
+    [command] = [info for info in app.registered_commands if info.name == "pause"]
+    monkeypatch.setattr(command, "callback", pause)
+    assert RELEASED - surface() >= {
+        "rowq.Queue.purge",
+        "rowq.Ticket.is_new",
+        "rowq.Broker.topic(name) at 0",
+        "rowq.Broker.ticket requires only (id)",
+        "$ rowq pause --url",
+        "$ rowq pause requires only (queue)",
+        "GET /v1/workers",
+        "JSON Receive requires only ()",
+        "Spark option of a batch read: since",
+    }
 
 
 @pytest.fixture(params=range(1, VERSION + 1))

@@ -122,8 +122,9 @@ def _parse_rate(text: str) -> "Rate":
 
 
 def _say_settings(settings: "Settings", as_json: bool) -> None:
-    fields = {name: getattr(settings, name) for name in settings.__struct_fields__}
-    del fields["extensions"]
+    from rowq.model.settings import PUBLIC_FIELDS
+
+    fields = {name: getattr(settings, name) for name in PUBLIC_FIELDS}
     if as_json:
         say_json(fields)
         return

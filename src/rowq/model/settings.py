@@ -46,11 +46,15 @@ class Settings(msgspec.Struct, frozen=True, omit_defaults=True):
     max_age: float | None = None
     tags: dict[str, str] = {}
     idle: float | None = None  # Set on temporary queues only.
-    extensions: dict[str, Any] = {}  # What a front end keeps about the queue, under its own name.
+    # What a front end keeps about the queue, under its own name.
+    _extensions: dict[str, Any] = msgspec.field(default={}, name="extensions")
 
     @property
     def is_limited(self) -> bool:
         return self.max_running is not None or self.rate is not None
+
+
+PUBLIC_FIELDS = tuple(name for name in Settings.__struct_fields__ if not name.startswith("_"))
 
 
 class Description(msgspec.Struct, frozen=True):

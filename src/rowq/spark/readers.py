@@ -32,6 +32,7 @@ Part = TypeVar("Part", range, list[list[int]], list[str])
 
 _SHARED = ("table", "columns", "numPartitions")
 _FILTERS = ("queue", "kind", "where")
+_BATCH_FILTERS = ("state", "key", "group", "since", "until")
 _SMALLEST_PARTITION = 2_000
 
 
@@ -39,8 +40,7 @@ class TableReader(DataSourceReader):
     """Reads live messages or history as they stand, and consumes nothing."""
 
     def __init__(self, options: Options, schema: StructType) -> None:
-        narrowing = ("state", "key", "group", "since", "until")
-        options.only("A batch read", *_SHARED, *_FILTERS, *narrowing, "payloadSchema")
+        options.only("A batch read", *_SHARED, *_FILTERS, *_BATCH_FILTERS, "payloadSchema")
         self._target, self._batches = options.target(), Batches(schema)
         self._partitions = options.partitions
         self._scan = bulk.select(

@@ -5,17 +5,16 @@ from typing import Any
 import msgspec
 from msgspec import UNSET, UnsetType
 
-from rowq.model.settings import Rate, Settings
+from rowq.model.settings import PUBLIC_FIELDS, Rate, Settings
 from rowq.model.stats import ScheduleInfo, Stats, WorkerInfo
 from rowq.server.api.operation import Call, Routes
 from rowq.server.api.shapes import Duration, Given, Where, optional_seconds, seconds
 
 routes = Routes()
 
-_FIELDS = {
-    one.name: one.type for one in msgspec.structs.fields(Settings) if one.name != "extensions"
-}
-_Shown = msgspec.defstruct("Settings", list(_FIELDS.items()))
+_Shown = msgspec.defstruct(
+    "Settings", [(name, Settings.__annotations__[name]) for name in PUBLIC_FIELDS]
+)
 
 
 class Queues(msgspec.Struct):
@@ -133,4 +132,4 @@ async def schedules(call: Call) -> Schedules:
 
 
 def _shown(settings: Settings) -> dict[str, Any]:
-    return {name: getattr(settings, name) for name in _FIELDS}
+    return {name: getattr(settings, name) for name in PUBLIC_FIELDS}
