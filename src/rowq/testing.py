@@ -172,11 +172,10 @@ class _Savepoint:
         yield from ()
         return self._conn
 
-    def commit(self, job: Job, acks: Sequence[Outcome]) -> Flow[bool]:
+    def commit(self, job: Job, acks: Sequence[Outcome]) -> Flow[None]:
         if (yield from holding.settle_all(job.lane.place, acks)):
-            return False
+            raise holding.lease_lost(acks[0].id)
         self._savepoint.commit()
-        return True
 
     def abort(self) -> Flow[None]:
         self._savepoint.rollback()

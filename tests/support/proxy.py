@@ -12,9 +12,9 @@ from tests.support.databases import with_port
 
 Timing = Literal["before", "after"]
 
-# The byte before is PostgreSQL's length or statement name, or MySQL's COM_QUERY. Neither it nor
-# the ending can stand next to the word in a payload or in "READ COMMITTED".
-_COMMIT = re.compile(rb"[\x00-\x1f]COMMIT;?(?:\x00|\Z)", re.IGNORECASE)
+# Before it is PostgreSQL's length or statement name, MySQL's COM_QUERY, or another statement.
+# The ending cannot stand next to the word in a payload or in "READ COMMITTED".
+_COMMIT = re.compile(rb"(?:[\x00-\x1f]|; )COMMIT;?(?:\x00|\Z)", re.IGNORECASE)
 
 
 class Proxy:

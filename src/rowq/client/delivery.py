@@ -30,13 +30,12 @@ class Delivery(Lease, Message[PayloadT]):
     _interruption: Interruption | None = None
     _interruption_seen = False
     _told: threading.Event | None = None
-    _handler: Handler | None = None
     _verdict: Outcome | None = None
     _settles_itself = False
     _settled: Literal["for good", "on a connection"] | None = None
 
-    def __init__(self, place: Place, row: Row) -> None:
-        self._row, self.payload = row, row.value
+    def __init__(self, place: Place, row: Row, handler: Handler | None = None) -> None:
+        self._row, self.payload, self._handler = row, row.value, handler
         self._place, self._id, self._token = place, row.id, row.lease_token or 0
 
     @property
@@ -90,6 +89,11 @@ class Delivery(Lease, Message[PayloadT]):
         if action == "retry" and self._handler is not None:
             outcome.max_attempts = self._handler.max_attempts
         return outcome
+
+    def _ack(self, result: str | None = None) -> Outcome:
+        """`_outcome("ack")`, at a third of the cost."""
+        has_key, has_group = self._row.dedupe_key is not None, self._row.group_key is not None
+        return Outcome(self._id, self._token, "ack", result, has_key, has_group)
 
     def _waits_for_locks(self) -> bool:
         return self._conn is None  # Or else the lock may be the handler's own.

@@ -5,6 +5,7 @@ from __future__ import annotations
 import inspect
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, Literal, TypedDict, get_args
 
 from rowq.client.criteria import message_filter
@@ -46,6 +47,12 @@ class Handler:
     max_attempts: int | None
     backoff: Backoff
     timeout: float | None
+
+    @cached_property
+    def is_plain(self) -> bool:
+        """Whether nothing has to be done around its call."""
+        extras = (self.batch, self.timeout, self.decode)
+        return self.guarantee == "at_least_once" and extras == (None, None, None)
 
 
 def make_handler(function: Callable[..., Any], options: HandlerOptions) -> Handler:

@@ -80,16 +80,15 @@ class WorkerStore:
         layout: LiveLayout,
         acks: Sequence[Outcome],
         also: Renewal | None,
-    ) -> Flow[set[Lease]]:
-        """Ack and commit. If any lease was lost it commits nothing, and returns those."""
+    ) -> Flow[None]:
+        """Ack and commit. If any lease was lost it commits nothing, and raises LeaseLost."""
 
-        def finish(tx: Tx) -> Op[set[Lease]]:
-            lost = set((yield from settle.settle(tx, layout, acks, skip=False)))
-            if also is not None and not lost:
+        def finish(tx: Tx) -> Op[None]:
+            yield from settle.settle_before_commit(tx, layout, acks)
+            if also is not None:
                 yield from also(tx)
-            return lost
 
-        return transaction.commit(finish, lambda lost: not lost)
+        return transaction.commit(finish)
 
     def has_work(self, place: Place, layout: LiveLayout, test: Filter | None) -> bool:
         """Whether a message that passes `test` is ready, running or retrying."""

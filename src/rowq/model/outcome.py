@@ -26,13 +26,14 @@ class Outcome(msgspec.Struct, gc=False):
     token: int
     action: Action
     result: str | None = None
+    may_have_key: bool = True  # A bare receipt does not say.
+    may_have_group: bool = True
     error: str | None = None
     traceback: str | None = None
     delay: int | None = None
     at: int | None = None
     max_attempts: int | None = None  # The handler's, which ranks below the message's own.
     destination: str | None = None
-    may_have_key: bool = True  # A bare receipt does not say.
 
 
 class Receipt(msgspec.Struct, frozen=True, array_like=True):

@@ -39,24 +39,25 @@ class Row(msgspec.Struct, gc=False):
     priority: int
     max_attempts: int | None
     reply_to: str | None
-    moved_from: str | None
     sent_at: int | None
     expires_at: int | None
     due_at: int | None
-    ready_at: int | None
-    first_due_at: int | None
-    first_attempt_at: int | None
-    last_attempt_at: int | None
-    attempts: int
-    crashes: int
-    holder: str | None
-    holder_name: str | None
-    lease_token: int | None
-    cancel_requested: int
-    progress: str | None
-    last_error: str | None
-    trail: str | None
     now: int
+    # A message's past. A large claim leaves it out, since most messages have none.
+    attempts: int = 0
+    crashes: int = 0
+    cancel_requested: int = 0
+    moved_from: str | None = None
+    ready_at: int | None = None
+    first_due_at: int | None = None
+    first_attempt_at: int | None = None
+    last_attempt_at: int | None = None
+    holder: str | None = None
+    holder_name: str | None = None
+    lease_token: int | None = None
+    progress: str | None = None
+    last_error: str | None = None
+    trail: str | None = None
     state: str = "running"
     result: str | None = None
     finished_at: int | None = None

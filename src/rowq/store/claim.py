@@ -138,7 +138,8 @@ class _Claiming:
         if claimed.has_more:
             return
         claimed.cursor = None
-        if priorities and (ahead := round(self._request.look_ahead * SECOND)):
+        # Whoever was given something looks again soon, and should not wait for this now.
+        if priorities and not claimed.rows and (ahead := round(self._request.look_ahead * SECOND)):
             due_at = yield from self._due.next_due(priorities, self._now, ahead)
             claimed.next_due_in = None if due_at is None else (due_at - self._now) / SECOND
 
@@ -165,7 +166,11 @@ class _Claiming:
 
     def _sift(self, rows: list[Row]) -> Op[list[Row]]:
         """Deal with lapsed leases, expired messages and followers; return the rest."""
-        changed = [row for row in rows if row.holder or row.is_expired or row.cancel_requested]
+        changed = [
+            row
+            for row in rows
+            if row.holder or row.cancel_requested or (row.expires_at is not None and row.is_expired)
+        ]
         for row in changed:
             if row.holder is not None:
                 transitions.recover(row, self._claimed.settings)
@@ -200,7 +205,8 @@ class _Claiming:
     def _hold(self, rows: Sequence[Row]) -> Op[None]:
         if not rows:
             return
-        dialect, layout, request, bind = self._dialect, self._layout, self._request, Binder()
+        dialect, layout, request = self._dialect, self._layout, self._request
+        bind = Binder(can_wait=True)
         now, column = rows[0].now, layout.column
         started = dialect.moment(bind(now))
         is_attempt = request.holder != PERSON
@@ -215,18 +221,19 @@ class _Claiming:
             "holder_name": bind(request.holder_name),
             "lease_token": bind(request.token),
         }
-        keys = [layout.key(row) for row in rows]
+        keys = list(map(layout.key, rows))
         yield from layout.table.update(dialect, keys, layout.changes(changes), bind)
 
         self._claimed.cursor = self._due.position(rows[-1])
         self._claimed.rows += rows
         lease_end = None if request.lease is None else now + request.lease
+        holder, holder_name, token = request.holder, request.holder_name, request.token
+        state = "running" if is_attempt else "assigned"
+        self._budget -= sum([row.size for row in rows])
         for row in rows:
-            self._budget -= row.size
             row.first_due_at = row.first_due_at or row.due_at
             row.first_attempt_at = row.first_attempt_at or now
             row.ready_at, row.due_at, row.last_attempt_at = row.due_at, lease_end, now
             row.attempts += is_attempt
-            row.holder, row.holder_name = request.holder, request.holder_name
-            row.lease_token = request.token
-            row.state = "running" if is_attempt else "assigned"
+            row.holder, row.holder_name, row.lease_token = holder, holder_name, token
+            row.state = state

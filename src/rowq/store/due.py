@@ -1,5 +1,6 @@
 """Finds and locks a queue's due rows in claim order: priority, then due time, then id."""
 
+from functools import partial
 from typing import NamedTuple
 
 from rowq.model.filters import Filter
@@ -91,9 +92,13 @@ class DueRows:
     ) -> Op[tuple[list[Row], Position | None]]:
         dialect, layout = self._dialect, self._layout
         if self._test is None or not dialect.locks_scanned_rows:
-            columns = layout.select_list(dialect, self._content, state=False)
             lock = dialect.lock("update", skip=True)
-            rows = layout.to_rows((yield from self._scan(columns, priorities, after, limit, lock)))
+            scan = partial(self._scan, priorities=priorities, after=after, limit=limit, lock=lock)
+            if limit > _SMALL_CLAIM:
+                rows = yield from layout.read_many(dialect, self._content, scan)
+            else:
+                columns = layout.select_list(dialect, self._content, state=False)
+                rows = layout.to_rows((yield from scan(columns)))
             return rows, self.position(rows[-1]) if len(rows) == limit else None
         # A locking scan would also lock the rows that the filter rejects.
         columns = (

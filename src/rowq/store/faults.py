@@ -10,12 +10,17 @@ class Fault(enum.Enum):
     CONFLICT = enum.auto()  # A deadlock, a lock timeout, a busy file: run the transaction again.
     DISCONNECT = enum.auto()
     NO_TABLE = enum.auto()
+    ENDED = enum.auto()  # The transaction had failed or been rolled back before this statement.
+    LEASE_LOST = enum.auto()
     OTHER = enum.auto()
 
+
+LEASE_LOST = "rowq rolls back: the lease was lost, and messages acked are "
 
 _POSTGRESQL = {
     **dict.fromkeys(("40001", "40P01", "55P03"), Fault.CONFLICT),
     **dict.fromkeys(("57P01", "57P02", "57P03", "53300", "25P03", "57P05"), Fault.DISCONNECT),
+    **dict.fromkeys(("25P01", "25P02", "3B001"), Fault.ENDED),
     "42P01": Fault.NO_TABLE,
 }
 _MYSQL = {
@@ -48,6 +53,8 @@ def fault_of(error: DatabaseError) -> Fault:
     if cause.args and isinstance(cause.args[0], int) and not isinstance(cause, OSError):
         return _MYSQL.get(cause.args[0], Fault.OTHER)
     if state := getattr(cause, "sqlstate", None) or getattr(cause, "pgcode", None):
+        if state == "22P02" and LEASE_LOST in str(cause):
+            return Fault.LEASE_LOST
         return Fault.DISCONNECT if state.startswith("08") else _POSTGRESQL.get(state, Fault.OTHER)
     is_connection_error = type(cause).__name__ in ("OperationalError", "InterfaceError")
     return Fault.DISCONNECT if is_connection_error or isinstance(cause, OSError) else Fault.OTHER

@@ -5,10 +5,12 @@ from collections.abc import Sequence
 from typing import Any
 
 from rowq.model import transitions
+from rowq.model.errors import LeaseLost
 from rowq.model.outcome import Outcome
 from rowq.model.row import Row
 from rowq.store import ending, keys, queues
 from rowq.store.layouts.base import LiveLayout
+from rowq.store.layouts.own import LIVE
 from rowq.store.statement import Binder, Op, Tx
 
 Lease = tuple[Any, int]  # A message's id, and its holder's token.
@@ -49,6 +51,20 @@ def settle(
         if (yield from _settled_before(tx, layout, rest[lease])):
             del failed[lease]
     return failed
+
+
+def settle_before_commit(tx: Tx, layout: LiveLayout, outcomes: Sequence[Outcome]) -> Op[None]:
+    """Settle all or raise, here or at the COMMIT that must follow."""
+    first = outcomes[0] if len(outcomes) == 1 else None
+    is_plain = first and first.action == "ack" and not (first.may_have_key or first.may_have_group)
+    if is_plain and layout is LIVE and tx.dialect.has_writable_ctes:
+        yield from LIVE.ack_or_abort(tx.dialect, outcomes[0])
+    elif (yield from settle(tx, layout, outcomes, skip=False)):
+        raise rolled_back()
+
+
+def rolled_back() -> LeaseLost:
+    return LeaseLost("The lease was lost, and the handler's writes rolled back.")
 
 
 def renew(

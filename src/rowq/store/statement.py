@@ -21,6 +21,7 @@ class Statement(NamedTuple):
     text: str
     values: Sequence[Any] = ()
     has_one_plan: bool = False  # Whatever its values and the tables' sizes, so it may be prepared.
+    can_wait: bool = False  # Nobody reads its result, so it may be sent with the next statement.
 
     def render(self, style: Style) -> tuple[str, tuple[Any, ...]]:
         if not self.values:
@@ -51,18 +52,18 @@ class Tx:
 class Binder:
     """Collects a statement's values: `bind(value)` gives the placeholder to write in the SQL."""
 
-    __slots__ = ("_values", "has_one_plan")
+    __slots__ = ("_values", "can_wait", "has_one_plan")
 
-    def __init__(self, *, has_one_plan: bool = False) -> None:
+    def __init__(self, *, has_one_plan: bool = False, can_wait: bool = False) -> None:
         self._values: list[Any] = []
-        self.has_one_plan = has_one_plan
+        self.has_one_plan, self.can_wait = has_one_plan, can_wait
 
     def __call__(self, value: object) -> str:
         self._values.append(value)
         return f"{_MARK}{len(self._values) - 1}{_MARK}"
 
     def statement(self, text: str) -> Statement:
-        return Statement(text, self._values, self.has_one_plan)
+        return Statement(text, self._values, self.has_one_plan, self.can_wait)
 
     def fetch(self, text: str) -> Op[Sequence[Sequence[Any]]]:
         return (yield self.statement(text)).rows

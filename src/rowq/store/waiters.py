@@ -26,7 +26,7 @@ def notify(dialect: Dialect, queues: Iterable[str]) -> Op[list[str]]:
     """Returns the queues that nobody awaits."""
     unheard = []
     for queue in sorted(queues):
-        bind = Binder()
+        bind = Binder(has_one_plan=True)
         heard = yield from bind.fetch(
             f"SELECT pg_notify({bind(channel(queue))}, '') FROM rowq_waiters "
             f"WHERE queue = {bind(queue)} AND waiting_until > {dialect.now}"

@@ -13,8 +13,8 @@ from typing import Any, Protocol
 from rowq.client import holding
 from rowq.client.broker import Middleware
 from rowq.client.delivery import Delivery
-from rowq.model.errors import DatabaseError, Fail, Interrupted, InvalidInput, LeaseLost, Retry
-from rowq.model.flow import Flow, Step
+from rowq.model.errors import DatabaseError, Fail, Interrupted, InvalidInput, Retry
+from rowq.model.flow import Flow, Step, run
 from rowq.model.outcome import Outcome, describe
 from rowq.model.payload import encode_result
 from rowq.model.time import to_micros
@@ -33,8 +33,8 @@ class Transaction(Protocol):
     def begin(self) -> Flow[Any]:
         """Returns the handler's connection."""
 
-    def commit(self, job: Job, acks: Sequence[Outcome]) -> Flow[bool]:
-        """Returns False, having committed nothing, if a lease was lost."""
+    def commit(self, job: Job, acks: Sequence[Outcome]) -> Flow[None]:
+        """Raises LeaseLost, having committed nothing, if a lease was lost."""
 
     def abort(self) -> Flow[None]: ...
 
@@ -54,9 +54,23 @@ class Executor:
         self._new_transaction = new_transaction
         self._on_error = on_error
 
+    def run(self, job: Job) -> list[Outcome]:
+        """`execute` in this thread. A plain job skips the flow, which can cost more than it."""
+        handler, delivery = job.handler, job.deliveries[0]
+        if self._middleware or not handler.is_plain or delivery._interruption or job.is_abandoned:
+            return run(self.execute(job))
+        token = running_job.set(job)
+        try:
+            return _success(job, delivery, handler.call(delivery))
+        except BaseException as error:
+            return self._fail(job, job.deliveries, error)
+        finally:
+            running_job.reset(token)
+
     def execute(self, job: Job) -> Flow[list[Outcome]]:
         """Returns the outcomes that are still to be settled."""
-        handler, deliveries, outcomes = job.handler, job.deliveries, job.outcomes
+        outcomes: list[Outcome] = []
+        handler, deliveries, job.outcomes = job.handler, job.deliveries, outcomes
         if handler.decode is not None:
             deliveries = _decoded(handler.decode, deliveries, outcomes)
         if handler.guarantee == "at_most_once":
@@ -90,10 +104,7 @@ class Executor:
             error = raised
         is_final = isinstance(error, _WrongResults) or job.handler.guarantee == "at_most_once"
         if len(deliveries) == 1 or is_final:
-            if self._on_error is not None:
-                self._on_error(error)
-            for delivery in deliveries:
-                outcomes += failure(job, delivery, error)
+            outcomes += self._fail(job, deliveries, error)
             return
         # Halve the batch until the bad message is alone; only that one spends an attempt.
         unsettled = [delivery for delivery in deliveries if delivery._settled != "for good"]
@@ -105,6 +116,11 @@ class Executor:
         half = (len(unsettled) + 1) // 2
         for part in (unsettled[:half], unsettled[half:]):
             yield from self._attempt(job, part, outcomes)
+
+    def _fail(self, job: Job, deliveries: Deliveries, error: BaseException) -> list[Outcome]:
+        if self._on_error is not None:
+            self._on_error(error)
+        return [outcome for delivery in deliveries for outcome in failure(job, delivery, error)]
 
     def _call_in_transaction(self, job: Job) -> Flow[list[Outcome]]:
         transaction, deliveries = self._new_transaction(), job.in_call
@@ -121,8 +137,7 @@ class Executor:
             outcomes = yield from self._call(job)
             if any(outcome.action not in _COMMITTING for outcome in outcomes):
                 raise Interrupted("settled by its handler")
-            if not (yield from transaction.commit(job, outcomes)):
-                raise LeaseLost("The lease was lost, and the handler's writes rolled back.")
+            yield from transaction.commit(job, outcomes)
         except GeneratorExit:
             raise
         except BaseException:
@@ -217,9 +232,9 @@ def _success(job: Job, delivery: Delivery[Any], result: object) -> list[Outcome]
     if reason == "timed out" or (reason and delivery._interruption_seen):
         raise Interrupted(reason)
     if result is None:
-        return [delivery._outcome("ack")]
+        return [delivery._ack()]
     try:
-        return [delivery._outcome("ack", result=encode_result(result))]
+        return [delivery._ack(encode_result(result))]
     except InvalidInput as error:
         if job.handler.guarantee == "exactly_once":
             raise Fail(str(error)) from None

@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Sequence
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any
+
+import msgspec
 
 from rowq.client.delivery import Delivery, Interruption
 from rowq.client.handlers import Handler
@@ -17,26 +20,25 @@ if TYPE_CHECKING:
 running_job: ContextVar[Job | None] = ContextVar("rowq_job", default=None)
 
 
-class Job:
+class Job(msgspec.Struct, eq=False):
     """Times are those of time.monotonic."""
 
-    started_at = 0.0
+    lane: Lane
+    handler: Handler
+    deliveries: list[Delivery[Any]]
+    in_call: list[Delivery[Any]]  # A failed batch is called again in parts.
+    is_quick: bool  # Prefetched, rather than claimed for a free slot.
+    claimed_at: float
+    renewed_at: float
+    started_at: float = 0.0
+    seconds: float = math.inf  # How long it ran, once it has.
+    outcomes: Sequence[Outcome] = ()  # So far, in case it is abandoned.
     deadline: float | None = None  # Set while a handler with a timeout is being called.
     cancel_task: Callable[[], object] | None = None
-    is_stuck = False
-    is_abandoned = False
-    was_busy = False  # Another transaction had its message locked when it was to be settled.
-    refusals = 0
-
-    def __init__(
-        self, lane: Lane, handler: Handler, delivery: Delivery[Any], now: float, is_quick: bool
-    ) -> None:
-        self.lane = lane
-        self.handler = handler
-        self.deliveries = self.in_call = [delivery]  # A failed batch is called again in parts.
-        self.outcomes: list[Outcome] = []
-        self.claimed_at = self.renewed_at = now
-        self.is_quick = is_quick  # Prefetched, rather than claimed for a free slot.
+    is_stuck: bool = False
+    is_abandoned: bool = False
+    was_busy: bool = False  # Another transaction had its message locked when it was to be settled.
+    refusals: int = 0
 
     def interrupt(self, reason: Interruption, only: Delivery[Any] | None = None) -> None:
         told = [d for d in ([only] if only else self.in_call) if d._interruption is None]

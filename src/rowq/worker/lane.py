@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import math
 import time
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
+from itertools import groupby
+from operator import attrgetter
 
 from rowq.client.broker import Broker
 from rowq.client.delivery import Delivery
@@ -24,6 +27,7 @@ LARGEST_CLAIM = 1_000
 RUNS_ALONE_AFTER = 2  # Crashes. Alone in its process, the next crash can only be its own.
 _QUICK_SECONDS = 0.025
 _CURSOR_SECONDS = 1
+_MEMORY = 0.95  # How much of an estimate is left after one more job.
 
 
 @dataclass
@@ -66,9 +70,17 @@ class Lane:
         with suppress(RowqError):
             self.layout = run(self.place.layout())
 
-    def measure(self, handler: Handler, seconds: float) -> None:
-        usual = self.seconds.get(handler, seconds)
-        self.seconds[handler] = usual + (seconds - usual) * 0.05
+    def measure(self, ended: Iterable[Job]) -> None:
+        """By the mean of each run of jobs: a few that waited for the GIL must not count as all."""
+        for handler, jobs in groupby(ended, attrgetter("handler")):
+            times = [job.seconds for job in jobs]
+            mean = sum(times) / len(times)
+            if mean == math.inf:  # Some were given back, so the estimate was wrong.
+                self.seconds.pop(handler, None)
+            else:
+                self.seconds[handler] = mean + (self.seconds.get(handler, mean) - mean) * (
+                    _MEMORY ** len(times)
+                )
 
     def request(self, room: Room, holder_name: str, lease: int, *, skip_loners: bool) -> Claim:
         self.is_due = False
@@ -96,16 +108,16 @@ class Lane:
         quick = self._quick_handlers(claimed.settings)
         jobs: list[Job] = []
         open_batches: dict[Handler, Job] = {}
+        place, only = self.place, self._only
         for row in claimed.rows:
-            handler = self._only or self._route(row)
-            delivery: Delivery[object] = Delivery(self.place, row)
-            delivery._handler = handler
+            handler = only or self._route(row)
+            one: list[Delivery[object]] = [Delivery(place, row, handler)]
             batches = handler.batch and not row.crashes
             job = open_batches.get(handler) if batches else None
             if job is not None and len(job.deliveries) != handler.batch:
-                job.deliveries.append(delivery)
+                job.deliveries += one
                 continue
-            job = Job(self, handler, delivery, now, handler in quick and not row.crashes)
+            job = Job(self, handler, one, one, handler in quick and not row.crashes, now, now)
             jobs.append(job)
             if batches:
                 open_batches[handler] = job

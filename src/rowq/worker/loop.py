@@ -10,6 +10,8 @@ from collections import defaultdict, deque
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from itertools import groupby
+from operator import attrgetter
 
 from rowq.client.worker_store import Claim, Claimed, LiveLayout, Status, WorkerStore
 from rowq.model.errors import (
@@ -106,7 +108,8 @@ class Loop:
 
     def _collect(self) -> None:
         ended = self._slots.collect()
-        for lane in {job.lane for job, _ in ended}:
+        for lane, jobs in groupby([job for job, _ in ended], attrgetter("lane")):
+            lane.measure(jobs)
             lane.is_due = True  # A slot, a group or a limit may have come free.
         self._unsettled = self._unsettled + [entry for entry in ended if entry[1]]
 

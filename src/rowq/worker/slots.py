@@ -9,8 +9,9 @@ from collections import deque
 from collections.abc import Callable, Sequence
 from functools import partial
 
-from rowq.model.flow import Flow, run, run_async
+from rowq.model.flow import run_async
 from rowq.model.outcome import Outcome
+from rowq.worker.execute import Executor
 from rowq.worker.job import Job
 from rowq.worker.lane import LARGEST_CLAIM, Room
 from rowq.worker.runners import EventLoop, Threads
@@ -29,12 +30,12 @@ class Slots:
     def __init__(
         self,
         concurrency: int,
-        execute: Callable[[Job], Flow[list[Outcome]]],
+        executor: Executor,
         threads: Threads,
         loop: EventLoop,
         ring: Callable[[], None],
     ) -> None:
-        self._concurrency, self._execute, self._ring = concurrency, execute, ring
+        self._concurrency, self._executor, self._ring = concurrency, executor, ring
         self._threads, self._loop = threads, loop
         self._lock = threading.Lock()
         self._waiting: deque[Job] = deque()
@@ -85,7 +86,7 @@ class Slots:
             self._waiting.extendleft(reversed([job for job in jobs if not job.is_quick]))
             self._waiting.extend([job for job in jobs if job.is_quick])
             self._low_water = len(self._waiting) // 2
-            started = list(iter(self._next, None))
+            started = list(iter(partial(self._next, time.monotonic()), None))
         for job in started:
             self._start(job)
 
@@ -101,7 +102,6 @@ class Slots:
             if not self._waiting or not (everything or self._waiting[0].claimed_at < too_old):
                 return
             for job in self._waiting:
-                job.lane.seconds.pop(job.handler, None)
                 self._ended.append((job, [one._outcome("release") for one in job.deliveries]))
             self._waiting.clear()
 
@@ -116,11 +116,11 @@ class Slots:
         self._threads.close()
         self._loop.close()
 
-    def _next(self) -> Job | None:
+    def _next(self, now: float) -> Job | None:
         if not self._waiting or len(self._running) >= self._concurrency:
             return None
         job = self._waiting.popleft()
-        job.started_at = time.monotonic()
+        job.started_at = now
         self._running.add(job)
         return job
 
@@ -134,7 +134,7 @@ class Slots:
         # A slot goes straight on to the next job, which is what makes dispatch cheap.
         while job is not None and not job.handler.is_async:
             try:
-                outcomes = run(self._execute(job))
+                outcomes = self._executor.run(job)
             except BaseException:
                 outcomes = _left_to_lapse(job)
             job = self._end(job, outcomes)
@@ -144,7 +144,7 @@ class Slots:
     async def _run_tasks(self, job: Job | None) -> None:
         while job is not None and job.handler.is_async:
             try:
-                outcomes = await run_async(self._execute(job))
+                outcomes = await run_async(self._executor.execute(job))
             except Exception:
                 outcomes = _left_to_lapse(job)
             job = self._end(job, outcomes)
@@ -152,14 +152,15 @@ class Slots:
             self._start(job)
 
     def _end(self, job: Job, outcomes: list[Outcome]) -> Job | None:
-        job.lane.measure(job.handler, time.monotonic() - job.started_at)
+        now = time.monotonic()
+        job.seconds = now - job.started_at
         with self._lock:
             if job not in self._running:
                 return None
             self._running.remove(job)
             self._ended.append((job, outcomes))
-            successor = self._next()
-            runs_low = len(self._waiting) <= self._low_water
+            successor = self._next(now)
+            runs_low = len(self._waiting) in (self._low_water, 0)
         if runs_low:
             self._ring()
         return successor

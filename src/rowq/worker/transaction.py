@@ -21,20 +21,23 @@ class WorkerTransaction:
         self._inner = store.begin()
         self._single_writer = store.dialect.single_writer
         self._renewal = overdue_renewal if self._single_writer else lambda: None
-        self._joining = ExitStack()
+        self._joining: ExitStack | None = None
 
     def begin(self) -> Flow[Any]:
         yield from self._inner.begin()
         if self._single_writer:
+            self._joining = ExitStack()
             self._joining.enter_context(self._store.database.joining(self._inner.conn))
         return self._inner.conn
 
-    def commit(self, job: Job, acks: Sequence[Outcome]) -> Flow[bool]:
-        self._joining.close()
-        return not (
-            yield from self._store.commit(self._inner, job.lane.layout, acks, self._renewal())
-        )
+    def commit(self, job: Job, acks: Sequence[Outcome]) -> Flow[None]:
+        self._stop_joining()
+        return self._store.commit(self._inner, job.lane.layout, acks, self._renewal())
 
     def abort(self) -> Flow[None]:
-        self._joining.close()
+        self._stop_joining()
         return self._inner.abort(self._renewal())
+
+    def _stop_joining(self) -> None:
+        if self._joining is not None:
+            self._joining.close()

@@ -137,7 +137,7 @@ class Worker:
         )
         threads = Threads(store.connections.close_for_thread)
         loop = EventLoop(store.connections.close_for_tasks)
-        self._slots = Slots(self._concurrency, executor.execute, threads, loop, self._bell.ring)
+        self._slots = Slots(self._concurrency, executor, threads, loop, self._bell.ring)
         lease = round(self._lease * SECOND)
         self._loop: Loop = Loop(store, self._lanes, self._slots, self._bell, self.name, lease)
         self._report()

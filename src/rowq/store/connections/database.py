@@ -179,7 +179,8 @@ class Database:
         self.wakeups.ring(tx.woken)
         if tx.dialect.has_notify and (queues := self.wakeups.worth_notifying(tx.woken)):
             with suppress(DatabaseError):  # The write stands, and polling will find it.
-                self.wakeups.unheard(self.pool.run(waiters.notify(tx.dialect, queues), Mode.READ))
+                unheard = self.pool.run(waiters.notify(tx.dialect, queues), Mode.ONE_WRITE)
+                self.wakeups.unheard(unheard)
 
     def _retrying(self, attempt: Callable[[bool], T], repeatable: bool = False) -> T:
         started, pause = time.monotonic(), 0.002

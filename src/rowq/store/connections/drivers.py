@@ -13,7 +13,7 @@ from rowq.store.statement import Result, Statement, Style
 class Driver:
     family: ClassVar[str]
     style: Style = "%s"
-    prepares = False  # Set while the planner is pinned to indexes, on a connection of rowq's own.
+    is_own = False  # Set while it writes on a connection of rowq's own, where it may keep state.
 
     def __init__(self, raw: Any) -> None:
         self.raw = raw
@@ -38,7 +38,7 @@ class Driver:
 
     def execute(self, statement: Statement) -> Result:
         try:
-            if self.prepares:
+            if self.is_own:
                 return self._execute_own(statement)
             return self._execute(*statement.render(self.style))
         except Exception as error:

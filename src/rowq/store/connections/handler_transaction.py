@@ -12,7 +12,7 @@ from typing import Any, NoReturn, TypeVar
 from sqlalchemy.engine import Connection
 from sqlalchemy.exc import SQLAlchemyError
 
-from rowq.model.errors import DatabaseError, InvalidInput, TransactionAborted
+from rowq.model.errors import DatabaseError, InvalidInput, RowqError, TransactionAborted
 from rowq.model.flow import Flow, drive, run_async, step
 from rowq.store import waiters
 from rowq.store.connections import engines
@@ -22,6 +22,7 @@ from rowq.store.connections.drivers import Psycopg
 from rowq.store.connections.pool import kept_driver
 from rowq.store.dialects.base import Dialect
 from rowq.store.faults import Fault, fault_of, wrap
+from rowq.store.settle import rolled_back
 from rowq.store.statement import Op, Statement, Tx
 
 T = TypeVar("T")
@@ -31,6 +32,14 @@ _ENDED = "The handler's transaction ended before the handler did, so its writes 
 
 def _refuse_commit(*_: object) -> NoReturn:
     raise InvalidInput("Do not commit delivery.conn: rowq commits it together with the ack.")
+
+
+def _explained(error: DatabaseError) -> RowqError:
+    """A statement that waited for the COMMIT fails there."""
+    fault = fault_of(error)
+    if fault is Fault.ENDED:
+        return TransactionAborted(f"{_ENDED} {error}")
+    return rolled_back() if fault is Fault.LEASE_LOST else error
 
 
 class HandlerConnection(Connection):
@@ -113,25 +122,24 @@ class HandlerTransaction:
             elif fault is not Fault.CONFLICT:
                 raise error
 
-    def commit(self, build: Build[T], is_good: Callable[[T], bool]) -> Flow[T]:
-        """Run the ack, and commit if it went through. Otherwise `abort` must follow."""
+    def commit(self, build: Build[None]) -> Flow[None]:
+        """Run the ack, and commit. If this raises, `abort` must follow."""
 
-        def finish(connection: Connection) -> T:
+        def finish(connection: Connection) -> None:
             if not self._transaction.is_active:
                 raise TransactionAborted(_ENDED)
             tx = Tx(self._dialect, borrowed=True)
-            result = drive(self._acked(tx, build), self._driver.execute)
-            if is_good(result):
-                if self._driver.prepares:  # Quicker, and leaves SQLAlchemy nothing to send.
-                    self._driver.execute(Statement("COMMIT"))
-                self._transaction.commit()
+            try:
+                drive(self._acked(tx, build), self._driver.execute)
+            except DatabaseError as error:
+                raise _explained(error) from error.__cause__
+            self._transaction.commit()
+            if tx.woken:
                 self._database.wakeups.ring(tx.woken)
-            return result
 
-        result = yield from self._on_connection(finish, closes=False)
-        if is_good(result):
+        yield from self._on_connection(finish, closes=False)
+        if self._has_turn or not isinstance(self.conn, Connection):
             yield from self._on_connection(lambda _: None, closes=True)
-        return result
 
     def abort(self, keep: Build[Any] | None) -> Flow[None]:
         """Undo the handler's writes. `keep` is then committed without giving up SQLite's lock."""
@@ -149,16 +157,17 @@ class HandlerTransaction:
 
         return self._on_connection(undo, closes=True)
 
-    def _acked(self, tx: Tx, build: Build[T]) -> Op[T]:
+    def _acked(self, tx: Tx, build: Build[None]) -> Op[None]:
         # The savepoint is gone if the handler swallowed a deadlock, or rolled back by SQL.
         try:
-            yield Statement(self._dialect.end_of_handler)
+            yield Statement(self._dialect.end_of_handler, can_wait=True)
         except DatabaseError as error:
             raise TransactionAborted(f"{_ENDED} {error}") from error.__cause__
-        result = yield from build(tx)
-        if self._dialect.has_notify and self._database.notify:
+        yield from build(tx)
+        if tx.woken and self._dialect.has_notify and self._database.notify:
             yield from waiters.notify(self._dialect, tx.woken)
-        return result
+        if self._driver.is_own:  # It takes along what waits, and leaves SQLAlchemy nothing to send.
+            yield Statement("COMMIT")
 
     def _begin_in_thread(self) -> None:
         self.conn = self._connections.for_thread()
@@ -182,7 +191,7 @@ class HandlerTransaction:
         is_async = connection.dialect.is_async
         self._driver = driver_of(connection) if is_async else kept_driver(connection.connection)
         if isinstance(self._driver, Psycopg) and not self._database.pool.is_shared:
-            self._driver.prepares = True
+            self._driver.is_own = True
             begin = "BEGIN ISOLATION LEVEL READ COMMITTED; SAVEPOINT rowq_handler"
             self._driver.execute(Statement(begin))
             return

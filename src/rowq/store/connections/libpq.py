@@ -1,15 +1,18 @@
 """Sends small statements straight through libpq, on a psycopg connection of rowq's own.
 
-A cursor costs several times what such a statement does, and gives up the GIL at each step.
+A cursor costs several times what such a statement does, and gives up the GIL at each step. A
+round trip costs more still, so a statement that can wait is sent together with the next.
 """
 
 import sys
+from collections.abc import Sequence
 from typing import Any
 
 from rowq.store.statement import Result, Statement
 
 _MOST_PREPARED = 200
-_CONTROL = ("BEGIN", "COMMIT", "RELEASE")
+_CONTROL = ("BEGIN", "COMMIT", "RELEASE", "ROLLBACK")
+_NOTHING = Result(())
 _NO_SUCH_STATEMENT = "26000"
 
 
@@ -18,6 +21,8 @@ class Libpq:
         self._raw = raw
         self._psycopg = sys.modules["psycopg"]
         self._loader = self._psycopg.adapt.Transformer(raw)
+        self._quote = self._psycopg.pq.Escaping(raw.pgconn).escape_literal
+        self._unsent: list[bytes] = []
         self._names: dict[str, bytes] = {}
         self._prepared = 0
         # If the URL lets psycopg prepare, it deallocates everything after a rollback.
@@ -25,19 +30,40 @@ class Libpq:
 
     def execute(self, statement: Statement) -> Result | None:
         """None if the statement is for a cursor to run."""
-        pgconn = self._raw.pgconn
+        if statement.text == "ROLLBACK":
+            self._unsent.clear()
         if statement.text.startswith(_CONTROL):
-            self._checked(pgconn.exec_(statement.text.encode()))
-            return Result(())
-        if not (statement.has_one_plan and self._may_prepare):
-            return None
-        text, values = statement.render("$")
-        if text not in self._names and not self._prepare(text):
-            return None
+            return self._send(statement.text.encode(), statement.can_wait)
+        if statement.has_one_plan and self._may_prepare:
+            text, values = statement.render("$")
+            if text in self._names or self._prepare(text):
+                return self._run_prepared(self._names[text], values, statement.can_wait)
+        self._flush()
+        return None
+
+    def _run_prepared(self, name: bytes, values: Sequence[Any], can_wait: bool) -> Result:
         encoded = [None if value is None else str(value).encode() for value in values]
-        result = self._checked(pgconn.exec_prepared(self._names[text], encoded))
-        if not result.ntuples:
-            return Result(())
+        if (self._unsent or can_wait) and all(map(_is_short, encoded)):
+            quoted = [b"NULL" if value is None else self._quote(value) for value in encoded]
+            arguments = b"(%s)" % b", ".join(quoted) if quoted else b""
+            return self._send(b"EXECUTE %s%s" % (name, arguments), can_wait)
+        self._flush()
+        return self._rows(self._raw.pgconn.exec_prepared(name, encoded))
+
+    def _send(self, text: bytes, can_wait: bool) -> Result:
+        self._unsent.append(text)
+        return _NOTHING if can_wait else self._flush()
+
+    def _flush(self) -> Result:
+        """The server stops at the first statement that fails, and answers with the last."""
+        if not self._unsent:
+            return _NOTHING
+        text, self._unsent = b"; ".join(self._unsent), []
+        return self._rows(self._raw.pgconn.exec_(text))
+
+    def _rows(self, result: Any) -> Result:
+        if not self._checked(result).ntuples:
+            return _NOTHING
         self._loader.set_pgresult(result)
         return Result(self._loader.load_rows(0, result.ntuples, tuple))
 
@@ -59,3 +85,8 @@ class Libpq:
         if error.sqlstate == _NO_SUCH_STATEMENT:  # A handler ran DEALLOCATE ALL.
             self._names.clear()
         raise error
+
+
+def _is_short(value: bytes | None) -> bool:
+    """Longer text stays out of the SQL, which the server may log."""
+    return value is None or (len(value) <= 128 and b"\0" not in value)

@@ -46,7 +46,7 @@ class Pool:
     def run(self, op: Op[T], mode: Mode) -> T:
         """Raises CommitInDoubt if the write may have happened; any other error means it did not."""
         with self._connection() as driver:
-            driver.prepares = mode is not Mode.READ and not self.is_shared
+            driver.is_own = mode is not Mode.READ and not self.is_shared
             if self.family != "postgresql" or driver.autocommits():
                 return self._transact(driver, op, mode)
             driver.raw.autocommit = True
@@ -103,7 +103,7 @@ class Pool:
         if self.family == "sqlite" and driver.in_transaction():  # As Python 3.12 can keep one.
             driver.execute(Statement("ROLLBACK"))
         for text in DIALECTS[self.family].begin:
-            driver.execute(Statement(text))
+            driver.execute(Statement(text, can_wait=True))
 
     @contextmanager
     def _connection(self) -> Iterator[Driver]:

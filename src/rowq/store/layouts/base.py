@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from functools import cache
+from itertools import starmap
 from typing import Any, Literal
 
 from rowq.model.errors import InvalidInput
@@ -15,7 +17,7 @@ from rowq.model.row import Row
 from rowq.model.settings import Settings
 from rowq.store.dialects.base import Dialect, Lock, ValueType
 from rowq.store.statement import Binder, Op
-from rowq.store.table import Key, Table
+from rowq.store.table import Key, Records, Table
 
 # `small` leaves out large payloads, so that the caller can bound what it holds in memory.
 Content = Literal["none", "small", "all"]
@@ -23,11 +25,13 @@ Content = Literal["none", "small", "all"]
 SMALL_BYTES = 8 * 1024
 _FIELDS = Row.__struct_fields__[: Row.__struct_fields__.index("value")]
 _CLAIMED_FIELDS = _FIELDS[: _FIELDS.index("state")]
+_PAST = _CLAIMED_FIELDS[_CLAIMED_FIELDS.index("attempts") :]
+_COUNTS = ("attempts", "crashes", "cancel_requested")
 TIME_FIELDS = frozenset(name for name in _FIELDS if name.endswith("_at")) | {"now"}
 _LIFECYCLE: dict[str, ValueType] = {
     **dict.fromkeys(("queue", "moved_from", "holder", "holder_name"), "name"),
     **dict.fromkeys(("priority", "due_at", "ready_at", "expires_at", "lease_token"), "int"),
-    **dict.fromkeys(("attempts", "crashes", "cancel_requested"), "int"),
+    **dict.fromkeys(_COUNTS, "int"),
     **dict.fromkeys(("progress", "last_error", "trail"), "text"),
 }
 
@@ -148,7 +152,7 @@ class Layout(ABC):
         return {"size": size, **{name: shown.format(name) for name in ("payload", "headers")}}
 
     def to_rows(self, records: Iterable[Sequence[Any]]) -> list[Row]:
-        return [Row(*record) for record in records]
+        return list(starmap(Row, records))
 
     def load(
         self,
@@ -213,12 +217,37 @@ class LiveLayout(Layout):
     ) -> Op[None]:
         """Record that locked rows have ended, each with its `state` and `result`."""
 
+    def read_many(
+        self, dialect: Dialect, content: Content, scan: Callable[[str], Op[Records]]
+    ) -> Op[list[Row]]:
+        """The rows that `scan` locks, given their columns. Drivers pay by the column, so only
+        messages that have a past are read whole."""
+        if self.is_attached:
+            return self.to_rows((yield from scan(self.select_list(dialect, content, state=False))))
+        records = yield from scan(self._without_past(dialect, content))
+        rows = self.to_rows(records)
+        if lacking := [self.key(row) for row in rows if row.attempts]:
+            whole = {
+                row.id: row for row in (yield from self.load(dialect, lacking, content=content))
+            }
+            rows = [whole.get(row.id, row) for row in rows]
+        return rows
+
+    @cache  # noqa: B019 - only rowq's own layout uses it, and that lives for ever
+    def _without_past(self, dialect: Dialect, content: Content) -> str:
+        """In the place of `attempts` stands 1 if there is any past."""
+        has_none = " AND ".join(
+            f"m.{name} {'= 0' if name in _COUNTS else 'IS NULL'}" for name in _PAST
+        )
+        columns = self._selected(dialect, content, state=False)[: -len(_PAST)]
+        return ", ".join([*columns, f"CASE WHEN {has_none} THEN 0 ELSE 1 END"])
+
     def ack_unencumbered(
         self, dialect: Dialect, acks: Sequence[Outcome], *, skip: bool
-    ) -> Op[set[tuple[Any, int]]]:
+    ) -> Op[Collection[tuple[Any, int]]]:
         """A shortcut for held messages with no key or group. Gives their ids and tokens."""
         yield from ()
-        return set()
+        return ()
 
 
 def oldest_in_group(dialect: Dialect, of: str = "m") -> str:
@@ -232,6 +261,8 @@ def oldest_in_group(dialect: Dialect, of: str = "m") -> str:
 
 def within_budget(rows: Sequence[Row], budget: int) -> Sequence[Row]:
     """The leading rows whose content fits `budget` bytes, and always the first."""
+    if sum([row.size for row in rows]) <= budget:
+        return rows
     for index, row in enumerate(rows):
         budget -= row.size
         if budget < 0:

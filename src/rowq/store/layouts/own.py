@@ -1,13 +1,14 @@
 """rowq's own tables: live messages, and the history that they move to."""
 
-from collections.abc import Mapping, Sequence
-from functools import cache
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from functools import cache, lru_cache
 from typing import Any
 
 from rowq.model.outcome import Outcome
 from rowq.model.row import Row
 from rowq.model.settings import Settings
-from rowq.store.dialects.base import Dialect
+from rowq.store.dialects.base import Dialect, ValueType
+from rowq.store.faults import LEASE_LOST
 from rowq.store.layouts.base import FinishedLayout, LiveLayout
 from rowq.store.statement import Binder, Op
 from rowq.store.table import Key, Records, Table, split_by_size
@@ -42,10 +43,8 @@ CARRIED = {
 }
 _CARRIED_NAMES = ", ".join(CARRIED)
 _CARRIED_VALUES = ", ".join(f"m.{column}" for column in CARRIED)
-_UNENCUMBERED = "m.lease_token = g.token AND m.dedupe_key IS NULL AND m.group_key IS NULL"
-_KEEPS_HISTORY = (
-    "COALESCE((SELECT q.keeps_history FROM rowq_queues q WHERE q.name = m.queue), 1) = 1"
-)
+_UNENCUMBERED = "m.dedupe_key IS NULL AND m.group_key IS NULL"
+_KEEPS_HISTORY = "m.queue NOT IN (SELECT q.name FROM rowq_queues q WHERE q.keeps_history = 0)"
 
 # True of a history row that no registered export has yet to take.
 EXPORTED = (
@@ -116,28 +115,52 @@ class Messages(LiveLayout):
 
     def ack_unencumbered(
         self, dialect: Dialect, acks: Sequence[Outcome], *, skip: bool
-    ) -> Op[set[tuple[Any, int]]]:
-        acked: set[tuple[Any, int]] = set()
+    ) -> Op[Collection[tuple[Any, int]]]:
         results = {(ack.id, ack.token): ack.result for ack in acks}
         lock = dialect.lock("update", skip=skip)
-        for part in split_by_size([(*lease, result) for lease, result in results.items()]):
-            bind = Binder()
-            if dialect.has_writable_ctes:
-                bind.has_one_plan = len(part) == 1
-                given = dialect.given(bind, {"id": "int", "token": "int", "result": "text"}, part)
-                held = yield from bind.fetch(_ack_in_one_statement(dialect, given, lock))
-            else:
-                source = self.table.joined(dialect, bind, [ack[:2] for ack in part], token="int")
-                # Asked here: inside an INSERT, MySQL would lock what the subquery reads.
-                held = yield from bind.fetch(
-                    f"SELECT m.id, m.lease_token, {_KEEPS_HISTORY} FROM {source} "
-                    f"WHERE {_UNENCUMBERED} {lock}"
-                )
-                kept = [(id_, "done", results[id_, token]) for id_, token, keeps in held if keeps]
-                yield from self._copy(dialect, kept)
-                yield from self.table.delete(dialect, [(record[0],) for record in held])
-            acked.update([(record[0], record[1]) for record in held])
+        if not dialect.has_writable_ctes:
+            return (yield from self._ack_in_steps(dialect, results, lock))
+        acked: set[Any] = set()
+        parts: Iterable[Records] = [list(results)] if results else []
+        columns: dict[str, ValueType] = {"id": "int", "token": "int"}
+        if has_results := any(results.values()):
+            parts = split_by_size([(*lease, result) for lease, result in results.items()])
+            columns["result"] = "text"
+        result = "g.result" if has_results else "NULL::text"
+        for part in parts:
+            bind = Binder(has_one_plan=len(part) == 1)
+            given = dialect.given(bind, columns, part)
+            moving = _moving_held(dialect, given, result, lock if skip or len(part) > 1 else None)
+            acked.update((yield from bind.fetch(f"{moving} SELECT id, lease_token FROM gone")))
         return acked
+
+    def ack_or_abort(self, dialect: Dialect, ack: Outcome) -> Op[None]:
+        """Fails unless the message is held and unencumbered, so COMMIT need not await an answer."""
+        bind = Binder(has_one_plan=True, can_wait=True)
+        values = bind(ack.id), bind(ack.token), bind(ack.result)
+        yield bind.statement(_acking_or_failing(dialect, *values))
+
+    def _ack_in_steps(
+        self, dialect: Dialect, results: Mapping[tuple[Any, int], str | None], lock: str
+    ) -> Op[Collection[tuple[Any, int]]]:
+        if not results:
+            return ()
+        bind = Binder()
+        source = self.table.joined(dialect, bind, [lease[:1] for lease in results])
+        # Asked here: inside an INSERT, MySQL would lock what the subquery reads.
+        found = yield from bind.fetch(
+            f"SELECT m.id, m.lease_token, {_KEEPS_HISTORY} FROM {source} "
+            f"WHERE {_UNENCUMBERED} {lock}"
+        )
+        held = {(id_, token): keeps for id_, token, keeps in found if (id_, token) in results}
+        kept = [lease for lease, keeps in held.items() if keeps]
+        if any(results.values()):
+            yield from self._copy(dialect, [(lease[0], "done", results[lease]) for lease in kept])
+        elif kept:
+            source = self.table.joined(dialect, bind, [lease[:1] for lease in kept])
+            yield bind.statement(_copy_to_history(dialect, source, "'done'", "NULL"))
+        yield from self.table.delete(dialect, [lease[:1] for lease in held])
+        return held
 
     def _copy(self, dialect: Dialect, endings: Records) -> Op[None]:
         for part in split_by_size(endings):
@@ -153,22 +176,29 @@ def _copy_to_history(dialect: Dialect, source: str, state: str, result: str) -> 
     )
 
 
-@cache
-def _moving_held_rows(dialect: Dialect) -> str:
-    kept = "m.queue NOT IN (SELECT q.name FROM rowq_queues q WHERE q.keeps_history = 0)"
-    copy = _copy_to_history(dialect, f"gone m WHERE {kept}", "'done'", "m.result")
+@lru_cache(maxsize=16)  # It holds placeholders, not values.
+def _moving_held(dialect: Dialect, given: str, result: str, lock: str | None) -> str:
+    """A WITH clause that moves the given messages to history, and lists them as `gone`."""
+    is_held = f"m.id = g.id AND m.lease_token = g.token AND {_UNENCUMBERED}"
+    if lock:
+        # A row that was renewed while this ran is not found at its place, and takes the long way.
+        finding = f"SELECT m.ctid AS place FROM rowq_messages m WHERE {is_held} {lock}"
+        given = f"(SELECT * FROM {given}, LATERAL ({finding}) locked OFFSET 0) g"
+        is_held = "m.ctid = g.place"
+    copy = _copy_to_history(dialect, f"gone m WHERE {_KEEPS_HISTORY}", "'done'", "m.result")
     return (
-        "gone AS (DELETE FROM rowq_messages m USING held WHERE m.ctid = held.place "
-        f"RETURNING m.*, held.result), kept AS ({copy}) SELECT id, lease_token FROM gone"
+        f"WITH gone AS (DELETE FROM rowq_messages m USING {given} WHERE {is_held} "
+        f"RETURNING m.*, {result} AS result), kept AS ({copy})"
     )
 
 
-def _ack_in_one_statement(dialect: Dialect, given: str, lock: str) -> str:
-    """A row that was renewed while this ran is not found at its place, and takes the long way."""
+@cache
+def _acking_or_failing(dialect: Dialect, id_: str, token: str, result: str) -> str:
+    given = f"(SELECT {id_}::bigint AS id, {token}::bigint AS token) g"
+    # Plain SQL cannot raise an error, except by a cast that fails.
     return (
-        f"WITH held AS MATERIALIZED (SELECT locked.place, g.result FROM {given}, LATERAL ("
-        f"SELECT m.ctid AS place FROM rowq_messages m WHERE m.id = g.id AND {_UNENCUMBERED} {lock}"
-        f") locked), {_moving_held_rows(dialect)}"
+        f"{_moving_held(dialect, given, f'{result}::text', None)} SELECT CASE count(*) WHEN 1 "
+        f"THEN 1 ELSE CAST('{LEASE_LOST}' || count(*) AS integer) END FROM gone"
     )
 
 
