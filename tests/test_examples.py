@@ -62,6 +62,21 @@ def test_every_link_in_the_manual_leads_to_a_file():
             assert (page.parent / target).exists(), f"{page.name} links to {target}"
 
 
+def test_every_source_file_that_the_architecture_names_exists():
+    named = re.findall(r"`(\w+/[\w/]+\.py)`", (ROOT / "docs/architecture.md").read_text())
+    assert named
+    assert [name for name in named if not (ROOT / "src/rowq" / name).exists()] == []
+
+
+def test_the_manuals_sql_runs(engine):
+    [block] = re.findall(
+        r"^```sql\n(.*?)^```", (ROOT / "docs/messages.md").read_text(), re.S | re.M
+    )
+    with engine.begin() as conn:
+        *_, found = map(conn.exec_driver_sql, block.splitlines())
+        assert [row.state for row in found] == ["ready"]
+
+
 def test_every_test_that_the_guarantees_name_exists():
     named = set(re.findall(r"`(test_\w+)`", (ROOT / "docs/guarantees.md").read_text()))
     sources = "".join(path.read_text() for path in ROOT.glob("tests/**/test_*.py"))

@@ -6,15 +6,15 @@ import pytest
 import rowq
 from rowq.server import create_app
 from rowq.server.sqs.actions import ACTIONS
-from tests.server.serving import serving
+from tests.server.serving import client, serving
 from tests.sqs.clients import NO_QUEUE, UNSUPPORTED, SqsQueue, connect, refused
 
 pytestmark = pytest.mark.databases("sqlite")
 
 
 def post(endpoint, action, content):
-    headers = {"x-amz-target": f"AmazonSQS.{action}"}
-    return httpx.post(endpoint, content=content, headers=headers, trust_env=False, timeout=60)
+    with client(endpoint) as http:
+        return http.post("/", content=content, headers={"x-amz-target": f"AmazonSQS.{action}"})
 
 
 def test_every_action_in_the_service_model_is_answered(sqs):
