@@ -44,6 +44,12 @@ def test_replace_changes_a_waiting_message_in_place(queue):
     assert [(d.payload, d.priority) for d in queue.receive()] == [(2, 5)]
 
 
+def test_a_replace_keeps_the_group_of_a_twin_in_the_same_batch(queue):
+    replacement = rowq.Draft(2, key="k", group="h", on_duplicate="replace")
+    assert queue.send_many([rowq.Draft(1, key="k", group="g"), replacement]) == 1
+    assert [(message.payload, message.group) for message in queue.find()] == [(2, "g")]
+
+
 def test_replacing_a_running_message_queues_the_newest_behind_it(queue):
     queue.send(1, key="k")
     [running] = queue.receive()

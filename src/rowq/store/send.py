@@ -102,7 +102,8 @@ class _Plan:
         key = keys.key_of(draft)
         if key in self.slots:
             if draft.replaces:
-                self.inserts[self.slots[key]] = draft
+                slot = self.slots[key]
+                self.inserts[slot] = replace(draft, group_key=self.inserts[slot].group_key)
             return _Target(False, self.slots[key])
         owners = self._owners[key]
         twin = owners.live[-1] if owners.live else None
