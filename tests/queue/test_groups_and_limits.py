@@ -137,6 +137,17 @@ def test_an_expired_lease_holds_no_slot_and_cannot_be_renewed(queue):
         dead_workers.renew(60)
 
 
+def test_a_lease_that_expired_before_the_limit_was_set_cannot_be_renewed_past_it(queue):
+    queue.send(1)
+    [frozen] = queue.receive()
+    lapse(frozen)
+    queue.configure(max_running=1)
+    queue.send(2, priority=1)
+    assert payloads(queue.receive(5)) == [2]
+    with pytest.raises(rowq.LeaseLost):
+        frozen.renew(60)
+
+
 def test_no_span_of_the_rates_length_holds_more_than_its_limit(queue):
     queue.configure(rate=rowq.Rate(3, per=0.3))
     queue.send_many(range(9))

@@ -7,7 +7,7 @@ import msgspec
 
 from rowq.model.filters import Column
 from rowq.model.payload import write_json
-from rowq.model.row import Row
+from rowq.model.row import LEASED, STREAM, Row
 from rowq.model.settings import MOST_RUNNING, Rate, Settings
 from rowq.model.time import SECOND
 from rowq.store import select
@@ -68,8 +68,8 @@ def spend(
 
 def count_running(tx: Tx, layout: LiveLayout, queue: str) -> Op[None]:
     """Make a new `max_running` count the messages that were claimed before it was set."""
-    running = Column("state", "in", ("running",))
-    rows = yield from select.page(tx, layout, queue, running, limit=MOST_RUNNING, content="none")
+    held = Column("holder", "in", (*LEASED, STREAM))  # A lease that has ended may yet be renewed.
+    rows = yield from select.page(tx, layout, queue, held, limit=MOST_RUNNING, content="none")
     [(text,)] = yield from QUEUES.select(tx.dialect, [(queue,)], "m.limit_usage")
     usage = msgspec.json.decode(text, type=Usage) if text else Usage()
     usage.running = [row.id for row in rows]
