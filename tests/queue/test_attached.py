@@ -150,6 +150,12 @@ def test_edits_work_and_none_deletes_a_row(broker, engine):
     assert select(engine, "rowq_status") == [(None,)] * 4
 
 
+def test_an_edit_counts_a_row_that_it_ends_once(broker, engine):
+    attached = make_table(broker, engine)
+    attached.enqueue()
+    assert attached.find("all").cancel() == rowq.EditResult(4, 0)
+
+
 def test_the_application_may_queue_and_stop_rows_by_their_status(broker, engine):
     invoices = make_table(broker, engine)
     for _ in range(2):

@@ -221,3 +221,30 @@ def test_a_selection_can_be_listed_and_edited_under_aio(queue):
         return [message.payload async for message in queue.find("held")]
 
     assert asyncio.run(main()) == [1, 2]
+
+
+@pytest.mark.parametrize("edit", ["cancel", "delete"])
+def test_an_edit_of_the_ready_spares_those_that_it_makes_ready(queue, edit):
+    queue.send_many(rowq.Draft(n, group="g") for n in range(3))
+    assert getattr(queue.find("ready"), edit)() == EditResult(1, 0)
+    assert payloads(queue.find()) == [1, 2]
+
+
+def test_a_message_that_fails_after_a_cancel_is_a_dead_letter_like_any_other(broker, queue):
+    queue.configure(dead_letter="failed")
+    ticket = queue.send(1)
+    [delivery] = queue.receive()
+    ticket.cancel()
+    delivery.fail("half done")
+    assert take_all(broker.queue("failed")) == [1]
+
+
+def test_a_cancelled_message_whose_lease_and_ttl_ran_out_is_no_dead_letter(broker, queue, engine):
+    queue.configure(dead_letter="failed")
+    ticket = queue.send(1, ttl=3600)
+    [delivery] = queue.receive()
+    ticket.cancel()
+    lapse(delivery)
+    rows(engine, "UPDATE rowq_messages SET expires_at = '2001-01-01 00:00:00'")
+    broker.upkeep()
+    assert (ticket.get().queue, ticket.get().state) == ("jobs", "cancelled")

@@ -89,6 +89,7 @@ def move(row: Row, queue: str, event: str = "moved") -> None:
 def dead_letter(row: Row, queue: str) -> None:
     move(row, queue, "dead-lettered")
     row.state, row.due_at, row.expires_at = "ready", row.now, None
+    row.cancel_requested = 0  # Or else the first claim there would cancel it unseen.
 
 
 def unhold(row: Row, due_at: int | None) -> None:

@@ -29,7 +29,10 @@ def expire(tx: Tx) -> Op[bool]:
     rows = yield from LIVE.load(dialect, ids)
     for row in rows:
         row.lease_token = None
-        transitions.expire(row)
+        if row.cancel_requested:
+            transitions.cancel(row)
+        else:
+            transitions.expire(row)
     settings = yield from queues.settings_of(dialect, {row.queue for row in rows})
     busy, _ = yield from ending.write(tx, LIVE, rows, settings, skip=True)
     return len(rows) == BATCH and not busy
