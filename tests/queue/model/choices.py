@@ -1,0 +1,92 @@
+"""What the rules choose from: few values, so that they collide, and some twice, to weight them."""
+
+import rowq
+from tests.queue.model.plain import TABLE
+from tests.queue.model.subject import WAYS
+
+HOUR = 3600
+OTHER = {"a": "b", "b": "a"}
+SETTINGS_OF_TABLES = {"max_attempts", "max_crashes", "max_running", "rate"}
+FOR_PEOPLE = {
+    **dict.fromkeys(("fail", "reply"), "ack"),
+    **dict.fromkeys(("retry", "lapse", "renew"), "release"),
+    **dict.fromkeys(("retry later", "crash"), "release later"),
+    "progress": "move",
+}
+
+
+def one_of(*values):
+    return lambda chance: chance.choice(values)
+
+
+def list_of(choose, fewest, most):
+    return lambda chance: [choose(chance) for _ in range(chance.randint(fewest, most))]
+
+
+def pair_of(first, second):
+    return lambda chance: (first(chance), second(chance))
+
+
+def _drafts(*key_options):
+    """A payload's `n`, and send options."""
+    choices = {
+        "kind": one_of(None, None, None, "x"),
+        "group": groups,
+        "priority": priorities,
+        "delay": delays,
+        "ttl": one_of(None, HOUR),
+        "max_attempts": one_of(None, None, 1, 2),
+    }
+
+    def options(chance):
+        chosen = {name: value for name, choose in choices.items() if (value := choose(chance))}
+        return chosen | chance.choice(key_options)
+
+    return pair_of(numbers, options)
+
+
+booleans = one_of(False, True)
+ways = one_of("plainly", *WAYS)
+own_queues = one_of("a", "a", "b")
+queues = one_of("a", "a", "a", "b", TABLE)
+numbers = one_of(0, 1, 2, 3)
+picks = one_of(*range(60))
+groups = one_of(None, None, "g", "g", "h")
+priorities = one_of(0, 0, 0, -1, 1)
+delays = one_of(0, 0, 0, 0, HOUR)
+
+_KEYS = ({}, {}, {"key": "k"}, {"key": "K"}, *[{"key": "k", "on_duplicate": "replace"}] * 2)
+drafts = _drafts(*_KEYS)
+drafts_with_windows = _drafts(*_KEYS, {"key": "k", "key_window": HOUR})
+batches = list_of(drafts, 2, 5)
+
+limits = one_of(100, 100, 1, 2)
+tests = pair_of(one_of(*[None] * 5, "x"), one_of(0, 0, 0, 2))  # A kind, and the least `n`.
+actions = one_of(
+    *("ack", "fail", "release", "release later", "retry", "retry later", "move"),
+    *("lapse", "lapse", "crash", "renew", "progress", "reply"),
+)
+# What happens to a message just after its claim, and what its holder then does.
+_events = one_of(*[""] * 8, "cancel", "cancel", "ttl", "lapse", "cancel ttl lapse", "lapse limit")
+thens = list_of(pair_of(_events, pair_of(actions, ways)), 0, 4)
+
+states = one_of("live", "live", "all", "finished", "ready", "blocked", "held")
+edits = one_of(
+    *[(name, None) for name in ("requeue", "cancel", "delete", "hold", "resume", "unassign")],
+    *[("move", None)] * 2,
+    *[("reschedule", 0), ("reschedule", HOUR), ("prioritize", 1)],
+    *[("patch", {"n": 2}), ("assign", "bob")],
+)
+
+_SETTINGS = {
+    "dead_letter": (True, True, None),
+    "max_attempts": (1, 2),
+    "max_crashes": (1, 2),
+    "max_running": (1, 3, None),
+    "rate": (rowq.Rate(4, HOUR), rowq.Rate(12, HOUR), None),
+    "history": (False, True),
+    "retention": (0, None),
+    "dedupe_window": (HOUR, HOUR, 0),
+    "max_age": (0.0001, None),
+}
+settings = one_of(*({name: value} for name, values in _SETTINGS.items() for value in values))

@@ -1,0 +1,59 @@
+"""What each edit should do to one message."""
+
+from tests.queue.model.plain import LATER, TABLE
+
+
+def edit(model, message, name, argument):
+    """Returns whether the message changed."""
+    state = model.state(message)
+    if name == "cancel" and state == "running":
+        changed, message.cancel_requested = not message.cancel_requested, True
+        return changed
+    if state == "running" or not _applies(model, message, name, argument):
+        return False
+    model.fence_if_lapsed(message)
+    match name:
+        case "requeue":
+            message.ended = message.ttl = message.result = None
+            message.cancel_requested = False
+            model.put_back(message, model.now)
+            model.enter(message)
+        case "delete":
+            model.delete(message)
+        case "patch":
+            message.n = argument["n"]
+            if message.queue == TABLE:
+                model.rows[message.id] = message.n
+        case "reschedule":
+            message.due = model.now + LATER * bool(argument)
+        case "prioritize":
+            message.priority = argument
+        case "hold":
+            model.give(message, "hold")
+        case "assign":
+            model.give(message, argument)
+        case "resume" | "unassign":
+            model.put_back(message, message.due)
+        case "cancel":
+            model.end(message, "cancelled")
+        case "move":
+            model.move(message, argument, model.now if state == "assigned" else message.due)
+            message.holder = "hold" if state == "held" else None
+    return True
+
+
+def _applies(model, message, name, argument):
+    state = model.state(message)
+    if message.ended:
+        if name == "requeue":
+            return not model.twin(message.queue, message.kind, message.key)
+        return name in ("delete", "patch")
+    return {
+        "requeue": False,
+        "reschedule": state != "assigned",
+        "hold": state not in ("assigned", "held") and not message.behind,
+        "resume": state == "held",
+        "unassign": state == "assigned",
+        "assign": not (message.behind or model.follows(message)),
+        "move": name == "move" and not model.twin(argument, message.kind, message.key),
+    }.get(name, True)
