@@ -12,7 +12,7 @@ def version_1(dialect: Dialect) -> list[str]:
         *dialect.setup,
         *(statement for table in tables for statement in table.statements(dialect)),
         *dialect.tuning,
-        *([_STAGE_UNCOMPRESSED] if dialect.name == "postgresql" else []),
+        *([_STAGE_QUICKLY] if dialect.name == "postgresql" else []),
         _all_messages(dialect),
     ]
 
@@ -207,8 +207,13 @@ _SPARK_TABLES = [
     ),
 ]
 
-# A staged chunk is read once, soon; compressing it would take longer than writing it.
-_STAGE_UNCOMPRESSED = "ALTER TABLE rowq_staged ALTER COLUMN body SET STORAGE EXTERNAL"
+# A staged chunk is read once, soon. Only lz4 compresses it faster than it can be written as it is,
+# and that came with PostgreSQL 14, as an option of the build.
+_STAGE_QUICKLY = (
+    "DO $$ BEGIN EXECUTE 'ALTER TABLE rowq_staged ALTER COLUMN body SET COMPRESSION lz4'; "
+    "EXCEPTION WHEN syntax_error OR feature_not_supported THEN "
+    "ALTER TABLE rowq_staged ALTER COLUMN body SET STORAGE EXTERNAL; END $$"
+)
 
 
 def _all_messages(dialect: Dialect) -> str:

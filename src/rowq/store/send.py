@@ -1,7 +1,9 @@
 """Inserts messages, and resolves their keys."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from operator import attrgetter
+from functools import lru_cache
+from itertools import compress
+from operator import attrgetter, ne
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -140,6 +142,8 @@ def _insert(dialect: Dialect, drafts: Sequence[Prepared], behind_twin: set[int])
     if not drafts:
         return []
     _park_followers(drafts, behind_twin)
+    if len(drafts) == 1:
+        return (yield from _insert_one(dialect, drafts[0]))
     columns = dict(zip(_FIELDS, zip(*map(_fields_of, drafts), strict=True), strict=True))
     used = {
         name: _FIELDS[name]
@@ -148,13 +152,29 @@ def _insert(dialect: Dialect, drafts: Sequence[Prepared], behind_twin: set[int])
     }
     bind = Binder()
     values = _values(dialect, used, lambda name: f"g.{name}")
-    if len(drafts) > 1 and dialect.inserts_faster_from_json:
+    if dialect.inserts_faster_from_json:
         records = list(zip(*(columns[name] for name in used), strict=True))
         source = f"SELECT {', '.join(values.values())} FROM {dialect.given(bind, used, records)}"
     else:
-        source = "VALUES " + ", ".join(_tuple(dialect, bind, used, draft) for draft in drafts)
+        rows = (_tuple(dialect, bind, used, draft) for draft in drafts)
+        source = f"VALUES {', '.join(rows)}"
     insert = f"INSERT INTO rowq_messages ({', '.join(values)}) {source}"
     return (yield from dialect.insert_with_ids(bind, insert, len(drafts)))
+
+
+def _insert_one(dialect: Dialect, draft: Prepared) -> Op[list[int]]:
+    fields = _fields_of(draft)
+    insert = _single_insert(dialect, tuple(map(ne, fields, _DEFAULTS)))
+    return dialect.insert_with_ids(Binder(*fields), insert, 1)
+
+
+@lru_cache(maxsize=256)
+def _single_insert(dialect: Dialect, is_used: tuple[bool, ...]) -> str:
+    """For a Binder that holds every field, in order."""
+    bind = Binder()
+    places = {name: dialect.typed(bind(None), kind) for name, kind in _FIELDS.items()}
+    values = _values(dialect, dict(compress(_FIELDS.items(), is_used)), places.__getitem__)
+    return f"INSERT INTO rowq_messages ({', '.join(values)}) VALUES ({', '.join(values.values())})"
 
 
 def _park_followers(drafts: Sequence[Prepared], behind_twin: set[int]) -> None:

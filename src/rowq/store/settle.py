@@ -17,7 +17,6 @@ Lease = tuple[Any, int]  # A message's id, and its holder's token.
 
 
 class Status(enum.Enum):
-    OK = enum.auto()
     CANCEL_REQUESTED = enum.auto()  # Still held.
     BUSY = enum.auto()  # Locked by another transaction; try again.
     LOST = enum.auto()

@@ -54,8 +54,8 @@ class Binder:
 
     __slots__ = ("_values", "can_wait", "has_one_plan")
 
-    def __init__(self, *, has_one_plan: bool = False, can_wait: bool = False) -> None:
-        self._values: list[Any] = []
+    def __init__(self, *values: object, has_one_plan: bool = False, can_wait: bool = False) -> None:
+        self._values: list[Any] = list(values)
         self.has_one_plan, self.can_wait = has_one_plan, can_wait
 
     def __call__(self, value: object) -> str:

@@ -30,7 +30,7 @@ class Libpq:
 
     def execute(self, statement: Statement) -> Result | None:
         """None if the statement is for a cursor to run."""
-        if statement.text == "ROLLBACK":
+        if statement.text.startswith(("BEGIN", "ROLLBACK")):  # What waited was given up.
             self._unsent.clear()
         if statement.text.startswith(_CONTROL):
             return self._send(statement.text.encode(), statement.can_wait)
