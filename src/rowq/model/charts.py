@@ -34,7 +34,7 @@ def time_series(
     try:
         import pygal
     except ImportError as error:
-        raise MissingExtra.named("all", "Drawing a chart") from error
+        raise MissingExtra._named("all", "Drawing a chart") from error
     sizes = ("label", "major_label", "legend")
     chart = (pygal.StackedBar if kind == "bar" else pygal.Line)(
         width=width,

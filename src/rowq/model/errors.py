@@ -25,7 +25,7 @@ class MissingExtra(RowqError, ImportError):
     """The feature needs a package that is not installed."""
 
     @classmethod
-    def named(cls, extra: str, feature: str) -> MissingExtra:
+    def _named(cls, extra: str, feature: str) -> MissingExtra:
         return cls(f"{feature} needs the '{extra}' extra: pip install 'path/to/rowq[{extra}]'")
 
 

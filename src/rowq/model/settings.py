@@ -50,7 +50,7 @@ class Settings(msgspec.Struct, frozen=True, omit_defaults=True):
     _extensions: dict[str, Any] = msgspec.field(default={}, name="extensions")
 
     @property
-    def is_limited(self) -> bool:
+    def _is_limited(self) -> bool:
         return self.max_running is not None or self.rate is not None
 
 

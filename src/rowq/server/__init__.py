@@ -5,7 +5,7 @@ from importlib.util import find_spec
 from rowq.model.errors import MissingExtra
 
 if not all(map(find_spec, ("fastapi", "uvicorn", "jinja2", "prometheus_client", "pygal"))):
-    raise MissingExtra.named("server", "The HTTP server")
+    raise MissingExtra._named("server", "The HTTP server")
 
 from rowq.server.app import create_app
 

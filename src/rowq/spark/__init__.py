@@ -5,7 +5,7 @@ from importlib.util import find_spec
 from rowq.model.errors import MissingExtra
 
 if not (find_spec("pyspark") and find_spec("pyarrow")):
-    raise MissingExtra.named("spark", "The pipeline")
+    raise MissingExtra._named("spark", "The pipeline")
 
 from rowq.spark.datasource import register
 from rowq.spark.jobs import export, run

@@ -78,7 +78,7 @@ class _Claiming:
         yield from queues.keep_alive(self._dialect, request.queue, settings)
         if settings.paused or not (priorities or request.cursor):
             return claimed
-        if not settings.is_limited or request.holder == PERSON:
+        if not settings._is_limited or request.holder == PERSON:
             yield from self._fill(priorities, request.cursor)
             return claimed
         allowed = yield from limits.allowance(

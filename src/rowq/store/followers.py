@@ -23,7 +23,7 @@ def lease_behind(tx: Tx, request: Claim, heads: Sequence[Row], limit: int) -> Op
     if not (grouped and limit):
         return []
     settings = (yield from queues.settings_of(dialect, [request.queue]))[request.queue]
-    if settings.is_limited:  # Only the claim counts against a rate or a most running.
+    if settings._is_limited:  # Only the claim counts against a rate or a most running.
         return []
     locked = yield from LIVE.load(dialect, grouped, lock="update", skip=True)
     taken: list[Row] = []

@@ -174,7 +174,7 @@ class Lane:
             for handler, seconds in list(self.seconds.items())
             if seconds < _QUICK_SECONDS
             and handler.guarantee != "at_most_once"
-            and not settings.is_limited
+            and not settings._is_limited
             and settings.max_crashes > 1  # Or else a crash would kill all that was prefetched.
         }
 

@@ -228,7 +228,8 @@ class LiveLayout(Layout):
         rows = self.to_rows(records)
         if lacking := [self.key(row) for row in rows if row.attempts]:
             whole = {
-                row.id: row for row in (yield from self.load(dialect, lacking, lock="update", content=content))
+                row.id: row
+                for row in (yield from self.load(dialect, lacking, lock="update", content=content))
             }
             rows = [whole.get(row.id, row) for row in rows]
         return rows
