@@ -227,10 +227,8 @@ class LiveLayout(Layout):
         records = yield from scan(self._without_past(dialect, content))
         rows = self.to_rows(records)
         if lacking := [self.key(row) for row in rows if row.attempts]:
-            whole = {
-                row.id: row
-                for row in (yield from self.load(dialect, lacking, lock="update", content=content))
-            }
+            again = self.load(dialect, lacking, lock="update", content=content)
+            whole = {row.id: row for row in (yield from again)}
             rows = [whole.get(row.id, row) for row in rows]
         return rows
 
