@@ -10,6 +10,7 @@ from pyspark.sql.types import StructType
 
 from rowq.model.draft import Draft, Prepared, SendOptions, prepare
 from rowq.model.errors import InvalidInput
+from rowq.model.json_limits import is_surely_too_large, too_large
 from rowq.model.limits import brief
 from rowq.model.payload import Verbatim, decode_payload, read_json
 from rowq.model.time import SECOND, moment_to_micros
@@ -82,6 +83,8 @@ def _from_text(text: str, encoding: str, options: dict[str, Any], queue: str) ->
 
 
 def _decoded(text: str, encoding: str, column: str) -> Any:
+    if encoding == "json" and is_surely_too_large(text):
+        raise too_large(f"A value of the column {column}")
     try:
         return read_json(text) if encoding == "json" else decode_payload(text, encoding)
     except (msgspec.MsgspecError, ValueError, TypeError, RecursionError) as error:
