@@ -220,6 +220,24 @@ def test_the_first_use_may_be_inside_the_callers_sqlite_transaction(tmp_path):
         assert take_all(broker.queue("jobs")) == ["commit"]
 
 
+@pytest.mark.databases("sqlite")
+def test_whichever_call_comes_first_on_a_sqlite3_connection_rolls_back_with_it(url, queue):
+    """The driver begins a transaction by itself only for a plain INSERT, UPDATE or DELETE."""
+    delivery = held(queue)
+    calls = [
+        lambda conn: queue.send(1, key="k", conn=conn),
+        lambda conn: queue.send_many([1, 2], conn),
+        lambda conn: queue.find().cancel(conn=conn),
+        lambda conn: delivery.ack(conn=conn),
+    ]
+    before = queue.get(delivery.id).to_dict()
+    for call in calls:
+        with contextlib.closing(with_sqlite3(url)) as conn:
+            call(conn)
+            conn.rollback()
+        assert [message.to_dict() for message in queue.find("all")] == [before]
+
+
 def test_a_broker_may_share_the_applications_engine(engine):
     queue = rowq.connect(engine).queue("jobs")
     queue.send_many([1, 2])
@@ -264,3 +282,12 @@ def test_times_are_the_statements_and_not_the_transactions(queue, engine):
         ticket = queue.send(1, conn=conn)
         conn.commit()
     assert (ticket.get().due_at - began).total_seconds() >= 0.05
+
+
+@pytest.mark.databases("postgresql")
+def test_a_lease_runs_from_its_claim_and_not_from_the_transactions_start(broker, queue, engine):
+    ticket = queue.send(1)
+    with open_transaction(engine) as conn, broker._database.joining(conn):
+        began = conn.exec_driver_sql("SELECT now(), pg_sleep(0.05)").scalar()
+        queue.receive(lease=30)
+        assert (ticket.get().due_at - began).total_seconds() >= 30.05

@@ -1,5 +1,6 @@
 import asyncio
 import datetime as dt
+import itertools
 
 import pytest
 
@@ -199,6 +200,26 @@ def test_retention_prunes_done_but_never_dead(broker, queue):
     queue.configure(retention=0)
     broker.upkeep()
     assert queue.find("finished").count_by("state") == {"dead": 1}
+
+
+def test_by_default_history_is_kept_for_a_week_and_pruned_in_small_batches(broker, queue, engine):
+    def finish(count, days_ago):
+        ended = f"{dt.datetime.now(dt.UTC) - dt.timedelta(days=days_ago):%Y-%m-%d %H:%M:%S}"
+        values = ", ".join([f"(1, 'jobs', '{days_ago}', 'done', '{ended}')"] * count)
+        columns = "id, queue, payload, state, finished_at"
+        rows(engine, f"INSERT INTO rowq_history ({columns}) VALUES {values}")
+
+    def run_and_count(step):
+        result = step.run()
+        counts.append(queue.find("done").count())
+        return result
+
+    finish(1100, days_ago=8)
+    finish(1, days_ago=6)
+    counts = [1101]
+    drive(steps(broker.upkeep)(), run_and_count)
+    assert payloads(queue.find("done")) == [6]
+    assert max(before - after for before, after in itertools.pairwise(counts)) <= 1000
 
 
 def test_deleting_a_queue_leaves_nothing_of_it(broker, queue):

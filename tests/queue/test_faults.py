@@ -1,14 +1,17 @@
 """Broken connections, poolers, restarts and forks."""
 
 import asyncio
+import contextlib
 import multiprocessing
 
 import pytest
+import sqlalchemy as sa
 
 import rowq
 from tests.support import servers as test_servers
+from tests.support.databases import answers, plain_engine
 from tests.support.proxy import Proxy
-from tests.support.staging import SERVERS, in_thread, payloads, take_all, together
+from tests.support.staging import SERVERS, in_thread, payloads, rows, take_all, together
 from tests.support.waiting import wait_until
 
 
@@ -61,10 +64,11 @@ def test_a_connection_dropped_while_idle_is_replaced_unnoticed(url, database, se
 
 
 @pytest.mark.databases(*SERVERS)
-def test_an_unreachable_database_is_named_as_such(proxy, proxied):
+def test_an_unreachable_database_is_tried_with_backoff_and_named_as_such(proxy, proxied):
     proxy.refusing = True
     with pytest.raises(rowq.DatabaseUnavailable):
         proxied.send(1)
+    assert 1 < proxy.refused < 100
     proxy.refusing = False
     assert proxied.find().count() == 0
 
@@ -89,6 +93,27 @@ def test_a_worker_outlives_an_outage_and_acks_afterwards(proxy, proxied, queue, 
     assert runs == [1, 2]
 
 
+@pytest.mark.slow
+@pytest.mark.databases(*SERVERS)
+def test_a_worker_and_its_messages_outlive_a_crash_and_a_restart_of_the_database(database):
+    with (
+        test_servers.SERVERS[database](durable=True) as server,
+        rowq.connect(url := server.create_database()) as broker,
+    ):
+        broker.migrate()
+        queue = broker.queue("jobs")
+        queue.handler(lambda delivery: delivery.payload)
+        waiting = queue.send("from before", delay=3600)
+        with rowq.Worker(broker):
+            server.kill()
+            assert not answers(url)
+            server.start()
+            server.restart()
+            queue.find().reschedule()
+            assert waiting.wait(60) == "from before"
+    assert not server.folder.exists()
+
+
 @pytest.mark.databases("postgresql")
 def test_a_waiter_listens_again_after_its_connection_is_cut(proxy, queue, engine):
     def listeners():
@@ -109,6 +134,25 @@ def test_a_waiter_listens_again_after_its_connection_is_cut(proxy, queue, engine
         assert payloads(waiting.result(30)) == [1]
 
 
+def session_states(pooled_url):
+    """What each of a pooler's connections keeps between transactions."""
+    engine = plain_engine(pooled_url, poolclass=sa.NullPool)
+    backends = (
+        "SELECT count(*) FROM pg_stat_activity "
+        "WHERE datname = current_database() AND backend_type = 'client backend'"
+    )
+    state = (
+        "SELECT current_setting('enable_seqscan'), "
+        "current_setting('idle_in_transaction_session_timeout'), "
+        "(SELECT count(*) FROM pg_prepared_statements), "
+        "(SELECT count(*) FROM pg_listening_channels()), "
+        "(SELECT count(*) FROM pg_locks WHERE locktype = 'advisory' AND pid = pg_backend_pid())"
+    )
+    with contextlib.ExitStack() as stack:  # Each open transaction keeps another of them.
+        conns = [stack.enter_context(engine.connect()) for _ in range(rows(engine, backends)[0][0])]
+        return {tuple(conn.exec_driver_sql(state).one()) for conn in conns}
+
+
 @pytest.mark.databases("postgresql")
 def test_everything_works_behind_pgbouncer_in_transaction_mode(empty_url, servers):
     with (
@@ -126,6 +170,7 @@ def test_everything_works_behind_pgbouncer_in_transaction_mode(empty_url, server
             doubled = together(
                 lambda n: [queue.send(n, key=f"{n} {i}").wait(60) for i in range(8)], 4
             )
+        assert session_states(pooler.url_for(empty_url)) == {("on", "0", 0, 0, 0)}
     assert doubled == [[2 * n] * 8 for n in range(4)]
 
 

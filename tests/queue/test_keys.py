@@ -1,3 +1,5 @@
+from contextlib import suppress
+
 import pytest
 
 import rowq
@@ -107,6 +109,31 @@ class TestBesideAnOpenTransaction:
             wait_for_lock_waiters(engine, 2)
         assert sorted(other.result(60).is_new for other in others) == [False, True]
         assert take_all(queue) == ["other"]
+
+    def test_three_callers_on_one_key_make_one_message_when_the_first_rolls_back(
+        self, queue, engine
+    ):
+        def send():
+            with suppress(rowq.TransactionAborted), engine.begin() as conn:
+                return queue.send("other", key="k", conn=conn).is_new
+
+        with open_transaction(engine) as first:
+            queue.send("first", key="k", conn=first)
+            others = [in_thread(send) for _ in range(2)]
+            wait_for_lock_waiters(engine, 2)
+        assert [other.result(60) for other in others].count(True) == 1
+        assert take_all(queue) == ["other"]
+
+    def test_a_duplicate_whose_twin_ends_while_it_waits_is_sent_after_all(self, queue, engine):
+        queue.send("twin", key="k")
+        [twin] = queue.receive()
+        with open_transaction(engine) as conn:
+            twin.ack(conn=conn)
+            duplicate = in_thread(queue.send, "duplicate", key="k")
+            wait_for_lock_waiters(engine)
+            conn.commit()
+        assert duplicate.result(60).is_new
+        assert take_all(queue) == ["duplicate"]
 
     def test_a_twin_does_not_run_before_the_duplicates_sender_commits(self, queue, engine):
         queue.send("twin", key="k")

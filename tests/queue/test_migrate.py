@@ -4,7 +4,7 @@ import rowq
 from rowq.store import migrations
 from rowq.store.dialects import DIALECTS
 from tests.support.databases import autocommit
-from tests.support.staging import SERVERS, together
+from tests.support.staging import SERVERS, rows, take_all, together
 
 
 def test_many_migrations_at_once_run_one_at_a_time(empty_url):
@@ -25,6 +25,20 @@ def test_a_migration_that_was_killed_halfway_can_be_run_again(empty_url, databas
     with rowq.connect(empty_url) as broker:
         assert broker.migrate()
         assert broker.queue("jobs").send(1, key="k", group="g").is_new
+        with autocommit(empty_url) as conn:  # As if killed just before its last step.
+            conn.exec_driver_sql("DELETE FROM rowq_schema")
+        assert broker.migrate()
+        assert take_all(broker.queue("jobs")) == [1]
+
+
+@pytest.mark.databases("postgresql")
+def test_the_tables_that_churn_are_vacuumed_sooner_than_the_default(engine):
+    tuned = rows(
+        engine,
+        "SELECT relname FROM pg_class, pg_options_to_table(reloptions) "
+        "WHERE option_name = 'autovacuum_vacuum_scale_factor' AND option_value::real < 0.2",
+    )
+    assert {name for (name,) in tuned} >= {"rowq_messages", "rowq_keys", "rowq_groups"}
 
 
 def test_printed_sql_makes_a_working_schema(empty_url):

@@ -241,6 +241,18 @@ def test_a_claim_locks_no_more_than_it_takes(broker, queue, engine, filters):
         assert len(queue.receive(1000)) == 190
 
 
+def test_racing_filtered_claims_take_each_message_once(queue):
+    queue.send_many({"n": n, "odd": n % 2 == 1} for n in range(200))
+
+    def consume(_):
+        seen = []
+        while batch := queue.receive(4, lease=600, where={"odd": True}):
+            seen += [delivery.payload["n"] for delivery in batch]
+        return seen
+
+    assert sorted(n for seen in together(consume, 6) for n in seen) == list(range(1, 200, 2))
+
+
 @pytest.mark.databases("sqlite", "postgresql")
 def test_a_waiting_receiver_is_woken_by_another_process(url, queue):
     with rowq.connect(url, poll_interval=600) as waiter:

@@ -29,6 +29,7 @@ class Proxy:
         self.url = with_port(url, self._listener.getsockname()[1])
         self.commits_cut = 0
         self.refusing = False
+        self.refused = 0
         threading.Thread(target=self._accept, daemon=True).start()
 
     def cut_all(self) -> None:
@@ -68,6 +69,7 @@ class Proxy:
     def _serve(self, client: socket.socket) -> None:
         with client, contextlib.suppress(OSError):
             if self.refusing:
+                self.refused += 1
                 return
             with socket.create_connection(("127.0.0.1", self._server_port)) as server:
                 self._relay(_Link(client, server))

@@ -6,6 +6,7 @@ import pytest
 import sqlalchemy as sa
 
 import rowq
+from tests.support.databases import plain_engine
 from tests.support.staging import SERVERS, lapse, payloads, rows, take_all
 from tests.support.waiting import wait_until
 
@@ -87,6 +88,71 @@ def test_heartbeats_do_not_break_an_exactly_once_ack(queue, drain, effects):
     queue.send(1)
     drain(lease=0.8, concurrency=1)
     assert effects() == [1]
+
+
+@pytest.mark.databases(*SERVERS)
+@pytest.mark.parametrize("style", ["sync", "async"])
+def test_a_handlers_transaction_takes_no_snapshot_though_the_applications_do(url, queue, style):
+    count = sa.text("SELECT count(*) FROM rowq_messages")
+
+    def plain(delivery):
+        before = delivery.conn.scalar(count)
+        queue.send("meanwhile", delay=3600)
+        return delivery.conn.scalar(count) - before
+
+    async def awaits(delivery):
+        before = await delivery.conn.scalar(count)
+        await queue.aio.send("meanwhile", delay=3600)
+        return await delivery.conn.scalar(count) - before
+
+    ticket = queue.send(1)
+    engine = plain_engine(url, isolation_level="REPEATABLE READ")
+    with rowq.connect(engine) as sharing:
+        handler = plain if style == "sync" else awaits
+        sharing.queue("jobs").handler(guarantee="exactly_once", max_attempts=1)(handler)
+        rowq.Worker(sharing).run(until_empty=True)
+    engine.dispose()
+    assert ticket.wait(0) == 1
+
+
+@pytest.mark.databases("sqlite")
+def test_sqlite_handlers_run_one_at_a_time_and_calls_inside_join_them(broker, queue, drain):
+    receipts, events = broker.queue("receipts"), []
+
+    @queue.handler(guarantee="exactly_once", max_attempts=1)
+    def handle(delivery):
+        events.append("start")
+        receipts.send(delivery.payload)
+        events.append("end")
+        return 1 / delivery.payload
+
+    queue.send_many(range(6))
+    drain()
+    assert events == ["start", "end"] * 6
+    assert sorted(take_all(receipts)) == [1, 2, 3, 4, 5]
+
+
+@pytest.mark.databases("sqlite")
+def test_a_long_sqlite_handler_renews_its_neighbours_leases_as_it_commits(
+    broker, queue, engine, gate
+):
+    others = broker.queue("others")
+    others.handler(lambda delivery: gate.wait())
+    neighbour, state = others.send(1), "SELECT state FROM rowq_all WHERE queue = 'others'"
+
+    @queue.handler(guarantee="exactly_once", max_attempts=1)
+    def outlast_the_neighbours_lease(delivery):
+        wait_until(lambda: rows(engine, state) == [("ready",)])
+
+    with rowq.Worker(broker, lease=1):
+        wait_until(lambda: others.stats().running)
+        queue.send(1)
+        # One statement, so that it sees both messages as of one commit.
+        states = "SELECT state FROM rowq_all ORDER BY id"
+        first_seen = wait_until(lambda: ("done",) in (seen := rows(engine, states)) and seen)
+        gate.set()
+    assert first_seen == [("running",), ("done",)]
+    assert (neighbour.get().state, neighbour.get().crashes) == ("done", 0)
 
 
 @pytest.mark.databases("sqlite")

@@ -64,6 +64,30 @@ def test_exponential_backoff_doubles_to_its_cap_with_jitter():
     assert 4 <= min(jittered) < max(jittered) <= 8
 
 
+def test_an_exception_with_nul_a_surrogate_and_megabytes_of_text_is_recorded(queue, drain):
+    @queue.handler(max_attempts=1)
+    def handle(delivery):
+        raise RuntimeError("a\x00b\ud800" + "x" * 5_000_000)
+
+    ticket = queue.send(1)
+    drain()
+    dead = ticket.get()
+    assert (dead.state, dead.crashes) == ("dead", 0)
+    assert dead.last_error.startswith("RuntimeError: a\\x00b\\ud800x")
+    assert 0 < len(dead.trail[0].traceback) < 100_000
+
+
+@pytest.mark.databases("mariadb")  # Its max_allowed_packet is 16 MiB.
+def test_results_that_together_exceed_a_packet_are_split(queue, drain):
+    result = "x" * (2**20 - 2)
+    queue.handler(batch=17)(lambda batch: [result] * len(batch))
+    queue.send_many(range(17))
+    drain()
+    done = list(queue.find("done"))
+    assert [(message.result == result, message.crashes) for message in done] == [(True, 0)] * 17
+    assert len({message.last_attempt_at for message in done}) == 1
+
+
 def test_a_result_that_cannot_be_encoded_is_not_run_again(queue, drain):
     queue.handler(lambda delivery: object())
     ticket = queue.send(1)

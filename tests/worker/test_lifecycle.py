@@ -41,11 +41,13 @@ def test_when_the_grace_period_ends_unfinished_messages_are_released_at_once(bro
 def test_a_cancel_during_shutdown_is_still_delivered(broker, queue):
     queue.handler(lambda delivery: delivery.sleep(600))
     ticket = queue.send(1)
-    worker = rowq.Worker(broker, grace=600).start()
+    worker = rowq.Worker(broker, lease=1, grace=600).start()
     wait_until(lambda: queue.stats().running)
-    stopping = in_thread(worker.stop)
+    worker.stop(wait=False)
+    lease_end = ticket.get().due_at
+    wait_until(lambda: ticket.get().due_at > lease_end)  # By now it is surely shutting down.
     ticket.cancel()
-    stopping.result(60)
+    in_thread(worker.stop).result(60)
     assert ticket.get().state == "cancelled"
 
 
@@ -170,6 +172,27 @@ def test_a_send_that_commits_behind_the_cursor_is_found_while_the_queue_stays_bu
         wait_until(lambda: queue.find("done").count() >= 3)
         conn.commit()
         assert late.wait(60) > late.id
+
+
+@pytest.mark.databases(*SERVERS)
+@pytest.mark.parametrize("max_running", [None, 1])
+def test_a_late_commit_is_run_before_the_queue_counts_as_empty_and_next_if_it_is_serial(
+    queue, engine, drain, max_running
+):
+    order = []
+
+    @queue.handler
+    def handle(delivery):
+        order.append(delivery.payload)
+        if delivery.payload == 1:
+            conn.commit()
+
+    queue.configure(max_running=max_running)
+    with open_transaction(engine) as conn:
+        queue.send("late", conn=conn)
+        queue.send_many(range(4))
+        drain(concurrency=1)
+    assert "late" in (order[2:3] if max_running else order)
 
 
 def test_a_host_whose_clock_is_a_year_out_changes_nothing(queue, drain, monkeypatch):

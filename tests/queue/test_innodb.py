@@ -1,0 +1,58 @@
+"""The traps of MySQL and MariaDB. Triggers make the server fail, or pause, inside a statement."""
+
+import pytest
+
+import rowq
+from tests.support.databases import autocommit
+from tests.support.staging import in_thread, payloads, rows, take_all
+from tests.support.waiting import wait_until
+
+pytestmark = pytest.mark.databases("mysql", "mariadb")
+
+DROP_TRIGGER = "DROP TRIGGER IF EXISTS staged"
+
+
+@pytest.fixture
+def trigger(engine):
+    yield lambda event, body: rows(engine, f"CREATE TRIGGER staged {event} FOR EACH ROW {body}")
+    rows(engine, DROP_TRIGGER)
+
+
+@pytest.mark.parametrize("pool", ["rowq's", "the application's"])
+def test_a_claim_under_way_locks_no_gap_that_a_send_needs(url, queue, engine, trigger, pool):
+    lock = "CONCAT(DATABASE(), '.pause')"
+    paused = (
+        "SELECT 1 FROM information_schema.processlist WHERE state = 'User lock' AND db = DATABASE()"
+    )
+    queue.send(1)
+    trigger("BEFORE UPDATE ON rowq_messages", f"SET @x = GET_LOCK({lock}, 60)")
+    with rowq.connect(url if pool == "rowq's" else engine) as claimer:
+        with autocommit(url) as pauser:
+            pauser.exec_driver_sql(f"SELECT GET_LOCK({lock}, 0)")
+            claim = in_thread(claimer.queue("jobs").receive, 10)
+            wait_until(lambda: rows(engine, paused))
+            assert in_thread(queue.send, 2).result(20).is_new
+        assert payloads(claim.result(60))[0] == 1
+
+
+@pytest.mark.parametrize("code", [1020, 1205, 1213])
+def test_a_conflict_is_retried_on_rowqs_connection_and_never_on_a_callers(
+    queue, engine, trigger, caplog, code
+):
+    caplog.set_level("DEBUG", "rowq")
+    trigger("BEFORE INSERT ON rowq_messages", f"SIGNAL SQLSTATE 'HY000' SET MYSQL_ERRNO = {code}")
+    with pytest.raises(rowq.TransactionAborted), engine.begin() as conn:
+        queue.send("the caller's", conn=conn)
+    sending = in_thread(queue.send, "rowq's", key="k")
+    wait_until(lambda: str(code) in caplog.text or sending.done())
+    rows(engine, DROP_TRIGGER)
+    assert sending.result(60).is_new
+    assert take_all(queue) == ["rowq's"]
+
+
+@pytest.mark.parametrize("table", ["rowq_keys", "rowq_messages"])
+def test_a_keyed_send_swallows_no_error_but_a_duplicate(queue, engine, trigger, table):
+    trigger(f"BEFORE INSERT ON {table}", "SET NEW.queue = NULL")
+    with pytest.raises(rowq.DatabaseError, match="cannot be null"):
+        queue.send(1, key="k")
+    assert rows(engine, "SELECT 1 FROM rowq_keys UNION SELECT 1 FROM rowq_messages") == []
