@@ -168,6 +168,7 @@ def test_awkward_text_and_the_largest_payloads_arrive_equal(url, queue):
         ({"payload": ["1"], "at": [datetime(2030, 1, 1)]}, "messages", "no time zone"),
         ({"payload": ["plain"]}, "messages", "not valid JSON"),
         ({"payload": ["[" * 32 + "]" * 32]}, "messages", "nested deeper"),
+        ({"payload": ["1"], "headers": ["[" + "[]," * 2**20]}, "messages", "the limit is 1 MiB"),
         ({"payload": ["1", None]}, "messages", "payload is null"),
     ],
 )
