@@ -7,6 +7,7 @@ import rowq
 from bench.child import Figures, expect
 from bench.timing import QUEUE, Stopwatch
 from bench.trials.tables import Tables
+from bench.trials.working import work_while
 from tests.support.databases import plain_engine
 
 
@@ -69,9 +70,11 @@ def drain(
         def handle(delivery: rowq.Delivery[object]) -> None:
             watch.tick()
 
-        with rowq.Worker(broker):
+        def measure() -> Figures:
             once_started()
-            figures = watch.finish(lambda: tables.last_live_id() == last_staying_id)
+            return watch.finish(lambda: tables.last_live_id() == last_staying_id)
+
+        figures = work_while(broker, measure)
     tables.expect_done(count)
     return figures
 

@@ -10,6 +10,7 @@ import rowq
 from bench.child import Figures, expect
 from bench.timing import QUEUE, Stopwatch
 from bench.trials.tables import Tables
+from bench.trials.working import work_while
 from tests.support.databases import plain_engine
 
 _THREADS = 8  # A worker's default concurrency.
@@ -32,8 +33,7 @@ def worker(url: str, count: int, batch: int | None = None) -> Figures:
 
     with rowq.connect(url) as broker:
         broker.queue(QUEUE).handler(guarantee="exactly_once", batch=batch)(many if batch else one)
-        with rowq.Worker(broker):
-            figures = watch.finish(lambda: not tables.last_live_id())
+        figures = work_while(broker, lambda: watch.finish(lambda: not tables.last_live_id()))
     tables.expect_done(count)
     _expect_effects(tables, count)
     return figures

@@ -98,9 +98,10 @@ class Table:
         **given: ValueType,
     ) -> Op[None]:
         bind = bind or Binder()
+        update = dialect.update if given else dialect.update_alike
         for part in split_by_size(rows) if "text" in given.values() else filter(None, [rows]):
             source = self._given(dialect, bind, part, given)
-            yield bind.statement(dialect.update(source, self.name, self._matches(dialect), changes))
+            yield bind.statement(update(source, self.name, self._matches(dialect), changes))
 
     def delete(self, dialect: Dialect, keys: Iterable[Key]) -> Op[None]:
         if ordered := sorted(keys):

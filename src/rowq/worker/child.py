@@ -14,6 +14,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, NoReturn
 
 from rowq.model.errors import RowqError
+from rowq.worker.owning import STOP_SIGNALS, sparing_old_objects
 
 if TYPE_CHECKING:
     from multiprocessing.connection import Connection
@@ -25,7 +26,6 @@ logger = logging.getLogger("rowq.worker")
 # A child sends one of these with a detail. The supervisor sends a grace period, which means stop.
 PULSE, EMPTIED, FAILED = "pulse", "emptied", "failed"
 STUCK_EXIT = 75
-STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT)
 
 _PULSE_SECONDS = 0.2
 _EXIT_SECONDS = 5  # For the application's exit hooks and its own threads.
@@ -42,7 +42,8 @@ def main(pipe: Connection, build: Callable[[], Worker], until_empty: bool) -> No
     except RowqError as error:
         pipe.send((FAILED, str(error)))
         _exit(1)
-    emptied = _Shift(pipe, worker).work(until_empty)
+    with sparing_old_objects():
+        emptied = _Shift(pipe, worker).work(until_empty)
     if worker._is_stuck:
         _exit_hard(STUCK_EXIT)
     if emptied:

@@ -5,7 +5,6 @@ from __future__ import annotations
 import logging
 import math
 import os
-import signal
 import socket
 import threading
 import time
@@ -28,6 +27,7 @@ from rowq.worker.heartbeat import Heartbeat
 from rowq.worker.job import Job, running_job
 from rowq.worker.lane import Lane, lanes_of
 from rowq.worker.loop import Bell, Loop
+from rowq.worker.owning import handling_signals, sparing_old_objects
 from rowq.worker.runners import EventLoop, Threads
 from rowq.worker.slots import Slots
 from rowq.worker.tracing import tracing_middleware
@@ -84,7 +84,10 @@ class Worker:
         retrying.
         """
         self._prepare()
-        with self._stopping_on_signals():
+        with ExitStack() as stack:
+            if threading.current_thread() is threading.main_thread():
+                stack.enter_context(handling_signals(self._on_signal))
+                stack.enter_context(sparing_old_objects())
             self._serve(until_empty)
 
     def start(self, until_empty: bool = False) -> Worker:
@@ -258,18 +261,6 @@ class Worker:
         lane.ring()
         self._bell.ring()
 
-    @contextmanager
-    def _stopping_on_signals(self) -> Iterator[None]:
+    def _on_signal(self) -> None:
         """The first signal starts the grace period, and a second ends it."""
-
-        def on_signal(*_: object) -> None:
-            self.stop(None if self._stop_by == math.inf else 0, wait=False)
-
-        on_main_thread = threading.current_thread() is threading.main_thread()
-        handled = (signal.SIGTERM, signal.SIGINT) if on_main_thread else ()
-        previous = {number: signal.signal(number, on_signal) for number in handled}
-        try:
-            yield
-        finally:
-            for number, handler in previous.items():
-                signal.signal(number, handler)
+        self.stop(None if self._stop_by == math.inf else 0, wait=False)

@@ -140,6 +140,12 @@ class Dialect(ABC):
         assignments = ", ".join(f"{column} = {value}" for column, value in changes.items())
         return f"UPDATE {table} AS m SET {assignments} FROM {given} WHERE {self.on(keys)}"
 
+    def update_alike(
+        self, given: str, table: str, keys: Mapping[str, str], changes: Mapping[str, str]
+    ) -> str:
+        """An update whose changes take nothing from `g`."""
+        return self.update(given, table, keys, changes)
+
     @abstractmethod
     def delete(self, given: str, table: str, keys: Mapping[str, str]) -> str: ...
 

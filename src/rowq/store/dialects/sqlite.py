@@ -99,9 +99,15 @@ class SQLite(Dialect):
     def join(self, given: str, table: str, keys: Mapping[str, str]) -> str:
         return f"{given} CROSS JOIN {table} m ON {self.on(keys)}"
 
+    def update_alike(
+        self, given: str, table: str, keys: Mapping[str, str], changes: Mapping[str, str]
+    ) -> str:
+        # UPDATE … FROM would first copy every row's new values to a temporary table.
+        assignments = ", ".join(f"{column} = {value}" for column, value in changes.items())
+        return f"UPDATE {table} AS m SET {assignments} WHERE {_among(given, keys)}"
+
     def delete(self, given: str, table: str, keys: Mapping[str, str]) -> str:
-        columns, values = ", ".join(keys), ", ".join(keys.values())
-        return f"DELETE FROM {table} WHERE ({columns}) IN (SELECT {values} FROM {given})"
+        return f"DELETE FROM {table} WHERE {_among(given, keys)}"
 
     def table_exists(self, name: str) -> Op[bool]:
         bind = Binder()
@@ -115,3 +121,7 @@ class SQLite(Dialect):
             f"SELECT name, lower(type), nullif(pk, 0) FROM pragma_table_info({bind(table)})"
         )
         return [UserColumn(*row) for row in rows]
+
+
+def _among(given: str, keys: Mapping[str, str]) -> str:
+    return f"({', '.join(keys)}) IN (SELECT {', '.join(keys.values())} FROM {given})"
