@@ -173,8 +173,8 @@ class _Savepoint:
         return self._conn
 
     def commit(self, job: Job, acks: Sequence[Outcome]) -> Flow[None]:
-        if (yield from holding.settle_all(job.lane.place, acks)):
-            raise holding.lease_lost(acks[0].id)
+        for message_id, _ in (yield from holding.settle_all(job.lane.place, acks)):
+            raise holding.lease_lost(message_id)
         self._savepoint.commit()
 
     def abort(self) -> Flow[None]:

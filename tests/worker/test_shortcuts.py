@@ -5,7 +5,9 @@ import contextlib
 import pytest
 import sqlalchemy as sa
 
-from tests.support.staging import lapse, take_all
+import rowq
+from tests.support.proxy import Proxy
+from tests.support.staging import SERVERS, lapse, take_all
 from tests.support.waiting import wait_until
 
 INSERT = sa.text("INSERT INTO effects VALUES (:n)")
@@ -72,3 +74,31 @@ def test_an_ack_sent_with_its_commit_says_that_the_lease_was_lost(queue, drain, 
     drain(concurrency=1, lease=600)
     assert effects() == []
     assert "The database said" not in caplog.text
+
+
+@pytest.mark.databases(*SERVERS)
+@pytest.mark.parametrize("batch", [None, 4])
+@pytest.mark.parametrize("cut", ["cut_before_commit", "cut_after_commit"])
+def test_an_exactly_once_commit_in_doubt_says_so_and_takes_effect_once(
+    url, queue, effects, caplog, cut, batch
+):
+    calls = []
+    queue.configure(max_attempts=2)
+    queue.send_many(range(batch or 1))
+    with Proxy(url) as proxy, rowq.connect(proxy.url) as proxied:
+
+        @proxied.queue("jobs").handler(guarantee="exactly_once", batch=batch)
+        def handle(given):
+            deliveries = given if batch else [given]
+            if not calls:
+                getattr(proxy, cut)(following=b"effects")
+            calls.append(len(deliveries))
+            deliveries[0].conn.execute(INSERT, [{"n": one.payload} for one in deliveries])
+
+        with rowq.Worker(proxied):
+            wait_until(lambda: not queue.stats().live)
+    assert (proxy.commits_cut, effects()) == (1, list(range(batch or 1)))
+    assert sum(calls) == (batch or 1) * (2 if cut == "cut_before_commit" else 1)
+    assert "broke during COMMIT" in caplog.text
+    assert "failed attempt" not in caplog.text
+    assert "lease was lost" not in caplog.text

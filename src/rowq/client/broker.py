@@ -130,7 +130,7 @@ class Broker:
 
     def queue(self, name: str) -> Queue:
         """The queue of that name; `table:NAME` is an attached table."""
-        check_name(name, "The queue's name")
+        name = check_name(name, "The queue's name")
         with self._lock:
             if (queue := self._queues.get(name)) is None:
                 place = Place(self, name)
@@ -212,7 +212,8 @@ class Broker:
         destination = queue or (draft.queue if isinstance(draft, Draft) else None)
         if destination is None:
             raise InvalidInput("Give the schedule a task's draft, or name its queue=.")
-        if check_name(name, "The schedule's name") in self._schedules:
+        name = check_name(name, "The schedule's name")
+        if name in self._schedules:
             raise InvalidInput(f"There is already a schedule named {brief(name)}.")
         prepared = prepare(draft, check_destination(destination))
         self._schedules[name] = Schedule(Cron(cron, tz), prepared)

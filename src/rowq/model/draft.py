@@ -7,7 +7,14 @@ from typing import Any, Literal, TypedDict
 import msgspec
 
 from rowq.model.errors import InvalidInput
-from rowq.model.limits import brief, check_key, check_max_attempts, check_name, check_priority
+from rowq.model.limits import (
+    brief,
+    check_key,
+    check_max_attempts,
+    check_name,
+    check_priority,
+    name_of,
+)
 from rowq.model.payload import encode_json, encode_payload
 from rowq.model.time import Duration, moment_to_micros, to_micros
 
@@ -92,7 +99,7 @@ def to_draft(item: object, options: SendOptions) -> Draft:
 
 def check_destination(queue: object, what: str = "The queue's name") -> str:
     """A queue that messages can be put into; an attached table's rows are the user's own."""
-    name = check_name(getattr(queue, "name", queue), what)
+    name = check_name(name_of(queue), what)
     if name.startswith(ATTACHED_PREFIX):
         raise InvalidInput(f"{brief(name)} is an attached table: insert a row and enqueue it.")
     return name

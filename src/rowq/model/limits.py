@@ -28,7 +28,12 @@ def check_name(value: object, what: str, limit: int = MAX_NAME_BYTES) -> str:
         raise InvalidInput(f"{what} holds a NUL or a lone surrogate, which cannot be stored.")
     if len(value) > limit or len(value.encode()) > limit:
         raise InvalidInput(f"{what} is longer than {limit} bytes: {brief(value)}.")
-    return value
+    return str.__str__(value)  # An enum's member would be formatted as its name.
+
+
+def name_of(queue: object) -> object:
+    """Of a Queue, or else the value itself: an enum's member has a `name` too."""
+    return queue if isinstance(queue, str) else getattr(queue, "name", queue)
 
 
 def check_key(value: object, what: str) -> str:

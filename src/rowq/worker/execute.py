@@ -13,7 +13,7 @@ from typing import Any, Protocol
 from rowq.client import holding
 from rowq.client.broker import Middleware
 from rowq.client.delivery import Delivery
-from rowq.model.errors import DatabaseError, Fail, Interrupted, InvalidInput, Retry
+from rowq.model.errors import CommitInDoubt, DatabaseError, Fail, Interrupted, InvalidInput, Retry
 from rowq.model.flow import Flow, Step, run
 from rowq.model.outcome import Outcome, describe
 from rowq.model.payload import encode_result
@@ -137,7 +137,7 @@ class Executor:
             outcomes = yield from self._call(job)
             if any(outcome.action not in _COMMITTING for outcome in outcomes):
                 raise Interrupted("settled by its handler")
-            yield from transaction.commit(job, outcomes)
+            return (yield from _commit(transaction, job, outcomes))
         except GeneratorExit:
             raise
         except BaseException:
@@ -149,7 +149,6 @@ class Executor:
         finally:
             for delivery in deliveries:
                 delivery._conn = None
-        return []
 
     def _call(self, job: Job) -> Flow[list[Outcome]]:
         handler, deliveries = job.handler, job.in_call
@@ -179,6 +178,21 @@ class Executor:
                 "A batch handler returns None, or a list with a result for each delivery."
             )
         return [o for pair in zip(deliveries, result, strict=True) for o in _success(job, *pair)]
+
+
+def _commit(transaction: Transaction, job: Job, acks: list[Outcome]) -> Flow[list[Outcome]]:
+    try:
+        yield from transaction.commit(job, acks)
+    except CommitInDoubt:
+        yield from transaction.abort()
+    else:
+        return []
+    error = "The connection broke during COMMIT"
+    logger.warning("%s; %s runs again only if that failed.", error, job.handler.name)
+    for delivery in job.in_call:
+        delivery._settles_itself = True  # If it is gone, that is no lost lease.
+    # Fenced, so they change nothing if the commit went through.
+    return [delivery._outcome("retry", error=error, delay=0) for delivery in job.in_call]
 
 
 def failure(job: Job, delivery: Delivery[Any], error: BaseException) -> list[Outcome]:

@@ -18,7 +18,7 @@ from rowq.client.worker_store import Claim, Claimed, LiveLayout, Position
 from rowq.model.errors import InvalidInput, RowqError
 from rowq.model.filters import AnyOf, Column, Filter, all_of, matches
 from rowq.model.flow import Patience, run
-from rowq.model.limits import brief
+from rowq.model.limits import brief, check_name, name_of
 from rowq.model.row import WORKER, Row
 from rowq.model.settings import Settings
 from rowq.worker.job import Job
@@ -194,12 +194,14 @@ def lanes_of(broker: Broker, wanted: Iterable[str | Queue] | None) -> list[Lane]
     """A lane for each wanted queue, or else for each that has a handler."""
     handled = {name: queue for name, queue in broker._kept.items() if queue._handlers}
     wanted = [wanted] if isinstance(wanted, str | Queue) else wanted
-    names = [getattr(one, "name", one) for one in wanted] if wanted else list(handled)
+    names = (
+        [check_name(name_of(one), "A queue's name") for one in wanted] if wanted else list(handled)
+    )
     for name in names:
         if name not in handled:
             known = ", ".join(map(repr, handled)) or "no queue"
             raise InvalidInput(f"Queue {brief(name)} has no handler. There are some for {known}.")
-    queues = [handled[str(name)] for name in dict.fromkeys(names)]
+    queues = [handled[name] for name in dict.fromkeys(names)]
     poll_interval = broker._database.poll_interval
     return [Lane(queue, run(queue._place.layout()), poll_interval) for queue in queues]
 

@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from rowq.model.errors import RowqError
 from rowq.worker import child
+from rowq.worker.owning import STOP_SIGNALS
 
 if TYPE_CHECKING:
     from rowq.worker.worker import Worker
@@ -102,7 +103,7 @@ class Supervisor:
 
     def run(self) -> None:
         """Until SIGTERM or SIGINT; a second ends the grace period. Call it on the main thread."""
-        previous = {number: signal.signal(number, self._on_signal) for number in child.STOP_SIGNALS}
+        previous = {number: signal.signal(number, self._on_signal) for number in STOP_SIGNALS}
         try:
             while self._children or self._wanted:
                 self._heed_signals()

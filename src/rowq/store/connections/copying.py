@@ -55,4 +55,5 @@ def _drain(connection: Any, text: str, values: tuple[Any, ...]) -> bytearray:
         result, *_ = iter(libpq.get_result, None)
     if result.status != psycopg.pq.ExecStatus.COMMAND_OK:
         raise psycopg.errors.error_from_result(result)
-    return data
+    encoding = connection.info.encoding  # A caller's engine may have another.
+    return data if encoding == "utf-8" else bytearray(data.decode(encoding).encode())

@@ -128,7 +128,8 @@ def _connect_arguments(url: URL) -> dict[str, Any]:
     if url.get_driver_name() in ("psycopg", "psycopg_async"):
         # A pooler keeps no such state, and after a rollback psycopg would deallocate rowq's too.
         arguments["prepare_threshold"] = None
-    return {name: value for name, value in arguments.items() if name not in url.query}
+    overridden = url.query.keys() - {"client_encoding", "charset"}  # Any other would lose text.
+    return {name: value for name, value in arguments.items() if name not in overridden}
 
 
 def _prepare_sqlite(connection: Any, _record: object) -> None:

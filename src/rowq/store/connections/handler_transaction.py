@@ -19,7 +19,7 @@ from rowq.store.connections import engines
 from rowq.store.connections.borrowed import driver_of
 from rowq.store.connections.database import Build, Database
 from rowq.store.connections.drivers import Psycopg
-from rowq.store.connections.pool import kept_driver
+from rowq.store.connections.pool import committing, kept_driver
 from rowq.store.dialects.base import Dialect
 from rowq.store.faults import Fault, fault_of, wrap
 from rowq.store.settle import rolled_back
@@ -37,7 +37,7 @@ def _refuse_commit(*_: object) -> NoReturn:
 def _explained(error: DatabaseError) -> RowqError:
     """A statement that waited for the COMMIT fails there."""
     fault = fault_of(error)
-    if fault is Fault.ENDED:
+    if fault is Fault.ENDED and not isinstance(error, TransactionAborted):
         return TransactionAborted(f"{_ENDED} {error}")
     return rolled_back() if fault is Fault.LEASE_LOST else error
 
@@ -131,9 +131,9 @@ class HandlerTransaction:
             tx = Tx(self._dialect, borrowed=True)
             try:
                 drive(self._acked(tx, build), self._driver.execute)
+                committing(self._send_commit)
             except DatabaseError as error:
                 raise _explained(error) from error.__cause__
-            self._transaction.commit()
             if tx.woken:
                 self._database.wakeups.ring(tx.woken)
 
@@ -166,8 +166,14 @@ class HandlerTransaction:
         yield from build(tx)
         if tx.woken and self._dialect.has_notify and self._database.notify:
             yield from waiters.notify(self._dialect, tx.woken)
+
+    def _send_commit(self) -> None:
         if self._driver.is_own:  # It takes along what waits, and leaves SQLAlchemy nothing to send.
-            yield Statement("COMMIT")
+            self._driver.execute(Statement("COMMIT"))
+        try:
+            self._transaction.commit()
+        except SQLAlchemyError as error:
+            raise wrap(error) from getattr(error, "orig", error)
 
     def _begin_in_thread(self) -> None:
         self.conn = self._connections.for_thread()

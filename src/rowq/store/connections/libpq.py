@@ -42,7 +42,7 @@ class Libpq:
         return None
 
     def _run_prepared(self, name: bytes, values: Sequence[Any], can_wait: bool) -> Result:
-        encoded = [None if value is None else str(value).encode() for value in values]
+        encoded = list(map(_encode, values))
         if (self._unsent or can_wait) and all(map(_is_short, encoded)):
             quoted = [b"NULL" if value is None else self._quote(value) for value in encoded]
             arguments = b"(%s)" % b", ".join(quoted) if quoted else b""
@@ -85,6 +85,12 @@ class Libpq:
         if error.sqlstate == _NO_SUCH_STATEMENT:  # A handler ran DEALLOCATE ALL.
             self._names.clear()
         raise error
+
+
+def _encode(value: object) -> bytes | None:
+    if value is None:
+        return None
+    return (value if isinstance(value, str) else str(value)).encode()
 
 
 def _is_short(value: bytes | None) -> bool:

@@ -80,14 +80,14 @@ class Pool:
         if mode is Mode.READ and (self.family == "sqlite" or driver.autocommits()):
             return drive(op, driver.execute)
         if mode is Mode.ONE_WRITE and self.family != "sqlite" and driver.autocommits():
-            return _committing(lambda: drive(op, driver.execute))
+            return committing(lambda: drive(op, driver.execute))
         if self.turnstile:
             self.turnstile.enter(lambda: self._begin(driver))
         else:
             self._begin(driver)
         try:
             result = drive(op, driver.execute)
-            _committing(lambda: driver.execute(Statement("COMMIT")))
+            committing(lambda: driver.execute(Statement("COMMIT")))
             return result
         except Exception:
             with suppress(DatabaseError):
@@ -154,7 +154,7 @@ def kept_driver(connection: Any) -> Driver:
     return driver
 
 
-def _committing(commit: Callable[[], T]) -> T:
+def committing(commit: Callable[[], T]) -> T:
     try:
         return commit()
     except DatabaseError as error:
