@@ -2,6 +2,5 @@
 
 import pytest
 
-pytest.register_assert_rewrite(
-    *(f"{__name__}.{one}" for one in ("machine", "plain_claims", "reads"))
-)
+_ASSERTING = ("editing", "holding", "machine", "plain_claims", "reads", "sending")
+pytest.register_assert_rewrite(*(f"{__name__}.{name}" for name in _ASSERTING))

@@ -3,6 +3,7 @@
 Hypothesis favours short, similar runs: a hundred of them called `Delivery.ack` twice.
 """
 
+import inspect
 from random import Random
 
 
@@ -19,7 +20,7 @@ def rule(weight, needs=None, **choices):
 def walk(machine, seed, steps):
     """A failure comes with the steps that led to it."""
     chance, taken = Random(seed), []
-    rules = [one for one in vars(type(machine)).values() if getattr(one, "weight", 0)]
+    rules = [one for _, one in inspect.getmembers(type(machine)) if getattr(one, "weight", 0)]
     # Some faults need a long run without a certain rule, or with much of another.
     weights = {one: one.weight * chance.choice([0, 1, 1, 1, 3]) for one in rules}
 
