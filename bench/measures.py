@@ -46,9 +46,9 @@ _EXACTLY_ONCE = Measure(
     "exactly-once",
     "Eight threads insert a row for each message, in the transaction that acks it",
     [
-        _ours("rowq", "exactly_once:worker", Scaled(5000, 100)),
-        _ours("rowq, batch=100", "exactly_once:worker", Scaled(50_000, 100), batch=100),
-        _ours("textbook loop", "exactly_once:textbook_loop", Scaled(5000, 100)),
+        _ours("rowq", "exactly_once:worker"),
+        _ours("rowq, batch=100", "exactly_once:worker", batch=100),
+        _ours("textbook loop", "exactly_once:textbook_loop"),
     ],
     [
         Target("rowq", ["textbook loop"], 0.9, 1.3),

@@ -4,8 +4,6 @@ import json
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
-import sqlalchemy as sa
-
 import rowq
 from bench.child import Figures, expect
 from bench.timing import QUEUE, Stopwatch
@@ -14,22 +12,23 @@ from bench.trials.working import work_while
 from tests.support.databases import plain_engine
 
 _THREADS = 8  # A worker's default concurrency.
-_EFFECTS = sa.Table("effects", sa.MetaData(), sa.Column("n", sa.BigInteger))
+_INSERT = "INSERT INTO effects (n) VALUES (%s)"
 
 
 def worker(url: str, count: int, batch: int | None = None) -> Figures:
-    tables, watch, insert = _with_effects(url), Stopwatch(count), _EFFECTS.insert()
+    tables, watch = _with_effects(url), Stopwatch(count)
     tables.send(count)
     tables.settle_down()
 
     def one(delivery: rowq.Delivery[Any]) -> None:
         watch.tick()
-        delivery.conn.execute(insert, {"n": delivery.payload["n"]})
+        delivery.conn.exec_driver_sql(_INSERT, (delivery.payload["n"],))
 
     def many(deliveries: list[rowq.Delivery[Any]]) -> None:
         for _ in deliveries:
             watch.tick()
-        deliveries[0].conn.execute(insert, [{"n": each.payload["n"]} for each in deliveries])
+        numbers = tuple(each.payload["n"] for each in deliveries)
+        deliveries[0].conn.exec_driver_sql(_INSERT + ", (%s)" * (len(numbers) - 1), numbers)
 
     with rowq.connect(url) as broker:
         broker.queue(QUEUE).handler(guarantee="exactly_once", batch=batch)(many if batch else one)
@@ -57,7 +56,7 @@ def textbook_loop(url: str, count: int) -> Figures:
                 connection.rollback()
                 return
             watch.tick()
-            cursor.execute("INSERT INTO effects (n) VALUES (%s)", [json.loads(row[1])["n"]])
+            cursor.execute(_INSERT, [json.loads(row[1])["n"]])
             cursor.execute("DELETE FROM textbook WHERE id = %s", [row[0]])
             connection.commit()
 

@@ -155,7 +155,7 @@ class _InlineRunner(ExitStack):
 
     def _new_transaction(self) -> Transaction:
         if self._conn is None:
-            return WorkerTransaction(self._store, lambda: None)
+            return WorkerTransaction(self._store, lambda: None, lambda: False)
         return _Savepoint(self._conn)
 
 

@@ -98,7 +98,7 @@ def test_a_queue_is_paused_paged_and_told_of_a_bad_filter(page, queue):
 
 def test_users_text_stays_text_and_numbers_stay_exact(page, broker):
     queue = broker.queue(f"../{MARKUP}")
-    queue.send({"html": MARKUP, "big": 2**64 + 1, "turn": "\u202e"}, kind=MARKUP, key=MARKUP)
+    queue.send({"html": MARKUP, "big": 2**64 + 1, "turn": "\u202e😀"}, kind=MARKUP, key=MARKUP)
     [delivery] = queue.receive()
     delivery.progress(0.4, MARKUP)
     delivery.retry(ValueError(f"{MARKUP}\x1b"), delay=600)
@@ -106,7 +106,7 @@ def test_users_text_stays_text_and_numbers_stay_exact(page, broker):
     for link in (queue.name, str(delivery.id)):
         with page.expect_navigation():
             page.get_by_role("link", name=link, exact=True).click()
-        for text in (MARKUP, str(2**64 + 1), "\\u202e", "\\u001b"):
+        for text in (MARKUP, str(2**64 + 1), "\\u202e😀", "\\u001b"):
             expect(page.locator("main")).to_contain_text(text)
         expect(page.locator("main img")).to_have_count(0)
 

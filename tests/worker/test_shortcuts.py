@@ -6,8 +6,9 @@ import pytest
 import sqlalchemy as sa
 
 import rowq
+from tests.support.databases import autocommit
 from tests.support.proxy import Proxy
-from tests.support.staging import SERVERS, lapse, take_all
+from tests.support.staging import SERVERS, lapse, rows, take_all
 from tests.support.waiting import wait_until
 
 INSERT = sa.text("INSERT INTO effects VALUES (:n)")
@@ -102,3 +103,46 @@ def test_an_exactly_once_commit_in_doubt_says_so_and_takes_effect_once(
     assert "broke during COMMIT" in caplog.text
     assert "failed attempt" not in caplog.text
     assert "lease was lost" not in caplog.text
+
+
+@pytest.mark.databases("postgresql")
+def test_a_transaction_begun_for_a_next_job_is_not_left_open(broker, queue, engine, effects):
+    @queue.handler(guarantee="exactly_once")
+    def handle(delivery):
+        delivery.conn.execute(INSERT, {"n": delivery.payload})
+
+    # Its plain jobs take the threads over from the others.
+    queue.handler(kind="plain")(lambda delivery: None)
+    queue.send_many(rowq.Draft(n, kind="plain" if n % 7 == 0 else None) for n in range(500))
+    sessions = "SELECT 1 FROM pg_stat_activity WHERE datname = current_database() AND query LIKE "
+    with rowq.Worker(broker):
+        wait_until(lambda: not queue.stats().live)
+        # Sooner than an idle thread would end, and close its connection.
+        wait_until(lambda: not rows(engine, sessions + "'%SAVEPOINT rowq_handler'"), timeout=5)
+    assert effects() == [n for n in range(500) if n % 7]
+
+
+@pytest.mark.databases("postgresql")
+@pytest.mark.parametrize(
+    ("at_commit", "error", "text"),
+    [
+        ("RAISE 'vetoed'", rowq.DatabaseError, "vetoed"),
+        ("PERFORM pg_terminate_backend(pg_backend_pid())", rowq.CommitInDoubt, "may or may not"),
+    ],
+)
+def test_a_send_with_its_wake_up_behind_it_still_hears_of_a_failed_commit(
+    empty_url, at_commit, error, text
+):
+    with rowq.connect(empty_url) as broker, autocommit(empty_url) as conn:
+        broker.migrate()
+        conn.exec_driver_sql(
+            f"CREATE FUNCTION veto() RETURNS trigger AS $$ BEGIN {at_commit}; RETURN NULL; END $$ "
+            "LANGUAGE plpgsql; CREATE CONSTRAINT TRIGGER veto AFTER INSERT ON rowq_messages "
+            "INITIALLY DEFERRED FOR EACH ROW WHEN (NEW.payload = '1') EXECUTE FUNCTION veto()"
+        )
+        queue = broker.queue("jobs")
+        with pytest.raises(error, match=text):
+            queue.send(1)
+        largest = "x" * (2**20 - 2)
+        queue.send(largest)
+        assert take_all(queue) == [largest]

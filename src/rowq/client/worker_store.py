@@ -80,6 +80,8 @@ class WorkerStore:
         layout: LiveLayout,
         acks: Sequence[Outcome],
         also: Renewal | None,
+        *,
+        another_follows: bool,
     ) -> Flow[None]:
         """Ack and commit. If any lease was lost it commits nothing, and raises LeaseLost."""
 
@@ -88,7 +90,7 @@ class WorkerStore:
             if also is not None:
                 yield from also(tx)
 
-        return transaction.commit(finish)
+        return transaction.commit(finish, another_follows=another_follows)
 
     def has_work(self, place: Place, layout: LiveLayout, test: Filter | None) -> bool:
         """Whether a message that passes `test` is ready, running or retrying."""

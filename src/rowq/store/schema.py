@@ -1,7 +1,7 @@
 """Schema version 1. docs/architecture.md explains each column."""
 
 from rowq.model.limits import MAX_KEY_BYTES, MAX_NAME_BYTES, MAX_PAYLOAD_BYTES, MAX_PRIORITY
-from rowq.store.ddl import Index, TableDefinition
+from rowq.store.ddl import Index, Rule, TableDefinition
 from rowq.store.dialects.base import Dialect
 from rowq.store.layouts.own import CARRIED, LIVE
 
@@ -34,17 +34,21 @@ def _messages(dialect: Dialect) -> TableDefinition:
         },
         # Plain SQL may send, so the table itself keeps out what no claim could take.
         checks={
-            "name_length": (
-                f"{size('queue')} BETWEEN 1 AND {MAX_NAME_BYTES} "
-                f"AND {size('kind')} BETWEEN 1 AND {MAX_NAME_BYTES} "
-                f"AND {size('group_key')} BETWEEN 1 AND {MAX_KEY_BYTES}"
-            ),
             "payload_is_json": dialect.valid_json("payload"),
             "payload_size": f"encoding <> 'json' OR {size('payload')} <= {MAX_PAYLOAD_BYTES}",
-            "priority_range": f"priority BETWEEN -{MAX_PRIORITY} AND {MAX_PRIORITY}"
-            + (" AND priority = round(priority)" if dialect.name == "sqlite" else ""),
-            "due_at_is_utc_time": dialect.valid_time("due_at"),
             "due_or_held": "due_at IS NOT NULL OR holder IS NOT NULL",
+        },
+        rules={
+            "name_length": Rule(
+                ("queue", "kind"), f"{size('VALUE')} BETWEEN 1 AND {MAX_NAME_BYTES}"
+            ),
+            "group_length": Rule(("group_key",), f"{size('VALUE')} BETWEEN 1 AND {MAX_KEY_BYTES}"),
+            "priority_range": Rule(
+                ("priority",),
+                f"VALUE BETWEEN -{MAX_PRIORITY} AND {MAX_PRIORITY}"
+                + (" AND VALUE = round(VALUE)" if dialect.name == "sqlite" else ""),
+            ),
+            "due_at_is_utc_time": Rule(("due_at",), dialect.valid_time("VALUE")),
         },
     )
 

@@ -22,6 +22,8 @@ class Statement(NamedTuple):
     values: Sequence[Any] = ()
     has_one_plan: bool = False  # Whatever its values and the tables' sizes, so it may be prepared.
     can_wait: bool = False  # Nobody reads its result, so it may be sent with the next statement.
+    # A transaction of its own that may follow this one's at once. Drivers are free to leave it out.
+    sequel: Statement | None = None
 
     def render(self, style: Style) -> tuple[str, tuple[Any, ...]]:
         if not self.values:
@@ -34,6 +36,7 @@ class Statement(NamedTuple):
 class Result(NamedTuple):
     rows: Sequence[Sequence[Any]]
     last_id: int | None = None
+    sequel: Result | None = None
 
 
 Op = Generator[Statement, Result, T]

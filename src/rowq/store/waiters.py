@@ -2,10 +2,11 @@
 
 import hashlib
 from collections.abc import Iterable
+from functools import lru_cache
 
 from rowq.model.time import SECOND
 from rowq.store.dialects.base import Dialect
-from rowq.store.statement import Binder, Op
+from rowq.store.statement import Binder, Op, Statement
 from rowq.store.table import Table
 
 WAITERS = Table("rowq_waiters", queue="name")
@@ -26,10 +27,15 @@ def notify(dialect: Dialect, queues: Iterable[str]) -> Op[list[str]]:
     """Returns the queues that nobody awaits."""
     unheard = []
     for queue in sorted(queues):
-        bind = Binder(has_one_plan=True)
-        heard = yield from bind.fetch(
-            f"SELECT pg_notify({bind(channel(queue))}, '') FROM rowq_waiters "
-            f"WHERE queue = {bind(queue)} AND waiting_until > {dialect.now}"
-        )
-        unheard += [] if heard else [queue]
+        unheard += [] if (yield notification(dialect, queue)).rows else [queue]
     return unheard
+
+
+@lru_cache(maxsize=256)
+def notification(dialect: Dialect, queue: str) -> Statement:
+    """It gives a row if anyone awaits the queue."""
+    bind = Binder(has_one_plan=True)
+    return bind.statement(
+        f"SELECT pg_notify({bind(channel(queue))}, '') FROM rowq_waiters "
+        f"WHERE queue = {bind(queue)} AND waiting_until > {dialect.now}"
+    )

@@ -34,9 +34,11 @@ class Slots:
         threads: Threads,
         loop: EventLoop,
         ring: Callable[[], None],
+        rest: Callable[[], None],
     ) -> None:
+        """A thread calls `rest` when it ends a run of one handler's jobs."""
         self._concurrency, self._executor, self._ring = concurrency, executor, ring
-        self._threads, self._loop = threads, loop
+        self._threads, self._loop, self._rest = threads, loop, rest
         self._lock = threading.Lock()
         self._waiting: deque[Job] = deque()
         self._running: set[Job] = set()
@@ -85,7 +87,7 @@ class Slots:
         with self._lock:
             self._waiting.extendleft(reversed([job for job in jobs if not job.is_quick]))
             self._waiting.extend([job for job in jobs if job.is_quick])
-            self._low_water = len(self._waiting) // 2
+            self._low_water = len(self._waiting) // 3
             started = list(iter(partial(self._next, time.monotonic()), None))
         for job in started:
             self._start(job)
@@ -137,7 +139,9 @@ class Slots:
                 outcomes = self._executor.run(job)
             except BaseException:
                 outcomes = _left_to_lapse(job)
-            job = self._end(job, outcomes)
+            handler, job = job.handler, self._end(job, outcomes)
+            if job is None or job.handler is not handler:
+                self._rest()
         if job is not None:
             self._start(job)
 

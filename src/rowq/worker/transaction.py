@@ -16,8 +16,13 @@ class WorkerTransaction:
     """On SQLite it holds the only write lock. So rowq calls inside it join it, and it renews the
     process's leases, which no heartbeat could do meanwhile."""
 
-    def __init__(self, store: WorkerStore, overdue_renewal: Callable[[], Renewal | None]) -> None:
-        self._store = store
+    def __init__(
+        self,
+        store: WorkerStore,
+        overdue_renewal: Callable[[], Renewal | None],
+        has_backlog: Callable[[], bool],
+    ) -> None:
+        self._store, self._has_backlog = store, has_backlog
         self._inner = store.begin()
         self._single_writer = store.dialect.single_writer
         self._renewal = overdue_renewal if self._single_writer else lambda: None
@@ -32,7 +37,9 @@ class WorkerTransaction:
 
     def commit(self, job: Job, acks: Sequence[Outcome]) -> Flow[None]:
         self._stop_joining()
-        return self._store.commit(self._inner, job.lane.layout, acks, self._renewal())
+        return self._store.commit(
+            self._inner, job.lane.layout, acks, self._renewal(), another_follows=self._has_backlog()
+        )
 
     def abort(self) -> Flow[None]:
         self._stop_joining()

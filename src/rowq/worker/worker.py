@@ -136,11 +136,18 @@ class Worker:
         self._heartbeat = Heartbeat(store, self._lease, lambda: self._loop.held())
         executor = Executor(
             [*tracing_middleware(), *broker._middleware],
-            partial(WorkerTransaction, store, self._heartbeat.overdue_renewal),
+            partial(
+                WorkerTransaction,
+                store,
+                self._heartbeat.overdue_renewal,
+                lambda: self._slots.has_backlog,
+            ),
         )
         threads = Threads(store.connections.close_for_thread)
         loop = EventLoop(store.connections.close_for_tasks)
-        self._slots = Slots(self._concurrency, executor, threads, loop, self._bell.ring)
+        self._slots: Slots = Slots(
+            self._concurrency, executor, threads, loop, self._bell.ring, store.connections.rest
+        )
         lease = round(self._lease * SECOND)
         self._loop: Loop = Loop(store, self._lanes, self._slots, self._bell, self.name, lease)
         self._report()

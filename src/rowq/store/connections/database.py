@@ -167,12 +167,31 @@ class Database:
     def _run_own(self, build: Build[T], mode: Mode, repeatable: bool) -> T:
         def attempt(repeated: bool) -> T:
             tx = Tx(self._dialect or self._handshake(), repeated=repeated)
-            result = self.pool.run(build(tx), mode)
+            op = build(tx)
+            if mode is Mode.ONE_WRITE and tx.dialect.has_notify:
+                op = self._notifying(tx, op)
+            result = self.pool.run(op, mode)
             if tx.woken:
                 self._wake(tx)
             return result
 
         return self._retrying(attempt, repeatable)
+
+    def _notifying(self, tx: Tx, op: Op[T]) -> Op[T]:
+        """Sends the NOTIFY right behind the one write, which saves its waiter a round trip."""
+        statement = next(op)
+        [queue] = tx.woken
+        if not self.wakeups.is_quiet(queue):
+            statement = statement._replace(sequel=waiters.notification(tx.dialect, queue))
+        result = yield statement
+        if result.sequel is not None:
+            self.wakeups.worth_notifying([queue])  # Which it then is not, for a moment.
+            self.wakeups.unheard([] if result.sequel.rows else [queue])
+        try:
+            op.send(result)
+        except StopIteration as finished:
+            return finished.value  # type: ignore[no-any-return]
+        raise AssertionError("An operation that is one write had a second statement.")
 
     def _wake(self, tx: Tx) -> None:
         """After the commit, so that NOTIFY's lock is never held while the log is flushed."""

@@ -145,7 +145,7 @@ def is_pooled(connection: Any) -> bool:
 
 
 def _prepare_psycopg(connection: Any, _record: object) -> None:
-    connection.rowq_may_prepare = not is_pooled(connection)
+    connection.rowq_is_direct = not is_pooled(connection)
     connection.rollback()
 
 

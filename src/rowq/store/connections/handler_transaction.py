@@ -9,7 +9,7 @@ from contextlib import suppress
 from functools import partial
 from typing import Any, NoReturn, TypeVar
 
-from sqlalchemy.engine import Connection
+from sqlalchemy.engine import Connection, RootTransaction
 from sqlalchemy.exc import SQLAlchemyError
 
 from rowq.model.errors import DatabaseError, InvalidInput, RowqError, TransactionAborted
@@ -27,6 +27,7 @@ from rowq.store.statement import Op, Statement, Tx
 
 T = TypeVar("T")
 
+_BEGIN = "BEGIN ISOLATION LEVEL READ COMMITTED; SAVEPOINT rowq_handler"
 _ENDED = "The handler's transaction ended before the handler did, so its writes may be lost."
 
 
@@ -58,6 +59,7 @@ class HandlerConnections:
     def for_thread(self) -> Connection:
         connection: Connection | None = getattr(self._local, "connection", None)
         if connection is None or connection.closed or connection.invalidated:
+            self.take_begun()
             connection = self._local.connection = HandlerConnection(self.database.pool.engine)
             connection.detach()
             if self.database.family != "sqlite":
@@ -81,6 +83,21 @@ class HandlerConnections:
 
         return await AsyncHandlerConnection(self._async_engine).start()
 
+    def keep_begun(self, transaction: RootTransaction) -> None:
+        self._local.begun = transaction
+
+    def take_begun(self) -> RootTransaction | None:
+        """The empty transaction that this thread's last commit opened for its next job."""
+        return self._local.__dict__.pop("begun", None)  # type: ignore[no-any-return]
+
+    def rest(self) -> None:
+        """Call when this thread has no such job after all."""
+        if transaction := self.take_begun():
+            try:
+                transaction.rollback()
+            except SQLAlchemyError:
+                transaction.connection.invalidate()
+
     def close_for_thread(self) -> None:
         if connection := self._local.__dict__.pop("connection", None):
             with suppress(Exception):
@@ -99,7 +116,7 @@ class HandlerTransaction:
         self._database = connections.database
         self._turnstile = self._database.pool.turnstile
         self._dialect = dialect
-        self._has_turn = False
+        self._has_turn = self._can_chain = False
         self.conn: Any = None
 
     def begin(self) -> Flow[None]:
@@ -122,8 +139,11 @@ class HandlerTransaction:
             elif fault is not Fault.CONFLICT:
                 raise error
 
-    def commit(self, build: Build[None]) -> Flow[None]:
-        """Run the ack, and commit. If this raises, `abort` must follow."""
+    def commit(self, build: Build[None], *, another_follows: bool) -> Flow[None]:
+        """Run the ack, and commit. If this raises, `abort` must follow.
+
+        With `another_follows`, the thread's next job must `begin`, or its connections `rest`.
+        """
 
         def finish(connection: Connection) -> None:
             if not self._transaction.is_active:
@@ -131,7 +151,7 @@ class HandlerTransaction:
             tx = Tx(self._dialect, borrowed=True)
             try:
                 drive(self._acked(tx, build), self._driver.execute)
-                committing(self._send_commit)
+                committing(partial(self._send_commit, connection, another_follows))
             except DatabaseError as error:
                 raise _explained(error) from error.__cause__
             if tx.woken:
@@ -167,7 +187,11 @@ class HandlerTransaction:
         if tx.woken and self._dialect.has_notify and self._database.notify:
             yield from waiters.notify(self._dialect, tx.woken)
 
-    def _send_commit(self) -> None:
+    def _send_commit(self, connection: Connection, another_follows: bool) -> None:
+        if another_follows and self._can_chain and not connection.in_nested_transaction():
+            self._driver.execute(Statement(f"COMMIT; {_BEGIN}"))  # One round trip less.
+            self._connections.keep_begun(self._transaction)
+            return
         if self._driver.is_own:  # It takes along what waits, and leaves SQLAlchemy nothing to send.
             self._driver.execute(Statement("COMMIT"))
         try:
@@ -193,13 +217,16 @@ class HandlerTransaction:
         await self.conn.run_sync(self._open)
 
     def _open(self, connection: Connection) -> None:
-        self._transaction = connection.begin()
         is_async = connection.dialect.is_async
+        begun = None if is_async else self._connections.take_begun()
+        self._transaction = begun or connection.begin()
         self._driver = driver_of(connection) if is_async else kept_driver(connection.connection)
         if isinstance(self._driver, Psycopg) and not self._database.pool.is_shared:
             self._driver.is_own = True
-            begin = "BEGIN ISOLATION LEVEL READ COMMITTED; SAVEPOINT rowq_handler"
-            self._driver.execute(Statement(begin))
+            # Behind a pooler, a chain of transactions would keep a server connection from others.
+            self._can_chain = self._driver.raw.rowq_is_direct
+            if begun is None:
+                self._driver.execute(Statement(_BEGIN))
             return
         if self._turnstile and not self._driver.in_transaction():
             self._driver.execute(Statement("BEGIN IMMEDIATE"))

@@ -5,9 +5,9 @@ round trip costs more still, so a statement that can wait is sent together with 
 """
 
 import sys
-from collections.abc import Sequence
 from typing import Any
 
+from rowq.store.connections.pipelining import Call, Values, can_pipeline, pipelined
 from rowq.store.statement import Result, Statement
 
 _MOST_PREPARED = 200
@@ -26,7 +26,7 @@ class Libpq:
         self._names: dict[str, bytes] = {}
         self._prepared = 0
         # If the URL lets psycopg prepare, it deallocates everything after a rollback.
-        self._may_prepare = raw.rowq_may_prepare and raw.prepare_threshold is None
+        self._may_prepare = raw.rowq_is_direct and raw.prepare_threshold is None
 
     def execute(self, statement: Statement) -> Result | None:
         """None if the statement is for a cursor to run."""
@@ -34,15 +34,36 @@ class Libpq:
             self._unsent.clear()
         if statement.text.startswith(_CONTROL):
             return self._send(statement.text.encode(), statement.can_wait)
-        if statement.has_one_plan and self._may_prepare:
-            text, values = statement.render("$")
-            if text in self._names or self._prepare(text):
-                return self._run_prepared(self._names[text], values, statement.can_wait)
+        if call := self._as_call(statement):
+            if statement.sequel and can_pipeline() and (sequel := self._as_call(statement.sequel)):
+                return self._run_both(call, sequel)
+            return self._run_prepared(*call, statement.can_wait)
         self._flush()
         return None
 
-    def _run_prepared(self, name: bytes, values: Sequence[Any], can_wait: bool) -> Result:
-        encoded = list(map(_encode, values))
+    def _as_call(self, statement: Statement) -> Call | None:
+        if statement.has_one_plan and self._may_prepare:
+            text, values = statement.render("$")
+            if text in self._names or self._prepare(text):
+                return self._names[text], list(map(_encode, values))
+        return None
+
+    def _run_both(self, first: Call, sequel: Call) -> Result:
+        """The first has committed once it is answered, whatever becomes of its sequel."""
+        answers = pipelined(self._raw.pgconn, [first, sequel])
+        answer = next(answers)
+        try:
+            [last] = answers
+            followed = self._rows(last)
+        except self._psycopg.Error:
+            followed = None
+        try:
+            return self._rows(answer)._replace(sequel=followed)
+        finally:
+            if followed is None:  # It may still be in pipeline mode.
+                self._raw.close()
+
+    def _run_prepared(self, name: bytes, encoded: Values, can_wait: bool) -> Result:
         if (self._unsent or can_wait) and all(map(_is_short, encoded)):
             quoted = [b"NULL" if value is None else self._quote(value) for value in encoded]
             arguments = b"(%s)" % b", ".join(quoted) if quoted else b""

@@ -70,6 +70,9 @@ class Wakeups:
             self._quiet_until = quiet | dict.fromkeys(due, now + _NOTIFY_GAP)
         return due
 
+    def is_quiet(self, queue: str) -> bool:
+        return not self._listens or self._quiet_until.get(queue, 0) > time.monotonic()
+
     def unheard(self, queues: Iterable[str]) -> None:
         with self._lock:
             self._quiet_until |= dict.fromkeys(queues, time.monotonic() + _UNHEARD_GAP)

@@ -40,6 +40,7 @@ class Dialect(ABC):
     has_notify = False
     has_partial_indexes = True
     has_writable_ctes = False
+    has_domains = False
     has_gap_locks = False
     locks_scanned_rows = False
     error_aborts_transaction = False

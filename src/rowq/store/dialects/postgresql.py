@@ -53,6 +53,7 @@ class PostgreSQL(Dialect):
     )
 
     has_notify = True
+    has_domains = True
     has_writable_ctes = True
     error_aborts_transaction = True
     inserts_faster_from_json = True
