@@ -146,3 +146,13 @@ def test_a_send_with_its_wake_up_behind_it_still_hears_of_a_failed_commit(
         largest = "x" * (2**20 - 2)
         queue.send(largest)
         assert take_all(queue) == [largest]
+
+
+@pytest.mark.parametrize("guarantee", ["at_least_once", "exactly_once"])
+def test_a_queue_without_history_keeps_none_whichever_way_it_is_acked(queue, drain, guarantee):
+    calls = []
+    queue.configure(history=False)
+    queue.handler(guarantee=guarantee)(lambda delivery: calls.append(delivery.payload))
+    queue.send_many(range(50))
+    drain()
+    assert (sorted(calls), queue.find("all").count()) == (list(range(50)), 0)

@@ -12,6 +12,7 @@ from rowq.model.filters import Column, Filter, Not, all_of
 from rowq.model.flow import Flow, run
 from rowq.model.outcome import Outcome
 from rowq.model.row import STREAM
+from rowq.model.settings import Settings
 from rowq.store import queues, schedules, select, settle, workers
 from rowq.store.claim import Claim, Claimed, claim
 from rowq.store.connections.handler_transaction import HandlerConnections, HandlerTransaction
@@ -79,6 +80,7 @@ class WorkerStore:
         transaction: HandlerTransaction,
         layout: LiveLayout,
         acks: Sequence[Outcome],
+        settings: Settings,
         also: Renewal | None,
         *,
         another_follows: bool,
@@ -86,7 +88,7 @@ class WorkerStore:
         """Ack and commit. If any lease was lost it commits nothing, and raises LeaseLost."""
 
         def finish(tx: Tx) -> Op[None]:
-            yield from settle.settle_before_commit(tx, layout, acks)
+            yield from settle.settle_before_commit(tx, layout, acks, settings)
             if also is not None:
                 yield from also(tx)
 

@@ -6,12 +6,14 @@ send its result, or throw its error, back into the flow.
 
 import time
 from collections.abc import Awaitable, Callable, Generator
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, TypeVar
+
+import msgspec
 
 T = TypeVar("T")
 
 
-class Step(NamedTuple):
+class Step(msgspec.Struct):
     run: Callable[[], Any]
     run_async: Callable[[], Awaitable[Any]]
 

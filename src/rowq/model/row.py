@@ -84,7 +84,8 @@ class Row(msgspec.Struct, gc=False):
         if self.payload is None:
             return None
         try:
-            self.value = decode_payload(self.payload, self.encoding)
+            text, encoding = self.payload, self.encoding
+            self.value = read_json(text) if encoding == "json" else decode_payload(text, encoding)
             if self.headers is not None and not isinstance(read_json(self.headers), dict):
                 raise ValueError("headers are not a JSON object")
         except (msgspec.MsgspecError, ValueError, TypeError, RecursionError) as error:

@@ -15,7 +15,7 @@ class Fault(enum.Enum):
     OTHER = enum.auto()
 
 
-LEASE_LOST = "rowq rolls back: the lease was lost, and messages acked are "
+LEASE_LOST = "rowq rolls back, since the lease was lost"
 
 _POSTGRESQL = {
     **dict.fromkeys(("40001", "40P01", "55P03"), Fault.CONFLICT),

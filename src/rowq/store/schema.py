@@ -3,7 +3,8 @@
 from rowq.model.limits import MAX_KEY_BYTES, MAX_NAME_BYTES, MAX_PAYLOAD_BYTES, MAX_PRIORITY
 from rowq.store.ddl import Index, Rule, TableDefinition
 from rowq.store.dialects.base import Dialect
-from rowq.store.layouts.own import CARRIED, LIVE
+from rowq.store.layouts.archiving import CARRIED
+from rowq.store.layouts.own import LIVE
 
 
 def version_1(dialect: Dialect) -> list[str]:

@@ -8,7 +8,9 @@ from rowq.model import transitions
 from rowq.model.errors import LeaseLost
 from rowq.model.outcome import Outcome
 from rowq.model.row import Row
+from rowq.model.settings import Settings
 from rowq.store import ending, keys, queues
+from rowq.store.layouts import archiving
 from rowq.store.layouts.base import LiveLayout
 from rowq.store.layouts.own import LIVE
 from rowq.store.statement import Binder, Op, Tx
@@ -32,6 +34,7 @@ def settle(
     acked = yield from layout.ack_unencumbered(tx.dialect, acks, skip=skip)
     if len(acked) == len(outcomes):
         return {}
+    acked = set(acked)
     rest = {(o.id, o.token): o for o in outcomes if (o.id, o.token) not in acked}
     if not skip:
         yield from _lock_keys_first(tx, layout, list(rest))
@@ -52,12 +55,14 @@ def settle(
     return failed
 
 
-def settle_before_commit(tx: Tx, layout: LiveLayout, outcomes: Sequence[Outcome]) -> Op[None]:
-    """Settle all or raise, here or at the COMMIT that must follow."""
+def settle_before_commit(
+    tx: Tx, layout: LiveLayout, outcomes: Sequence[Outcome], settings: Settings
+) -> Op[None]:
+    """Settle all or raise, here or at the COMMIT that must follow. `settings` may be old."""
     first = outcomes[0] if len(outcomes) == 1 else None
     is_plain = first and first.action == "ack" and not (first.may_have_key or first.may_have_group)
-    if is_plain and layout is LIVE and tx.dialect.has_writable_ctes:
-        yield from LIVE.ack_or_abort(tx.dialect, outcomes[0])
+    if is_plain and layout is LIVE and settings.history and tx.dialect.has_writable_ctes:
+        yield archiving.ack_or_abort(tx.dialect, outcomes[0])
     elif (yield from settle(tx, layout, outcomes, skip=False)):
         raise rolled_back()
 

@@ -5,7 +5,9 @@ from __future__ import annotations
 from collections.abc import Generator, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, Any, Literal, TypeVar
+
+import msgspec
 
 if TYPE_CHECKING:
     from rowq.store.dialects.base import Dialect
@@ -17,7 +19,7 @@ Style = Literal["%s", "?", "$"]
 _MARK = "\x00"
 
 
-class Statement(NamedTuple):
+class Statement(msgspec.Struct, frozen=True):
     text: str
     values: Sequence[Any] = ()
     has_one_plan: bool = False  # Whatever its values and the tables' sizes, so it may be prepared.
@@ -33,7 +35,7 @@ class Statement(NamedTuple):
         return text, tuple([self.values[index] for index in order])
 
 
-class Result(NamedTuple):
+class Result(msgspec.Struct, frozen=True):
     rows: Sequence[Sequence[Any]]
     last_id: int | None = None
     sequel: Result | None = None

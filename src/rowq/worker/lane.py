@@ -49,6 +49,7 @@ class Lane:
         self.handlers = list(queue._handlers)
         self.test = _any_handler(self.handlers)
         self.seconds: dict[Handler, float] = {}  # How long a job has lately taken.
+        self.settings = Settings()  # As of the last claim.
         self.is_due = True
         self.poll_at = 0.0
         self._only = self.handlers[0] if len(self.handlers) == 1 else None
@@ -125,6 +126,7 @@ class Lane:
 
     def _note(self, claimed: Claimed, now: float) -> None:
         self._cursor, self._last_taken = claimed.cursor, len(claimed.rows)
+        self.settings = claimed.settings
         if claimed.rows:
             self._patience.reset()
             self.is_due |= claimed.has_more
@@ -144,6 +146,8 @@ class Lane:
 
     def _accept(self, room: Room, rows: Sequence[Row], settings: Settings) -> int:
         quick = self._quick_handlers(settings)
+        if self._only in quick and self._prefetch_all(room, rows, quick[self._only]):
+            return len(rows)
         for index, row in enumerate(rows):
             handler = self._only or self._route(row)
             if row.crashes >= RUNS_ALONE_AFTER:
@@ -166,6 +170,17 @@ class Lane:
             if handler.batch and not row.crashes:
                 room.open_batches[handler] = handler.batch - 1
         return len(rows)
+
+    def _prefetch_all(self, room: Room, rows: Sequence[Row], seconds_each: float) -> bool:
+        """What `_accept` would find one by one, when all is plain."""
+        seconds = seconds_each * len(rows)
+        fits = seconds < room.prefetch_seconds and len(rows) <= room.prefetch_count
+        if not fits or self.handlers[0].batch or any(map(attrgetter("crashes"), rows)):
+            return False
+        room.prefetch_seconds -= seconds
+        room.prefetch_count -= len(rows)
+        room.is_idle = False
+        return True
 
     def _quick_handlers(self, settings: Settings) -> dict[Handler, float]:
         """Those worth prefetching for. A limited queue counts claims, so they must be starts."""

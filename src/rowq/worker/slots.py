@@ -65,9 +65,9 @@ class Slots:
     def room(self) -> Room | None:
         """None until enough is free for a claim to be worth its commit."""
         with self._lock:
+            if len(self._waiting) > self._low_water:
+                return None
             running, waiting = list(self._running), list(self._waiting)
-        if len(waiting) > self._low_water:
-            return None
         overdue = time.monotonic() - _OVERDUE_SECONDS
         slow = sum(not job.is_quick or job.started_at < overdue for job in running)
         slots = self._concurrency - slow - sum(not job.is_quick for job in waiting)

@@ -38,7 +38,12 @@ class WorkerTransaction:
     def commit(self, job: Job, acks: Sequence[Outcome]) -> Flow[None]:
         self._stop_joining()
         return self._store.commit(
-            self._inner, job.lane.layout, acks, self._renewal(), another_follows=self._has_backlog()
+            self._inner,
+            job.lane.layout,
+            acks,
+            job.lane.settings,
+            self._renewal(),
+            another_follows=self._has_backlog(),
         )
 
     def abort(self) -> Flow[None]:

@@ -16,7 +16,7 @@ def take_out_fencing() -> None:
         failed = yield from fenced(tx, layout, forged, **how)
         return {lease: why for lease, why in failed.items() if why is not settle.Status.LOST}
 
-    def unfenced_before_commit(tx, layout, outcomes):
+    def unfenced_before_commit(tx, layout, outcomes, settings):
         yield from unfenced(tx, layout, outcomes, skip=False)
 
     settle.settle, settle.settle_before_commit = unfenced, unfenced_before_commit

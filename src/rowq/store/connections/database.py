@@ -11,6 +11,7 @@ from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any, TypeVar
 
+from msgspec.structs import replace
 from sqlalchemy.engine import Engine
 
 from rowq.model.errors import (
@@ -182,7 +183,7 @@ class Database:
         statement = next(op)
         [queue] = tx.woken
         if not self.wakeups.is_quiet(queue):
-            statement = statement._replace(sequel=waiters.notification(tx.dialect, queue))
+            statement = replace(statement, sequel=waiters.notification(tx.dialect, queue))
         result = yield statement
         if result.sequel is not None:
             self.wakeups.worth_notifying([queue])  # Which it then is not, for a moment.

@@ -22,6 +22,7 @@ class Libpq:
         self._psycopg = sys.modules["psycopg"]
         self._loader = self._psycopg.adapt.Transformer(raw)
         self._quote = self._psycopg.pq.Escaping(raw.pgconn).escape_literal
+        self._failed = self._psycopg.pq.ExecStatus.FATAL_ERROR
         self._unsent: list[bytes] = []
         self._names: dict[str, bytes] = {}
         self._prepared = 0
@@ -58,7 +59,7 @@ class Libpq:
         except self._psycopg.Error:
             followed = None
         try:
-            return self._rows(answer)._replace(sequel=followed)
+            return Result(self._rows(answer).rows, sequel=followed)
         finally:
             if followed is None:  # It may still be in pipeline mode.
                 self._raw.close()
@@ -98,7 +99,7 @@ class Libpq:
         return True
 
     def _checked(self, result: Any) -> Any:
-        if result.status != self._psycopg.pq.ExecStatus.FATAL_ERROR:
+        if result.status != self._failed:
             return result
         if self._raw.closed:
             raise self._psycopg.OperationalError(result.error_message.decode(errors="replace"))
