@@ -100,6 +100,7 @@ _CLIFFS = Measure(
     "The drain again, where a queue in SQL tends to slow down",
     [_ours("plain", "drain:plain"), *_HINDERED],
     [Target(one.name, ["plain"], 0.75, 0.9) for one in _HINDERED],
+    rounds=3,
 )
 
 _SPARK_READ = Measure(
@@ -107,6 +108,7 @@ _SPARK_READ = Measure(
     "Spark reads history in two partitions",
     [_ours(name, "spark:read", _MILLION, source=name.lower()) for name in ("rowq", "JDBC")],
     [Target("rowq", ["JDBC"], 2, 1, "s")],
+    rounds=3,
     possible_on=_POSTGRESQL,
 )
 
@@ -115,6 +117,7 @@ _SPARK_WRITE = Measure(
     "Spark sends messages from two partitions",
     [_ours(name, "spark:write", _MILLION, sink=name.lower()) for name in ("rowq", "JDBC")],
     [Target("rowq", ["JDBC"], 1.7, 1, "s")],
+    rounds=3,
     possible_on=_POSTGRESQL,
 )
 
