@@ -74,8 +74,8 @@ _SINGLE_SEND = Measure(
     "single-send",
     "One sender commits each message by itself",
     [
-        _ours("rowq", "send:single", Scaled(2000)),
-        _peer("pgqueuer", "pgqueuer:single", Scaled(2000)),
+        _ours("rowq", "send:single", Scaled(10_000)),
+        _peer("pgqueuer", "pgqueuer:single", Scaled(10_000)),
     ],
     [Target("rowq", ["pgqueuer"], 1, 1.5, databases=_POSTGRESQL)],
     rounds=3,
