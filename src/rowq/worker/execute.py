@@ -13,12 +13,11 @@ from typing import Any, Protocol
 from rowq.client import holding
 from rowq.client.broker import Middleware
 from rowq.client.delivery import Delivery
-from rowq.model.errors import CommitInDoubt, DatabaseError, Fail, Interrupted, InvalidInput, Retry
+from rowq.model.errors import CommitInDoubt, DatabaseError, Fail, Interrupted
 from rowq.model.flow import Flow, Step, run
 from rowq.model.outcome import Outcome, describe
-from rowq.model.payload import encode_result
-from rowq.model.time import to_micros
 from rowq.worker.job import Job, running_job
+from rowq.worker.verdicts import failure, success
 
 logger = logging.getLogger("rowq.worker")
 
@@ -61,7 +60,7 @@ class Executor:
             return run(self.execute(job))
         token = running_job.set(job)
         try:
-            return _success(job, delivery, handler.call(delivery))
+            return success(job, delivery, handler.call(delivery))
         except BaseException as error:
             return self._fail(job, job.deliveries, error)
         finally:
@@ -170,14 +169,14 @@ class Executor:
             running_job.reset(token)
             job.deadline = None
         if not handler.batch:
-            return _success(job, deliveries[0], result)
+            return success(job, deliveries[0], result)
         if result is None:
             result = [None] * len(deliveries)
         elif not isinstance(result, list) or len(result) != len(deliveries):
             raise _WrongResults(
                 "A batch handler returns None, or a list with a result for each delivery."
             )
-        return [o for pair in zip(deliveries, result, strict=True) for o in _success(job, *pair)]
+        return [o for pair in zip(deliveries, result, strict=True) for o in success(job, *pair)]
 
 
 def _commit(transaction: Transaction, job: Job, acks: list[Outcome]) -> Flow[list[Outcome]]:
@@ -193,66 +192,6 @@ def _commit(transaction: Transaction, job: Job, acks: list[Outcome]) -> Flow[lis
         delivery._settles_itself = True  # If it is gone, that is no lost lease.
     # Fenced, so they change nothing if the commit went through.
     return [delivery._outcome("retry", error=error, delay=0) for delivery in job.in_call]
-
-
-def failure(job: Job, delivery: Delivery[Any], error: BaseException) -> list[Outcome]:
-    reason, handler = delivery._interruption, job.handler
-    if reason == "lease lost" or delivery._settled == "for good":
-        return []
-    if delivery._verdict is not None:
-        return [delivery._verdict]
-    if reason == "cancelled":
-        return [delivery._outcome("cancel")]
-    if reason == "shutting down":
-        return [delivery._outcome("release")]
-    if reason == "timed out":
-        overdue = TimeoutError(f"{handler.name} ran for more than {handler.timeout:g} s")
-        error = overdue.with_traceback(error.__traceback__)
-    details = describe(error)
-    logger.log(
-        logging.INFO if isinstance(error, Retry) else logging.WARNING,
-        "Message %r in %r failed attempt %d: %r",
-        *(delivery.id, delivery.queue, delivery.attempts, details["error"]),
-    )
-    try:
-        delay = _delay(job, delivery, error)
-    except Exception:
-        logger.exception("The backoff of %s failed, so the default is used.", handler.name)
-        return [delivery._outcome("retry", **details)]
-    if delay is None:
-        return [delivery._outcome("fail", **details)]
-    return [delivery._outcome("retry", delay=delay, **details)]
-
-
-def _delay(job: Job, delivery: Delivery[Any], error: BaseException) -> int | None:
-    if isinstance(error, Fail):
-        return None
-    asked = error.delay if isinstance(error, Retry) else None
-    delay = job.handler.backoff(delivery, error) if asked is None else asked
-    return None if delay is None else to_micros(delay, "The delay")
-
-
-def _success(job: Job, delivery: Delivery[Any], result: object) -> list[Outcome]:
-    reason = delivery._interruption
-    if delivery._settled == "for good":
-        return []
-    if delivery._verdict is not None and reason != "timed out":
-        return [delivery._verdict]
-    if delivery._settled:
-        # Fenced, so it changes nothing unless the handler's own transaction was rolled back.
-        error = "The handler settled it in a transaction that was rolled back"
-        return [delivery._outcome("retry", error=error)]
-    # A handler that saw it was told to stop may have returned with its work half done.
-    if reason == "timed out" or (reason and delivery._interruption_seen):
-        raise Interrupted(reason)
-    if result is None:
-        return [delivery._ack()]
-    try:
-        return [delivery._ack(encode_result(result))]
-    except InvalidInput as error:
-        if job.handler.guarantee == "exactly_once":
-            raise Fail(str(error)) from None
-        return [delivery._outcome("fail", **describe(error))]
 
 
 def _decoded(

@@ -22,7 +22,7 @@ from rowq.model.limits import check_integer
 from rowq.model.time import SECOND, Duration, to_seconds
 from rowq.worker import watchdog
 from rowq.worker.chores import Chore, run_chores
-from rowq.worker.execute import Executor, failure
+from rowq.worker.execute import Executor
 from rowq.worker.heartbeat import Heartbeat
 from rowq.worker.job import Job, running_job
 from rowq.worker.lane import Lane, lanes_of
@@ -32,6 +32,7 @@ from rowq.worker.runners import EventLoop, Threads
 from rowq.worker.slots import Slots
 from rowq.worker.tracing import tracing_middleware
 from rowq.worker.transaction import WorkerTransaction
+from rowq.worker.verdicts import failure
 
 logger = logging.getLogger("rowq.worker")
 
