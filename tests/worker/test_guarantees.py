@@ -67,7 +67,7 @@ def test_a_swallowed_database_error_is_not_acked(queue, drain, effects):
 
 
 @pytest.mark.databases(*SERVERS)
-def test_a_handler_that_lost_its_lease_commits_nothing(broker, queue, drain, effects):
+def test_a_handler_that_lost_its_lease_commits_nothing(broker, queue, drain, effects, caplog):
     @queue.handler(guarantee="exactly_once")
     def handle(delivery):
         delivery.conn.execute(INSERT, {"n": 1})
@@ -76,6 +76,7 @@ def test_a_handler_that_lost_its_lease_commits_nothing(broker, queue, drain, eff
     queue.send(1)
     drain(concurrency=1)  # With a slot free, the worker might claim it again itself.
     assert (effects(), queue.find("done").count()) == ([], 1)
+    assert "The database said" not in caplog.text
 
 
 def test_heartbeats_do_not_break_an_exactly_once_ack(queue, drain, effects):

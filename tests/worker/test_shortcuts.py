@@ -64,19 +64,6 @@ def test_an_ack_sent_with_its_commit_says_that_the_transaction_had_ended(
     assert ["transaction ended" in dead.last_error for dead in queue.find("dead")] == [True, True]
 
 
-@pytest.mark.databases("postgresql")
-def test_an_ack_sent_with_its_commit_says_that_the_lease_was_lost(queue, drain, effects, caplog):
-    @queue.handler(guarantee="exactly_once")
-    def handle(delivery):
-        delivery.conn.execute(INSERT, {"n": 1})
-        wait_until(lambda: lapse(delivery) or take_all(queue))
-
-    queue.send(1)
-    drain(concurrency=1, lease=600)
-    assert effects() == []
-    assert "The database said" not in caplog.text
-
-
 @pytest.mark.databases(*SERVERS)
 @pytest.mark.parametrize("batch", [None, 4])
 @pytest.mark.parametrize("cut", ["cut_before_commit", "cut_after_commit"])

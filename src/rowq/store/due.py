@@ -94,7 +94,7 @@ class DueRows:
         if self._test is None or not dialect.locks_scanned_rows:
             lock = dialect.lock("update", skip=True)
             scan = partial(self._scan, priorities=priorities, after=after, limit=limit, lock=lock)
-            if limit > _SMALL_CLAIM:
+            if limit > _SMALL_CLAIM and not layout.is_attached:
                 rows = yield from layout.read_many(dialect, self._content, scan)
             else:
                 columns = layout.select_list(dialect, self._content, state=False)

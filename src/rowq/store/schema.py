@@ -1,16 +1,20 @@
 """Schema version 1. docs/architecture.md explains each column."""
 
 from rowq.model.limits import MAX_KEY_BYTES, MAX_NAME_BYTES, MAX_PAYLOAD_BYTES, MAX_PRIORITY
-from rowq.store.ddl import Index, Rule, TableDefinition
+from rowq.store.ddl import Index, Rule, TableDefinition, domain_ddl
 from rowq.store.dialects.base import Dialect
 from rowq.store.layouts.archiving import CARRIED
 from rowq.store.layouts.own import LIVE
+
+_JSON_DOMAIN = domain_ddl(
+    "rowq_json", "text", "rowq_json_check", "jsonb_typeof(VALUE::jsonb) <> ''"
+)
 
 
 def version_1(dialect: Dialect) -> list[str]:
     tables = [_messages(dialect), _HISTORY, *_SIDE_TABLES, *_SPARK_TABLES]
     return [
-        *dialect.setup,
+        *([_JSON_DOMAIN] if dialect.has_domains else []),
         *(statement for table in tables for statement in table.statements(dialect)),
         *dialect.tuning,
         *([_STAGE_QUICKLY] if dialect.name == "postgresql" else []),

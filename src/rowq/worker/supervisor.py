@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from rowq.model.errors import RowqError
 from rowq.worker import child
-from rowq.worker.owning import STOP_SIGNALS
+from rowq.worker.owning import handling_signals
 
 if TYPE_CHECKING:
     from rowq.worker.worker import Worker
@@ -103,20 +103,18 @@ class Supervisor:
 
     def run(self) -> None:
         """Until SIGTERM or SIGINT; a second ends the grace period. Call it on the main thread."""
-        previous = {number: signal.signal(number, self._on_signal) for number in STOP_SIGNALS}
-        try:
-            while self._children or self._wanted:
-                self._heed_signals()
-                self._start_missing()
-                self._watch()
-        finally:
-            for one in self._children:
-                one.process.kill()
-                one.process.join()
-            for number, handler in previous.items():
-                signal.signal(number, handler)
+        with handling_signals(self._on_signal):
+            try:
+                while self._children or self._wanted:
+                    self._heed_signals()
+                    self._start_missing()
+                    self._watch()
+            finally:
+                for one in self._children:
+                    one.process.kill()
+                    one.process.join()
 
-    def _on_signal(self, *_: object) -> None:
+    def _on_signal(self) -> None:
         self._signals += 1
 
     def _heed_signals(self) -> None:

@@ -33,8 +33,7 @@ class Dialect(ABC):
     oldest_version: tuple[int, ...]
     types: Mapping[str, str]  # For DDL.
     table_options = ""
-    setup: tuple[str, ...] = ()  # DDL before the tables.
-    tuning: tuple[str, ...] = ()  # DDL after them.
+    tuning: tuple[str, ...] = ()  # DDL after the tables.
 
     single_writer = False
     has_notify = False

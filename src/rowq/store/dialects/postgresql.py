@@ -39,11 +39,6 @@ class PostgreSQL(Dialect):
             "time": "timestamptz",
         }
     )
-    # A domain is checked only when its column is written; a CHECK would reparse on each claim.
-    setup = (
-        "DO $$ BEGIN CREATE DOMAIN rowq_json AS text CHECK (jsonb_typeof(VALUE::jsonb) <> ''); "
-        "EXCEPTION WHEN duplicate_object THEN NULL; END $$",
-    )
     # Truncating takes an exclusive lock that would stall claims each time the queue empties.
     tuning = tuple(
         f"ALTER TABLE {table} SET (autovacuum_vacuum_scale_factor = 0.01, "

@@ -3,7 +3,7 @@ shortest way to do it for messages that are held, and have no key or group to fr
 
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
-from functools import cache, lru_cache
+from functools import cache
 from itertools import repeat
 
 from rowq.model.outcome import Outcome
@@ -145,7 +145,6 @@ def _copying(dialect: Dialect, source: str, state: str, result: str) -> str:
     )
 
 
-@lru_cache(maxsize=16)  # It holds placeholders, not values.
 def _moving_held(dialect: Dialect, given: str, result: str, lock: str | None) -> str:
     """A WITH clause that moves the given messages to history, and lists them as `gone`."""
     is_held = f"m.id = g.id AND m.lease_token = g.token AND {_UNENCUMBERED}"

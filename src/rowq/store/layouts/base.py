@@ -221,9 +221,7 @@ class LiveLayout(Layout):
         self, dialect: Dialect, content: Content, scan: Callable[[str], Op[Records]]
     ) -> Op[list[Row]]:
         """The rows that `scan` locks, given their columns. Drivers pay by the column, so only
-        messages that have a past are read whole."""
-        if self.is_attached:
-            return self.to_rows((yield from scan(self.select_list(dialect, content, state=False))))
+        messages that have a past are read whole. Not for an attached table."""
         records = yield from scan(self._without_past(dialect, content))
         rows = self.to_rows(records)
         if lacking := [self.key(row) for row in rows if row.attempts]:
