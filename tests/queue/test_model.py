@@ -6,11 +6,13 @@ For a longer search: MODEL_SEEDS=0:500 pytest tests/queue/test_model.py --timeou
 import os
 
 import pytest
+from hypothesis import settings
+from hypothesis.stateful import run_state_machine_as_test
 
 import rowq
 from tests.queue.model.machine import Machine
 from tests.queue.model.subject import Subject
-from tests.queue.model.walk import walk
+from tests.queue.model.walk import StateMachine, walk
 from tests.support.databases import autocommit
 
 # Each database walks its own way, which searches four times as far in the same time.
@@ -42,3 +44,10 @@ def test_random_operations_agree_with_the_model(subject, database):
         if seed < stop or operations() - subject.called > NOT_ABOUT_MESSAGES:
             walk(Machine(subject), seed, STEPS)
     assert operations() - subject.called == NOT_ABOUT_MESSAGES
+
+
+@pytest.mark.slow
+def test_a_state_machine_agrees_with_the_model(subject):
+    quick = settings(max_examples=8, stateful_step_count=30)
+    run_state_machine_as_test(lambda: StateMachine(Machine(subject)), settings=quick)
+    assert len(operations() & subject.called) > 20

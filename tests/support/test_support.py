@@ -58,6 +58,19 @@ def test_emptying_a_database_is_not_blocked_by_a_forgotten_transaction(
         assert not sa.inspect(conn).has_table("orders")
 
 
+@pytest.mark.slow
+def test_killed_server_comes_back_with_its_data(database):
+    with SERVERS[database](durable=True) as server:
+        url = server.create_database()
+        run(url, "CREATE TABLE notes (n INT)", "INSERT INTO notes VALUES (7)")
+        server.kill()
+        assert not answers(url)
+        server.start()
+        server.restart()
+        assert run(url, "SELECT n FROM notes") == 7
+    assert not server.folder.exists()
+
+
 @pytest.mark.databases("postgresql")
 def test_pgbouncer_shares_one_backend_between_clients(servers, empty_url):
     with PgBouncer(servers["postgresql"]) as pooler:
