@@ -125,12 +125,12 @@ def test_a_worker_that_prefetches_gives_a_late_tenant_its_turn_at_once(broker, q
         if len(started) == 500:
             queue.send("late", tenant="quiet")
 
-    for at in range(0, 6_000, 1_000):
+    for at in range(0, 8_000, 1_000):
         queue.send_many(rowq.Draft(at + n, tenant="flood") for n in range(1_000))
     with rowq.Worker(broker, concurrency=1):
         wait_until(lambda: "quiet" in started, timeout=90)
-    # A worker holds at most 2,000, and may have been claiming 1,000 more at that moment.
-    assert started.index("quiet") < 3_600
+    # A worker holds at most 4,000, and may have been claiming 2,000 more at that moment.
+    assert started.index("quiet") < 6_600
 
 
 def test_a_slow_handlers_next_free_slot_goes_to_the_new_tenant(broker, queue):

@@ -1,6 +1,5 @@
 """A stored message in the terms of the table. docs/architecture.md explains each column."""
 
-from operator import attrgetter
 from typing import Any, Final, Literal, get_args
 
 import msgspec
@@ -27,7 +26,6 @@ LEASED = (RECEIVER, WORKER, ONCE)
 # Other messages may be waiting for one that has any of these, or be its children, so its ending
 # must reach them. store/messages/ending.py does that. One that has none can go straight to history.
 DEPENDENT_COLUMNS = ("dedupe_key", "group_key", "awaited", "parent_id", "workflow_state")
-_dependent_values, _NO_DEPENDENTS = attrgetter(*DEPENDENT_COLUMNS), (None,) * len(DEPENDENT_COLUMNS)
 
 
 class Row(msgspec.Struct, gc=False):
@@ -97,7 +95,14 @@ class Row(msgspec.Struct, gc=False):
 
     @property
     def has_dependents(self) -> bool:
-        return bool(_dependent_values(self) != _NO_DEPENDENTS)
+        """Whether any of DEPENDENT_COLUMNS is set. A loop over them would slow every claim."""
+        return not (
+            self.dedupe_key is None
+            and self.group_key is None
+            and self.awaited is None
+            and self.parent_id is None
+            and self.workflow_state is None
+        )
 
     @property
     def is_in_workflow(self) -> bool:

@@ -63,7 +63,7 @@ class HttpBackend:
         self._in_doubt: set[LeaseId] = set()
         self._with_new_heads: set[str] = set()  # As in store/messages/exchange.py.
         self._has_reported = False
-        self._before_claim: Callable[[], None] = lambda: None
+        self._before_claim: Callable[[float], None] = lambda share: None
         self.poll_interval = server.poll_interval
 
     def prepare(self, queue: str, test: Filter | None) -> None:
@@ -114,7 +114,7 @@ class HttpBackend:
         if claim.queue in self._with_new_heads:
             self._with_new_heads.discard(claim.queue)
             claim = replace(claim, cursor=None, since=None)
-        self._before_claim()
+        self._before_claim(1)
         try:
             request = replace(request, claim=claim, abandoned=self._abandoned)
             statuses, claimed = self._post("exchange", request, Exchanged)
@@ -126,7 +126,7 @@ class HttpBackend:
         rows.restore(claimed.rows, decodes=False)
         return statuses, claimed
 
-    def before_long_wait(self, call: Callable[[], None]) -> None:
+    def before_long_wait(self, call: Callable[[float], None]) -> None:
         self._before_claim = call
 
     def settle(self, queue: str, outcomes: Sequence[Outcome]) -> Flow[set[LeaseId]]:

@@ -6,6 +6,8 @@ import threading
 from time import perf_counter_ns
 from typing import Any, Literal
 
+from msgspec.structs import replace
+
 from rowq.client.delivery import Delivery
 from rowq.client.handlers import Handler
 from rowq.client.settler import Interruption, Settler
@@ -44,7 +46,9 @@ class Attempt(Settler, gc=False):
         return Delivery(self.row, self.payload, self)
 
     def outcome(self, action: Action, result: str | None = None, **details: Any) -> Outcome:
-        outcome = Outcome(self.id, self.token, action, result, self.has_dependents, **details)
+        outcome = Outcome(self.id, self.token, action, result, self.has_dependents)
+        if details:
+            outcome = replace(outcome, **details)
         if self.has_dependents:
             outcome.may_have_key = self.row.dedupe_key is not None
             outcome.may_have_group = self.row.group_key is not None

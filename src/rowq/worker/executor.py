@@ -24,7 +24,7 @@ from rowq.model.row import ONCE
 from rowq.model.time import SECOND
 from rowq.worker.attempt import Attempt
 from rowq.worker.calling import Submit, call_within, finish
-from rowq.worker.group_order import behind_a_returned_member
+from rowq.worker.group_order import release_behind_returned_members
 from rowq.worker.job import Job, Unawaited
 from rowq.worker.outcomes import failure, misfit, success
 from rowq.worker.records import prepare_logging
@@ -60,7 +60,7 @@ class Executor:
             for attempt in attempts:
                 if (unreadable := attempt.read_payload()) is not None:
                     outcomes.append(unreadable)
-                    attempts = [other for other in attempts if other is not attempt]
+                    attempts = _without(attempts, attempt)
             if handler.decode is not None:
                 attempts = _decoded(job, handler.decode, attempts, outcomes)
             if handler.guarantee == "at_most_once":
@@ -77,16 +77,17 @@ class Executor:
                         attempt.interruption and attempt.read_interruption()
                     ):
                         outcomes += failure(job, attempt, Interrupted(attempt.interruption))
-                        job.in_call = [other for other in job.in_call if other is not attempt]
-                if handler.group_runs and (behind := behind_a_returned_member(job, outcomes)):
-                    outcomes += [one.outcome("release") for one in job.in_call if one in behind]
-                    job.in_call = [one for one in job.in_call if one not in behind]
+                        job.in_call = _without(job.in_call, attempt)
+                if handler.group_runs:
+                    outcomes += release_behind_returned_members(job, outcomes)
+                if not job.in_call:
+                    continue
                 try:
-                    if job.in_call and handler.guarantee == "exactly_once":
+                    if handler.guarantee == "exactly_once":
                         outcomes += yield from self._call_in_transaction(job)
-                    elif job.in_call and handler.is_workflow:
+                    elif handler.is_workflow:
                         outcomes += yield from self._replay(job)
-                    elif job.in_call:
+                    else:
                         outcomes += yield from self._call(job)
                 except GeneratorExit:
                     raise
@@ -97,12 +98,9 @@ class Executor:
                     parts += self._after_failure(job, error, outcomes)
         finally:
             running_job.reset(token)
-            if handler.is_workflow:  # It refers back, and no collector looks inside an attempt.
-                job.attempts[0].replay = None
-        if handler.guarantee == "at_most_once":  # What its handler never got may still run.
-            uncalled = {one.id for one in job.attempts if one.called_at is None}
-            for outcome in outcomes:
-                outcome.is_unstarted = outcome.id in uncalled
+            job.argument, job.attempts[0].replay = (), None  # Each may refer back to the job.
+        if handler.guarantee == "at_most_once":
+            _mark_unstarted(job, outcomes)
         return outcomes
 
     def _after_failure(
@@ -205,15 +203,29 @@ class Executor:
                 result = finish(job, result, self._submit)
         finally:
             job.deadline = None
-        if not handler.batch:
-            return success(job, attempts[0], result)
-        if result is None:
-            result = [None] * len(attempts)
-        elif not isinstance(result, list) or len(result) != len(attempts):
-            raise _WrongResults(
-                "A batch handler returns None, or a list with a result for each delivery."
-            )
-        return [o for pair in zip(attempts, result, strict=True) for o in success(job, *pair)]
+        return _batch_success(job, result) if handler.batch else success(job, attempts[0], result)
+
+
+def _without(attempts: list[Attempt], left_out: Attempt) -> list[Attempt]:
+    return [attempt for attempt in attempts if attempt is not left_out]
+
+
+def _mark_unstarted(job: Job, outcomes: list[Outcome]) -> None:
+    """The messages that an at_most_once handler never got may still run."""
+    uncalled = {one.id for one in job.attempts if one.called_at is None}
+    for outcome in outcomes:
+        outcome.is_unstarted = outcome.id in uncalled
+
+
+def _batch_success(job: Job, results: object) -> list[Outcome]:
+    attempts = job.in_call
+    if results is None:
+        results = [None] * len(attempts)
+    elif not isinstance(results, list) or len(results) != len(attempts):
+        raise _WrongResults(
+            "A batch handler returns None, or a list with a result for each delivery."
+        )
+    return [one for pair in zip(attempts, results, strict=True) for one in success(job, *pair)]
 
 
 def _commit(transaction: HandlerTransaction, job: Job, acks: list[Outcome]) -> Flow[list[Outcome]]:

@@ -25,8 +25,12 @@ class Unawaited(NamedTuple):
     context: Context
 
 
-class Job(msgspec.Struct, eq=False):
-    """As a step of a flow, it calls its handler. Times are those of time.monotonic."""
+class Job(msgspec.Struct, eq=False, gc=False):
+    """As a step of a flow, it calls its handler. Times are those of time.monotonic.
+
+    Thousands may be waiting, so the garbage collector does not look inside a job or an attempt.
+    Whatever could refer back to one must therefore be dropped when the job ends.
+    """
 
     queue: str
     settings: Settings  # The queue's, as of the claim.
@@ -40,7 +44,7 @@ class Job(msgspec.Struct, eq=False):
     start_by: float = math.inf  # A limit has counted it as started by then.
     started_at: float = 0.0
     seconds: float = math.inf  # How long it ran, once it has.
-    argument: Any = None  # The handler's delivery, or its list of them.
+    argument: Any = None  # The handler's delivery, or its list of them. Empty once it has ended.
     outcomes: Sequence[Outcome] = ()  # Those decided so far, in case it is abandoned.
     deadline: float | None = None  # Set while a handler with a timeout is being called.
     cancel_task: Callable[[], object] | None = None
@@ -136,6 +140,10 @@ class Job(msgspec.Struct, eq=False):
         for attempt in untold:
             self.interrupt("lease lost", attempt)
         return bool(untold)
+
+    @property
+    def has_ended(self) -> bool:
+        return self.seconds != math.inf
 
     @property
     def keeps_others_waiting(self) -> bool:

@@ -52,7 +52,7 @@ class Slots:
         self._ended: list[Ended] = []
         self._all_ended = threading.Event()
         self._low_water = 0  # The next claim is made when no more than this many jobs wait.
-        self._has_kept_jobs = False
+        self._kept = 0  # This many of the last that wait are not to be started yet.
         self._slotless: set[Job] = set()  # Still running, but their slots have gone to others.
         self._complained_at = -math.inf
         self._is_closed = False
@@ -114,7 +114,7 @@ class Slots:
                 reversed([job for job in jobs if job.expected_seconds is None])
             )
             self._waiting.extend([job for job in jobs if job.expected_seconds is not None])
-            self._low_water, self._has_kept_jobs = len(self._waiting) // 3, False
+            self._low_water, self._kept = len(self._waiting) // 3, 0
             started = list(iter(partial(self._next, time.monotonic()), None))
             waits = are_brief and not self._waiting and 0 < len(started) == len(self._running)
             if waits:
@@ -142,13 +142,18 @@ class Slots:
             return False
         with self._lock:
             self._waiting.extend(jobs)
-            self._low_water, self._has_kept_jobs = len(self._waiting), True
+            self._low_water = self._kept = len(self._waiting)
         return True
 
-    def start_waiting(self) -> None:
-        """Start the jobs that `keep_for_next_claim` took."""
-        if self._has_kept_jobs:
-            self.dispatch(())
+    def start_waiting(self, share: float = 1) -> None:
+        """Start the jobs that `keep_for_next_claim` took, or a share of those that are left."""
+        if not self._kept:
+            return
+        with self._lock:
+            self._kept -= math.ceil(self._kept * share)
+            self._low_water = len(self._waiting) // 3
+            started = list(iter(partial(self._next, time.monotonic()), None))
+        self._start(*started)
 
     def collect(self) -> list[Ended]:
         with self._lock:
@@ -168,6 +173,7 @@ class Slots:
                 releases = [one.outcome("release", is_unstarted=True) for one in job.attempts]
                 self._ended.append((job, releases))
             self._waiting.clear()
+            self._kept = 0
 
     def abandon(self, job: Job, outcomes: list[Outcome]) -> None:
         """End a job whose handler is still running; what it returns is then ignored."""
@@ -192,7 +198,7 @@ class Slots:
         self._loop.close()
 
     def _next(self, now: float) -> Job | None:
-        if not self._waiting or self.started >= self.most_started:
+        if len(self._waiting) <= self._kept or self.started >= self.most_started:
             return None
         if len(self._running) >= self.concurrency + len(self._slotless):
             return None

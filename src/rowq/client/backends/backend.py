@@ -76,8 +76,9 @@ class Backend(Protocol):
     def exchange(self, outcomes: Outcomes, claim: Claim | None) -> tuple[Statuses, Claimed | None]:
         """Settle one batch and claim the next, in one commit. It waits for no lock."""
 
-    def before_long_wait(self, call: Callable[[], None]) -> None:
-        """From now on, a claim calls this as its longest wait begins, if it has one."""
+    def before_long_wait(self, call: Callable[[float], None]) -> None:
+        """From now on, a claim calls this as each of its long waits begins, if it has any. The
+        argument is that wait's share of all the waiting that is left."""
 
     def settle(self, queue: str, outcomes: Sequence[Outcome]) -> Flow[set[LeaseId]]:
         """Settle now, waiting for any locks. Returns the leases that were lost."""

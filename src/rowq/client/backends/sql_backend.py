@@ -67,7 +67,7 @@ class SqlBackend:
         self._lease: float | None = None  # The worker's, in seconds, as its claims tell.
         self._with_new_heads: set[str] = set()
         self._claim_in_doubt: Claim | None = None
-        self._before_leases: Callable[[], None] | None = None
+        self._before_wait: Callable[[float], None] = lambda share: None
         self.poll_interval = self._database.poll_interval
         self.has_one_writer = self._dialect.single_writer
 
@@ -90,7 +90,7 @@ class SqlBackend:
             claim=claim,
             with_new_heads=self._with_new_heads,
             with_workflows=self._with_workflows,
-            before_leases=self._before_leases,
+            before_wait=self._before_wait,
         )
         try:
             return self._write(exchanging)
@@ -98,8 +98,8 @@ class SqlBackend:
             self._claim_in_doubt = claim or self._claim_in_doubt
             raise
 
-    def before_long_wait(self, call: Callable[[], None]) -> None:
-        self._before_leases = call
+    def before_long_wait(self, call: Callable[[float], None]) -> None:
+        self._before_wait = call
 
     def settle(self, queue: str, outcomes: Sequence[Outcome]) -> Flow[set[LeaseId]]:
         return write_outcomes(self._address_of(queue), outcomes)

@@ -50,11 +50,14 @@ class PostgreSQL(Dialect):
             pairs = zip(rows[0], columns.items(), strict=True)
             only = (f"{self.typed(bind(value), kind)} AS {name}" for value, (name, kind) in pairs)
             return f"(SELECT {', '.join(only)}) g"
+        # Each test is always true, but the planner takes it to leave one row, and so probes by key.
+        if list(columns.values()) == ["int"]:
+            numbers = int_array(bind, [number for (number,) in rows])
+            return f"(SELECT e AS {next(iter(columns))} FROM unnest({numbers}) e WHERE e * 0 = 0) g"
         values = ", ".join(
             f"{self.typed(f'(e->>{index})', value_type)} AS {name}"
             for index, (name, value_type) in enumerate(columns.items())
         )
-        # The test is always true, but the planner takes it to leave one row, and so probes by key.
         return (
             f"(SELECT {values} FROM jsonb_array_elements({bind(write_json(rows))}::text::jsonb) e "
             "WHERE jsonb_typeof(e) = 'array') g"
@@ -178,6 +181,11 @@ class PostgreSQL(Dialect):
 
     def lock_migrations(self) -> Op[None]:
         yield Statement(f"SELECT pg_advisory_xact_lock({_MIGRATION_LOCK})")
+
+
+def int_array(bind: Binder, numbers: Sequence[int | None]) -> str:
+    """As a subquery it is parsed once, and not for each row."""
+    return f"(SELECT {bind('{' + write_json(numbers)[1:-1] + '}')}::text::bigint[])::bigint[]"
 
 
 def _among(given: str, keys: Mapping[str, str]) -> str:

@@ -11,6 +11,8 @@ from rowq.store.dialects.base import Dialect, ValueType
 from rowq.store.statement import Binder, Op
 
 INDEX = "rowq_messages_tenant"
+# A small claim reads this many names. Planning its statements would cost more than running them.
+FEWEST_VISITS = 8
 # Which of a tenant's messages: those that are due, those that have a due time, or all.
 Span = Literal["due", "timed", "all"]
 
@@ -46,7 +48,7 @@ class TenantScans:
 
     def names(self, queue: str, priority: int, after: str | None, limit: int) -> Op[list[str]]:
         """The next tenants that have a message which is not shelved, in order."""
-        bind = Binder()
+        bind = Binder(has_one_plan=limit == FEWEST_VISITS)
         first = f"SELECT m.tenant {self._in_view(bind, queue, priority)}"
         start = "" if after is None else f"AND m.tenant > {bind(after)}"
         records = yield from bind.fetch(
@@ -64,7 +66,7 @@ class TenantScans:
 
         `scope` is a test of `m` that names the queue and the priority.
         """
-        dialect = self._dialect
+        dialect, bind.has_one_plan = self._dialect, depth == 1
         rows = [(n, *one[:2], *(one.after or (_FIRST_TIME, 0))) for n, one in enumerate(probes)]
         tests = (
             f"{scope} AND m.tenant = g.tenant AND m.tenant IS NOT NULL AND m.shelved = g.shelved"

@@ -6,27 +6,27 @@ here, and settle.py then takes the general way with it.
 """
 
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import cache
-from itertools import repeat
 from operator import attrgetter
 from typing import NamedTuple
 
-from rowq.model.outcome import LeaseId, Outcome
-from rowq.model.payload import write_json
+from rowq.model.outcome import Outcome
+from rowq.model.payload import read_json, write_json
 from rowq.store.dialects.base import Dialect
+from rowq.store.dialects.postgresql import int_array
 from rowq.store.faults import LEASE_LOST
 from rowq.store.layouts.dependents import HAS_NO_DEPENDENTS, WAS_CLAIMED_WITHOUT_DEPENDENTS
 from rowq.store.layouts.own import LIVE, copy_to_history, history_insert
 from rowq.store.statement import Binder, Op, Statement
 from rowq.store.table import split_by_size
 
-Acked = Collection[LeaseId]
-
+_WORTH_COUNTING = 50  # Nearly always all acks hold, and a count is quicker to read than their rows.
 _KEEPS_HISTORY = "m.queue NOT IN (SELECT q.name FROM rowq_queues q WHERE q.keeps_history = 0)"
 
 
-def ack(dialect: Dialect, acks: Sequence[Outcome], *, skip: bool) -> Op[Acked]:
+def ack(dialect: Dialect, acks: Sequence[Outcome], *, skip: bool) -> Op[Sequence[Outcome]]:
+    """Returns the acks that it has stored."""
     if not acks:
         return ()
     if dialect.has_writable_ctes:
@@ -60,18 +60,23 @@ def given_acks(acks: Sequence[Outcome]) -> Iterator[tuple[Given, Binder]]:
 
     One index scan then finds all the messages, and `width_bucket` finds each one's place in the
     arrays by bisection. That costs half of what a join does. Of two acks with one id only the last
-    is seen, so the other takes the general way.
+    is given, so the other takes the general way.
     """
-    ordered = sorted(acks, key=attrgetter("id"))
+    if len(acks) == 1:  # Setting up the arrays would cost more than it saves.
+        bind, [one] = Binder(has_one_plan=True), acks
+        is_held = f"m.id = {bind(one.id)}::bigint AND m.lease_token = {bind(one.token)}::bigint"
+        yield Given(is_held, f"{bind(one.result)}::text", f"{bind(one.run_micros)}::bigint"), bind
+        return
+    ordered = sorted({one.id: one for one in acks}.values(), key=attrgetter("id"))
     parts: Iterable[Sequence[Outcome]] = [ordered]
     if has_results := any([one.result for one in acks]):  # noqa: C419 - quicker than a generator
         sized = split_by_size([(one, one.result) for one in ordered])
         parts = ([one for one, _ in part] for part in sized)
     for part in parts:
         bind = Binder(has_one_plan=True)
-        ids = _array(bind, [one.id for one in part])
-        tokens = _array(bind, [one.token for one in part])
-        times = _array(bind, [one.run_micros for one in part])
+        ids = int_array(bind, [one.id for one in part])
+        tokens = int_array(bind, [one.token for one in part])
+        times = int_array(bind, [one.run_micros for one in part])
         place, result = f"width_bucket(m.id, {ids})", "NULL::text"
         if has_results:
             results = bind(write_json([one.result for one in part]))
@@ -87,23 +92,27 @@ def keeping_gone(dialect: Dialect) -> str:
     return history_insert(dialect, kept, "'done'", "m.result", "m.ran")
 
 
-def _ack_at_once(dialect: Dialect, acks: Sequence[Outcome], skip: bool) -> Op[Acked]:
-    acked: set[LeaseId] = set()
+def _ack_at_once(dialect: Dialect, acks: Sequence[Outcome], skip: bool) -> Op[Sequence[Outcome]]:
+    gone: list[int] = []
     lock = dialect.lock("update", skip=skip) if skip or len(acks) > 1 else None
     for given, bind in given_acks(acks):
         moving = _moving_held(dialect, given, lock)
-        gone = yield from bind.fetch(f"{moving} SELECT id, lease_token FROM gone")
-        acked.update(map(tuple, gone))
-    return acked
+        [(ids,)] = yield from bind.fetch(f"{moving} SELECT json_agg(id)::text FROM gone")
+        gone += read_json(ids or "[]")
+    if len(gone) == len(acks):
+        return acks
+    by_id = {one.id: one for one in acks}
+    return [by_id[id_] for id_ in gone]
 
 
-def _ack_without_locks(dialect: Dialect, acks: Sequence[Outcome]) -> Op[Acked]:
-    by_token: dict[int, dict[int, int | None]] = defaultdict(dict)
+def _ack_without_locks(dialect: Dialect, acks: Sequence[Outcome]) -> Op[list[Outcome]]:
+    by_token: dict[int, dict[int, Outcome]] = defaultdict(dict)
     for one in acks:
-        by_token[one.token][one.id] = one.run_micros
-    acked: list[LeaseId] = []
-    for token, times in by_token.items():
-        bind, ids = Binder(), list(times)
+        by_token[one.token][one.id] = one
+    acked: list[Outcome] = []
+    for token, by_id in by_token.items():
+        bind, ids = Binder(), list(by_id)
+        times = {id_: one.run_micros for id_, one in by_id.items()}
         is_held = f"m.lease_token = {bind(token)} AND {HAS_NO_DEPENDENTS}"
         kept = (
             f"json_each({bind(write_json(times))}) g CROSS JOIN rowq_messages m "
@@ -116,29 +125,45 @@ def _ack_without_locks(dialect: Dialect, acks: Sequence[Outcome]) -> Op[Acked]:
         if (yield Statement("SELECT changes()")).rows[0][0] < len(ids):
             gone = [id_ for (id_,) in (yield from bind.fetch(f"SELECT m.id FROM {held}"))]
         yield bind.statement(f"DELETE FROM {held}")
-        acked += zip(gone, repeat(token))
+        acked += map(by_id.__getitem__, gone)
     return acked
 
 
 def _ack_in_steps(
     dialect: Dialect, acks: Sequence[Outcome], has_results: bool, skip: bool
-) -> Op[Acked]:
-    given, bind = {(one.id, one.token): one for one in acks}, Binder()
-    source = LIVE.table.joined(dialect, bind, [lease[:1] for lease in given])
-    # The setting is read here, since inside the INSERT MySQL would lock its row.
-    found = yield from bind.fetch(
-        f"SELECT m.id, m.lease_token, {_KEEPS_HISTORY} FROM {source} "
-        f"WHERE {HAS_NO_DEPENDENTS} {dialect.lock('update', skip=skip)}"
-    )
-    held = {(id_, token): keeps for id_, token, keeps in found if (id_, token) in given}
-    kept = [given[lease] for lease, keeps in held.items() if keeps]
+) -> Op[list[Outcome]]:
+    held, kept = yield from _lock_held(dialect, acks, skip)
+    bind = Binder()
     if has_results:
         yield from copy_to_history(dialect, [(o.id, "done", o.result, o.run_micros) for o in kept])
     elif kept:
         source = LIVE.table.joined(dialect, bind, [(o.id, o.run_micros) for o in kept], ran="int")
         yield bind.statement(history_insert(dialect, source, "'done'", "NULL", "g.ran"))
-    yield from LIVE.table.delete(dialect, [lease[:1] for lease in held])
+    yield from LIVE.table.delete(dialect, [(one.id,) for one in held])
     return held
+
+
+def _lock_held(
+    dialect: Dialect, acks: Sequence[Outcome], skip: bool
+) -> Op[tuple[list[Outcome], list[Outcome]]]:
+    """The acks whose messages it has locked, and those of them that go to history.
+
+    The setting is read here, since inside the INSERT MySQL would lock its row.
+    """
+    given, bind = {(one.id, one.token): one for one in acks}, Binder()
+    held = (
+        f"FROM {LIVE.table.joined(dialect, bind, list(given), token='int')} "
+        f"WHERE m.lease_token = g.token AND {HAS_NO_DEPENDENTS} {dialect.lock('update', skip=skip)}"
+    )
+    if len(given) >= _WORTH_COUNTING:
+        [(count, kept)] = yield from bind.fetch(f"SELECT COUNT(*), SUM({_KEEPS_HISTORY}) {held}")
+        if count == len(given) and kept in (0, count):
+            return list(given.values()), list(given.values()) if kept else []
+    found = yield from bind.fetch(f"SELECT m.id, m.lease_token, {_KEEPS_HISTORY} {held}")
+    return (
+        [given[id_, token] for id_, token, _ in found],
+        [given[id_, token] for id_, token, keeps in found if keeps],
+    )
 
 
 def _moving_held(dialect: Dialect, given: Given, lock: str | None) -> str:
@@ -151,11 +176,6 @@ def _moving_held(dialect: Dialect, given: Given, lock: str | None) -> str:
         f"WITH gone AS (DELETE FROM rowq_messages m WHERE {is_held} RETURNING m.*, "
         f"{given.result} AS result, {given.ran} AS ran), kept AS ({keeping_gone(dialect)})"
     )
-
-
-def _array(bind: Binder, numbers: Sequence[int | None]) -> str:
-    """As a subquery it is parsed once, and not for each row."""
-    return f"(SELECT {bind('{' + write_json(numbers)[1:-1] + '}')}::text::bigint[])::bigint[]"
 
 
 @cache

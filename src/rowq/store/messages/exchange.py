@@ -25,13 +25,14 @@ def exchange(
     *,
     is_repeat: bool = False,
     with_workflows: Collection[str] = (),
-    before_leases: Callable[[], None] | None = None,
+    before_wait: Callable[[float], None] = lambda share: None,
 ) -> Op[tuple[dict[str, dict[LeaseId, LeaseStatus]], Claimed | None]]:
     """A group's new head returns to its old place, which may lie behind a claim's cursor. So
     `with_new_heads` keeps such queues until their next claim, which starts from the top.
 
     `is_repeat` says that another transaction may have settled these outcomes already. A claim on
-    a queue of `with_workflows` first wakes the workflows whose wait is over.
+    a queue of `with_workflows` first wakes the workflows whose wait is over. `before_wait` is
+    what the worker gave to `Backend.before_long_wait`.
     """
     freed: Freed = {}
     settling = partial(settle.settle, freed=freed)
@@ -45,7 +46,10 @@ def exchange(
             claim = structs.replace(claim, cursor=None, since=None)
         may_wake_more = claim.queue in with_workflows and (yield from wakeups.act_on(tx))
         heads = {id_ for id_, queue in freed.items() if queue == claim.queue}
+        # SQLite takes about as long to commit as to write the leases. A server commits quickly.
+        before_leases = partial(before_wait, 0.5 if tx.dialect.single_writer else 1)
         claimed = yield from claim_rows(tx, layouts[claim.queue], claim, heads, before_leases)
+        before_wait(1)
         if may_wake_more and not claimed.rows:
             claimed = structs.replace(claimed, has_more=True)
     # Nobody is woken for a message that this same commit has taken.

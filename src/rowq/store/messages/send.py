@@ -141,12 +141,13 @@ def _insert(dialect: Dialect, drafts: Sequence[Prepared]) -> Op[list[int]]:
     }
     bind = Binder()
     values = _values(dialect, used, lambda name: f"g.{name}")
+    records = list(zip(*(columns[name] for name in used), strict=True))
     if dialect.inserts_faster_from_json:
-        records = list(zip(*(columns[name] for name in used), strict=True))
         source = f"SELECT {', '.join(values.values())} FROM {dialect.given(bind, used, records)}"
     else:
-        rows = (_tuple(dialect, bind, used, draft) for draft in drafts)
-        source = f"VALUES {', '.join(rows)}"
+        places = {name: dialect.typed(f"{{{n}}}", used[name]) for n, name in enumerate(used)}
+        row = f"({', '.join(_values(dialect, used, places.__getitem__).values())})".format
+        source = f"VALUES {', '.join([row(*map(bind, record)) for record in records])}"
     insert = f"INSERT INTO rowq_messages ({', '.join(values)}) {source}"
     return (yield from dialect.insert_with_ids(bind, insert, len(drafts)))
 
@@ -176,13 +177,6 @@ def _park_group_members(drafts: Sequence[Prepared], behind_key: set[int], seen: 
         follows = draft.group_key is not None and group in seen
         draft.holder = BEHIND_KEY if slot in behind_key else BEHIND_GROUP if follows else None
         seen.add(group)
-
-
-def _tuple(dialect: Dialect, bind: Binder, used: dict[str, ValueType], draft: Prepared) -> str:
-    values = _values(
-        dialect, used, lambda name: dialect.typed(bind(getattr(draft, name)), used[name])
-    )
-    return f"({', '.join(values.values())})"
 
 
 def _values(

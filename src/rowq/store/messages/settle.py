@@ -40,10 +40,10 @@ def settle(
     # so there it is tried only for messages that are known to have no dependents.
     unsuited = (True,) if skip else (True, None)
     acks = [o for o in outcomes if o.action == "ack" and o.has_dependents not in unsuited]
-    acked = yield from ack.ack(tx.dialect, acks if layout is LIVE else (), skip=skip)
-    if len(acked) == len(outcomes):
+    stored = yield from ack.ack(tx.dialect, acks if layout is LIVE else (), skip=skip)
+    if len(stored) == len(outcomes):
         return {}
-    acked = set(acked)
+    acked = {(one.id, one.token) for one in stored}
     if skip and layout is LIVE and not tx.borrowed and tx.dialect.has_writable_ctes:
         acked |= yield from ack_dependents.ack_and_free(tx, outcomes, acked, freed)
         if len(acked) == len(outcomes):

@@ -25,7 +25,7 @@ from rowq.worker.claiming.lookback import Lookback
 from rowq.worker.claiming.pace import Pace, SharedPace
 from rowq.worker.job import Job
 
-LARGEST_CLAIM = 1_000
+LARGEST_CLAIM = 2_000
 _QUICK_SECONDS = 0.025  # A handler that takes longer is not prefetched for.
 _CURSOR_SECONDS = 1
 BRIEF_SECONDS = 0.002  # A job that takes less is over sooner than a claim.

@@ -83,6 +83,7 @@ class Heartbeat:
         if any(job.renewed_at < due for job in jobs):
             self.renew(jobs)
             return
+        jobs = [job for job in jobs if not job.has_ended]
         # With no jobs this runs no statement, but it opens a connection that was dropped.
         statuses = self._backend.check(_leases(jobs))
         for job in jobs:

@@ -21,7 +21,7 @@ from rowq.model.row import Row
 from rowq.model.time import SECOND
 from rowq.store import queues
 from rowq.store.dialects.base import Dialect
-from rowq.store.dialects.tenant_scans import Probe, Span, scans_of
+from rowq.store.dialects.tenant_scans import FEWEST_VISITS, Probe, Span, scans_of
 from rowq.store.gates.throttles import Throttles
 from rowq.store.layouts.own import LIVE
 from rowq.store.statement import Binder, Op, Tx
@@ -58,7 +58,7 @@ def wake_due(dialect: Dialect, queue: str, now: int) -> Op[None]:
 def awake_names(
     dialect: Dialect, queue: str, priority: int, after: str | None, limit: int
 ) -> Op[list[str]]:
-    bind = Binder()
+    bind = Binder(has_one_plan=limit == FEWEST_VISITS)
     start = "" if after is None else f"AND m.tenant > {bind(after)}"
     records = yield from bind.fetch(
         f"SELECT m.tenant FROM {dialect.using_index(SHELVES.name, _INDEX)} "

@@ -20,7 +20,7 @@ from rowq.model.filters import AllOf, Column, Filter
 from rowq.model.row import Row
 from rowq.model.time import SECOND
 from rowq.store.dialects.base import Dialect
-from rowq.store.dialects.tenant_scans import Probe, scans_of
+from rowq.store.dialects.tenant_scans import FEWEST_VISITS, Probe, scans_of
 from rowq.store.gates.tenants import shelves, untenanted
 from rowq.store.gates.throttles import Throttles
 from rowq.store.layouts.base import Content
@@ -31,7 +31,6 @@ from rowq.store.table import Table
 
 TURNS = Table("rowq_turns", queue="name", line="name")
 
-_FEWEST_VISITS = 8
 _MOST_VISITS = 1_000  # At a time. A claim that meets this many idle tenants shelves them and ends.
 # A worker that prefetches very quick jobs gives no more tenants than this a turn in one claim.
 _MOST_WORKER_TURNS = 128
@@ -126,7 +125,7 @@ class _Ring:
         self._served: list[_Lane] = []
         self._bookmark = untenanted.Bookmark()
         self._has_wrapped = self._has_walked = False
-        self._visits = _FEWEST_VISITS
+        self._visits = FEWEST_VISITS
         self.idle: list[str] = []
 
     @property

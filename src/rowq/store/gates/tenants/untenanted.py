@@ -40,7 +40,8 @@ def first_messages(
     depth: int,
 ) -> Op[list[tuple[int, int]]]:
     """The due times and ids of the first that are due. It may move the bookmark."""
-    bind, source = Binder(), dialect.using_index(LIVE.table.name, LIVE.claim_index)
+    bind = Binder(has_one_plan=depth == 1)
+    source = dialect.using_index(LIVE.table.name, LIVE.claim_index)
     is_due = f"m.priority = {int(priority)} AND m.due_at <= {dialect.now}"
     start, is_valid = "", (bookmark.valid_until or 0) > now
     if after is not None:
@@ -57,7 +58,7 @@ def first_messages(
     found, seconds = [(due_at, id_) for due_at, id_ in records], time.monotonic() - began
     if after is not None or is_valid:
         return found
-    bind = Binder()
+    bind = Binder(has_one_plan=True)
     far = yield from bind.fetch(
         f"SELECT {columns} FROM {source} WHERE m.queue = {bind(queue)} AND {is_due} "
         f"ORDER BY m.due_at, m.id LIMIT 1 OFFSET {LONG_BACKLOG}"
