@@ -1,4 +1,4 @@
-"""A worker process for tests to kill and freeze: python -m tests.worker.app URL LEASE."""
+"""A worker process for tests to kill and freeze: python -m tests.worker.process.app URL LEASE."""
 
 import os
 import sys

@@ -21,7 +21,7 @@ class Workers:
         log.touch()
 
     def start(self, lease=30):
-        command = [sys.executable, "-m", "tests.worker.app", self._url, str(lease)]
+        command = [sys.executable, "-m", "tests.worker.process.app", self._url, str(lease)]
         self.processes.append(
             subprocess.Popen(command, env={**os.environ, "EVENT_LOG": str(self._log)})
         )
