@@ -208,6 +208,7 @@ _IDLE_TENANTS = Measure(
         _ours("a hundred times as many", "tenants:claim_beside_idle", Scaled(100_000)),
     ],
     [Target("a hundred times as many", ["few"], 2, 1, _MS)],
+    rounds=3,
 )
 
 _WORKFLOWS = Measure(

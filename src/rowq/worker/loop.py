@@ -127,7 +127,7 @@ class Loop:
     def _collect(self) -> None:
         ended = self._slots.collect()
         for name, jobs in groupby([job for job, _ in ended], attrgetter("queue")):
-            self._by_queue[name].note_ended(jobs)
+            self._by_queue[name].note_ended(list(jobs))
         self._unsettled = self._unsettled + [entry for entry in ended if entry[1]]
 
     def _should_settle(self) -> bool:
@@ -192,14 +192,16 @@ class Loop:
         if not settles_aside:
             dispatch(self._settle(self._unsettled, request))
             return
-        settling = self._aside.submit(self._settle, self._unsettled, None)
+        aside = self._unsettled
+        settling = self._aside.submit(self._settle, aside, None)
         try:
             dispatch(self._backend.exchange({}, request)[1])
         finally:
             if wait([settling], _SLOW_SETTLE_SECONDS).not_done:
                 self._slots.start_waiting()
             settling.result()
-        consumer.expect_work_in(0)  # That claim could not see what the settling freed.
+        if any(job.queue == consumer.queue for job, _ in aside):
+            consumer.expect_work_in(0)  # That claim could not see what the settling freed.
 
     def _settle(self, ended: list[Ended], request: Claim | None) -> Claimed | None:
         outcomes: dict[str, list[Outcome]] = defaultdict(list)

@@ -41,7 +41,9 @@ class Dialect(ABC):
     has_writable_ctes = False
     has_gap_locks = False
     locks_scanned_rows = False
+    reads_past_ranges = False  # An empty index range costs all the dead entries that follow it.
     error_aborts_transaction = False
+    listed_updates = range(0)  # For this many messages, `IN (…)` is quicker than a join.
     inserts_faster_from_json = False
     can_match_binary_keys = True
     keeps_times_as_written = False  # As text, so that one time can be written in several ways.
@@ -172,6 +174,10 @@ class Dialect(ABC):
     ) -> str:
         assignments = ", ".join(f"{column} = {value}" for column, value in changes.items())
         return f"UPDATE {table} AS m SET {assignments} FROM {given} WHERE {self.on(keys)}"
+
+    def limit(self, placeholder: str) -> str:
+        """A LIMIT's value, such that one plan serves for all values."""
+        return placeholder
 
     def update_alike(
         self, given: str, table: str, keys: Mapping[str, str], changes: Mapping[str, str]

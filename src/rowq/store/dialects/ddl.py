@@ -27,6 +27,7 @@ class Ddl:
     # that lets one process migrate at a time. Closing the connection frees the lock.
     migrator_lock: tuple[str, ...] = ()
     leaves_broken_indexes = False  # Whether an interrupted build leaves one, to be dropped first.
+    versions_rows = False  # Whether each row must say which of the added columns it has.
     # Gives the table and name of each column that is stored as it is. None if all of them are.
     uncompressed_columns: str | None = None
     # Follows a text column's type. Only SQLite would store bytes there as they are.
@@ -162,6 +163,7 @@ class MySQLDdl(Ddl):
         super().__init__(dialect)
         self._table_options = f" ENGINE=InnoDB ROW_FORMAT=DYNAMIC {dialect.text_options}"
         if dialect.name == "mysql":
+            self.versions_rows = True
             # MySQL 8.0.21 takes a default of UTC_TIMESTAMP(6) for a zero date, and under
             # NO_ZERO_DATE, which TRADITIONAL includes, refuses any change to such a table.
             lenient = "REPLACE(REPLACE(@@SESSION.sql_mode, 'NO_ZERO_DATE', ''), 'TRADITIONAL', '')"

@@ -23,6 +23,7 @@ class MySQL(Dialect):
 
     has_gap_locks = True
     locks_scanned_rows = True
+    listed_updates = range(50, 5_000)  # Far more would exceed the range optimiser's memory.
 
     def __init__(self) -> None:
         self.text_options = f"CHARACTER SET utf8mb4 COLLATE {self.collation}"
@@ -176,6 +177,8 @@ class MariaDB(MySQL):
     name = "mariadb"
     oldest_version = (10, 6, 9)
     collation = "utf8mb4_nopad_bin"
+    reads_past_ranges = True
+    listed_updates = range(0)
 
     def lock(self, lock: Lock, *, skip: bool = False) -> str:
         return ("LOCK IN SHARE MODE" if lock == "share" else "FOR UPDATE") + " SKIP LOCKED" * skip

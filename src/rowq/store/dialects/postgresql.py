@@ -134,6 +134,10 @@ class PostgreSQL(Dialect):
         assignments = ", ".join(f"{column} = {value}" for column, value in changes.items())
         return f"UPDATE {table} AS m SET {assignments} WHERE {_among(given, keys)}"
 
+    def limit(self, placeholder: str) -> str:
+        # A plan for a known limit looks cheaper, so the server would make one for each execution.
+        return f"(SELECT {placeholder}::bigint)"
+
     def earliest(self, time: str, source: str, priority: str, priorities: range) -> str:
         # Given a list of priorities, the planner may read the queue's whole index and filter that.
         first = f"(SELECT {time} {source} AND {priority} = level ORDER BY {time} LIMIT 1)"

@@ -40,10 +40,13 @@ class TenantScans:
         self._source = dialect.using_index("rowq_messages", INDEX)
 
     def any_tenant(self, bind: Binder, queue: str, priorities: range) -> str:
-        """Whether the queue has a tenant's message. It may overlook those of other priorities."""
+        """Whether the queue has a tenant's message. It may overlook those of other priorities.
+
+        It reads from the end, since claims and shelving leave their dead entries at the start.
+        """
         return (
             f"(SELECT m.tenant FROM {self._source} WHERE m.queue = {bind(queue)} AND m.tenant IS "
-            "NOT NULL ORDER BY m.shelved, m.priority, m.tenant LIMIT 1) IS NOT NULL"
+            "NOT NULL ORDER BY m.shelved DESC, m.priority DESC, m.tenant DESC LIMIT 1) IS NOT NULL"
         )
 
     def names(self, queue: str, priority: int, after: str | None, limit: int) -> Op[list[str]]:

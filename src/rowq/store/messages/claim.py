@@ -128,7 +128,7 @@ class _Claiming:
         dialect, queue, bind = self._dialect, self._request.queue, Binder()
         bind.has_one_plan = not self._layout.is_attached
         above = cursor.priority if cursor else None
-        if above is None and self._request.tries_every_priority:
+        if above is None and self._request.tries_every_priority and not dialect.reads_past_ranges:
             top, bottom = str(ALL_PRIORITIES[0]), str(ALL_PRIORITIES[-1])
         else:
             top = self._due.extreme_priority(bind, "DESC", above)

@@ -126,10 +126,10 @@ class DueRows:
     def _scan(
         self, columns: str, priorities: range, after: Position | None, limit: int, lock: str
     ) -> Op[Records]:
-        # For a small claim, planning would cost more than running.
+        # Planning costs as much as reading a few hundred rows, so the usual scans are prepared.
         is_usual = len(priorities) == 1 or priorities == ALL_PRIORITIES
-        is_small = limit <= _SMALL_CLAIM and is_usual and not self._layout.is_attached
-        dialect, bind = self._dialect, Binder(has_one_plan=is_small)
+        has_one_plan = is_usual and not self._layout.is_attached
+        dialect, bind = self._dialect, Binder(has_one_plan=has_one_plan)
         order = [self._due_at, *self._layout.page_order()]
         select = f"SELECT {columns} FROM {self._source} WHERE {self._is_due(bind)}"
         if self.since is not None and (after is None or after.due_at < self.since):
@@ -143,7 +143,7 @@ class DueRows:
                 self._priority,
                 priorities,
                 ", ".join(order),
-                str(limit) if is_small else bind(limit),
+                str(limit) if limit <= _SMALL_CLAIM else dialect.limit(bind(limit)),
                 lock,
             )
         )

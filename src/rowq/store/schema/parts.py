@@ -108,6 +108,23 @@ class Uncompressed(Part):
 
 
 @dataclass(frozen=True)
+class RebuiltIfNew(Part):
+    """MySQL writes more slowly to a table that has had columns added, until it is rebuilt. That is
+    done only in the migration that creates the table, while it is empty."""
+
+    table: str
+
+    def is_present(self, dialect: Dialect) -> Op[bool]:
+        return dialect.table_exists(self.table)
+
+    def creation(self, dialect: Dialect, *, online: bool) -> str:
+        return f"ALTER TABLE {self.table} FORCE"
+
+    def steps(self, dialect: Dialect, *, online: bool) -> list[str]:
+        return super().steps(dialect, online=online) if ddl_of(dialect).versions_rows else []
+
+
+@dataclass(frozen=True)
 class ViewColumns(Part):
     """Shows new columns of rowq_messages and rowq_history at the end of the view rowq_all.
 

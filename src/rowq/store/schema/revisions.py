@@ -6,7 +6,15 @@ been released. Before you write one, read "Changing the schema" in docs/architec
 
 from collections.abc import Sequence
 
-from rowq.store.schema.parts import NewColumn, NewIndex, NewTable, Part, Uncompressed, ViewColumns
+from rowq.store.schema.parts import (
+    NewColumn,
+    NewIndex,
+    NewTable,
+    Part,
+    RebuiltIfNew,
+    Uncompressed,
+    ViewColumns,
+)
 
 REVISIONS: list[Sequence[Part]] = [
     [
@@ -43,7 +51,10 @@ REVISIONS: list[Sequence[Part]] = [
         NewTable(
             "rowq_shelves",
             {"queue": "name NOT NULL", "tenant": "name NOT NULL", "priority": "int NOT NULL"}
-            | {"wake_at": "bigint NOT NULL DEFAULT 0", "is_throttled": "int NOT NULL DEFAULT 0"},
+            # A new shelf gets its time at once. The dead index entry that this leaves on PostgreSQL
+            # must lie where no claim reads.
+            | {"wake_at": "bigint NOT NULL DEFAULT 9000000000000000000"}
+            | {"is_throttled": "int NOT NULL DEFAULT 0"},
             "queue, tenant, priority",
         ),
         NewIndex("rowq_shelves", "rowq_shelves_wake", "queue, wake_at, priority, tenant"),
@@ -113,6 +124,8 @@ REVISIONS: list[Sequence[Part]] = [
             "confirmation, part",
         ),
         Uncompressed("rowq_queues", "limit_usage"),
+        RebuiltIfNew("rowq_messages"),
+        RebuiltIfNew("rowq_history"),
         ViewColumns(("tenant", "parent_id")),
     ],
 ]

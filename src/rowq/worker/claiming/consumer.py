@@ -91,10 +91,16 @@ class Consumer:
         with suppress(RowqError):
             self._backend.prepare(self.queue, self.test)
 
-    def note_ended(self, jobs: Iterable[Job]) -> None:
+    def note_ended(self, jobs: Sequence[Job]) -> None:
         if self._pace.measure(jobs):
             self._lookback.forget()  # What is given back returns to its old place.
-        self.expect_work_in(0)  # A slot, a group or a limit may have come free.
+        # Unless a group, a key or a limit has come free, it is enough to ask if anything is due.
+        self.is_due = True
+        self.expects_work = (
+            self.expects_work
+            or jobs[-1].settings.max_running is not None
+            or {job.attempts[0].has_dependents for job in jobs} != {False}
+        )
 
     def request(self, capacity: Capacity, name: str, lease: int, *, skip_suspects: bool) -> Claim:
         self.is_due = self.expects_work = False
@@ -121,7 +127,7 @@ class Consumer:
             capacity=replace(capacity, routes=tuple(routes)),
             group_runs=any(route.group_runs for route in routes),
             since=self._lookback.since(),
-            tries_every_priority=self._lookback.may_scans_be_slow,
+            tries_every_priority=self._lookback.are_scans_slow,
         )
 
     def jobs(self, claimed: Claimed) -> list[Job]:

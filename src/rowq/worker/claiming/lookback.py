@@ -7,6 +7,7 @@ messages, which an old snapshot keeps alive. Then each claim pays for all of the
 So when whole scans prove slow, the next claims read only what has fallen due since. They would miss
 a message that commits late, or that returns to an old place. A whole scan therefore follows after a
 rest of fifty times its own length, which keeps its cost level however much there is to read.
+One scan may be slow by chance, so it takes two in a row. One very slow scan gets a short rest.
 """
 
 import math
@@ -15,9 +16,11 @@ import time
 from rowq.model.claiming.claims import Scan
 from rowq.model.time import SECOND
 
-_SLOW_SECONDS = 0.002
+_SLOW_SECONDS, _VERY_SLOW_SECONDS = 0.002, 0.02
 _ROW_SECONDS = 0.00002  # What reading a row that it takes may cost.
 _REST_FACTOR, _LONGEST_REST = 50, 5.0
+_FIRST_REST_FACTOR, _LONGEST_FIRST_REST = 10, 1.0
+_PARTIAL_SCANS = 8
 _LATE_COMMIT = SECOND // 2  # A send's due time lies a little before its commit.
 
 
@@ -27,17 +30,12 @@ class Lookback:
     def __init__(self) -> None:
         self._since: int | None = None
         self._rests_until = 0.0
-        self._whole_seconds = (0.0, 0.0)  # Of the last two. One may have been slow by chance.
-        self._partial_seconds: float | None = None  # Of the quickest. It is mostly the network's.
+        self._whole_seconds = (0.0, 0.0)  # Of the last two.
+        self._partial_seconds: list[float] = []  # Of the quickest few.
 
     @property
     def are_scans_slow(self) -> bool:
-        return self._waste >= _SLOW_SECONDS
-
-    @property
-    def may_scans_be_slow(self) -> bool:
-        last = self._whole_seconds[1] - (self._partial_seconds or 0)
-        return self.are_scans_slow or last >= 10 * _SLOW_SECONDS
+        return self._rest > 0
 
     @property
     def rest_left(self) -> float:
@@ -46,7 +44,23 @@ class Lookback:
 
     @property
     def _waste(self) -> float:
-        return min(self._whole_seconds) - (self._partial_seconds or 0)
+        return min(self._whole_seconds) - self._unavoidable
+
+    @property
+    def _unavoidable(self) -> float:
+        """What even a partial scan takes, mostly on the network. The first few may be slow, as
+        their statements are new to the server."""
+        seconds = self._partial_seconds
+        return seconds[0] if len(seconds) == _PARTIAL_SCANS else 0
+
+    @property
+    def _rest(self) -> float:
+        if self._waste >= _SLOW_SECONDS:
+            return min(self._waste * _REST_FACTOR, _LONGEST_REST)
+        last = self._whole_seconds[1] - self._unavoidable
+        if last >= _VERY_SLOW_SECONDS:
+            return min(last * _FIRST_REST_FACTOR, _LONGEST_FIRST_REST)
+        return 0
 
     def since(self) -> int | None:
         """The due time from which a claim may read now, or None for a whole scan."""
@@ -63,7 +77,7 @@ class Lookback:
         seconds = max(scan.seconds - rows * _ROW_SECONDS, 0)
         if scan.was_whole:
             self._whole_seconds = (self._whole_seconds[1], seconds)
-            self._rests_until = time.monotonic() + min(self._waste * _REST_FACTOR, _LONGEST_REST)
+            self._rests_until = time.monotonic() + self._rest
         elif not rows:
-            self._partial_seconds = min(seconds, self._partial_seconds or seconds)
+            self._partial_seconds = sorted([*self._partial_seconds, seconds])[:_PARTIAL_SCANS]
         self._since = scan.until - _LATE_COMMIT if self.are_scans_slow else None
