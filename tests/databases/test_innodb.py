@@ -3,6 +3,9 @@
 import pytest
 
 import rowq
+from bench.trials.recording import recording
+from rowq.client.broker import backend_of
+from rowq.model.claiming.claims import Claim
 from tests.support.databases import autocommit
 from tests.support.staging import in_thread, payloads, rows, take_all
 from tests.support.waiting import wait_until
@@ -56,3 +59,35 @@ def test_a_keyed_send_swallows_no_error_but_a_duplicate(queue, engine, trigger, 
     with pytest.raises(rowq.DatabaseError, match="cannot be null"):
         queue.send(1, key="k")
     assert rows(engine, "SELECT 1 FROM rowq_keys UNION SELECT 1 FROM rowq_messages") == []
+
+
+def test_a_large_claim_waits_for_no_open_send_and_leases_only_its_own(queue, engine):
+    queue.send_many(range(40))
+    with engine.begin() as conn:
+        queue.send("open", conn=conn)
+        queue.send("later", delay=600)
+        queue.send_many(range(40, 80))
+        claimed = in_thread(queue.receive, 100, lease=600).result(20)
+    assert payloads(claimed) == list(range(80))
+    assert (queue.stats().running, take_all(queue)) == (80, ["open"])
+
+
+@pytest.mark.databases("mariadb")
+def test_mariadb_probes_only_the_priorities_in_use(broker, queue):
+    """Each empty probe would read all the dead index entries that follow it."""
+    queue.send(1, priority=3)
+    backend = backend_of(broker)
+    backend.prepare("jobs", None)
+    with recording() as statements:
+        backend.exchange({}, Claim("jobs", 8, "worker", "w", 10**6, tries_every_priority=True))
+    [scan] = [one.text for one in statements if "ORDER BY m.priority DESC, m.due_at" in one.text]
+    assert "m.priority IN (3) " in scan
+
+
+@pytest.mark.databases("mysql")
+def test_new_tables_are_left_with_one_version_of_their_rows(engine):
+    versions = (
+        "SELECT total_row_versions FROM information_schema.innodb_tables "
+        "WHERE name IN (CONCAT(DATABASE(), '/rowq_messages'), CONCAT(DATABASE(), '/rowq_history'))"
+    )
+    assert rows(engine, versions) == [(0,), (0,)]

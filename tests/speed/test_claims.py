@@ -2,6 +2,7 @@
 
 import threading
 import time
+from types import SimpleNamespace
 
 import pytest
 
@@ -13,6 +14,7 @@ from rowq.model.message import row_of
 from rowq.worker.claiming import lookback
 from rowq.worker.claiming.consumer import Consumer, consumers_of
 from rowq.worker.claiming.pace import Pace, SharedPace
+from rowq.worker.job import Job
 from rowq.worker.slots import Slots
 from tests.support.staging import rows
 from tests.support.waiting import wait_until
@@ -261,3 +263,24 @@ class TestWhenWholeScansAreSlow:
         rows(engine, "UPDATE rowq_messages SET priority = 9 WHERE holder IS NULL")
         queue.resume()
         wait_until(lambda: ran[3:] == [7, 8])
+
+
+def test_kept_jobs_start_in_shares():
+    """SQLite waits twice in a claim, for its update and for its commit."""
+    ran = []
+
+    def execute(job):
+        ran.append(job)
+        return []
+        yield
+
+    handler = SimpleNamespace(is_async=False)
+    jobs = [Job("jobs", None, handler, [], [], 0, time.monotonic(), 0) for _ in range(200)]
+    idle = SimpleNamespace(**dict.fromkeys(("close_for_thread", "close_for_tasks", "rest"), int))
+    slots = Slots(4, SimpleNamespace(execute=execute), idle, lambda: None)
+    assert slots.keep_for_next_claim(jobs)
+    for share, started in ((0.5, 100), (1, 200)):
+        slots.start_waiting(share)
+        wait_until(lambda: not slots.running())
+        assert set(ran) == set(jobs[:started])
+    slots.close()

@@ -6,6 +6,7 @@ import pytest
 import sqlalchemy as sa
 
 import rowq
+from rowq.model.row import DEPENDENT_COLUMNS, Row
 from tests.support.databases import autocommit
 from tests.support.proxy import Proxy
 from tests.support.staging import SERVERS, lapse, rows, take_all
@@ -143,3 +144,26 @@ def test_a_queue_without_history_keeps_none_whichever_way_it_is_acked(queue, dra
     queue.send_many(range(50))
     drain()
     assert (sorted(calls), queue.find("all").count()) == (list(range(50)), 0)
+
+
+@pytest.mark.parametrize("field", Row.__struct_fields__)
+def test_a_row_has_dependents_by_the_same_columns_as_in_sql(field):
+    row = Row(**dict.fromkeys(Row.__struct_fields__) | {field: 1})
+    assert row.has_dependents == (field in DEPENDENT_COLUMNS)
+
+
+@pytest.mark.parametrize("odd_one", ["none", "lost", "keyed", "without history"])
+def test_a_large_ack_treats_each_message_as_a_single_ack_would(broker, queue, odd_one):
+    other = broker.queue("other")
+    other.configure(history=odd_one != "without history")
+    other.send("odd", key="k" if odd_one == "keyed" else None)
+    queue.send_many(range(80))
+    [odd], usual = other.receive(lease=600), queue.receive(80, lease=600)
+    if odd_one == "lost":
+        lapse(odd)
+        other.receive(lease=600)
+    broker.ack_many([*usual, odd])
+    assert queue.find("done").count() == 80
+    assert other.stats().running == (odd_one == "lost")
+    assert other.find("done").count() == (odd_one in ("none", "keyed"))
+    assert other.send("again", key="k").is_new
