@@ -24,14 +24,14 @@ PRINTED = {
         "Booked: 2500",
     ],
 }
-PAGES = ["README.md", "docs/messages.md", "docs/workers.md", "docs/finding.md", "docs/http.md"]
-PAGES += [f"docs/{name}.md" for name in ("tasks", "failures", "cron", "deploying", "groups")]
-PAGES += [
-    "docs/people.md",
-    "docs/connections.md",
-    "docs/sqlalchemy.md",
-    "docs/workflows.md",
-    "docs/tenants.md",
+PAGES = [
+    "README.md",
+    *(f"docs/{name}.md" for name in ("messages", "workers", "finding", "http", "people")),
+    *(f"docs/jobs/{name}.md" for name in ("tasks", "failures", "cron", "groups", "tenants")),
+    "docs/jobs/workflows.md",
+    "docs/frameworks/sqlalchemy.md",
+    "docs/production/connections.md",
+    "docs/production/deploying.md",
 ]
 
 
@@ -72,7 +72,7 @@ def test_the_sqs_pages_python_runs(broker, tmp_path, monkeypatch):
 
 
 def test_every_link_in_the_manual_leads_to_a_file():
-    for page in [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")]:
+    for page in [*ROOT.glob("*.md"), *ROOT.glob("docs/**/*.md")]:
         for target in re.findall(r"\]\((?!https?:|#)([^)#]+)", page.read_text()):
             assert (page.parent / target).exists(), f"{page.name} links to {target}"
 

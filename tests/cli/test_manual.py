@@ -128,7 +128,7 @@ EXPECTED = {
 # The figures' commands belong to the benchmark and the fault runs, which have their own tests.
 PAGES = [
     page
-    for page in sorted(ROOT.glob("docs/*.md"))
+    for page in sorted(ROOT.glob("docs/**/*.md"))
     if commands_of(page) and page.name not in ("guarantees.md", "performance.md")
 ]
 
