@@ -45,6 +45,12 @@ class Attempt(Settler, gc=False):
     def delivery(self) -> Delivery[Any]:
         return Delivery(self.row, self.payload, self)
 
+    def late_delivery(self) -> Delivery[Any]:
+        """For code that outlives its handler. The payload has been dropped, so it is read again."""
+        row, decode = replace(self.row), self.handler.decode
+        row.decode()
+        return Delivery(row, row.value if decode is None else decode(row.value), self)
+
     def outcome(self, action: Action, result: str | None = None, **details: Any) -> Outcome:
         outcome = Outcome(self.id, self.token, action, result, self.has_dependents)
         if details:

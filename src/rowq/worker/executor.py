@@ -98,7 +98,11 @@ class Executor:
                     parts += self._after_failure(job, error, outcomes)
         finally:
             running_job.reset(token)
-            job.argument, job.attempts[0].replay = (), None  # Each may refer back to the job.
+            job.argument = ()  # Each of these may refer back to the job.
+            for attempt in job.attempts:
+                attempt.payload = attempt.replay = None
+                if attempt.row.payload is not None:  # An attached row has no other copy.
+                    attempt.row.value = None
         if handler.guarantee == "at_most_once":
             _mark_unstarted(job, outcomes)
         return outcomes

@@ -157,4 +157,6 @@ def current_delivery() -> Delivery[Any]:
     job = running_job.get()
     if not isinstance(job, Job) or job.argument is None:
         raise InvalidInput("current_delivery() works only inside a handler or a task.")
+    if job.argument == ():
+        return job.in_call[0].late_delivery()
     return job.delivery_of(job.in_call[0])

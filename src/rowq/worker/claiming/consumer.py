@@ -99,7 +99,7 @@ class Consumer:
         self.expects_work = (
             self.expects_work
             or jobs[-1].settings.max_running is not None
-            or {job.attempts[0].has_dependents for job in jobs} != {False}
+            or {one.has_dependents for job in jobs for one in job.attempts} != {False}
         )
 
     def request(self, capacity: Capacity, name: str, lease: int, *, skip_suspects: bool) -> Claim:
