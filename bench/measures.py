@@ -6,6 +6,7 @@ from bench.plan import DATABASES, Contestant, Measure, Scaled, Target
 
 _SQLITE, _POSTGRESQL, _INNODB = ("sqlite",), ("postgresql",), ("mysql", "mariadb")
 _USUAL, _MILLION = Scaled(100_000), Scaled(1_000_000)
+_CLOSE_CALL = 7  # Rounds, where a ratio lies nearer to its target than one round's noise.
 _MS, _PEAK, _GROWTH = "ms p50", "MB at peak", "MB of growth"
 
 
@@ -37,10 +38,10 @@ _DRAIN = Measure(
         Target("rowq", ["procrastinate"], databases=_POSTGRESQL),
         Target("rowq", ["huey"], 10, 20, databases=_SQLITE),
         Target("rowq", ["firm-queue"], 15, 30, databases=_INNODB),
-        Target("rowq", ["first release"], 0.9, 1),
+        Target("rowq", ["first release"], 0.95, 1),
         Target("rowq", ["bare loop"], 0.65, 0.85),
     ],
-    rounds=3,
+    rounds=_CLOSE_CALL,
     usually_on=DATABASES,
 )
 
@@ -65,11 +66,16 @@ _BULK_SEND = Measure(
     "One call sends every message",
     [
         _ours("rowq", "send:bulk"),
+        _ours("first release", "released:bulk_send"),
         _peer("awa-pg", "awa:bulk", _USUAL),
         _peer("pgqueuer", "pgqueuer:bulk", _USUAL),
     ],
-    [Target("rowq", ["awa-pg", "pgqueuer"], 1.5, 2.2, databases=_POSTGRESQL)],
-    rounds=3,
+    [
+        Target("rowq", ["awa-pg", "pgqueuer"], 1.5, 2.2, databases=_POSTGRESQL),
+        Target("rowq", ["first release"], 0.95, 1),
+    ],
+    rounds=_CLOSE_CALL,
+    usually_on=DATABASES,
 )
 
 _SINGLE_SEND = Measure(
@@ -80,7 +86,7 @@ _SINGLE_SEND = Measure(
         _peer("pgqueuer", "pgqueuer:single", Scaled(10_000)),
     ],
     [Target("rowq", ["pgqueuer"], 1, 1.5, databases=_POSTGRESQL)],
-    rounds=3,
+    rounds=_CLOSE_CALL,
 )
 
 _LATENCY = Measure(
@@ -127,7 +133,7 @@ _OPTIONS = Measure(
         ),
     ],
     [Target(name, ["plain"], must, aim) for name, (_, _, must, aim) in _SWITCHED_ON.items()],
-    rounds=3,
+    rounds=_CLOSE_CALL,
 )
 
 _NO_HISTORY = Measure(
@@ -142,7 +148,7 @@ _NO_HISTORY = Measure(
         Target("rowq, history=False", ["graphile-worker"], 1.1, 1.5),
         Target("rowq", ["graphile-worker"], aim=1),
     ],
-    rounds=3,
+    rounds=_CLOSE_CALL,
     possible_on=_POSTGRESQL,
 )
 
@@ -208,7 +214,7 @@ _IDLE_TENANTS = Measure(
         _ours("a hundred times as many", "tenants:claim_beside_idle", Scaled(100_000)),
     ],
     [Target("a hundred times as many", ["few"], 2, 1, _MS)],
-    rounds=3,
+    rounds=_CLOSE_CALL,
 )
 
 _WORKFLOWS = Measure(

@@ -91,3 +91,10 @@ def test_new_tables_are_left_with_one_version_of_their_rows(engine):
         "WHERE name IN (CONCAT(DATABASE(), '/rowq_messages'), CONCAT(DATABASE(), '/rowq_history'))"
     )
     assert rows(engine, versions) == [(0,), (0,)]
+
+
+def test_text_that_is_sent_in_bulk_arrives_as_it_was(queue):
+    texts = ["it's \\' %s {0} \\", "é😀 ", "X'00'"]
+    queue.send_many(rowq.Draft(text, kind=text, group=text, headers={"h": text}) for text in texts)
+    got = [(one.payload, one.kind, one.group, one.headers["h"]) for one in queue.receive(9)]
+    assert got == [(text,) * 4 for text in texts]

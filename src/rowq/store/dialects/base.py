@@ -69,6 +69,10 @@ class Dialect(ABC):
     @abstractmethod
     def byte_length(self, text: str) -> str: ...
 
+    def each_value(self, bind: Binder, values: Sequence[Any], kind: ValueType) -> list[str]:
+        """SQL for each of a column's values, in an INSERT of many rows."""
+        return list(map(bind, values))
+
     @abstractmethod
     def given(
         self, bind: Binder, columns: Mapping[str, ValueType], rows: Sequence[Sequence[Any]]

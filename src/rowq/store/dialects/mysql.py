@@ -43,6 +43,12 @@ class MySQL(Dialect):
     def quote(self, identifier: str) -> str:
         return "`" + identifier.replace("`", "``") + "`"
 
+    def each_value(self, bind: Binder, values: Sequence[Any], kind: ValueType) -> list[str]:
+        # The drivers write values into the SQL anyway, and their escaping takes ten times as long.
+        if kind == "int":
+            return ["NULL" if one is None else f"{one:d}" for one in values]
+        return ["NULL" if one is None else f"_utf8mb4 X'{one.encode().hex()}'" for one in values]
+
     def given(
         self, bind: Binder, columns: Mapping[str, ValueType], rows: Sequence[Sequence[Any]]
     ) -> str:

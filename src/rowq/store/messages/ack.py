@@ -21,7 +21,7 @@ from rowq.store.layouts.own import LIVE, copy_to_history, history_insert
 from rowq.store.statement import Binder, Op, Statement
 from rowq.store.table import split_by_size
 
-_WORTH_COUNTING = 50  # Nearly always all acks hold, and a count is quicker to read than their rows.
+_WORTH_A_TRY = 50  # For this many acks, a pass over their rows costs more than three statements.
 _KEEPS_HISTORY = "m.queue NOT IN (SELECT q.name FROM rowq_queues q WHERE q.keeps_history = 0)"
 
 
@@ -34,6 +34,9 @@ def ack(dialect: Dialect, acks: Sequence[Outcome], *, skip: bool) -> Op[Sequence
     has_results = any([one.result for one in acks])  # noqa: C419 - quicker than a generator
     if dialect.single_writer and not has_results:
         return (yield from _ack_without_locks(dialect, acks))
+    is_worth_a_try = len(acks) >= _WORTH_A_TRY and not has_results
+    if is_worth_a_try and (yield from _ack_all_or_none(dialect, acks, skip)):
+        return acks
     return (yield from _ack_in_steps(dialect, acks, has_results, skip))
 
 
@@ -129,6 +132,25 @@ def _ack_without_locks(dialect: Dialect, acks: Sequence[Outcome]) -> Op[list[Out
     return acked
 
 
+def _ack_all_or_none(dialect: Dialect, acks: Sequence[Outcome], skip: bool) -> Op[bool]:
+    """For MySQL and MariaDB. Nearly always all acks hold, so the copy itself locks the rows."""
+    if (yield Statement("SELECT 1 FROM rowq_queues WHERE keeps_history = 0 LIMIT 1")).rows:
+        return False
+    bind, given = Binder(), [(one.id, one.token, one.run_micros) for one in acks]
+    held = (
+        f"{LIVE.table.joined(dialect, bind, given, token='int', ran='int')} WHERE "
+        f"m.lease_token = g.token AND {HAS_NO_DEPENDENTS} {dialect.lock('update', skip=skip)}"
+    )
+    yield Statement("SAVEPOINT rowq_acks")
+    yield bind.statement(history_insert(dialect, held, "'done'", "NULL", "g.ran"))
+    keys = {(one.id,) for one in acks}
+    if (yield Statement("SELECT ROW_COUNT()")).rows[0][0] == len(keys) == len(acks):
+        yield from LIVE.table.delete(dialect, keys)
+        return True
+    yield Statement("ROLLBACK TO SAVEPOINT rowq_acks")
+    return False
+
+
 def _ack_in_steps(
     dialect: Dialect, acks: Sequence[Outcome], has_results: bool, skip: bool
 ) -> Op[list[Outcome]]:
@@ -151,15 +173,11 @@ def _lock_held(
     The setting is read here, since inside the INSERT MySQL would lock its row.
     """
     given, bind = {(one.id, one.token): one for one in acks}, Binder()
-    held = (
+    found = yield from bind.fetch(
+        f"SELECT m.id, m.lease_token, {_KEEPS_HISTORY} "
         f"FROM {LIVE.table.joined(dialect, bind, list(given), token='int')} "
         f"WHERE m.lease_token = g.token AND {HAS_NO_DEPENDENTS} {dialect.lock('update', skip=skip)}"
     )
-    if len(given) >= _WORTH_COUNTING:
-        [(count, kept)] = yield from bind.fetch(f"SELECT COUNT(*), SUM({_KEEPS_HISTORY}) {held}")
-        if count == len(given) and kept in (0, count):
-            return list(given.values()), list(given.values()) if kept else []
-    found = yield from bind.fetch(f"SELECT m.id, m.lease_token, {_KEEPS_HISTORY} {held}")
     return (
         [given[id_, token] for id_, token, _ in found],
         [given[id_, token] for id_, token, keeps in found if keeps],

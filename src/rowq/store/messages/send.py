@@ -141,13 +141,14 @@ def _insert(dialect: Dialect, drafts: Sequence[Prepared]) -> Op[list[int]]:
     }
     bind = Binder()
     values = _values(dialect, used, lambda name: f"g.{name}")
-    records = list(zip(*(columns[name] for name in used), strict=True))
     if dialect.inserts_faster_from_json:
+        records = list(zip(*(columns[name] for name in used), strict=True))
         source = f"SELECT {', '.join(values.values())} FROM {dialect.given(bind, used, records)}"
     else:
         places = {name: dialect.typed(f"{{{n}}}", used[name]) for n, name in enumerate(used)}
         row = f"({', '.join(_values(dialect, used, places.__getitem__).values())})".format
-        source = f"VALUES {', '.join([row(*map(bind, record)) for record in records])}"
+        written = [dialect.each_value(bind, columns[name], kind) for name, kind in used.items()]
+        source = f"VALUES {', '.join(map(row, *written))}"
     insert = f"INSERT INTO rowq_messages ({', '.join(values)}) {source}"
     return (yield from dialect.insert_with_ids(bind, insert, len(drafts)))
 
