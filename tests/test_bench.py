@@ -8,8 +8,8 @@ from tests.support.databases import autocommit
 
 @pytest.mark.parametrize(
     ("trial", "drained"),
-    # The bare loop first records two batches of 1,000, and ends on a short one.
-    [("drain:plain", 2_500), ("released:drain", 2_500), ("bare:drain", 4_500)],
+    # The bare loop first records two batches of 2,000, and ends on a short one.
+    [("drain:plain", 2_500), ("released:drain", 2_500), ("bare:drain", 6_500)],
 )
 def test_a_drain_moves_every_message_to_history_once(empty_url, trial, drained):
     figures = run_trial(f"bench.trials.{trial}", empty_url, timeout=150, count=2_500)

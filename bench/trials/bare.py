@@ -90,14 +90,18 @@ class _Commit:
         self._scan = statements.index(scans[0])
         self._due_at_column = list(scans[0].rows[-1]).index(claimed.last_due_at)
         self._now_column = list(scans[0].rows[0]).index(claimed.claimed_at)
+        listed = ", ".join(map(str, claimed.ids))  # MySQL has them in the text.
         self._statements = [
-            (one.text, [_renewable(value, acked, claimed) for value in one.values])
+            (one.text.split(listed), [_renewable(value, acked, claimed) for value in one.values])
             for one in statements
         ]
 
     def replay(self, cursor: Any, held: Batch) -> Batch:
         claimed = Batch([])
-        for index, (text, values) in enumerate(self._statements):
+        for index, (pieces, values) in enumerate(self._statements):
+            text = pieces[0]
+            if len(pieces) > 1:
+                text = (", ".join(map(str, claimed.ids)) or "NULL").join(pieces)
             if values:
                 cursor.execute(text, [value(held, claimed) for value in values])
             else:

@@ -98,3 +98,23 @@ def test_text_that_is_sent_in_bulk_arrives_as_it_was(queue):
     queue.send_many(rowq.Draft(text, kind=text, group=text, headers={"h": text}) for text in texts)
     got = [(one.payload, one.kind, one.group, one.headers["h"]) for one in queue.receive(9)]
     assert got == [(text,) * 4 for text in texts]
+
+
+def test_a_filtered_claim_that_passes_locked_rows_locks_only_what_it_takes(
+    url, queue, engine, trigger
+):
+    lock = "CONCAT(DATABASE(), '.pause')"
+    paused = (
+        "SELECT 1 FROM information_schema.processlist WHERE state = 'User lock' AND db = DATABASE()"
+    )
+    first = queue.send(0, kind="k", priority=1)
+    queue.send_many(rowq.Draft(n, kind="k", priority=n % 2) for n in range(1, 5))
+    pausing = f"SET @x = IF(NEW.payload = '1', GET_LOCK({lock}, 60), 0)"
+    trigger("BEFORE UPDATE ON rowq_messages", pausing)
+    with engine.begin() as other, autocommit(url) as pauser:
+        other.exec_driver_sql(f"SELECT 1 FROM rowq_messages WHERE id = {first.id} FOR UPDATE")
+        pauser.exec_driver_sql(f"SELECT GET_LOCK({lock}, 0)")
+        claim = in_thread(queue.receive, kind="k")
+        wait_until(lambda: rows(engine, paused))
+        assert payloads(queue.receive(9, kind="k")) == [3, 2, 4]
+    assert payloads(claim.result(60)) == [1]

@@ -33,7 +33,9 @@ def test_an_at_most_once_message_is_spent_by_the_commit_that_claims_it(broker, q
 
     @queue.handler(guarantee="at_most_once")
     def handle(delivery):
-        held.extend(rows(engine, "SELECT holder FROM rowq_messages WHERE holder IS NOT NULL"))
+        # Earlier messages may be waiting for their acks.
+        leased = "SELECT holder FROM rowq_messages WHERE holder IS NOT NULL AND id >= :id"
+        held.extend(rows(engine, leased, id=delivery.id))
 
     queue.send_many(range(5))
     with recording() as statements:

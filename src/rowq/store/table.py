@@ -54,14 +54,19 @@ class Table:
         skip: bool = False,
         where: str = "TRUE",
         bind: Binder | None = None,
+        first: int | None = None,
     ) -> Op[Records]:
-        """Rows are visited in key order, so that two such statements cannot deadlock."""
-        if not (ordered := sorted(keys)):
+        """Rows are visited in key order, so that two such statements cannot deadlock.
+
+        With `first`, which needs `skip`, they are visited as given until that many are found.
+        """
+        if not (ordered := list(keys) if first else sorted(keys)):
             return []
         bind = bind or Binder()
-        locking = dialect.lock(lock, skip=skip) if lock else ""
+        ending = f"LIMIT {first:d} " if first else ""
+        ending += dialect.lock(lock, skip=skip) if lock else ""
         source = self.joined(dialect, bind, ordered)
-        return (yield from bind.fetch(f"SELECT {columns} FROM {source} WHERE {where} {locking}"))
+        return (yield from bind.fetch(f"SELECT {columns} FROM {source} WHERE {where} {ending}"))
 
     def existing(self, dialect: Dialect, keys: Iterable[PrimaryKey]) -> Op[set[PrimaryKey]]:
         return set(map(tuple, (yield from self.select(dialect, keys, self.key_list(dialect)))))

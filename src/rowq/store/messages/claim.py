@@ -29,12 +29,11 @@ from rowq.store.gates.tenants.turns import Turns
 from rowq.store.gates.throttles import Throttles
 from rowq.store.layouts.base import Content, LiveLayout, within_budget
 from rowq.store.messages import ending, leases, settle
-from rowq.store.messages.due import ALL_PRIORITIES, DueRows, priorities_between
+from rowq.store.messages.due import ALL_PRIORITIES, WIDEST_SCAN, DueRows, priorities_between
 from rowq.store.reads import select
 from rowq.store.statement import Binder, Op, Tx
 
 _ROUNDS = 12  # Bounds one transaction when the rows that it meets are parked or dead.
-_WIDEST_SCAN = 1_000
 _OUT_OF_MEMORY = "The message cannot be decoded: its worker ran out of memory"
 
 
@@ -193,7 +192,8 @@ class _Claiming:
             # The first scan locks no more than it takes; later ones widen to clear obstacles.
             locked, after = yield from source.lock(priorities, after, max(missing, width))
             self._scan_seconds += time.monotonic() - started
-            width = min(width * 4, _WIDEST_SCAN)
+            if locked or self._turns is not None:
+                width = min(width * 4, WIDEST_SCAN)
             usable = yield from self._set_aside(locked)
             if self._request.group_runs:
                 followers = group_runs.Followers(

@@ -14,6 +14,7 @@ from rowq.store.statement import Binder, Op
 from rowq.store.table import PrimaryKey, Records
 
 _SMALL_CLAIM = 16
+WIDEST_SCAN = 1_000
 ALL_PRIORITIES = range(MAX_PRIORITY, -MAX_PRIORITY - 1, -1)
 
 
@@ -37,6 +38,7 @@ class DueRows:
         self._source = dialect.using_index(layout.table.name, layout.claim_index)
         self._priority = layout.column("priority")
         self._due_at = layout.column("due_at")
+        self._width = 0
 
     def extreme_priority(self, bind: Binder, direction: str, above: int | None = None) -> str:
         where = self._layout.scope(bind, self._queue)
@@ -107,7 +109,8 @@ class DueRows:
         columns = (
             f"{self._priority}, {dialect.micros(self._due_at)}, {layout.table.key_list(dialect)}"
         )
-        records = yield from self._scan(columns, priorities, after, limit, "")
+        width = max(limit, self._width)
+        records = yield from self._scan(columns, priorities, after, width, "")
         found = [Position(priority, due_at, tuple(key)) for priority, due_at, *key in records]
         bind = Binder()
         rows = yield from layout.load(
@@ -118,10 +121,15 @@ class DueRows:
             content=self._content,
             where=self._is_due(bind),
             bind=bind,
+            first=limit,
         )
         rank = {position.key: index for index, position in enumerate(found)}
         rows.sort(key=lambda row: rank[layout.key(row)])
-        return rows, found[-1] if len(found) == limit else None
+        if len(rows) == limit:
+            return rows, found[rank[layout.key(rows[-1])]]
+        # Other claims have the rest. The next scan reads further, but still locks only `limit`.
+        self._width = min(4 * width, WIDEST_SCAN)
+        return rows, found[-1] if len(found) == width else None
 
     def _scan(
         self, columns: str, priorities: range, after: Position | None, limit: int, lock: str
