@@ -6,7 +6,7 @@ from bench.plan import DATABASES, Contestant, Measure, Scaled, Target
 
 _SQLITE, _POSTGRESQL, _INNODB = ("sqlite",), ("postgresql",), ("mysql", "mariadb")
 _USUAL, _MILLION = Scaled(100_000), Scaled(1_000_000)
-_CLOSE_CALL = 7  # Rounds, where a ratio lies nearer to its target than one round's noise.
+_CLOSE_CALL = 5  # Rounds, where a ratio lies nearer to its target than one round's noise.
 _MS, _PEAK, _GROWTH = "ms p50", "MB at peak", "MB of growth"
 
 

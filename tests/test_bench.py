@@ -3,15 +3,15 @@
 import pytest
 
 from bench.child import run_trial
+from rowq.store.dialects import DIALECTS
 from tests.support.databases import autocommit
 
 
 @pytest.mark.parametrize(
-    ("trial", "drained"),
-    # The bare loop first records two batches of 2,000, and ends on a short one.
-    [("drain:plain", 2_500), ("released:drain", 2_500), ("bare:drain", 6_500)],
+    ("trial", "recorded_batches"), [("drain:plain", 0), ("released:drain", 0), ("bare:drain", 2)]
 )
-def test_a_drain_moves_every_message_to_history_once(empty_url, trial, drained):
+def test_a_drain_moves_every_message_to_history_once(empty_url, database, trial, recorded_batches):
+    drained = 2_500 + recorded_batches * DIALECTS[database].largest_claim  # The last one is short.
     figures = run_trial(f"bench.trials.{trial}", empty_url, timeout=150, count=2_500)
 
     with autocommit(empty_url) as conn:

@@ -22,7 +22,7 @@ from rowq.model.claiming.claims import Claim, Claimed
 from rowq.model.outcome import Outcome
 from rowq.model.row import WORKER
 from rowq.model.time import SECOND
-from rowq.worker.claiming.consumer import LARGEST_CLAIM
+from rowq.store.dialects import DIALECTS
 
 # The third commit is recorded: by then the cursor's id cannot be mistaken for the batch's size.
 _COMMITS_BEFORE = 2
@@ -40,8 +40,9 @@ Value = Callable[[Batch, Batch], Any]  # From the batch to ack and the batch jus
 
 
 def drain(url: str, count: int) -> Figures:
-    size = min(LARGEST_CLAIM, count)
-    tables, total = Tables(url), count + _COMMITS_BEFORE * size
+    tables = Tables(url)
+    size = min(DIALECTS[tables.database].largest_claim, count)
+    total = count + _COMMITS_BEFORE * size
     tables.send(total)
     tables.settle_down()
     with rowq.connect(url) as broker:

@@ -24,7 +24,7 @@ from rowq.client.backends.backend import (
 )
 from rowq.client.forwarding import Remote, needs_database
 from rowq.client.settler import write_outcomes
-from rowq.model.claiming.claims import Claim, Claimed
+from rowq.model.claiming.claims import LARGEST_CLAIM, Claim, Claimed
 from rowq.model.errors import CommitInDoubt, InvalidInput, RowqError
 from rowq.model.filters import Filter
 from rowq.model.flow import Flow, run
@@ -45,6 +45,7 @@ _MOST_ABANDONED = 100  # For each queue. The leases of older claims are left to 
 class HttpBackend:
     has_one_writer = False
     fires_schedules = False
+    largest_claim = LARGEST_CLAIM
 
     def __init__(
         self,

@@ -11,9 +11,10 @@ from typing import TYPE_CHECKING, Any
 
 from rowq.client.backends.backend import HandlerTransactions
 from rowq.model.claiming.capacity import SUSPECT_CRASHES, Capacity
+from rowq.model.claiming.claims import LARGEST_CLAIM
 from rowq.model.flow import Flow, run, run_async
 from rowq.model.outcome import Outcome
-from rowq.worker.claiming.consumer import BRIEF_SECONDS, LARGEST_CLAIM
+from rowq.worker.claiming.consumer import BRIEF_SECONDS
 from rowq.worker.executor import Executor
 from rowq.worker.job import Job
 from rowq.worker.runners import EventLoop, Threads

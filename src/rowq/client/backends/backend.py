@@ -69,6 +69,7 @@ class Backend(Protocol):
     poll_interval: float
     has_one_writer: bool  # Then a second connection could only wait for the first.
     fires_schedules: bool
+    largest_claim: int
 
     def prepare(self, queue: str, test: Filter | None) -> None:
         """Call before using a queue, and again after an error: its table may have changed."""

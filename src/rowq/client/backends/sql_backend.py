@@ -70,6 +70,7 @@ class SqlBackend:
         self._before_wait: Callable[[float], None] = lambda share: None
         self.poll_interval = self._database.poll_interval
         self.has_one_writer = self._dialect.single_writer
+        self.largest_claim = self._dialect.largest_claim
 
     def prepare(self, queue: str, test: Filter | None) -> None:
         address = self._address_of(queue)

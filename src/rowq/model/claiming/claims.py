@@ -10,6 +10,8 @@ from rowq.model.outcome import new_token
 from rowq.model.row import Row
 from rowq.model.settings import Settings
 
+LARGEST_CLAIM = 2_000  # Messages, for a worker.
+
 
 class Position(NamedTuple):
     """A message's place in the claim order."""

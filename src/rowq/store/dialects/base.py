@@ -7,6 +7,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from typing import Any, Literal, NamedTuple, TypeVar
 
+from rowq.model.claiming.claims import LARGEST_CLAIM
 from rowq.model.filters import Comparison, Path, Scalar
 from rowq.store.statement import Binder, Op, rewritten
 
@@ -36,6 +37,7 @@ class Dialect(ABC):
     schema_name: str | None = None  # See schema/named_schema.py.
     schema_creation: tuple[str, ...] = ()
 
+    largest_claim = LARGEST_CLAIM
     single_writer = False
     has_notify = False
     has_writable_ctes = False

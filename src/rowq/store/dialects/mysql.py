@@ -21,6 +21,7 @@ class MySQL(Dialect):
     collation = "utf8mb4_0900_bin"  # Compares bytes, and counts trailing spaces.
     integer_division = "DIV"
 
+    largest_claim = 1_000  # InnoDB drains no faster in larger transactions.
     has_gap_locks = True
     locks_scanned_rows = True
     listed_updates = range(50, 5_000)  # Far more would exceed the range optimiser's memory.

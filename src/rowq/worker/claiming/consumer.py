@@ -25,7 +25,6 @@ from rowq.worker.claiming.lookback import Lookback
 from rowq.worker.claiming.pace import Pace, SharedPace
 from rowq.worker.job import Job
 
-LARGEST_CLAIM = 2_000
 _QUICK_SECONDS = 0.025  # A handler that takes longer is not prefetched for.
 _CURSOR_SECONDS = 1
 BRIEF_SECONDS = 0.002  # A job that takes less is over sooner than a claim.
@@ -186,7 +185,7 @@ class Consumer:
         if quick:
             affordable = int(capacity.prefetch_seconds / max(min(quick), 1e-6)) * batch
             limit = max(limit, min(8 * self._pace.last_taken, affordable, capacity.prefetch_count))
-        return max(min(limit, LARGEST_CLAIM) // batch, 1) * batch
+        return max(min(limit, self._backend.largest_claim) // batch, 1) * batch
 
     def _route(self, handler: Handler) -> Route:
         seconds, is_once = self._quick_seconds(handler), handler.guarantee == "at_most_once"
