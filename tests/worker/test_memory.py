@@ -8,6 +8,7 @@ from dataclasses import dataclass
 import pytest
 
 import rowq
+from rowq.model.claiming.claims import Claimed
 from tests.support.waiting import wait_until
 
 pytestmark = pytest.mark.databases("sqlite")
@@ -50,3 +51,17 @@ def test_code_that_outlives_its_handler_still_has_the_payload(queue, drain):
     drain()
     delivery, context = kept
     assert delivery.payload.number == context.run(rowq.current_delivery).payload.number == 7
+
+
+def test_a_claims_payloads_do_not_wait_for_a_garbage_collection(queue, drain):
+    queue.handler(lambda delivery: None)
+    queue.send_many(range(20))
+    gc.collect()
+    gc.set_debug(gc.DEBUG_SAVEALL)
+    try:
+        drain()
+        gc.collect()
+        assert [one for one in gc.garbage if isinstance(one, Claimed)] == []
+    finally:
+        gc.set_debug(0)
+        gc.garbage.clear()

@@ -9,6 +9,7 @@ Whatever it meets leaves the due part of the index, so no later claim pays for i
 
 import time
 from collections.abc import Callable, Container, Sequence
+from functools import partial
 from itertools import takewhile
 
 from msgspec.structs import replace
@@ -60,6 +61,16 @@ def give_back(tx: Tx, layout: LiveLayout, queue: str, tokens: Sequence[int], mos
     yield from settle.settle(tx, layout, releases)
 
 
+def _routed_payload(layout: LiveLayout, too_large: dict[object, Row], row: Row) -> object:
+    """For choosing among handlers with a `where`. One payload is decoded at a time."""
+    decoded = replace(row)
+    try:
+        decoded.decode()
+    except MemoryError:
+        too_large[row.id] = row
+    return layout.filterable(decoded)
+
+
 class _Claiming:
     def __init__(
         self,
@@ -94,7 +105,9 @@ class _Claiming:
         settings = claimed.settings
         yield from queues.keep_alive(self._dialect, request.queue, settings)
         if request.capacity is not None:
-            self._intake = Intake(request.capacity, settings, self._routed_payload)
+            # Not a bound method: that cycle would keep the payloads until a garbage collection.
+            routed = partial(_routed_payload, self._layout, self._too_large)
+            self._intake = Intake(request.capacity, settings, routed)
         if settings.paused:
             return claimed
         if not (priorities or request.cursor):
@@ -279,19 +292,11 @@ class _Claiming:
             taken = list(takewhile(lambda row: row.id not in self._too_large, taken))
             for row in too_large:
                 transitions.reject(row, _OUT_OF_MEMORY)
-            taken, self._too_large = (yield from self._write(too_large, taken)), {}
+            taken = yield from self._write(too_large, taken)
+            self._too_large.clear()
         self._claimed.routes += routes[: len(taken)]
         self._claimed.met_suspect = self._intake.met_suspect
         return taken
-
-    def _routed_payload(self, row: Row) -> object:
-        """For choosing among handlers with a `where`. One payload is decoded at a time."""
-        decoded = replace(row)
-        try:
-            decoded.decode()
-        except MemoryError:
-            self._too_large[row.id] = row
-        return self._layout.filterable(decoded)
 
     def _write(self, changed: Sequence[Row], rows: Sequence[Row]) -> Op[list[Row]]:
         """Store the changed rows. Returns those of `rows` that are still live in this queue."""

@@ -33,7 +33,7 @@ TURNS = Table("rowq_turns", queue="name", line="name")
 
 _MOST_VISITS = 1_000  # At a time. A claim that meets this many idle tenants shelves them and ends.
 # A worker that prefetches very quick jobs gives no more tenants than this a turn in one claim.
-_MOST_WORKER_TURNS = 128
+_MOST_WORKER_TURNS = 256
 
 
 @dataclass
