@@ -13,6 +13,7 @@ from hypothesis import HealthCheck, settings
 
 from tests.support.databases import DatabaseHost, plain_engine
 from tests.support.process import MissingServer
+from tests.support.proxy import Proxy
 from tests.support.servers import SERVERS, find_or_start
 
 DATABASES = ("sqlite", *SERVERS)
@@ -162,6 +163,12 @@ def broker(url: str):
 @pytest.fixture
 def queue(broker):
     return broker.queue("jobs")
+
+
+@pytest.fixture
+def proxy(url: str) -> Iterator[Proxy]:
+    with Proxy(url) as opened:
+        yield opened
 
 
 @pytest.fixture

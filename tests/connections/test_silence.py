@@ -10,10 +10,12 @@ import sqlalchemy as sa
 import rowq
 from rowq.client.broker import database_of
 from rowq.store.connections.pool import Mode
+from rowq.store.dialects import sessions
 from rowq.store.messages import exchange
 from rowq.store.statement import Binder
 from tests.support.databases import plain_engine
 from tests.support.proxy import Proxy
+from tests.support.servers import PgBouncer
 from tests.support.staging import SERVERS, rows
 from tests.support.waiting import wait_until
 
@@ -38,12 +40,6 @@ app()
 
 
 @pytest.fixture
-def proxy(url):
-    with Proxy(url) as proxy:
-        yield proxy
-
-
-@pytest.fixture
 def proxied(proxy):
     with rowq.connect(proxy.url, timeout=0.5) as broker:
         yield broker
@@ -62,7 +58,11 @@ def test_a_read_moves_to_a_new_connection_and_a_send_ends_in_doubt(proxy, proxie
     assert queue.send(3).is_new
 
 
-def test_an_ack_is_not_held_up_by_the_locks_of_its_own_silent_first_try(proxy, proxied):
+def test_an_ack_is_not_held_up_by_the_locks_of_its_own_silent_first_try(
+    proxy, proxied, monkeypatch
+):
+    begin = sessions.begin
+    monkeypatch.setattr(sessions, "begin", lambda family, _: begin(family, 60))
     queue = proxied.queue("jobs")
     ticket = queue.send(1, key="only")
     [delivery] = queue.receive(lease=600)
@@ -71,6 +71,22 @@ def test_an_ack_is_not_held_up_by_the_locks_of_its_own_silent_first_try(proxy, p
     acking.start()
     acking.join(25)  # The server would end the first try by itself after 60 seconds.
     assert ticket.get().state == "done"
+
+
+@pytest.mark.databases("postgresql")
+def test_behind_a_pooler_a_silent_ack_keeps_its_locks_for_only_the_timeout(url, servers):
+    with (
+        PgBouncer(servers["postgresql"]) as pooler,
+        Proxy(pooler.url_for(url)) as proxy,
+        rowq.connect(proxy.url, timeout=3) as broker,
+    ):
+        ticket = broker.queue("jobs").send(1, key="only")
+        [delivery] = broker.queue("jobs").receive(lease=600)
+        proxy.silence_before_commit(b"rowq_history")
+        acking = threading.Thread(target=delivery.ack, daemon=True)
+        acking.start()
+        acking.join(45)  # A transaction may idle for 60 seconds where the timeout is no shorter.
+        assert (ticket.get().state, proxy.commits_cut) == ("done", 1)
 
 
 def test_an_engines_pre_ping_has_the_deadline_too(proxy):

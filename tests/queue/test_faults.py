@@ -12,15 +12,8 @@ from rowq.client.broker import database_of
 from rowq.client.queue import address_of
 from tests.support import servers as test_servers
 from tests.support.databases import answers, plain_engine
-from tests.support.proxy import Proxy
 from tests.support.staging import SERVERS, in_thread, payloads, rows, take_all, together
 from tests.support.waiting import wait_until
-
-
-@pytest.fixture
-def proxy(url):
-    with Proxy(url) as opened:
-        yield opened
 
 
 @pytest.fixture

@@ -243,9 +243,12 @@ def test_an_idle_worker_is_woken_by_a_send(serve, connect, direct, monkeypatch):
     broker, ran = connect(serve()), threading.Event()
     broker.queue("jobs").handler(lambda delivery: ran.set())
     with rowq.Worker(broker):
-        wait_until(lambda: waiters(direct) == 1)
-        direct.queue("jobs").send(1)
-        assert ran.wait(60)
+        # The server also signals once as it starts to listen, so only the second turn is proof.
+        for _ in range(2):
+            wait_until(lambda: waiters(direct) == 1 and not direct.queue("jobs").stats().live)
+            ran.clear()
+            # A signal between two long polls is left to polling, which is switched off here.
+            wait_until(lambda: direct.queue("jobs").send(1) and ran.wait(0.5))
     wait_until(lambda: waiters(direct) == 0, 10)
 
 

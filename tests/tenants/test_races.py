@@ -4,13 +4,55 @@ import threading
 from collections import Counter
 from random import Random
 
+import pytest
+
 import rowq
 from rowq.store.gates.tenants import shelves
-from tests.support.staging import together
+from rowq.store.gates.throttles import Throttles
+from tests.support.staging import SERVERS, payloads, together
 from tests.support.waiting import wait_until
 
 TENANTS = [f"t{n}" for n in range(12)]
 MESSAGES = 120
+
+
+@pytest.fixture
+def send_during_claim(url, monkeypatch):
+    """Has drafts sent in the next claim, after it has found no tenants and before its scan."""
+    lock_queue, drafts = Throttles.lock_queue, []
+
+    def sending_first(throttles):
+        with rowq.connect(url) as other:
+            other.queue("jobs").send_many(drafts)
+        drafts.clear()
+        return lock_queue(throttles)
+
+    monkeypatch.setattr(Throttles, "lock_queue", sending_first)
+    return drafts.extend
+
+
+@pytest.mark.databases(*SERVERS)
+def test_tenants_that_arrive_during_a_claim_keep_their_limits(queue, send_during_claim):
+    queue.configure(tenant_max_running=2)
+    queue.tenant("paused").pause()
+    queue.send("nobody's")
+    send_during_claim(rowq.Draft(name, tenant=name) for name in ["a", "paused"] * 20)
+    assert sorted(payloads(queue.receive(30))) == ["a", "a", "nobody's"]
+    assert queue.receive(30) == []
+
+
+@pytest.mark.databases(*SERVERS)
+def test_a_run_stops_at_a_paused_tenant_that_arrives_during_its_claim(
+    broker, queue, send_during_claim
+):
+    runs = []
+    queue.handler(batch=10, group_runs=True)(lambda run: runs.append(payloads(run)))
+    queue.tenant("paused").pause()
+    queue.send("first", group="g")
+    send_during_claim([rowq.Draft("second", group="g", tenant="paused", priority=-1)])
+    with rowq.Worker(broker):
+        wait_until(lambda: runs)
+    assert runs == [["first"]]
 
 
 def test_no_race_leaves_a_tenant_asleep_or_over_its_limit(queue, monkeypatch):

@@ -14,12 +14,6 @@ pytestmark = pytest.mark.slow
 
 
 @pytest.fixture
-def proxy(url):
-    with Proxy(url) as opened:
-        yield opened
-
-
-@pytest.fixture
 def distant(proxy):
     with rowq.connect(proxy.url) as broker:
         yield broker

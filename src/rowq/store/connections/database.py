@@ -107,7 +107,7 @@ class Database:
     ) -> Flow[T]:
         """`repeatable` says that it is safe to run again after a commit in doubt. `undo` gets the
         result of a transaction that went through although its awaiter was cancelled. If this
-        process stalls for about `lease` seconds in it, the server ends it and frees its locks."""
+        process stalls in it for about `lease` seconds, or else the timeout, the server ends it."""
         joins, writes = conn is None, mode is not Mode.READ
         conn = self.joined() if joins else conn
         if self.host and mode is not Mode.AUTOCOMMIT and (conn is None or self.host.owns(conn)):

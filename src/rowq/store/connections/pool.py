@@ -93,16 +93,18 @@ class Pool:
     ) -> T:
         """Raises CommitInDoubt if the write may have happened; any other error means it did not."""
         op = self.dialect.qualified(op)
+        # Behind a pooler, nothing else frees the locks of a connection that rowq has given up on.
+        stall = lease or (None if is_patient else self._timeout)
         with self.connection(is_patient=is_patient or mode is Mode.AUTOCOMMIT) as driver:
             driver.is_own = mode in (Mode.WRITE, Mode.ONE_WRITE) and not self.is_shared
             if self.family == "mysql":
                 with session_modes.set_aside(driver):
-                    return self._transact(driver, op, mode, lease)
+                    return self._transact(driver, op, mode, stall)
             if self.family != "postgresql" or driver.autocommits():
-                return self._transact(driver, op, mode, lease)
+                return self._transact(driver, op, mode, stall)
             driver.use_autocommit()
             try:
-                return self._transact(driver, op, mode, lease)
+                return self._transact(driver, op, mode, stall)
             finally:
                 if self.is_shared:
                     with suppress(Exception):  # A broken connection is about to be closed.
@@ -171,7 +173,7 @@ class Pool:
         if not self.is_shared:
             self.engine.dispose()
 
-    def _transact(self, driver: Driver, op: Op[T], mode: Mode, lease: float | None) -> T:
+    def _transact(self, driver: Driver, op: Op[T], mode: Mode, stall: float | None) -> T:
         if mode is Mode.READ and (self.family == "sqlite" or driver.autocommits()):
             return drive(op, driver.execute)
         if mode is Mode.AUTOCOMMIT and self.family != "sqlite" and driver.autocommits():
@@ -179,9 +181,9 @@ class Pool:
         if mode is Mode.ONE_WRITE and self.family != "sqlite" and driver.autocommits():
             return committing(lambda: drive(op, driver.execute))
         if self.writer_lock:
-            self.writer_lock.enter(lambda: self._begin(driver, lease))
+            self.writer_lock.enter(lambda: self._begin(driver, stall))
         else:
-            self._begin(driver, lease)
+            self._begin(driver, stall)
         try:
             self.end_if_cut(driver)
             result = drive(op, driver.execute)
@@ -198,12 +200,12 @@ class Pool:
             for statement in sessions.after_transaction(self.family):
                 driver.tidy(statement)
 
-    def _begin(self, driver: Driver, lease: float | None) -> None:
+    def _begin(self, driver: Driver, stall: float | None) -> None:
         if self.is_shared and self.family == "mysql":
             driver.execute(Statement("SET TRANSACTION ISOLATION LEVEL READ COMMITTED"))
         if self.family == "sqlite" and driver.in_transaction():  # As Python 3.12 can keep one.
             driver.execute(Statement("ROLLBACK"))
-        for statement in sessions.begin(self.family, lease):
+        for statement in sessions.begin(self.family, stall):
             driver.execute(statement)
 
     @contextmanager

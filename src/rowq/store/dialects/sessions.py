@@ -65,10 +65,10 @@ _ENDING = {"postgresql": "SELECT pg_terminate_backend({})", "mysql": "KILL {}"}
 
 
 @lru_cache(maxsize=64)
-def begin(family: str, lease: float | None) -> tuple[Statement, ...]:
-    """Opens one of rowq's own transactions. If its client then stalls for about `lease` seconds,
+def begin(family: str, seconds: float | None) -> tuple[Statement, ...]:
+    """Opens one of rowq's own transactions. If its client then stalls for about that long,
     the server ends it, so that a frozen or cut-off process keeps no row locked."""
-    stall = min(max(math.ceil(lease or _LONGEST_STALL), _SHORTEST_STALL), _LONGEST_STALL)
+    stall = min(max(math.ceil(seconds or _LONGEST_STALL), _SHORTEST_STALL), _LONGEST_STALL)
     return tuple(Statement(text.format(stall=stall), can_wait=True) for text in _BEGIN[family])
 
 

@@ -71,6 +71,10 @@ def _routed_payload(layout: LiveLayout, too_large: dict[object, Row], row: Row) 
     return layout.filterable(decoded)
 
 
+def _any_has_tenant(rows: Sequence[Row]) -> bool:
+    return any(row.tenant is not None for row in rows)
+
+
 class _Claiming:
     def __init__(
         self,
@@ -205,6 +209,9 @@ class _Claiming:
             # The first scan locks no more than it takes; later ones widen to clear obstacles.
             locked, after = yield from source.lock(priorities, after, max(missing, width))
             self._scan_seconds += time.monotonic() - started
+            if self._takes_turns and self._turns is None and _any_has_tenant(locked):
+                self._has_tenants = True  # It was sent after the claim had looked for tenants.
+                return (yield from self._take(priorities, None))
             if locked or self._turns is not None:
                 width = min(width * 4, WIDEST_SCAN)
             usable = yield from self._set_aside(locked)
@@ -213,8 +220,7 @@ class _Claiming:
                     self._dialect, self._request, claimed.settings, self._content
                 )
                 usable = yield from followers.added_to(usable, missing)
-                if self._turns is not None:
-                    usable = yield from self._throttles.within_limits(usable)
+                usable = yield from self._throttles.within_limits(usable)
             taken = yield from self._choose(usable[:missing])
             yield from self._lease(taken)
             if len(taken) < len(usable) or len(taken) == missing:
