@@ -23,6 +23,8 @@ from rowq.model.outcome import Outcome
 from rowq.model.row import WORKER
 from rowq.model.time import SECOND
 from rowq.store.dialects import DIALECTS
+from rowq.store.dialects.base import Dialect
+from rowq.store.layouts.large_reads import unpacked
 
 # The third commit is recorded: by then the cursor's id cannot be mistaken for the batch's size.
 _COMMITS_BEFORE = 2
@@ -49,7 +51,7 @@ def drain(url: str, count: int) -> Figures:
         backend = backend_of(broker)
         backend.prepare(QUEUE, None)
         statements, acked, held = _record(backend, size)
-        commit = _Commit(statements, acked, held)
+        commit = _Commit(DIALECTS[tables.database], statements, acked, held)
         connection = database_of(broker).pool.detached().dbapi_connection
         if tables.database == "postgresql":
             connection.autocommit = True
@@ -84,13 +86,17 @@ def _record(backend: Backend, size: int) -> tuple[list[Recorded], Batch, Batch]:
 
 
 class _Commit:
-    def __init__(self, statements: Sequence[Recorded], acked: Batch, claimed: Batch) -> None:
-        scans = [one for one in statements if [row[0] for row in one.rows] == claimed.ids]
-        if not scans:
+    def __init__(
+        self, dialect: Dialect, statements: Sequence[Recorded], acked: Batch, claimed: Batch
+    ) -> None:
+        self._dialect = dialect
+        scan = next((one for one in reversed(statements) if len(one.rows) > 1), None)
+        rows = unpacked(dialect, scan.rows if scan else [])
+        if scan is None or [row[0] for row in rows] != claimed.ids:
             raise TrialFailed("No recorded statement gave the claimed rows, with the id first.")
-        self._scan = statements.index(scans[0])
-        self._due_at_column = list(scans[0].rows[-1]).index(claimed.last_due_at)
-        self._now_column = list(scans[0].rows[0]).index(claimed.claimed_at)
+        self._scan = statements.index(scan)
+        self._due_at_column = list(rows[-1]).index(claimed.last_due_at)
+        self._now_column = list(rows[0]).index(claimed.claimed_at)
         listed = ", ".join(map(str, claimed.ids))  # MySQL has them in the text.
         self._statements = [
             (one.text.split(listed), [_renewable(value, acked, claimed) for value in one.values])
@@ -108,7 +114,7 @@ class _Commit:
             else:
                 cursor.execute(text)
             rows = cursor.fetchall() if cursor.description else ()
-            if index == self._scan and rows:
+            if index == self._scan and (rows := unpacked(self._dialect, rows)):
                 ids = [row[0] for row in rows]
                 claimed = Batch(ids, rows[-1][self._due_at_column], rows[0][self._now_column])
         return claimed

@@ -6,6 +6,9 @@ import rowq
 from bench.trials.recording import recording
 from rowq.client.broker import backend_of
 from rowq.model.claiming.claims import Claim
+from rowq.store.dialects import DIALECTS
+from rowq.store.schema import migrator
+from tests.released import dump
 from tests.support.databases import autocommit
 from tests.support.staging import in_thread, payloads, rows, take_all
 from tests.support.waiting import wait_until
@@ -93,11 +96,40 @@ def test_new_tables_are_left_with_one_version_of_their_rows(engine):
     assert rows(engine, versions) == [(0,), (0,)]
 
 
-def test_text_that_is_sent_in_bulk_arrives_as_it_was(queue):
-    texts = ["it's \\' %s {0} \\", "é😀 ", "X'00'"]
+@pytest.mark.parametrize("start", ["nothing", "version 1"])
+def test_every_index_of_live_messages_merges_its_pages_late(empty_url, database, start):
+    if start == "version 1":
+        dump.load(empty_url, dump.SEPARATOR.join([*migrator.version_1(DIALECTS[database]), ""]))
+    with rowq.connect(empty_url) as broker:
+        broker.migrate()
+    views = "information_schema.innodb" + "_sys" * (database == "mariadb")
+    thresholds = (
+        f"SELECT i.merge_threshold FROM {views}_indexes i JOIN {views}_tables t USING (table_id) "
+        "WHERE t.name = CONCAT(DATABASE(), '/rowq_messages')"
+    )
+    with autocommit(empty_url) as conn:
+        assert conn.exec_driver_sql(thresholds).scalars().all() == [10] * 5
+
+
+def test_a_merge_threshold_of_the_users_own_stays(empty_url):
+    with rowq.connect(empty_url) as broker, autocommit(empty_url) as conn:
+        broker.migrate()
+        conn.exec_driver_sql("ALTER TABLE rowq_messages COMMENT = 'MERGE_THRESHOLD=50'")
+        assert not broker.migrate()
+
+
+@pytest.mark.parametrize("limit", [9, 100])  # A large claim reads its rows in another way.
+def test_text_that_is_sent_in_bulk_arrives_as_it_was(queue, limit):
+    texts = ["it's \\' %s {0} \\", "é😀 \u2028", "X'00'", '["a", 1]', "null", "12", "\\u0041"]
     queue.send_many(rowq.Draft(text, kind=text, group=text, headers={"h": text}) for text in texts)
-    got = [(one.payload, one.kind, one.group, one.headers["h"]) for one in queue.receive(9)]
+    got = [(one.payload, one.kind, one.group, one.headers["h"]) for one in queue.receive(limit)]
     assert got == [(text,) * 4 for text in texts]
+
+
+def test_a_large_claim_keeps_control_characters(queue, engine):
+    kind = "\0\x01\t\n\x1f\x7f"
+    rows(engine, "INSERT INTO rowq_messages (queue, payload, kind) VALUES ('jobs', 1, :k)", k=kind)
+    assert [one.kind for one in queue.receive(100)] == [kind]
 
 
 def test_a_filtered_claim_that_passes_locked_rows_locks_only_what_it_takes(

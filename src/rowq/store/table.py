@@ -133,12 +133,8 @@ class Table:
         **given: ValueType,
     ) -> Op[None]:
         bind = bind or Binder()
-        if len(rows) in dialect.listed_updates and self.name == "rowq_messages" and not given:
-            assignments = ", ".join(f"m.{column} = {value}" for column, value in changes.items())
-            yield bind.statement(
-                f"UPDATE {dialect.using_index(self.name, 'PRIMARY')} SET {assignments} "
-                f"WHERE m.id IN ({', '.join([f'{id_:d}' for (id_,) in rows])})"
-            )
+        if not given and (listed := dialect.listed_update(self.name, rows, changes)):
+            yield bind.statement(listed)
             return
         update = dialect.update if given else dialect.update_alike
         for part in split_by_size(rows) if "text" in given.values() else filter(None, [rows]):

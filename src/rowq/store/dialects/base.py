@@ -45,8 +45,8 @@ class Dialect(ABC):
     locks_scanned_rows = False
     reads_past_ranges = False  # An empty index range costs all the dead entries that follow it.
     error_aborts_transaction = False
-    listed_updates = range(0)  # For this many messages, `IN (…)` is quicker than a join.
     inserts_faster_from_json = False
+    reads_faster_as_json = False
     can_match_binary_keys = True
     keeps_times_as_written = False  # As text, so that one time can be written in several ways.
 
@@ -190,6 +190,12 @@ class Dialect(ABC):
     ) -> str:
         """An update whose changes take nothing from `g`."""
         return self.update(given, table, keys, changes)
+
+    def listed_update(
+        self, table: str, keys: Sequence[Sequence[Any]], changes: Mapping[str, str]
+    ) -> str | None:
+        """As `update_alike`, with the keys in its text. None unless that is the quicker way."""
+        return None
 
     @abstractmethod
     def delete(self, given: str, table: str, keys: Mapping[str, str]) -> str: ...

@@ -30,6 +30,7 @@ class Ddl:
     versions_rows = False  # Whether each row must say which of the added columns it has.
     # Gives the table and name of each column that is stored as it is. None if all of them are.
     uncompressed_columns: str | None = None
+    table_comments: str | None = None  # Gives each table's name and comment, if InnoDB reads them.
     # Follows a text column's type. Only SQLite would store bytes there as they are.
     text_only = " CONSTRAINT rowq_{0}_is_text CHECK (typeof({0}) <> 'blob')"
     _epoch = "'1970-01-01 00:00:00'"
@@ -151,6 +152,10 @@ class MySQLDdl(Ddl):
     )
     index_names = (
         "SELECT index_name AS name FROM information_schema.statistics "
+        "WHERE table_schema = DATABASE() AND table_name LIKE 'rowq%'"
+    )
+    table_comments = (
+        "SELECT table_name, table_comment FROM information_schema.tables "
         "WHERE table_schema = DATABASE() AND table_name LIKE 'rowq%'"
     )
     # A lock's name has at most 64 characters. MySQL 9.6 has no MD5.

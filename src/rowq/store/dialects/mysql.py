@@ -24,7 +24,7 @@ class MySQL(Dialect):
     largest_claim = 1_000  # InnoDB drains no faster in larger transactions.
     has_gap_locks = True
     locks_scanned_rows = True
-    listed_updates = range(50, 5_000)  # Far more would exceed the range optimiser's memory.
+    _listed_updates = range(50, 5_000)  # Far more would exceed the range optimiser's memory.
 
     def __init__(self) -> None:
         self.text_options = f"CHARACTER SET utf8mb4 COLLATE {self.collation}"
@@ -133,9 +133,17 @@ class MySQL(Dialect):
     def update(
         self, given: str, table: str, keys: Mapping[str, str], changes: Mapping[str, str]
     ) -> str:
-        # An assignment may see the ones before it, so callers list a column after its readers.
-        assignments = ", ".join(f"m.{column} = {value}" for column, value in changes.items())
-        return f"UPDATE {self.join(given, table, keys)} SET {assignments}"
+        return f"UPDATE {self.join(given, table, keys)} SET {_assignments(changes)}"
+
+    def listed_update(
+        self, table: str, keys: Sequence[Sequence[Any]], changes: Mapping[str, str]
+    ) -> str | None:
+        if table != "rowq_messages" or len(keys) not in self._listed_updates:
+            return None
+        return (
+            f"UPDATE {self.using_index(table, 'PRIMARY')} SET {_assignments(changes)} "
+            f"WHERE m.id IN ({', '.join([f'{id_:d}' for (id_,) in keys])})"
+        )
 
     def delete(self, given: str, table: str, keys: Mapping[str, str]) -> str:
         return f"DELETE m FROM {self.join(given, table, keys)}"
@@ -185,7 +193,8 @@ class MariaDB(MySQL):
     oldest_version = (10, 6, 9)
     collation = "utf8mb4_nopad_bin"
     reads_past_ranges = True
-    listed_updates = range(0)
+    reads_faster_as_json = True
+    _listed_updates = range(0)
 
     def lock(self, lock: Lock, *, skip: bool = False) -> str:
         return ("LOCK IN SHARE MODE" if lock == "share" else "FOR UPDATE") + " SKIP LOCKED" * skip
@@ -211,6 +220,11 @@ class MariaDB(MySQL):
             f"THEN CAST({field} AS DECIMAL(20)) {comparison} {bind(value)} "
             f"ELSE CAST({field} AS DOUBLE) {comparison} {bind(value)} END"
         )
+
+
+def _assignments(changes: Mapping[str, str]) -> str:
+    """An assignment may see the ones before it, so callers list a column after its readers."""
+    return ", ".join(f"m.{column} = {value}" for column, value in changes.items())
 
 
 def _json_path(path: Path) -> str:

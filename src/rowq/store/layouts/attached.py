@@ -94,9 +94,9 @@ class _UserRows(Layout):
     def _content(self, dialect: Dialect, content: Content) -> dict[str, str]:
         return {"size": "0"}
 
-    def _selected(self, dialect: Dialect, content: Content, state: bool) -> list[str]:
+    def selected(self, dialect: Dialect, content: Content, state: bool) -> list[str]:
         own = [readable(dialect, column) for column in self.table.columns]
-        return [*super()._selected(dialect, content, state), self.table.key_list(dialect), *own]
+        return [*super().selected(dialect, content, state), self.table.key_list(dialect), *own]
 
     def to_rows(self, records: Iterable[Sequence[Any]]) -> list[Row]:
         rows = []

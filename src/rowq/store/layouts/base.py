@@ -1,8 +1,7 @@
 """How a table's columns map to a Row, and how it records that a message has ended."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from functools import cache
+from collections.abc import Iterable, Mapping, Sequence
 from itertools import starmap
 from typing import Any, Literal
 
@@ -15,21 +14,20 @@ from rowq.model.settings import Settings
 from rowq.store.dialects.base import Dialect, Lock, ValueType
 from rowq.store.layouts.dependents import is_blocked
 from rowq.store.statement import Binder, Op
-from rowq.store.table import PrimaryKey, Records, Table
+from rowq.store.table import PrimaryKey, Table
 
 # `small` leaves out large payloads, so that the caller can bound what it holds in memory.
 Content = Literal["none", "small", "all"]
 
 SMALL_BYTES = 8 * 1024
 _FIELDS = Row.__struct_fields__[: Row.__struct_fields__.index("value")]
-_CLAIMED_FIELDS = _FIELDS[: _FIELDS.index("state")]
-_SINCE_SEND = _CLAIMED_FIELDS[_CLAIMED_FIELDS.index("attempts") :]
-_COUNTS = ("attempts", "crashes", "cancel_requested")
+CLAIMED_FIELDS = _FIELDS[: _FIELDS.index("state")]
+COUNT_FIELDS = ("attempts", "crashes", "cancel_requested")
 TIME_FIELDS = frozenset(name for name in _FIELDS if name.endswith("_at")) | {"now"}
 _LIFECYCLE: dict[str, ValueType] = {
     **dict.fromkeys(("queue", "moved_from", "holder", "holder_name"), "name"),
     **dict.fromkeys(("priority", "due_at", "ready_at", "expires_at", "lease_token"), "int"),
-    **dict.fromkeys(_COUNTS, "int"),
+    **dict.fromkeys(COUNT_FIELDS, "int"),
     **dict.fromkeys(("progress", "last_error", "trail"), "text"),
 }
 
@@ -120,13 +118,13 @@ class Layout(ABC):
         """The columns of a Row. Without `state`, which costs a lookup for grouped messages."""
         cache_key = (dialect.name, content, state)
         if cache_key not in self._select_lists:
-            self._select_lists[cache_key] = ", ".join(self._selected(dialect, content, state))
+            self._select_lists[cache_key] = ", ".join(self.selected(dialect, content, state))
         return self._select_lists[cache_key]
 
-    def _selected(self, dialect: Dialect, content: Content, state: bool) -> list[str]:
+    def selected(self, dialect: Dialect, content: Content, state: bool) -> list[str]:
         derived = {"now": dialect.now, "state": self.state(dialect)}
         derived |= self._content(dialect, content)
-        names = _FIELDS if state else _CLAIMED_FIELDS
+        names = _FIELDS if state else CLAIMED_FIELDS
         columns = {name: derived.get(name) or self.column(name) for name in names}
         return [
             dialect.micros(sql) if name in TIME_FIELDS and sql != "NULL" else sql
@@ -209,31 +207,6 @@ class LiveLayout(Layout):
         self, dialect: Dialect, rows: Sequence[Row], settings: Mapping[str, Settings]
     ) -> Op[None]:
         """Record that locked rows have ended, each with its `state` and `result`."""
-
-    def read_many(
-        self, dialect: Dialect, content: Content, scan: Callable[[str], Op[Records]]
-    ) -> Op[list[Row]]:
-        """The rows that `scan` locks, given their columns. Not for an attached table.
-
-        Drivers pay for each column, and most messages are as they were sent. So the scan leaves
-        out attempts, errors and the like, and the few rows that have any are read again, whole.
-        """
-        records = yield from scan(self._short_columns(dialect, content))
-        rows = self.to_rows(records)
-        if lacking := [self.key(row) for row in rows if row.attempts]:
-            again = self.load(dialect, lacking, lock="update", content=content)
-            whole = {row.id: row for row in (yield from again)}
-            rows = [whole.get(row.id, row) for row in rows]
-        return rows
-
-    @cache  # noqa: B019 - only rowq's own layout uses it, and that lives for ever
-    def _short_columns(self, dialect: Dialect, content: Content) -> str:
-        """The last column, which lands in `attempts`, is 1 if the row must be read again."""
-        tests = {name: "= 0" if name in _COUNTS else "IS NULL" for name in _SINCE_SEND}
-        del tests["ready_at"]  # Having been parked sets it, and a due row's place is its `due_at`.
-        has_none = " AND ".join(f"m.{name} {test}" for name, test in tests.items())
-        columns = self._selected(dialect, content, state=False)[: -len(_SINCE_SEND)]
-        return ", ".join([*columns, f"CASE WHEN {has_none} THEN 0 ELSE 1 END"])
 
 
 def within_budget(rows: Sequence[Row], budget: int) -> Sequence[Row]:

@@ -8,6 +8,7 @@ from rowq.model.filters import Filter
 from rowq.model.limits import MAX_PRIORITY
 from rowq.model.row import Row
 from rowq.store.dialects.base import Dialect
+from rowq.store.layouts import large_reads
 from rowq.store.layouts.base import Content, LiveLayout
 from rowq.store.reads.filters import where_clause
 from rowq.store.statement import Binder, Op
@@ -100,7 +101,7 @@ class DueRows:
             lock = dialect.lock("update", skip=True)
             scan = partial(self._scan, priorities=priorities, after=after, limit=limit, lock=lock)
             if limit > _SMALL_CLAIM and not layout.is_attached:
-                rows = yield from layout.read_many(dialect, self._content, scan)
+                rows = yield from large_reads.read_many(dialect, self._content, scan)
             else:
                 columns = layout.select_list(dialect, self._content, state=False)
                 rows = layout.to_rows((yield from scan(columns)))

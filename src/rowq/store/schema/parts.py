@@ -108,6 +108,27 @@ class Uncompressed(Part):
 
 
 @dataclass(frozen=True)
+class MergedLate(Part):
+    """InnoDB tries to merge a page at each delete that leaves it less than half full. A queue
+    empties whole pages in order, so those tries fail, and they take a tenth of a drain's time. This
+    puts them off until a page is a tenth full. A threshold that someone else has set stays."""
+
+    table: str
+
+    def is_present(self, dialect: Dialect) -> Op[bool]:
+        if (query := ddl_of(dialect).table_comments) is None:
+            return True
+        comments = (yield Statement(query)).rows
+        return any(name == self.table and "MERGE_THRESHOLD=" in text for name, text in comments)
+
+    def creation(self, dialect: Dialect, *, online: bool) -> str:
+        return f"ALTER TABLE {self.table} COMMENT = 'MERGE_THRESHOLD=10'"
+
+    def steps(self, dialect: Dialect, *, online: bool) -> list[str]:
+        return super().steps(dialect, online=online) if ddl_of(dialect).table_comments else []
+
+
+@dataclass(frozen=True)
 class RebuiltIfNew(Part):
     """MySQL writes more slowly to a table that has had columns added, until it is rebuilt. That is
     done only in the migration that creates the table, while it is empty."""

@@ -7,6 +7,7 @@ been released. Before you write one, read "Changing the schema" in docs/architec
 from collections.abc import Sequence
 
 from rowq.store.schema.parts import (
+    MergedLate,
     NewColumn,
     NewIndex,
     NewTable,
@@ -124,6 +125,7 @@ REVISIONS: list[Sequence[Part]] = [
             "confirmation, part",
         ),
         Uncompressed("rowq_queues", "limit_usage"),
+        MergedLate("rowq_messages"),
         RebuiltIfNew("rowq_messages"),
         RebuiltIfNew("rowq_history"),
         ViewColumns(("tenant", "parent_id")),
