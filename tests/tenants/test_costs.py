@@ -2,11 +2,15 @@
 
 import re
 
+import pytest
+
 import rowq
 from rowq.client.queue import address_of
+from rowq.client.receiving import claim_now
+from rowq.model.claiming.capacity import Capacity, Route
 from rowq.model.claiming.claims import Claim
 from rowq.model.flow import run
-from rowq.model.row import RECEIVER
+from rowq.model.row import RECEIVER, WORKER
 from rowq.model.time import SECOND
 from rowq.store.layouts.own import LIVE
 from rowq.store.messages.claim import claim
@@ -59,6 +63,16 @@ def test_a_claim_reads_no_more_beside_many_idle_tenants_than_beside_few(broker, 
     (few_statements, few_rows), (statements, returned) = cost(20), cost(350)
     assert statements <= few_statements
     assert returned <= few_rows
+
+
+@pytest.mark.parametrize("limit", [{"tenant_max_running": 2}, {"tenant_rate": rowq.Rate(2)}])
+def test_a_worker_prefetches_from_every_tenant_however_low_their_limits(queue, limit):
+    queue.configure(**limit)
+    queue.send_many(rowq.Draft(n, tenant=f"t{n % 50}") for n in range(500))
+    room = Capacity(4, 1, 1_000, 2**20, True, (Route(None, None, None, 1e-6),))
+    request = Claim(queue.name, 1_000, WORKER, "quick", 600 * SECOND, capacity=room)
+    claimed = run(claim_now(address_of(queue), request))
+    assert len({row.tenant for row in claimed.rows}) == 50
 
 
 def test_a_queue_without_tenants_touches_none_of_their_tables(broker, queue):

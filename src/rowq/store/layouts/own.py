@@ -27,6 +27,7 @@ _CARRIED = (
 )
 _CARRIED_NAMES = ", ".join(_CARRIED)
 _CARRIED_VALUES = ", ".join(f"m.{column}" for column in _CARRIED)
+KEEPS_HISTORY = "m.queue NOT IN (SELECT q.name FROM rowq_queues q WHERE q.keeps_history = 0)"
 # True of a history row that no registered export has yet to take.
 EXPORTED = (
     "NOT EXISTS (SELECT 1 FROM rowq_exports e "

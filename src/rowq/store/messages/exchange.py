@@ -10,7 +10,7 @@ from rowq.model.claiming.claims import Claim, Claimed
 from rowq.model.outcome import LeaseId, LeaseStatus, Outcome
 from rowq.store.layouts.base import LiveLayout
 from rowq.store.messages import settle
-from rowq.store.messages.ack_dependents import Freed
+from rowq.store.messages.acks.postgresql_dependents import Freed
 from rowq.store.messages.claim import claim as claim_rows
 from rowq.store.statement import Op, Tx
 from rowq.store.workflows import wakeups

@@ -13,8 +13,10 @@ from rowq.store.gates import group_runs, keys
 from rowq.store.gates.tenants import shelves
 from rowq.store.layouts.base import LiveLayout
 from rowq.store.layouts.own import LIVE
-from rowq.store.messages import ack, ack_dependents, ending
-from rowq.store.messages.ack_dependents import Freed
+from rowq.store.messages import ending
+from rowq.store.messages.acks import shortcut
+from rowq.store.messages.acks.postgresql import ack_or_abort
+from rowq.store.messages.acks.postgresql_dependents import Freed, ack_and_free
 from rowq.store.statement import Binder, Op, Tx
 from rowq.store.workflows import checkpoints
 
@@ -40,12 +42,12 @@ def settle(
     # so there it is tried only for messages that are known to have no dependents.
     unsuited = (True,) if skip else (True, None)
     acks = [o for o in outcomes if o.action == "ack" and o.has_dependents not in unsuited]
-    stored = yield from ack.ack(tx.dialect, acks if layout is LIVE else (), skip=skip)
+    stored = yield from shortcut.ack(tx.dialect, acks if layout is LIVE else (), skip=skip)
     if len(stored) == len(outcomes):
         return {}
     acked = {(one.id, one.token) for one in stored}
     if skip and layout is LIVE and not tx.borrowed and tx.dialect.has_writable_ctes:
-        acked |= yield from ack_dependents.ack_and_free(tx, outcomes, acked, freed)
+        acked |= yield from ack_and_free(tx, outcomes, acked, freed)
         if len(acked) == len(outcomes):
             return {}
     rest = {(o.id, o.token): o for o in outcomes if (o.id, o.token) not in acked}
@@ -94,7 +96,7 @@ def settle_before_commit(
     first = outcomes[0] if len(outcomes) == 1 else None
     is_plain = first and first.action == "ack" and first.has_dependents is False
     if is_plain and layout is LIVE and settings.history and tx.dialect.has_writable_ctes:
-        yield ack.ack_or_abort(tx.dialect, outcomes[0])
+        yield ack_or_abort(tx.dialect, outcomes[0])
     elif (yield from settle(tx, layout, outcomes, skip=False)):
         raise rolled_back()
 

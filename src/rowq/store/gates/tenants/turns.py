@@ -16,6 +16,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from rowq.model.claiming.claims import Claim, Position
+from rowq.model.claiming.throttle import Throttle, Usage
 from rowq.model.filters import AllOf, Column, Filter
 from rowq.model.row import Row
 from rowq.model.time import SECOND
@@ -33,7 +34,7 @@ TURNS = Table("rowq_turns", queue="name", line="name")
 
 _MOST_VISITS = 1_000  # At a time. A claim that meets this many idle tenants shelves them and ends.
 # A worker that prefetches very quick jobs gives no more tenants than this a turn in one claim.
-_MOST_WORKER_TURNS = 256
+_MOST_WORKER_TURNS = 128
 
 
 @dataclass
@@ -155,7 +156,7 @@ class _Ring:
 
     def deal(self, limit: int) -> Op[dict[int, str | None]]:
         """The ids of up to `limit` messages in the order of their turns, with their tenants."""
-        turn = -(-limit // _MOST_WORKER_TURNS) if self._claim.capacity else 1
+        turn = self._turn_length(limit)
         wanted = -(-limit // turn)
         while len(self._waiting) < wanted and not self._has_walked:
             yield from self._walk(min(max(wanted - len(self._waiting), self._visits), _MOST_VISITS))
@@ -218,6 +219,14 @@ class _Ring:
             zip(("tenant", "clear_before", "valid_until"), map(bind, values), strict=True)
         )
         yield from TURNS.update(dialect, [self._key], changes | {"used_at": dialect.now}, bind)
+
+    def _turn_length(self, limit: int) -> int:
+        """A turn longer than a tenant's limit lets a worker prefetch would end the claim early."""
+        if self._claim.capacity is None:
+            return 1
+        settings = self._throttles.settings
+        unused = Throttle(settings.tenant_max_running, settings.tenant_rate, Usage(), self._now)
+        return max(min(-(-limit // _MOST_WORKER_TURNS), unused.spare), 1)
 
     def _walk(self, count: int) -> Op[None]:
         """Add the next tenants. After the last name it goes on from the first, up to the start."""

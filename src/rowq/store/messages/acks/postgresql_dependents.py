@@ -19,7 +19,7 @@ from rowq.model.row import BEHIND_GROUP, DEPENDENT_COLUMNS
 from rowq.model.time import SECOND
 from rowq.store.dialects.base import Dialect
 from rowq.store.layouts.dependents import oldest_in_group
-from rowq.store.messages import ack
+from rowq.store.messages.acks.postgresql import Given, given_acks, keeping_gone
 from rowq.store.statement import Op, Tx
 
 Freed = dict[int, str]  # The messages that became their groups' heads, and the queue of each.
@@ -39,7 +39,7 @@ def ack_and_free(
         return set()
     acked = set()
     keys, groups = any(o.may_have_key for o in acks), any(o.may_have_group for o in acks)
-    for given, bind in ack.given_acks(acks):
+    for given, bind in given_acks(acks):
         statement = _statement(tx.dialect, given, keys, groups)
         for id_, token, queue, was_head, successor in (yield from bind.fetch(statement)):
             acked.add((id_, token))
@@ -51,7 +51,7 @@ def ack_and_free(
 
 
 @cache
-def _statement(dialect: Dialect, given: ack.Given, keys: bool, groups: bool) -> str:
+def _statement(dialect: Dialect, given: Given, keys: bool, groups: bool) -> str:
     """Each step costs time even with no rows. Without `keys` or `groups` those steps are left out,
     and so is any message that would need them."""
     lock = dialect.lock("update", skip=True)
@@ -79,7 +79,7 @@ def _statement(dialect: Dialect, given: ack.Given, keys: bool, groups: bool) -> 
         "gone": """
             DELETE FROM rowq_messages m USING held h WHERE m.ctid = h.version
             RETURNING m.*, h.result, h.ran, h.was_head, h.run_end_id""",
-        "kept": ack.keeping_gone(dialect),
+        "kept": keeping_gone(dialect),
         **(_freeing_keys(dialect) if keys else {}),
         **(_passing_on_groups(dialect) if groups else {}),
     }

@@ -1,0 +1,1 @@
+"""The shortcut that most acks take, in the form that is quickest on each database."""
