@@ -24,6 +24,7 @@ from rowq.model.row import WORKER
 from rowq.model.time import SECOND
 from rowq.store.dialects import DIALECTS
 from rowq.store.dialects.base import Dialect
+from rowq.store.dialects.mysql import listing
 from rowq.store.layouts.large_reads import unpacked
 
 # The third commit is recorded: by then the cursor's id cannot be mistaken for the batch's size.
@@ -97,18 +98,18 @@ class _Commit:
         self._scan = statements.index(scan)
         self._due_at_column = list(rows[-1]).index(claimed.last_due_at)
         self._now_column = list(rows[0]).index(claimed.claimed_at)
-        listed = ", ".join(map(str, claimed.ids))  # MySQL has them in the text.
         self._statements = [
-            (one.text.split(listed), [_renewable(value, acked, claimed) for value in one.values])
+            (
+                _renewable_text(one.text, acked, claimed),
+                [_renewable(value, acked, claimed) for value in one.values],
+            )
             for one in statements
         ]
 
     def replay(self, cursor: Any, held: Batch) -> Batch:
         claimed = Batch([])
-        for index, (pieces, values) in enumerate(self._statements):
-            text = pieces[0]
-            if len(pieces) > 1:
-                text = (", ".join(map(str, claimed.ids)) or "NULL").join(pieces)
+        for index, (renewed, values) in enumerate(self._statements):
+            text = renewed(held, claimed)
             if values:
                 cursor.execute(text, [value(held, claimed) for value in values])
             else:
@@ -118,6 +119,21 @@ class _Commit:
                 ids = [row[0] for row in rows]
                 claimed = Batch(ids, rows[-1][self._due_at_column], rows[0][self._now_column])
         return claimed
+
+
+def _renewable_text(text: str, acked: Batch, claimed: Batch) -> Value:
+    """MySQL and MariaDB have the ids in the text."""
+
+    def listed(batch: Batch) -> str:
+        keys, few = [(id_,) for id_ in batch.ids], ", ".join(map(str, batch.ids)) or "NULL"
+        return listing("rowq_messages", keys) or f"m.id IN ({few})"
+
+    of_acked, of_claimed = listed(acked), listed(claimed)
+    if text.endswith(of_acked):
+        return lambda held, _: text.removesuffix(of_acked) + listed(held)
+    if text.endswith(of_claimed):
+        return lambda _, new: text.removesuffix(of_claimed) + listed(new)
+    return lambda *_: text
 
 
 def _renewable(value: Any, acked: Batch, claimed: Batch) -> Value:

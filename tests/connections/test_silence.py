@@ -3,6 +3,7 @@
 import subprocess
 import sys
 import threading
+import time
 
 import pytest
 import sqlalchemy as sa
@@ -87,6 +88,12 @@ def test_behind_a_pooler_a_silent_ack_keeps_its_locks_for_only_the_timeout(url, 
         acking.start()
         acking.join(45)  # A transaction may idle for 60 seconds where the timeout is no shorter.
         assert (ticket.get().state, proxy.commits_cut) == ("done", 1)
+
+
+@pytest.mark.slow
+@pytest.mark.databases("postgresql")
+def test_on_progress_may_take_longer_than_the_timeout(proxied):
+    assert proxied.queue("jobs").send_many(range(3), on_progress=lambda _: time.sleep(2.5)) == 3
 
 
 def test_an_engines_pre_ping_has_the_deadline_too(proxy):

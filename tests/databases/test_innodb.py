@@ -10,7 +10,15 @@ from rowq.store.dialects import DIALECTS
 from rowq.store.schema import migrator
 from tests.released import dump
 from tests.support.databases import autocommit
-from tests.support.staging import in_thread, payloads, rows, take_all
+from tests.support.staging import (
+    in_thread,
+    lapse,
+    open_transaction,
+    payloads,
+    rows,
+    take_all,
+    wait_for_lock_waiters,
+)
 from tests.support.waiting import wait_until
 
 pytestmark = pytest.mark.databases("mysql", "mariadb")
@@ -111,10 +119,10 @@ def test_every_index_of_live_messages_merges_its_pages_late(empty_url, database,
         assert conn.exec_driver_sql(thresholds).scalars().all() == [10] * 5
 
 
-def test_a_merge_threshold_of_the_users_own_stays(empty_url):
+def test_a_tables_comment_of_the_users_own_stays(empty_url):
     with rowq.connect(empty_url) as broker, autocommit(empty_url) as conn:
         broker.migrate()
-        conn.exec_driver_sql("ALTER TABLE rowq_messages COMMENT = 'MERGE_THRESHOLD=50'")
+        conn.exec_driver_sql("ALTER TABLE rowq_messages COMMENT = 'Owner: billing'")
         assert not broker.migrate()
 
 
@@ -130,6 +138,55 @@ def test_a_large_claim_keeps_control_characters(queue, engine):
     kind = "\0\x01\t\n\x1f\x7f"
     rows(engine, "INSERT INTO rowq_messages (queue, payload, kind) VALUES ('jobs', 1, :k)", k=kind)
     assert [one.kind for one in queue.receive(100)] == [kind]
+
+
+@pytest.mark.parametrize("on_conn", [False, True])
+def test_a_large_claim_and_its_acks_touch_no_row_beside_their_own(broker, queue, engine, on_conn):
+    """Their ids are read as ranges, and another transaction has each row next to one."""
+    other = broker.queue("other")
+    for count in (1, 2, 70, 30):
+        other.send("between")
+        queue.send_many(range(count))
+    other.send("last")
+    with open_transaction(engine) as locker, open_transaction(engine) as conn:
+        for (id_,) in rows(engine, "SELECT id FROM rowq_messages WHERE queue = 'other'"):
+            locker.exec_driver_sql(f"SELECT 1 FROM rowq_messages WHERE id = {id_} FOR UPDATE")
+        held = in_thread(queue.receive, 200).result(20)
+        acking = in_thread(broker.ack_many, held, conn=conn if on_conn else None)
+        assert acking.result(20) == [True] * 103
+        in_thread(other.send, "meanwhile").result(20)
+        conn.commit()
+    assert rows(engine, "SELECT queue, attempts FROM rowq_messages") == [("other", 0)] * 6
+    assert rows(engine, "SELECT queue, attempts FROM rowq_history") == [("jobs", 1)] * 103
+
+
+def test_a_bulk_ack_that_waits_for_a_row_stops_no_other_queues_ack(broker, queue, engine):
+    other = broker.queue("other")
+    queue.send_many(range(60))
+    other.send(1)
+    held, [unrelated] = queue.receive(60, lease=600), other.receive(lease=600)
+    with open_transaction(engine) as locker, open_transaction(engine) as conn:
+        locker.exec_driver_sql(f"SELECT 1 FROM rowq_messages WHERE id = {held[-1].id} FOR UPDATE")
+        bulk = in_thread(broker.ack_many, held, conn=conn)
+        wait_for_lock_waiters(engine)
+        in_thread(unrelated.ack).result(20)
+        locker.rollback()
+        assert all(bulk.result(20))
+
+
+@pytest.mark.parametrize("history", [True, False])
+@pytest.mark.parametrize("lost", [None, 0, 5])
+def test_a_bulk_ack_stores_each_message_once(broker, queue, engine, history, lost):
+    queue.configure(history=history)
+    broker.queue("other").configure(history=not history)
+    queue.send_many(range(60))
+    held = queue.receive(60, lease=600)
+    if lost is not None:
+        lapse(held[lost])
+        assert len(queue.receive(lease=600)) == 1
+    assert broker.ack_many(held) == [n != lost for n in range(60)]
+    kept = [(one.id,) for n, one in enumerate(held) if history and n != lost]
+    assert rows(engine, "SELECT id FROM rowq_history ORDER BY id") == kept
 
 
 def test_a_filtered_claim_that_passes_locked_rows_locks_only_what_it_takes(

@@ -273,3 +273,10 @@ def test_until_empty_waits_out_a_timed_pause_but_not_one_without_end(broker, que
     queue.tenant("resting").pause(0.3)
     in_thread(rowq.Worker(broker).run, until_empty=True).result(30)
     assert done == ["resting"]
+
+
+def test_a_run_stops_at_a_paused_tenant_that_has_no_limits(queue):
+    queue.tenant("paused").pause()
+    queue.send("first", tenant="a", group="g")
+    queue.send("second", tenant="paused", group="g")
+    assert payloads(queue.receive(10, group_runs=True)) == ["first"]

@@ -9,7 +9,7 @@ import pytest
 import rowq
 from rowq.store.gates.tenants import shelves
 from rowq.store.gates.throttles import Throttles
-from tests.support.staging import SERVERS, payloads, together
+from tests.support.staging import SERVERS, lapse, open_transaction, payloads, rows, together
 from tests.support.waiting import wait_until
 
 TENANTS = [f"t{n}" for n in range(12)]
@@ -17,42 +17,100 @@ MESSAGES = 120
 
 
 @pytest.fixture
-def send_during_claim(url, monkeypatch):
-    """Has drafts sent in the next claim, after it has found no tenants and before its scan."""
-    lock_queue, drafts = Throttles.lock_queue, []
+def during_claim(url, monkeypatch):
+    """Has another broker act on the queue in the next claim, after that has read the settings and
+    looked for tenants, and before its scan."""
+    lock_queue, actions = Throttles.lock_queue, []
 
-    def sending_first(throttles):
-        with rowq.connect(url) as other:
-            other.queue("jobs").send_many(drafts)
-        drafts.clear()
+    def acting_first(throttles):
+        while actions:
+            with rowq.connect(url) as other:
+                actions.pop()(other.queue("jobs"))
         return lock_queue(throttles)
 
-    monkeypatch.setattr(Throttles, "lock_queue", sending_first)
-    return drafts.extend
+    monkeypatch.setattr(Throttles, "lock_queue", acting_first)
+    return actions.append
 
 
 @pytest.mark.databases(*SERVERS)
-def test_tenants_that_arrive_during_a_claim_keep_their_limits(queue, send_during_claim):
+def test_tenants_that_arrive_during_a_claim_keep_their_limits(queue, during_claim):
     queue.configure(tenant_max_running=2)
     queue.tenant("paused").pause()
     queue.send("nobody's")
-    send_during_claim(rowq.Draft(name, tenant=name) for name in ["a", "paused"] * 20)
+    drafts = [rowq.Draft(name, tenant=name) for name in ["a", "paused"] * 20]
+    during_claim(lambda other: other.send_many(drafts))
     assert sorted(payloads(queue.receive(30))) == ["a", "a", "nobody's"]
     assert queue.receive(30) == []
 
 
 @pytest.mark.databases(*SERVERS)
-def test_a_run_stops_at_a_paused_tenant_that_arrives_during_its_claim(
-    broker, queue, send_during_claim
-):
+def test_a_run_stops_at_a_paused_tenant_that_arrives_during_its_claim(broker, queue, during_claim):
     runs = []
     queue.handler(batch=10, group_runs=True)(lambda run: runs.append(payloads(run)))
     queue.tenant("paused").pause()
     queue.send("first", group="g")
-    send_during_claim([rowq.Draft("second", group="g", tenant="paused", priority=-1)])
+    during_claim(lambda other: other.send("second", group="g", tenant="paused", priority=-1))
     with rowq.Worker(broker):
         wait_until(lambda: runs)
     assert runs == [["first"]]
+
+
+@pytest.mark.databases(*SERVERS)
+@pytest.mark.parametrize("whose", ["tenant_", ""], ids=["tenant's", "queue's"])
+def test_a_claim_under_way_does_not_erase_a_new_limits_count(queue, during_claim, whose):
+    queue.configure(**{f"{whose}rate": rowq.Rate(1000, per=1)})
+    queue.send_many(rowq.Draft(n, tenant="a") for n in range(20))
+    assert len(queue.receive(5, lease=3600)) == 5
+    during_claim(lambda other: other.configure(**{f"{whose}max_running": 5}))
+    queue.receive(1, lease=3600)  # It may use the old limits.
+    assert queue.receive(20) == []
+
+
+@pytest.mark.databases(*SERVERS)
+def test_an_ack_wakes_a_tenant_that_was_shelved_after_the_callers_snapshot(queue, engine, shelving):
+    queue.configure(tenant_max_running=1)
+    queue.send_many(rowq.Draft(n, tenant="a") for n in range(2))
+    [running] = queue.receive(lease=3600)
+    with open_transaction(engine) as conn:
+        conn.exec_driver_sql("SELECT COUNT(*) FROM rowq_schema")
+        assert queue.receive() == []
+        running.ack(conn=conn)
+        conn.commit()
+    assert payloads(queue.receive()) == [1]
+    assert rows(engine, "SELECT * FROM rowq_wake_notes") == []
+
+
+@pytest.mark.databases(*SERVERS)
+def test_an_ack_wakes_its_tenant_although_another_ack_rolls_back(queue, engine, shelving):
+    queue.configure(tenant_max_running=2)
+    queue.send_many(rowq.Draft(n, tenant="a") for n in range(3))
+    first, second = queue.receive(2, lease=3600)
+    assert queue.receive() == []
+    with open_transaction(engine) as conn:
+        first.ack(conn=conn)
+        second.ack()
+        conn.rollback()
+    assert payloads(queue.receive()) == [2]
+
+
+@pytest.mark.parametrize("limit", ["tenant_max_running", "max_running"])
+def test_a_worker_does_not_start_its_own_lapsed_job_again(broker, queue, limit):
+    starts, may_end = [], threading.Event()
+    queue.configure(**{limit: 2})
+
+    @queue.handler
+    def handle(delivery):
+        starts.append(delivery.payload)
+        if starts == ["lapses"]:
+            lapse(delivery)  # As after an outage.
+            queue.send("later", tenant="a")
+        may_end.wait(30)
+
+    queue.send("lapses", tenant="a")
+    with rowq.Worker(broker, concurrency=4, lease=600):
+        wait_until(lambda: "later" in starts)
+        may_end.set()
+    assert starts == ["lapses", "later"]
 
 
 def test_no_race_leaves_a_tenant_asleep_or_over_its_limit(queue, monkeypatch):

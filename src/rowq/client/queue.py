@@ -35,6 +35,7 @@ from rowq.model.tenants import TenantStats, tenant_filter
 from rowq.model.time import Duration, to_micros, to_seconds
 from rowq.model.views.stats import EditResult, Stats
 from rowq.store import queues
+from rowq.store.dialects.sessions import LONGEST_STALL
 from rowq.store.reads import select
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -82,7 +83,11 @@ class Queue:
         spool = Spool(items, check_destination(self.name))
         try:
             return (
-                yield from database.transaction(lambda tx: spool.send(tx, on_progress), conn=conn)
+                yield from database.transaction(
+                    lambda tx: spool.send(tx, on_progress),
+                    conn=conn,
+                    lease=LONGEST_STALL if on_progress else None,  # It runs in the transaction.
+                )
             )
         finally:
             spool.close()

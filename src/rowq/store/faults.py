@@ -31,9 +31,9 @@ class NoAnswer(OSError):
 
 LEASE_LOST = "rowq rolls back, since the lease was lost"
 SNAPSHOT_REMEDY = (
-    "Above READ COMMITTED, PostgreSQL cannot settle a message whose lease was renewed after the "
-    "transaction began. Make ack(conn=...) the transaction's first statement, use READ COMMITTED, "
-    'or use guarantee="exactly_once".'
+    "Above READ COMMITTED, PostgreSQL cannot settle a message whose lease was renewed, or whose "
+    "tenant began to wait for its slot, after the transaction began. Make ack(conn=...) the "
+    'transaction\'s first statement, use READ COMMITTED, or use guarantee="exactly_once".'
 )
 
 _POSTGRESQL = {

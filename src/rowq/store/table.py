@@ -8,7 +8,7 @@ from msgspec import Struct
 from msgspec.structs import asdict
 
 from rowq.store.dialects.base import Dialect, Lock, ValueType
-from rowq.store.statement import Binder, Op
+from rowq.store.statement import Binder, Op, Statement
 
 S = TypeVar("S", bound=Struct)
 PrimaryKey = tuple[Any, ...]
@@ -142,7 +142,10 @@ class Table:
             yield bind.statement(update(source, self.name, self._matches(dialect), changes))
 
     def delete(self, dialect: Dialect, keys: Iterable[PrimaryKey]) -> Op[None]:
-        if ordered := sorted(keys):
+        ordered = sorted(keys)
+        if listed := dialect.listed_delete(self.name, ordered):
+            yield Statement(listed)
+        elif ordered:
             bind = Binder()
             source = self._given(dialect, bind, ordered, {})
             yield bind.statement(dialect.delete(source, self.name, self._matches(dialect)))

@@ -41,8 +41,9 @@ class Throttle:
         self.max_running, self.rate, self.usage, self._now = max_running, rate, usage, now
         self._paused_until = paused_until if paused_until and paused_until > now else None
         self._span = round(rate.per * SECOND) if rate else 0
-        usage.starts = [one for one in usage.starts if one[0] + self._span > now] if rate else []
-        usage.running = usage.running if max_running else []
+        # The usage of a limit that it lacks is kept, since that limit may have been set just now.
+        if rate:
+            usage.starts = [one for one in usage.starts if one[0] + self._span > now]
         self._started = sum([count for _, count in usage.starts])
         self.taken: list[Any] = []  # The ids that this claim has leased.
 

@@ -197,6 +197,9 @@ class Dialect(ABC):
         """As `update_alike`, with the keys in its text. None unless that is the quicker way."""
         return None
 
+    def listed_delete(self, table: str, keys: Sequence[Sequence[Any]]) -> str | None:
+        return None
+
     @abstractmethod
     def delete(self, given: str, table: str, keys: Mapping[str, str]) -> str: ...
 

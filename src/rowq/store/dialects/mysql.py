@@ -1,6 +1,7 @@
 """MySQL, and MariaDB where it differs."""
 
 from collections.abc import Mapping, Sequence
+from itertools import pairwise
 from typing import Any
 
 from rowq.model.errors import DatabaseUnavailable
@@ -11,6 +12,8 @@ from rowq.store.statement import Binder, Op, Statement
 
 _EPOCH = "TIMESTAMP '1970-01-01 00:00:00.000000'"
 _MIGRATION_LOCK = "CONCAT('rowq.', LEFT(DATABASE(), 59))"
+# From 1,000 on, MariaDB may turn a list into a subquery, and then lock rows that it only passes.
+_FEWEST_LISTED, _MOST_LISTED = 50, 999
 
 
 class MySQL(Dialect):
@@ -24,7 +27,6 @@ class MySQL(Dialect):
     largest_claim = 1_000  # InnoDB drains no faster in larger transactions.
     has_gap_locks = True
     locks_scanned_rows = True
-    _listed_updates = range(50, 5_000)  # Far more would exceed the range optimiser's memory.
 
     def __init__(self) -> None:
         self.text_options = f"CHARACTER SET utf8mb4 COLLATE {self.collation}"
@@ -138,12 +140,12 @@ class MySQL(Dialect):
     def listed_update(
         self, table: str, keys: Sequence[Sequence[Any]], changes: Mapping[str, str]
     ) -> str | None:
-        if table != "rowq_messages" or len(keys) not in self._listed_updates:
-            return None
-        return (
-            f"UPDATE {self.using_index(table, 'PRIMARY')} SET {_assignments(changes)} "
-            f"WHERE m.id IN ({', '.join([f'{id_:d}' for (id_,) in keys])})"
-        )
+        source, test = self.using_index(table, "PRIMARY"), listing(table, keys)
+        return test and f"UPDATE {source} SET {_assignments(changes)} WHERE {test}"
+
+    def listed_delete(self, table: str, keys: Sequence[Sequence[Any]]) -> str | None:
+        source, test = self.using_index(table, "PRIMARY"), listing(table, keys)
+        return test and f"DELETE m FROM {source} WHERE {test}"
 
     def delete(self, given: str, table: str, keys: Mapping[str, str]) -> str:
         return f"DELETE m FROM {self.join(given, table, keys)}"
@@ -194,7 +196,6 @@ class MariaDB(MySQL):
     collation = "utf8mb4_nopad_bin"
     reads_past_ranges = True
     reads_faster_as_json = True
-    _listed_updates = range(0)
 
     def lock(self, lock: Lock, *, skip: bool = False) -> str:
         return ("LOCK IN SHARE MODE" if lock == "share" else "FOR UPDATE") + " SKIP LOCKED" * skip
@@ -220,6 +221,26 @@ class MariaDB(MySQL):
             f"THEN CAST({field} AS DECIMAL(20)) {comparison} {bind(value)} "
             f"ELSE CAST({field} AS DOUBLE) {comparison} {bind(value)} END"
         )
+
+
+def listing(table: str, keys: Sequence[Sequence[Any]]) -> str | None:
+    """A test for many messages' ids, which InnoDB meets more quickly than a join.
+
+    Ids that follow one another are read as a range. InnoDB locks the row after a range to find its
+    end, so each range stops one short, and its last id is listed with the single ones.
+    """
+    if table != "rowq_messages" or len(keys) < _FEWEST_LISTED:
+        return None
+    ids = sorted({id_ for (id_,) in keys})
+    ends = [at for at, (id_, later) in enumerate(pairwise([*ids, ids[0]])) if later != id_ + 1]
+    if len(ends) > _MOST_LISTED:
+        return None
+    ranges = [
+        f"m.id BETWEEN {ids[before + 1]:d} AND {ids[end] - 1:d}"
+        for before, end in pairwise([-1, *ends])
+        if end - before > 1
+    ]
+    return " OR ".join([*ranges, f"m.id IN ({', '.join([f'{ids[end]:d}' for end in ends])})"])
 
 
 def _assignments(changes: Mapping[str, str]) -> str:

@@ -5,13 +5,13 @@ from functools import lru_cache
 
 from rowq.store.statement import Op, Statement
 
-_SHORTEST_STALL, _LONGEST_STALL = 2, 60  # In seconds.
+_SHORTEST_STALL, LONGEST_STALL = 2, 60  # In seconds.
 
 # A queue's statistics are stale by nature: after a burst into an empty table the planner would sort
 # the whole queue for each claim. With seqscan off, a scan that cannot be avoided looks so costly
 # that the JIT would compile it. All are LOCAL, so a transaction pooler is left with no state.
 POSTGRESQL_BY_INDEX = "SET LOCAL enable_seqscan = off; SET LOCAL jit = off"
-POSTGRESQL_STALL_LIMIT = f"SET LOCAL idle_in_transaction_session_timeout = '{_LONGEST_STALL}s'"
+POSTGRESQL_STALL_LIMIT = f"SET LOCAL idle_in_transaction_session_timeout = '{LONGEST_STALL}s'"
 _BEGIN = {
     "sqlite": ("BEGIN IMMEDIATE",),
     "postgresql": (
@@ -68,7 +68,7 @@ _ENDING = {"postgresql": "SELECT pg_terminate_backend({})", "mysql": "KILL {}"}
 def begin(family: str, seconds: float | None) -> tuple[Statement, ...]:
     """Opens one of rowq's own transactions. If its client then stalls for about that long,
     the server ends it, so that a frozen or cut-off process keeps no row locked."""
-    stall = min(max(math.ceil(seconds or _LONGEST_STALL), _SHORTEST_STALL), _LONGEST_STALL)
+    stall = min(max(math.ceil(seconds or LONGEST_STALL), _SHORTEST_STALL), LONGEST_STALL)
     return tuple(Statement(text.format(stall=stall), can_wait=True) for text in _BEGIN[family])
 
 

@@ -5,7 +5,7 @@ from typing import Any
 
 import msgspec
 
-from rowq.model.filters import Column, all_of
+from rowq.model.filters import Column
 from rowq.model.payload import read_json, write_json
 from rowq.model.row import LEASED, STREAM
 from rowq.model.settings import MOST_RUNNING
@@ -34,9 +34,10 @@ def queue_configured(
     tx: Tx, layout: LiveLayout, queue: str, changes: Mapping[str, Any]
 ) -> Op[None]:
     """A new limit on running messages counts those that were claimed before it was set."""
-    if changes.get("max_running"):
-        held = all_of(Column("holder", "in", (*LEASED, STREAM)))
-        rows = yield from select.page(tx, layout, queue, held, limit=MOST_RUNNING, content="none")
+    if "max_running" in changes:
+        held = Column("holder", "in", (*LEASED, STREAM))
+        most = MOST_RUNNING if changes["max_running"] else 0
+        rows = yield from select.page(tx, layout, queue, held, limit=most, content="none")
         [(text,)] = yield from queues.QUEUES.select(tx.dialect, [(queue,)], "m.limit_usage")
         usage, bind = parse_usage(text), Binder()
         usage.running = [row.id for row in rows]

@@ -51,7 +51,7 @@ class Throttles:
     ) -> None:
         self._dialect, self._layout, self._claim, self.settings = dialect, layout, claim, settings
         self._locked: dict[str | None, Throttle] = {}
-        self._busy: set[str] = set()
+        self._busy: set[str] = set()  # Tenants that were refused, or whose rows are locked.
         self._stored: set[str] = set()  # Tenants that are known to have a row.
         self._limited: set[str] = set()
         self._seen: set[str] = set()
@@ -90,7 +90,9 @@ class Throttles:
         found = yield from self._read(tenants, lock=lock)
         full = {name: one for name, one in found.items() if not one.room and one.lacks_slots(1)}
         yield from self._look_up(full, None, fences=False)
-        return {name: one for name, one in found.items() if not one.room}
+        refused = {name: one for name, one in found.items() if not one.room}
+        self._busy |= refused.keys()
+        return refused
 
     def lock_tenants(self, wanted: Mapping[str, int]) -> Op[None]:
         """Prepare to spend from the limits of tenants. Call `refused` for them first."""
@@ -115,8 +117,7 @@ class Throttles:
     def within_limits(self, rows: Sequence[Row]) -> Op[list[Row]]:
         """The rows that their tenants have room for. A group's run ends at the first without."""
         wanted = Counter(row.tenant for row in rows if row.tenant is not None)
-        refused = yield from self.refused(wanted.keys() - self._seen)
-        self._busy |= refused.keys()
+        yield from self.refused(wanted.keys() - self._seen)
         yield from self.lock_tenants(wanted)
         room = {tenant: self.room(tenant) for tenant in [None, *wanted]}
         fitting, cut = [], set()
@@ -220,8 +221,9 @@ class Throttles:
         """Drop the ids that no longer run, from the `first` few of each list or from all of it."""
         key_of = self._layout.key_of
         keys = {key_of(id_) for one in throttles.values() for id_ in one.usage.running[:first]}
+        own = self._claim.capacity.tokens if self._claim.capacity else ()
         owners = yield from still_running(
-            self._dialect, self._layout, self._claim.queue, keys, fences=fences
+            self._dialect, self._layout, self._claim.queue, keys, fences=fences, own=own
         )
         for name, one in throttles.items():
             looked_up = one.usage.running[:first]
@@ -241,12 +243,19 @@ class Throttles:
 
 
 def still_running(
-    dialect: Dialect, layout: LiveLayout, queue: str, keys: Iterable[PrimaryKey], *, fences: bool
+    dialect: Dialect,
+    layout: LiveLayout,
+    queue: str,
+    keys: Iterable[PrimaryKey],
+    *,
+    fences: bool,
+    own: Collection[int] = (),
 ) -> Op[dict[PrimaryKey, str | None]]:
     """The tenant of each message that takes up a slot.
 
     A lease that has run out gives up its slot only once its holder can no longer renew it. With
-    `fences` this sees to that. Without, it takes that for done.
+    `fences` this sees to that, except under the tokens in `own`, whose jobs the caller still runs.
+    Without, it takes that for done.
     """
     bind = Binder()
     has_lapsed = f"{layout.column('due_at')} <= {dialect.now}"
@@ -260,6 +269,7 @@ def still_running(
     lapsed = [tuple(record[2:]) for record in records if record[1]]
     if fences:
         locked = yield from layout.load(dialect, lapsed, lock="update", skip=True)
+        locked = [row for row in locked if row.lease_token not in own]
         lapsed = [
             layout.key(row) for row in locked if row.due_at is not None and not row.is_running
         ]

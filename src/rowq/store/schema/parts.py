@@ -111,15 +111,14 @@ class Uncompressed(Part):
 class MergedLate(Part):
     """InnoDB tries to merge a page at each delete that leaves it less than half full. A queue
     empties whole pages in order, so those tries fail, and they take a tenth of a drain's time. This
-    puts them off until a page is a tenth full. A threshold that someone else has set stays."""
+    puts them off until a page is a tenth full. A comment that someone else has set stays."""
 
     table: str
 
     def is_present(self, dialect: Dialect) -> Op[bool]:
         if (query := ddl_of(dialect).table_comments) is None:
             return True
-        comments = (yield Statement(query)).rows
-        return any(name == self.table and "MERGE_THRESHOLD=" in text for name, text in comments)
+        return any(name == self.table and text for name, text in (yield Statement(query)).rows)
 
     def creation(self, dialect: Dialect, *, online: bool) -> str:
         return f"ALTER TABLE {self.table} COMMENT = 'MERGE_THRESHOLD=10'"

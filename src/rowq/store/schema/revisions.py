@@ -60,6 +60,11 @@ REVISIONS: list[Sequence[Part]] = [
         ),
         NewIndex("rowq_shelves", "rowq_shelves_wake", "queue, wake_at, priority, tenant"),
         NewTable(
+            "rowq_wake_notes",
+            {"queue": "name NOT NULL", "tenant": "name NOT NULL", "token": "bigint NOT NULL"},
+            "queue, tenant, token",
+        ),
+        NewTable(
             "rowq_turns",
             {"queue": "name NOT NULL", "line": "name NOT NULL", "tenant": "name"}
             | {"clear_before": "bigint", "valid_until": "bigint", "used_at": "time DEFAULT NOW"},

@@ -22,6 +22,7 @@ from rowq.model.time import SECOND
 from rowq.store import queues
 from rowq.store.dialects.base import Dialect
 from rowq.store.dialects.tenant_scans import FEWEST_VISITS, Probe, Span, scans_of
+from rowq.store.gates.tenants import wake_notes
 from rowq.store.gates.throttles import Throttles
 from rowq.store.layouts.own import LIVE
 from rowq.store.statement import Binder, Op, Tx
@@ -38,12 +39,12 @@ _AWAKE = {"wake_at": "0"}
 
 
 def status(dialect: Dialect, bind: Binder, queue: str) -> str:
-    """Two columns: whether the queue has shelves, and the first time at which one wakes."""
+    """Three columns: whether the queue has shelves, when the first wakes, and if it has notes."""
     first = f"SELECT m.wake_at FROM {dialect.using_index(SHELVES.name, _INDEX)}"
     first += f" WHERE m.queue = {bind(queue)}"
     return (
         f"({first} ORDER BY m.wake_at LIMIT 1) IS NOT NULL, "
-        f"({first} AND m.wake_at > 0 ORDER BY m.wake_at LIMIT 1)"
+        f"({first} AND m.wake_at > 0 ORDER BY m.wake_at LIMIT 1), {wake_notes.any_for(bind, queue)}"
     )
 
 
@@ -70,8 +71,21 @@ def awake_names(
 
 
 def wake(tx: Tx, tenants: Iterable[PrimaryKey]) -> Op[None]:
-    """Each is a queue and a tenant. Whoever has a shelf locked is setting its time afresh."""
-    dialect = tx.dialect
+    """Each is a queue and a tenant."""
+    wanted = set(tenants)
+    tx.woken.update(queue for queue, _ in wanted)
+    return (wake_notes.leave if tx.borrowed else _wake_now)(tx.dialect, wanted)
+
+
+def wake_noted(dialect: Dialect, queue: str | None) -> Op[bool]:
+    """Returns whether there may be more notes."""
+    noted = yield from wake_notes.take(dialect, queue, _BATCH)
+    yield from _wake_now(dialect, set(noted))
+    return len(noted) == _BATCH
+
+
+def _wake_now(dialect: Dialect, tenants: Iterable[PrimaryKey]) -> Op[None]:
+    """Whoever has a shelf locked is setting its time afresh."""
     if wanted := sorted(tenants):
         bind = Binder()
         given = dialect.given(bind, {"queue": "name", "tenant": "name"}, wanted)
@@ -82,7 +96,6 @@ def wake(tx: Tx, tenants: Iterable[PrimaryKey]) -> Op[None]:
             dialect, map(tuple, asleep), columns, lock="update", skip=True
         )
         yield from SHELVES.update(dialect, free, _AWAKE)
-        tx.woken.update(queue for queue, _ in wanted)
 
 
 def wake_waiting_for(tx: Tx, rows: Iterable[Row]) -> Op[None]:
@@ -143,7 +156,7 @@ def shelve(
 
 
 def repair(tx: Tx) -> Op[bool]:
-    """Unshelve messages that plain SQL has made due, and drop the shelves that are empty."""
+    """Unshelve messages that plain SQL has made due, drop empty shelves, and act on old notes."""
     dialect, bind = tx.dialect, Binder()
     same = "o.queue = m.queue AND o.tenant = m.tenant AND o.priority = m.priority"
     overlooked = (
@@ -159,7 +172,7 @@ def repair(tx: Tx) -> Op[bool]:
     empty = yield from SHELVES.select(dialect, keys, SHELVES.key_list(dialect), where=is_empty)
     yield from SHELVES.delete(dialect, map(tuple, empty))
     yield from SHELVES.update(dialect, sorted(set(keys) - set(map(tuple, empty))), _AWAKE)
-    return _BATCH in (len(ids), len(keys))
+    return (yield from wake_noted(dialect, None)) or _BATCH in (len(ids), len(keys))
 
 
 _Found = list[tuple[str, int, int]]  # A tenant, a due time and an id.

@@ -135,17 +135,20 @@ class _Ring:
 
     def begin(self) -> Op[None]:
         dialect, bind, (queue, line) = self._dialect, Binder(has_one_plan=True), self._key
-        [(has_row, last, *bookmark, self._has_shelves, wake_at, self._now)] = yield from bind.fetch(
+        [record] = yield from bind.fetch(
             "SELECT t.queue IS NOT NULL, t.tenant, t.clear_before, t.valid_until, "
             f"{shelves.status(dialect, bind, queue)}, {dialect.micros(dialect.now)} "
             "FROM (SELECT 1 AS one) one "
             f"LEFT JOIN rowq_turns t ON t.queue = {bind(queue)} AND t.line = {bind(line)}"
         )
+        has_row, last, *bookmark, self._has_shelves, wake_at, has_notes, self._now = record
         self._has_row, self._bookmark = has_row, untenanted.Bookmark(*bookmark)
         self._stored = (last, *bookmark)
         self._start: str | None = last
         self._walked: str | None = last
         self._last: str | None = last
+        if has_notes:
+            yield from shelves.wake_noted(dialect, queue)
         if wake_at and wake_at > self._now:
             self._throttles.expect((wake_at - self._now) / SECOND)
         elif wake_at:

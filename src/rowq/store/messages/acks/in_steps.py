@@ -14,8 +14,9 @@ _WORTH_A_TRY = 50  # For this many acks, a pass over their rows costs more than 
 def ack(
     dialect: Dialect, acks: Sequence[Outcome], has_results: bool, skip: bool
 ) -> Op[Sequence[Outcome]]:
-    is_worth_a_try = len(acks) >= _WORTH_A_TRY and not has_results
-    if is_worth_a_try and (yield from _ack_all_or_none(dialect, acks, skip)):
+    # An INSERT that waited for a row would, on MariaDB, hold up all others into history.
+    is_worth_a_try = skip and len(acks) >= _WORTH_A_TRY and not has_results
+    if is_worth_a_try and (yield from _ack_all_or_none(dialect, acks)):
         return acks
     held, kept = yield from _lock_held(dialect, acks, skip)
     bind = Binder()
@@ -28,14 +29,14 @@ def ack(
     return held
 
 
-def _ack_all_or_none(dialect: Dialect, acks: Sequence[Outcome], skip: bool) -> Op[bool]:
+def _ack_all_or_none(dialect: Dialect, acks: Sequence[Outcome]) -> Op[bool]:
     """Nearly always all acks hold and are of one queue, so the copy itself locks the rows."""
     kept = yield from LIVE.table.select(dialect, [(acks[0].id,)], "m.queue", where=KEEPS_HISTORY)
     if not kept:
         return False
     bind, given = Binder(), [(one.id, one.token, one.run_micros) for one in acks]
     source = LIVE.table.joined(dialect, bind, given, token="int", ran="int")
-    held = f"{source} WHERE m.queue = {bind(kept[0][0])} AND {_held_and_locked(dialect, skip)}"
+    held = f"{source} WHERE m.queue = {bind(kept[0][0])} AND {_held_and_locked(dialect, skip=True)}"
     yield Statement("SAVEPOINT rowq_acks")
     yield bind.statement(history_insert(dialect, held, "'done'", "NULL", "g.ran"))
     keys = {(one.id,) for one in acks}
