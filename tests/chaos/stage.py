@@ -66,6 +66,7 @@ class Plan:
     fencing: bool = True
     only: str = ""  # Text that a fault's name must contain.
     batch: int = 5  # The most messages in one send.
+    pause: float = 0.02  # Seconds between a producer's sends.
     slack: int = 1  # Multiplies the time that the checker allows, for a busy machine.
 
 
@@ -290,6 +291,7 @@ class Stage:
             "CHAOS_QUEUES": ",".join(self._queues),
             "CHAOS_SEED": str(self.plan.seed),
             "CHAOS_BATCH": str(self.plan.batch),
+            "CHAOS_PAUSE": str(self.plan.pause),
             "ROWQ_URL": self._route(role),
             "CHAOS_WITHOUT_FENCING": "" if self.plan.fencing else "1",
             "ROWQ_DATABASE_TIMEOUT": str(LEASE_SECONDS * self.plan.slack),  # As by default.

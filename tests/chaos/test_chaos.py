@@ -15,9 +15,14 @@ pytestmark = [
 ]
 
 
+def short_plan(database, **options):
+    """Its producers leave the processor to the tests that run beside it."""
+    return Plan(database, seed=1, seconds=0, spark=False, pause=0.1, **options)
+
+
 @pytest.mark.databases("sqlite", "postgresql")  # `make chaos` runs all four.
 def test_every_promise_holds_under_every_kind_of_fault(database, tmp_path):
-    report = run(Plan(database, seed=1, seconds=0, spark=False, slack=5), tmp_path)
+    report = run(short_plan(database, slack=5), tmp_path)
 
     assert report.has_passed, f"{complaints(report)}\nThe records are in {tmp_path}"
     figures = traffic(report)
@@ -32,7 +37,7 @@ def test_every_promise_holds_under_every_kind_of_fault(database, tmp_path):
 
 @pytest.mark.databases("postgresql")
 def test_checker_catches_workers_whose_fencing_was_taken_out(database, tmp_path):
-    plan = Plan(database, seed=1, seconds=0, spark=False, fencing=False, only="frozen")
+    plan = short_plan(database, fencing=False, only="frozen")
 
     report = run(plan, tmp_path)
 

@@ -26,6 +26,7 @@ class Part:
         self.queues = os.environ["CHAOS_QUEUES"].split(",")
         self.random = random.Random(f"{os.environ['CHAOS_SEED']} {self.name}")
         self.largest_batch = int(os.environ["CHAOS_BATCH"])
+        self.pause = float(os.environ["CHAOS_PAUSE"])
         self.is_over = False
         threading.excepthook = _die
         signal.signal(signal.SIGTERM, lambda *_: setattr(self, "is_over", True))

@@ -19,8 +19,7 @@ from tests.chaos.actors.part import (
 
 _GROUPS = 4
 _BACKLOG = 50
-_COUNT_SECONDS = 0.3
-_PAUSE_SECONDS = 0.02
+_PAUSES_BETWEEN_COUNTS = 15
 _SMALL_BATCH = 5
 _WORK_SECONDS = 0.003
 _TENANT_WORK_SECONDS = 0.03  # Long enough that a tenant's jobs would overlap past its limit.
@@ -55,13 +54,13 @@ def produce(part: Part, carriers: Mapping[str, Carrier], backlogs: Callable[[], 
             return
         send = _draw(part, f"{part.name}-{number}", part.random.choice(list(carriers)))
         # One send follows each count in any case, since faults wait to see a send refused.
-        if is_due := time.monotonic() > counted_at + _COUNT_SECONDS:
+        if is_due := time.monotonic() > counted_at + _PAUSES_BETWEEN_COUNTS * part.pause:
             waiting, counted_at = Counter(backlogs()), time.monotonic()
         room = _BACKLOG + (5 * part.largest_batch if send.queue in _BULK_QUEUES else 0)
         if waiting[send.queue] < room or (is_due and len(send.payloads) == 1):
             _carry(part, send, carriers[send.style])
             waiting[send.queue] += len(send.payloads)
-        time.sleep(_PAUSE_SECONDS)
+        time.sleep(part.pause)
 
 
 def _carry(part: Part, send: Send, carrier: Carrier) -> None:
