@@ -1,7 +1,9 @@
 """Runs each test that touches a database on all four."""
 
 import compileall
+import gc
 import os
+import shutil
 import signal
 from collections import Counter
 from collections.abc import Iterator
@@ -57,6 +59,10 @@ def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item
     for item in items:
         if item.get_closest_marker("spark"):
             item.add_marker(pytest.mark.xdist_group("spark"))
+
+
+def pytest_collection_finish() -> None:
+    gc.freeze()  # Or each full collection would walk every test, and all of Spark and pandas.
 
 
 @pytest.hookimpl(wrapper=True)
@@ -128,11 +134,24 @@ def migrated_urls() -> dict[str, str]:
     return {}
 
 
+@pytest.fixture(scope="session")
+def migrated_file(tmp_path_factory: pytest.TempPathFactory) -> Path:
+    path = tmp_path_factory.mktemp("migrated") / "rowq.db"
+    _migrated(f"sqlite:///{path}")
+    return path
+
+
 @pytest.fixture
-def url(database: str, servers: LazyServers, migrated_urls: dict[str, str], tmp_path: Path) -> str:
+def url(
+    database: str,
+    servers: LazyServers,
+    migrated_urls: dict[str, str],
+    migrated_file: Path,
+    tmp_path: Path,
+) -> str:
     """A migrated database with no rows. It is reused: to alter rowq's schema, take `empty_url`."""
     if database == "sqlite":
-        return _migrated(f"sqlite:///{tmp_path / 'rowq.db'}")
+        return f"sqlite:///{shutil.copy(migrated_file, tmp_path)}"
     if database in migrated_urls:
         servers[database].empty_database(migrated_urls[database])
     else:

@@ -97,6 +97,8 @@ def test_mariadb_probes_only_the_priorities_in_use(broker, queue):
 
 @pytest.mark.databases("mysql")
 def test_new_tables_are_left_with_one_version_of_their_rows(engine):
+    if not rows(engine, "SHOW COLUMNS FROM information_schema.innodb_tables LIKE 'total_row%'"):
+        pytest.skip("Rows have versions from MySQL 8.0.29 on.")
     versions = (
         "SELECT total_row_versions FROM information_schema.innodb_tables "
         "WHERE name IN (CONCAT(DATABASE(), '/rowq_messages'), CONCAT(DATABASE(), '/rowq_history'))"
