@@ -124,6 +124,7 @@ def test_every_index_of_live_messages_merges_its_pages_late(empty_url, database,
 def test_a_tables_comment_of_the_users_own_stays(empty_url):
     with rowq.connect(empty_url) as broker, autocommit(empty_url) as conn:
         broker.migrate()
+        conn.exec_driver_sql("SET SESSION sql_mode = ''")  # MySQL 8.0.21 would refuse the change.
         conn.exec_driver_sql("ALTER TABLE rowq_messages COMMENT = 'Owner: billing'")
         assert not broker.migrate()
 
