@@ -75,6 +75,18 @@ def test_a_worker_prefetches_from_every_tenant_however_low_their_limits(queue, l
     assert len({row.tenant for row in claimed.rows}) == 50
 
 
+@pytest.mark.parametrize(("prefetched", "shelved"), [(0, 50), (50, 0)])
+def test_a_worker_does_not_shelve_tenants_for_its_own_quick_jobs(
+    queue, engine, prefetched, shelved
+):
+    queue.send_many(rowq.Draft(n, tenant=f"t{n}") for n in range(50))
+    assert len(queue.receive(50, lease=600)) == 50
+    queue.send("due", tenant="z")
+    room = Capacity(4, 1, 9, 2**20, False, (Route(None, None, None, 1e-6),), prefetched=prefetched)
+    run(claim_now(address_of(queue), Claim(queue.name, 9, WORKER, "w", SECOND, capacity=room)))
+    assert rows(engine, "SELECT COUNT(*) FROM rowq_shelves") == [(shelved,)]
+
+
 def test_a_queue_without_tenants_touches_none_of_their_tables(broker, queue):
     send(broker.queue("other"), "acme", 1)
     send(queue, None, 2)

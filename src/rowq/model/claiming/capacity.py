@@ -49,6 +49,7 @@ class Capacity(msgspec.Struct, frozen=True):
     suspects: int = 0  # How many it is running in a shared trial.
     tokens: frozenset[int] = frozenset()  # Of the leases that it is keeping.
     has_empty_slots: bool = False  # No quick job still runs in any of `slots`, or waits for one.
+    prefetched: int = 0  # How many quick jobs it has that are not yet settled.
 
     @property
     def prefetches(self) -> bool:

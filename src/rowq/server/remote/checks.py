@@ -85,6 +85,7 @@ def _check_capacity(capacity: Capacity) -> None:
     if not capacity.routes or not math.isfinite(capacity.prefetch_seconds):
         raise InvalidInput("A worker's claim needs its handlers, and a time to prefetch for.")
     check_integer(capacity.concurrency, "concurrency", 1, MAX_RECEIVE)
+    check_integer(capacity.prefetched, "prefetched", 0, 10 * MAX_RECEIVE)
     for route in capacity.routes:
         if route.batch is not None:
             check_integer(route.batch, "batch", 1, MAX_RECEIVE)

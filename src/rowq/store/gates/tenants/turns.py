@@ -34,7 +34,7 @@ TURNS = Table("rowq_turns", queue="name", line="name")
 
 _MOST_VISITS = 1_000  # At a time. A claim that meets this many idle tenants shelves them and ends.
 # A worker that prefetches very quick jobs gives no more tenants than this a turn in one claim.
-_MOST_WORKER_TURNS = 128
+_MOST_WORKER_TURNS = 64
 
 
 @dataclass
@@ -70,7 +70,7 @@ class Turns:
             yield from self._rings[-1].begin()
         ring = self._rings[-1]
         dealt = yield from ring.deal(limit)
-        if len(ring.idle) >= _MOST_VISITS:
+        if ring.wasted_visits >= _MOST_VISITS:
             self.must_stop = yield from ring.shelve()
         bind, dialect = Binder(), self._dialect
         where = where_clause(dialect, bind, LIVE, self._claim.queue, self._claim.test)
@@ -95,7 +95,7 @@ class Turns:
 
     def finish(self) -> Op[None]:
         for ring in self._rings:
-            if len(ring.idle) > shelves.MOST_IDLE:
+            if ring.wasted_visits > shelves.MOST_IDLE:
                 yield from ring.shelve()
             yield from ring.store()
 
@@ -133,6 +133,13 @@ class _Ring:
     def is_exhausted(self) -> bool:
         return self._has_walked and not self._waiting and not self._served
 
+    @property
+    def wasted_visits(self) -> int:
+        """A tenant may be idle only because the worker has prefetched its last messages. Those
+        will be gone in a moment, so each of them excuses one visit."""
+        capacity = self._claim.capacity
+        return len(self.idle) - (capacity.prefetched if capacity else 0)
+
     def begin(self) -> Op[None]:
         dialect, bind, (queue, line) = self._dialect, Binder(has_one_plan=True), self._key
         [record] = yield from bind.fetch(
@@ -163,7 +170,7 @@ class _Ring:
         wanted = -(-limit // turn)
         while len(self._waiting) < wanted and not self._has_walked:
             yield from self._walk(min(max(wanted - len(self._waiting), self._visits), _MOST_VISITS))
-            if len(self.idle) >= _MOST_VISITS:
+            if self.wasted_visits >= _MOST_VISITS:
                 break
         lanes = self._waiting
         if goes_round := self._has_walked and len(lanes) < wanted:
