@@ -14,7 +14,6 @@ import msgspec
 import rowq
 from bench.child import Figures, TrialFailed
 from bench.timing import QUEUE, rate
-from bench.trials.recording import Recorded, recording
 from bench.trials.tables import Tables
 from rowq.client.backends.backend import Backend
 from rowq.client.broker import backend_of, database_of
@@ -26,6 +25,7 @@ from rowq.store.dialects import DIALECTS
 from rowq.store.dialects.base import Dialect
 from rowq.store.dialects.mysql import listing
 from rowq.store.layouts.large_reads import unpacked
+from tests.support.recording import Recorded, recording
 
 # The third commit is recorded: by then the cursor's id cannot be mistaken for the batch's size.
 _COMMITS_BEFORE = 2

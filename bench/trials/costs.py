@@ -6,8 +6,8 @@ import time
 import rowq
 from bench.child import Figures, expect
 from bench.timing import QUEUE, wait_for
-from bench.trials.recording import recording
 from bench.trials.tables import Tables
+from tests.support.recording import recording
 
 _CLAIMS = 200
 _WINDING_DOWN_SECONDS = 3  # A worker polls more often just after it starts.

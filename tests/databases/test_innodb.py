@@ -3,13 +3,13 @@
 import pytest
 
 import rowq
-from bench.trials.recording import recording
 from rowq.client.broker import backend_of
 from rowq.model.claiming.claims import Claim
 from rowq.store.dialects import DIALECTS
 from rowq.store.schema import migrator
 from tests.released import dump
 from tests.support.databases import autocommit
+from tests.support.recording import recording
 from tests.support.staging import (
     in_thread,
     lapse,

@@ -175,3 +175,34 @@ def test_configure_changes_only_what_is_named(queue):
     for bad in ({"max_running": 0}, {"dead_letter": "jobs"}, {"rate": 5}, {"colour": 1}):
         with pytest.raises(rowq.InvalidInput):
             queue.configure(**bad)
+
+
+def in_one_group(queue):
+    queue.send_many(rowq.Draft(n, group="g") for n in range(3))
+    return [message.id for message in queue.find()]
+
+
+def test_a_next_message_that_is_held_still_keeps_its_turn(queue):
+    _, second, _ = in_one_group(queue)
+    queue.find(id=second).hold()
+    assert take_all(queue) == [0]
+    assert queue.receive() == []
+    queue.find(id=second).resume()
+    assert [take_all(queue), take_all(queue)] == [[1], [2]]
+
+
+@pytest.mark.databases(*SERVERS)
+def test_a_next_message_that_is_locked_at_the_ack_runs_once_it_is_free(queue, engine):
+    _, second, _ = in_one_group(queue)
+    [head] = queue.receive()
+    with open_transaction(engine) as conn:
+        conn.exec_driver_sql(f"SELECT id FROM rowq_messages WHERE id = {second} FOR UPDATE")
+        head.ack()
+        assert queue.receive() == []
+    assert payloads(queue.receive(5)) == [1]
+
+
+def test_a_long_send_leaves_only_each_groups_first_message_for_claims_to_meet(queue, engine):
+    queue.send_many(rowq.Draft(n, group=f"g{n % 10}") for n in range(2_100))
+    assert rows(engine, "SELECT count(*) FROM rowq_messages WHERE holder IS NULL") == [(10,)]
+    assert take_all(queue) == list(range(10))

@@ -3,8 +3,10 @@ from contextlib import suppress
 import pytest
 
 import rowq
+from tests.support.recording import recording
 from tests.support.staging import (
     SERVERS,
+    ack_all,
     in_thread,
     lapse,
     open_transaction,
@@ -203,3 +205,26 @@ class TestBesideAnOpenTransaction:
             with pytest.raises(rowq.LeaseLost):
                 late.ack(conn=conn)
             assert in_thread(queue.send, 2).result(20).is_new
+
+
+def test_one_ack_frees_a_key_or_remembers_it_as_its_own_queue_says(broker):
+    forgetful, mindful = broker.queue("forgetful"), broker.queue("mindful")
+    mindful.configure(dedupe_window=60)
+    sent = [queue.send(1, key="k") for queue in (forgetful, mindful)]
+    for queue in (forgetful, mindful):
+        queue.handler(lambda delivery: None)
+    rowq.Worker(broker).run(until_empty=True)
+    assert forgetful.send(2, key="k").id != sent[0].id
+    assert mindful.send(2, key="k").id == sent[1].id
+
+
+def test_acks_of_keys_and_groups_take_no_more_statements_for_more_messages(queue):
+    def statements_for(count):
+        queue.send_many(rowq.Draft(n, key=str(n), group=f"g{n % count}") for n in range(2 * count))
+        heads = queue.receive(1000)
+        with recording() as statements:
+            ack_all(heads)
+        assert take_all(queue) == list(range(count, 2 * count))
+        return len(statements)
+
+    assert statements_for(2) >= statements_for(40)

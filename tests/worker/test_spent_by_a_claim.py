@@ -1,15 +1,17 @@
 """A claim's commit spends an at_most_once message. If its handler never gets it, that is undone."""
 
 import threading
+import time
 
 import pytest
 
 import rowq
 from rowq.client.backends.sql_backend import SqlBackend
+from rowq.model.message import row_of
 from rowq.store.connections.database import Database
 from rowq.worker.services.heartbeat import Heartbeat
 from tests.support.proxy import Proxy
-from tests.support.staging import SERVERS
+from tests.support.staging import SERVERS, rows
 from tests.support.waiting import wait_until
 
 
@@ -74,3 +76,43 @@ def test_the_worker_stops_while_another_job_blocks_the_event_loop(broker, queue)
         wait_until(lambda: ticket.get().state != "running")
         may_end.set()
     assert (runs, ticket.get().state) == ([], "ready")
+
+
+def test_it_is_spent_before_it_starts_and_never_prefetched(queue, drain, engine):
+    held = []
+
+    @queue.handler(guarantee="at_most_once")
+    def handle(delivery):
+        # Earlier messages may be waiting for their acks.
+        leased = "SELECT holder FROM rowq_messages WHERE holder IS NOT NULL AND id >= :id"
+        held.extend(rows(engine, leased, id=delivery.id))
+
+    queue.send_many(range(5))
+    drain(concurrency=1)
+    assert held == [("once",)] * 5
+
+
+def test_it_is_spent_before_it_starts_beside_prefetched_jobs(queue, drain):
+    holders = []
+
+    @queue.handler(kind="once", guarantee="at_most_once")
+    def handle(delivery):
+        holders.append(row_of(queue.get(delivery.id)).holder)
+
+    queue.handler(kind="quick")(lambda delivery: time.sleep(0.001))
+    queue.send_many(rowq.Draft(n, kind="quick" if n % 20 else "once") for n in range(400))
+    drain(concurrency=2)
+    assert holders == ["once"] * 20
+
+
+def test_it_comes_back_if_no_thread_could_start_it(queue, drain, monkeypatch):
+    def refuse_once(threads, work):
+        monkeypatch.undo()
+        raise RuntimeError("can't start new thread")
+
+    runs = []
+    queue.handler(guarantee="at_most_once")(lambda delivery: runs.append(delivery.attempts))
+    ticket = queue.send(1)
+    monkeypatch.setattr("rowq.worker.runners.Threads.submit", refuse_once)
+    drain()
+    assert (runs, ticket.get().state) == ([1], "done")

@@ -3,10 +3,10 @@
 import re
 
 import rowq
-from bench.trials.recording import recording
 from rowq.client.admin.upkeep import Upkeep
 from rowq.client.broker import handle_of
 from rowq.model.flow import run
+from tests.support.recording import recording
 
 
 def about_workflows(statements):

@@ -11,11 +11,7 @@ def send(queue, count, groups="g"):
     queue.send_many(rowq.Draft([g, n], group=g) for n in range(count) for g in groups)
 
 
-def drain(broker, **options):
-    rowq.Worker(broker, **options).run(until_empty=True)
-
-
-def test_a_group_comes_in_full_batches_only_to_the_handler_that_asks(broker, queue):
+def test_a_group_comes_in_full_batches_only_to_the_handler_that_asks(queue, drain):
     calls = {"runs": [], "single": []}
     for kind, seen in calls.items():
         queue.handler(kind=kind, batch=10, group_runs=kind == "runs")(
@@ -23,7 +19,7 @@ def test_a_group_comes_in_full_batches_only_to_the_handler_that_asks(broker, que
         )
     queue.send_many(rowq.Draft(n, kind="runs", group="a") for n in range(25))
     queue.send_many(rowq.Draft(n, kind="single", group="b") for n in range(3))
-    drain(broker)
+    drain()
     assert calls["runs"] == [list(range(10)), list(range(10, 20)), list(range(20, 25))]
     assert calls["single"] == [[0], [1], [2]]
 
@@ -31,7 +27,7 @@ def test_a_group_comes_in_full_batches_only_to_the_handler_that_asks(broker, que
 @pytest.mark.parametrize("guarantee", ["at_least_once", "exactly_once"])
 @pytest.mark.parametrize("how", ["raises", "retries"])
 def test_no_member_is_called_past_one_that_came_back_from_a_halved_batch(
-    broker, queue, guarantee, how
+    queue, drain, guarantee, how
 ):
     done = {"g": [], "h": []}
 
@@ -46,12 +42,12 @@ def test_no_member_is_called_past_one_that_came_back_from_a_halved_batch(
             done[group].append(n)
 
     send(queue, 8, "gh")
-    drain(broker, concurrency=1)
+    drain(concurrency=1)
     assert done == {"g": list(range(8)), "h": list(range(8))}
     assert queue.find("done").count_by("attempts") == {1: 15, 2: 1}
 
 
-def test_a_dead_member_lets_the_rest_of_a_halved_batch_go_on(broker, queue):
+def test_a_dead_member_lets_the_rest_of_a_halved_batch_go_on(queue, drain):
     done = []
 
     @queue.handler(batch=10, group_runs=True)
@@ -61,7 +57,7 @@ def test_a_dead_member_lets_the_rest_of_a_halved_batch_go_on(broker, queue):
         done.extend(delivery.payload[1] for delivery in batch)
 
     send(queue, 6)
-    drain(broker)
+    drain()
     assert (done, queue.find("dead").count()) == ([0, 1, 3, 4, 5], 1)
 
 

@@ -1,4 +1,4 @@
-"""Listens to the statements that rowq sends. Only this and the bare loop reach past its API."""
+"""Listens to the statements that rowq sends."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
