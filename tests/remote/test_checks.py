@@ -83,7 +83,7 @@ def test_faulty_requests_are_refused_and_change_nothing(serve, scene):
         Prepared("mine", "1", priority=999),
         Prepared("mine", "1", delay=2**62),
         Prepared("table:users", "1"),
-        [*msgspec.structs.astuple(Prepared("mine", "1")), "an option of a later release"],
+        [*msgspec.structs.astuple(Prepared("mine", "1")), "one field too many"],
     ]
     search = ["Search", "mine", "live", ["dict"], None]
     cut = ["Column", ["dict", "name", IN_SQL.name, "comparison", "<=", "value", 1]]

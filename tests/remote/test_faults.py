@@ -1,4 +1,4 @@
-"""Servers that restart, lose answers, stay silent, are older, or are not rowq at all."""
+"""Servers that restart, lose answers, stay silent, speak another version, or are not rowq."""
 
 import asyncio
 import logging
@@ -183,10 +183,11 @@ def test_every_request_has_a_deadline(connect):
             queue.send(1)
 
 
-def test_an_older_server_is_named_as_such(serve, connect, monkeypatch):
-    monkeypatch.setattr(remote, "OPERATIONS", {})
-    with pytest.raises(rowq.SchemaError, match=r"no route /v1/remote/send.*older than this one"):
+def test_a_server_of_another_protocol_version_is_refused(serve, connect, direct, monkeypatch):
+    monkeypatch.setattr(remote, "PATH", "/v1/remote/99/")
+    with pytest.raises(rowq.SchemaError, match="Run the same release of rowq"):
         connect(serve()).queue("jobs").send(1)
+    assert direct.queue("jobs").stats().ready == 0
 
 
 def test_a_token_follows_no_redirect_and_reaches_no_log(serve, connect, losing, caplog):

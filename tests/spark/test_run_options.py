@@ -51,7 +51,7 @@ def test_a_rerun_leaves_only_committed_rows_and_names_a_changed_schema(pipeline,
     [written] = (lake / "c=d").glob("*.zstd.parquet")
     shutil.copy(written, written.with_name(f"part-00000-{uuid.uuid4()}.c000.zstd.parquet"))
     written.with_name(f"part-00001-{uuid.uuid4()}.c000.zstd.parquet").write_bytes(b"PAR1")
-    (lake / "_checkpoint" / "rowq-columns.json").unlink()  # As an older release leaves it.
+    (lake / "_checkpoint" / "rowq-columns.json").unlink()  # A stored checkpoint may lack it.
     queue.send({"n": 2, "c": "d", "more": 1}, group="g")
     said = pipeline(*run, "--schema", "n INT, c STRING, more INT")
     assert "changed since the last run: more is new." in said

@@ -28,7 +28,7 @@ def test_a_version_that_another_query_has_used_is_refused(url, queue):
 
 
 @pytest.mark.databases("sqlite")
-def test_after_an_older_release_only_its_last_version_is_a_repeat(url, queue, engine):
+def test_with_no_stored_origin_only_the_last_version_is_a_repeat(url, queue, engine):
     write(url, 0, 5, None)
     with engine.begin() as conn:
         conn.exec_driver_sql("UPDATE rowq_writers SET origin = NULL")

@@ -1,4 +1,4 @@
-"""Real processes that die, and the first release ending what it knows nothing about."""
+"""Real processes that die in the course of a workflow."""
 
 import itertools
 import signal
@@ -8,11 +8,9 @@ import sys
 import pytest
 
 import rowq
-from tests.support import release
 from tests.support.staging import rows
 from tests.support.waiting import wait_until
 from tests.workflows import doomed
-from tests.workflows.conftest import elsewhere
 
 pytestmark = pytest.mark.slow
 
@@ -54,35 +52,3 @@ def kill_at_every_boundary(url, broker, queue, engine, effects, flavour):
     assert effects() == [10 * n + step for n in range(len(tickets)) for step in (1, 2)]
     children = [(one.parent, one.payload["n"]) for one in queue.find("all", kind="child")]
     assert sorted(children) == [(ticket.id, n) for ticket in tickets for n in range(2)]
-
-
-def test_the_first_release_may_end_children_and_requeue_a_workflow(
-    url, broker, queue, others, drain, tmp_path
-):
-    installed, calls = release.install(tmp_path), []
-
-    def old(code):
-        program = f"import rowq; broker = rowq.connect(); {code}"
-        subprocess.run(
-            [sys.executable, "-c", program], env=release.environment(installed, url), check=True
-        )
-
-    @queue.workflow
-    def fan(steps):
-        steps.run("first", calls.append, 1)
-        return steps.gather("all", elsewhere(2))
-
-    ticket = fan.send()
-    drain()
-    old(
-        "assert not broker.queue('jobs').receive(); good, bad = broker.queue('others').receive(2); "
-        "good.ack('old'); bad.fail('broken')"
-    )
-    broker.upkeep()
-    drain()
-    assert ticket.get().last_error.endswith("is dead: broken")
-    old("broker.queue('jobs').find('dead').requeue()")
-    drain()
-    others.receive()[0].ack("new")
-    drain()
-    assert (ticket.wait(0), calls) == (["old", "new"], [1])

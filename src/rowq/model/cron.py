@@ -79,8 +79,8 @@ class Cron:
 
 
 def parse_cron(expression: str, tz: str) -> Cron:
-    """For a schedule that is being declared. A nickname is spelled out, since it is stored where
-    older releases read it. What they stored is read with `Cron` alone, which is less strict."""
+    """For a schedule that is being declared. It spells out nicknames, and refuses a step that
+    would not fire at the interval that it names."""
     text = check_key(expression, "The cron expression").strip()
     if text.startswith("@") and text.lower() not in _NICKNAMES:
         raise InvalidInput(f"{brief(text)} is not cron. The nicknames are {', '.join(_NICKNAMES)}.")

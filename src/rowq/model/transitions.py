@@ -114,7 +114,7 @@ def catch_up(row: Row, settings: Settings) -> None:
     """Apply what has come due for a message that nobody runs: a lapse, a cancel, or its ttl."""
     if has_lapsed(row):
         lapse(row, settings)
-    elif row.cancel_requested:  # An earlier release could end a lapsed lease and leave this flag.
+    elif row.cancel_requested:  # Its workflow cancelled it while a stream held it.
         cancel(row)
     if row.is_expired and not row.is_final:
         expire(row)

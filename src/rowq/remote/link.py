@@ -139,8 +139,8 @@ class Link:
             raise self._foreign_error(response) from None
         if status in (404, 405) and not is_rowq:
             raise errors.SchemaError(
-                f"{self} has no route {PATH}{operation}, so its rowq is older than this one, or "
-                "the URL's path is wrong. Upgrade the server first."
+                f"{self} has no route {PATH}{operation}. Run the same release of rowq on the "
+                "server and here, and check the URL's path."
             )
         if problem.code in _ERRORS:
             raise _ERRORS[problem.code](problem.detail)

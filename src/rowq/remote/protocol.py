@@ -1,9 +1,8 @@
 """What a remote broker and a server say to each other.
 
-Each operation is a POST to /v1/remote/NAME, with MessagePack both ways and errors as in the REST
-API. Client and server may be of different releases. So a field that is added needs a default, and a
-request that an older server must not take for another needs a new operation, which that server
-lacks.
+Each operation is a POST to PATH plus its name, with MessagePack both ways and errors as in the REST
+API. PATH holds the protocol's version, so a server of another version has no route for a request,
+and cannot misread it. A release that changes any request or answer raises that version.
 """
 
 from typing import Annotated, Any, Literal, NamedTuple
@@ -14,7 +13,8 @@ from rowq.model.claiming.claims import Claim, Claimed
 from rowq.model.filters import Filter
 from rowq.model.outcome import LeaseId, LeaseStatus, Outcome
 
-PATH = "/v1/remote/"
+VERSION = 2
+PATH = f"/v1/remote/{VERSION}/"
 MEDIA_TYPE = "application/vnd.msgpack"
 # On every answer of these routes, so that "no such message" is not taken for "no such route".
 OPERATION_HEADER = "rowq-operation"

@@ -69,7 +69,7 @@ def unpack(packed: Any, builders: Builders) -> Any:
         return packed
     name = packed[0] if packed else None
     if not isinstance(name, str) or not (build := _BUILDERS.get(name) or builders.get(name)):
-        raise InvalidInput(f"This release of rowq cannot read a {brief(name)}. Upgrade it.")
+        raise InvalidInput(f"{brief(name)} is not a type that rowq packs.")
     parts = [unpack(part, builders) for part in packed[1:]]
     try:
         return build(*parts)
@@ -86,9 +86,7 @@ def _fields(record: Any) -> dict[str, Any]:
 
 
 def _record_builder(kind: Any) -> Callable[[dict[str, Any]], Any]:
-    """A newer server's answer may have more fields. No record that clients send can grow."""
-    known = {name for base in kind.__mro__ for name in getattr(base, "__annotations__", ())}
-    return lambda fields: kind(**{name: fields[name] for name in known & fields.keys()})
+    return lambda fields: kind(**fields)
 
 
 def _sequence_builder(kind: type) -> Callable[..., Any]:

@@ -20,7 +20,7 @@ _FIRST = {
     **dict.fromkeys(("first_due_at", "first_attempt_at", "last_attempt_at"), "TIMESTAMP"),
 }
 _ENDED = {"finished_at": "TIMESTAMP", "result": "STRING", "history_id": "BIGINT"}
-_ADDED = {"tenant": "STRING"}  # Since the first release. They go last, so no column moves.
+_ADDED = {"tenant": "STRING"}  # A new column goes last, so that no column of an export moves.
 _LIVE = _FIRST | _ADDED
 HISTORY = _FIRST | _ENDED | _ADDED | {"run_micros": "BIGINT"}
 MESSAGE_COLUMNS = tuple(_LIVE)

@@ -29,7 +29,7 @@ _NEEDED = (
     *("queue", "kind", "state", "attempts", "last_error"),
     *("first_due_at", "first_attempt_at", "last_attempt_at", "finished_at"),
 )
-_LATER = ("tenant", "run_micros")  # An export by the first release lacks these.
+_LATER = ("tenant", "run_micros")  # A stored export may lack these.
 
 logger = logging.getLogger("rowq.spark")
 

@@ -20,7 +20,7 @@ _RATE_BUCKETS = 100
 
 
 class Usage(msgspec.Struct, omit_defaults=True):
-    """What is stored of a limit's use. The first release reads and writes it too."""
+    """What is stored of a limit's use."""
 
     running: list[Any] = []  # Ids that were claimed. Some may have ended since.
     starts: list[tuple[int, int]] = []  # A time, and how many started by then; the oldest first.

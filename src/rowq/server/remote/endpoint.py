@@ -55,10 +55,7 @@ def decode(body: bytes, kind: Any) -> Any:
 
 
 def misfit(reason: object) -> InvalidInput:
-    return InvalidInput(
-        f"The request does not fit this server: {fit_text(str(reason), 300)}. "
-        "If the client's rowq is newer, upgrade the server."
-    )
+    return InvalidInput(f"The request does not fit this server: {fit_text(str(reason), 300)}.")
 
 
 def with_rows(result: object, rows: list[Row]) -> msgspec.Raw:

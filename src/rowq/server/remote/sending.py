@@ -28,7 +28,6 @@ MAX_UPLOAD_BYTES = 1024**3
 
 _IN_MEMORY_BYTES = 8 * 1024 * 1024
 _MAX_CHUNK_BYTES = 64 * 1024 * 1024
-_FIELDS = len(Prepared.__struct_fields__)
 _REWRITTEN = ("payload", "headers", "delay", "ttl", "key_window")  # Equal in value, if not in form.
 
 
@@ -85,7 +84,7 @@ def _chunks(upload: IO[bytes]) -> Iterator[list[list[Any]]]:
 def _read(call: BaseCall, fields: list[Any]) -> tuple[str, Draft]:
     """Where it is for, and the draft that gives exactly what the client sent."""
     try:
-        given = msgspec.convert(fields[:_FIELDS], Prepared)
+        given = msgspec.convert(fields, Prepared)
         draft = _as_draft(given)
     except InvalidInput:
         raise
@@ -93,8 +92,8 @@ def _read(call: BaseCall, fields: list[Any]) -> tuple[str, Draft]:
         raise misfit(error) from None
     again = prepare(draft, given.queue)
     same = replace(given, **{name: getattr(again, name) for name in _REWRITTEN})
-    if same != again or any(fields[_FIELDS:]):
-        raise misfit("a draft has something that no send option of this release gives")
+    if same != again or len(fields) > len(Prepared.__struct_fields__):
+        raise misfit("a draft has something that no send option gives")
     return given.queue, call.access.check_draft(draft)
 
 

@@ -21,7 +21,7 @@ _TENANTS_SHOWN = 10
 
 def summarise(history: DataFrame) -> Report:
     at = F.unix_micros("finished_at")
-    # A receiver, a stream and an older worker store no time of their own.
+    # A receiver and a stream store no time of their own.
     run = F.coalesce("run_micros", at - F.unix_micros("last_attempt_at"))
     rows = history.select(
         *(*_GROUP, "tenant", "state", "attempts", "last_error", at.alias("at")),

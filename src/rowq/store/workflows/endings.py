@@ -139,8 +139,8 @@ def cancel_unwanted_children(tx: Tx, ids: Collection[int], store: Store) -> Op[U
 
 
 def reconcile(tx: Tx, keys: Sequence[tuple[int, int]]) -> Op[None]:
-    """Report for children that are no longer live. The first release, and plain SQL, end a child
-    without telling its workflow."""
+    """Report for children that are no longer live. Plain SQL ends a child without telling its
+    workflow."""
     dialect = tx.dialect
     ids = [id_ for _, id_ in keys]
     ended = {row.id: row for row in (yield from tables.in_history(dialect, ids))}

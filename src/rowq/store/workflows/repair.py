@@ -1,4 +1,4 @@
-"""Upkeep for what the first release, or plain SQL, did to workflows and their children."""
+"""Upkeep for what plain SQL did to workflows and their children."""
 
 from rowq.store.statement import Binder, Op, Tx
 from rowq.store.workflows import endings, tables
