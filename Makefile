@@ -22,7 +22,7 @@ lint: setup ## Check style, types and imports
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-test: lint ## Run every check, and every test on all four databases
+test: lint ## Run every check, and every test; ARGS="--databases all" for the whole matrix
 	$(PYTEST) $(ARGS)
 
 quick: setup ## Run the quick tests on SQLite and PostgreSQL

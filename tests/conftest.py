@@ -1,24 +1,39 @@
-"""Runs each test that touches a database on all four."""
+"""Runs each test that touches a database on each kind. CONTRIBUTING.md gives the rules."""
 
 import compileall
+import functools
 import gc
 import os
+import re
 import shutil
 import signal
+import zlib
 from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
 
 import pytest
 import sqlalchemy as sa
+import typer.testing
 from hypothesis import HealthCheck, settings
 
 from tests.support.databases import DatabaseHost, plain_engine
-from tests.support.process import MissingServer
+from tests.support.process import MissingServer, folder_in_memory
 from tests.support.proxy import Proxy
 from tests.support.servers import SERVERS, find_or_start
 
 DATABASES = ("sqlite", *SERVERS)
+INNODB = ("mysql", "mariadb")
+# What tests locks, plans, logins or the schema, in which MySQL and MariaDB differ. By default, any
+# other test that could run on both takes one of them.
+ON_MYSQL_AND_MARIADB = tuple(
+    f"tests/{path}"
+    for path in (
+        *("connections/", "databases/", "queue/", "released/", "schema/", "support/"),
+        *("cli/test_doctor.py", "cli/test_index.py", "tenants/test_costs.py"),
+        *("tenants/test_races.py", "workflows/test_races.py", "worker/test_guarantees.py"),
+    )
+)
 LEFT_OUT = "A server is missing. "
 
 settings.register_profile(
@@ -34,8 +49,8 @@ settings.load_profile("repeatable")
 def pytest_addoption(parser: pytest.Parser) -> None:
     parser.addoption(
         "--databases",
-        default=",".join(DATABASES),
-        help="the databases to test on, separated by commas (default: %(default)s)",
+        help=f"run each test on all of these that suit it: `all`, or some of {','.join(DATABASES)}"
+        " (default: all four, but many tests take only one of MySQL and MariaDB)",
     )
 
 
@@ -46,19 +61,25 @@ def pytest_configure(config: pytest.Config) -> None:
         compileall.compile_dir(config.rootpath / "src", quiet=2)
     # A shell starts a background job with SIGINT ignored. The tests' processes would inherit that.
     signal.signal(signal.SIGINT, signal.default_int_handler)
+    if in_memory := folder_in_memory():  # For `tmp_path`, where SQLite flushes each commit.
+        os.environ.setdefault("PYTEST_DEBUG_TEMPROOT", in_memory)
+    # Typer's runner would build every command afresh for each call.
+    typer.testing._get_command = functools.cache(typer.testing._get_command)
 
 
 # First, because xdist reads the groups in its own implementation of this hook.
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item]) -> None:
-    chosen = _known(config.getoption("--databases").split(","))
-    config.hook.pytest_deselected(items=[item for item in items if not _runs_on(item, chosen)])
-    items[:] = [item for item in items if _runs_on(item, chosen)]
-    # Spark's tests share one JVM and take longest, so one worker starts on them at once.
+    named = config.getoption("--databases")
+    config.hook.pytest_deselected(items=[item for item in items if not _runs(item, named)])
+    items[:] = [item for item in items if _runs(item, named)]
+    # Spark's tests take longest, so they start at once: those that share a JVM on one worker, and
+    # those that start their own on another.
     items.sort(key=lambda item: item.get_closest_marker("spark") is None)
     for item in items:
         if item.get_closest_marker("spark"):
-            item.add_marker(pytest.mark.xdist_group("spark"))
+            group = "spark" if "spark" in item.fixturenames else "own_jvm"
+            item.add_marker(pytest.mark.xdist_group(group))
 
 
 def pytest_collection_finish() -> None:
@@ -91,11 +112,19 @@ def _known(names: list[str]) -> set[str]:
     return set(names)
 
 
-def _runs_on(item: pytest.Item, chosen: set[str]) -> bool:
+def _runs(item: pytest.Item, named: str | None) -> bool:
+    chosen = set(DATABASES) if named in (None, "all") else _known(named.split(","))
     marker = item.get_closest_marker("databases")
     allowed = chosen & _known(list(marker.args)) if marker else chosen
     parameters = item.callspec.params if hasattr(item, "callspec") else {}
-    return parameters["database"] in allowed if "database" in parameters else bool(allowed)
+    if "database" not in parameters:
+        return bool(allowed)
+    database = parameters["database"]
+    takes_one = not named and allowed > set(INNODB)
+    if takes_one and database in INNODB and not item.nodeid.startswith(ON_MYSQL_AND_MARIADB):
+        # By its name, so that each subject meets both servers, and a test always meets the same.
+        return database == INNODB[zlib.crc32(re.sub("|".join(INNODB), "", item.name).encode()) % 2]
+    return database in allowed
 
 
 class LazyServers(dict[str, DatabaseHost]):

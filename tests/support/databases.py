@@ -16,6 +16,9 @@ _DRIVERS = {
 
 def plain_engine(url: str, **options: object) -> sa.Engine:
     parsed = sa.make_url(url)
+    if parsed.get_backend_name() in ("mysql", "mariadb") and not parsed.query:
+        # Or PyMySQL would spend 40 ms on the system's certificates at each login.
+        options["connect_args"] = {"ssl_disabled": True, **options.get("connect_args", {})}
     return sa.create_engine(parsed.set(drivername=_DRIVERS[parsed.get_backend_name()]), **options)
 
 
@@ -90,13 +93,16 @@ class DatabaseHost:
                 "SELECT table_name, table_type FROM information_schema.tables"
                 f" WHERE table_schema = {schema}"
             )
+            statements = []
             for name, table_type in sorted(tables, key=lambda row: row[0].startswith("rowq_")):
                 quoted = conn.dialect.identifier_preparer.quote(name)
                 kind = "VIEW" if table_type == "VIEW" else "TABLE"
                 if not name.startswith("rowq_"):
-                    conn.exec_driver_sql(f"DROP {kind} IF EXISTS {quoted} CASCADE")
+                    statements.append(f"DROP {kind} IF EXISTS {quoted} CASCADE")
                 elif kind == "TABLE" and name not in ("rowq_schema", "rowq_revisions"):
-                    conn.exec_driver_sql(f"DELETE FROM {quoted}")
+                    statements.append(f"DELETE FROM {quoted}")
+            for sql in [";".join(statements)] if self._is_postgresql else statements:
+                conn.exec_driver_sql(sql)
 
     def close(self) -> None:
         for url in list(self._created):

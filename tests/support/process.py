@@ -36,14 +36,25 @@ def find_program(name: str, folders: Iterable[Path], advice: str) -> Path:
     return Path(found)
 
 
+def folder_in_memory() -> str | None:
+    """A tmpfs with room for a whole run of the tests, if the machine has one."""
+    with contextlib.suppress(OSError):
+        status = os.statvfs("/dev/shm")
+        is_usable = os.access("/dev/shm", os.W_OK) and not status.f_flag & os.ST_NOEXEC
+        if is_usable and status.f_bavail * status.f_frsize > 6 * 2**30:
+            return "/dev/shm"
+    return None
+
+
 def free_port() -> int:
     with socket.create_server(("127.0.0.1", 0)) as listener:
         return listener.getsockname()[1]
 
 
 class ServerProcess:
-    def __init__(self, name: str, abort_signal: signal.Signals) -> None:
-        self.folder = Path(tempfile.mkdtemp(prefix=f"rowq-{name}-"))
+    def __init__(self, name: str, abort_signal: signal.Signals, *, on_disk: bool) -> None:
+        parent = None if on_disk else folder_in_memory()
+        self.folder = Path(tempfile.mkdtemp(prefix=f"rowq-{name}-", dir=parent))
         self._account = _unprivileged_account()
         self._running: subprocess.Popen[bytes] | None = None
         if self._account:

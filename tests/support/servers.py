@@ -42,10 +42,10 @@ class Daemon(ABC):
     abort_signal: ClassVar[signal.Signals] = signal.SIGKILL
     admin_url: str
 
-    def __init__(self) -> None:
+    def __init__(self, *, on_disk: bool = False) -> None:
         self.program = self._find_program()
         self.port = free_port()
-        self._process = ServerProcess(self.name, self.abort_signal)
+        self._process = ServerProcess(self.name, self.abort_signal, on_disk=on_disk)
         self.folder = self._process.folder
         self._is_initialised = False
 
@@ -101,7 +101,7 @@ class Server(Daemon, DatabaseHost):
     admin_database: ClassVar[str]
 
     def __init__(self, *, durable: bool = False) -> None:
-        Daemon.__init__(self)
+        Daemon.__init__(self, on_disk=durable)
         self.durable = durable
         self._password = secrets.token_hex(12)
         self._data = self.folder / "data"
@@ -191,6 +191,7 @@ class InnoDBServer(Server):
             "--innodb-flush-method=nosync",
             "--innodb-doublewrite=0",
             "--skip-log-bin",
+            "--performance-schema=OFF",
             f"--default-time-zone={ODD_ZONE}",
         ]
 
