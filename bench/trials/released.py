@@ -23,7 +23,7 @@ def bulk_send(url: str, count: int) -> Figures:
 
 
 def _import_the_release() -> None:
-    installed = release.install(Path(tempfile.mkdtemp()))
+    installed = release.install("e3d718c", Path(tempfile.mkdtemp()))
     sys.path.insert(0, str(installed))
     import rowq
 

@@ -1,4 +1,4 @@
-"""The released rowq, taken from this repository's history."""
+"""An earlier rowq, taken from this repository's history."""
 
 import io
 import os
@@ -6,16 +6,14 @@ import subprocess
 import tarfile
 from pathlib import Path
 
-COMMIT = "e3d718c"
 
-
-def install(folder: Path) -> Path:
+def install(commit: str, folder: Path) -> Path:
     """Returns the folder to import it from. It is pure Python, and uses today's dependencies."""
     archive = subprocess.run(
-        ["git", "archive", COMMIT, "src/rowq"], cwd=Path(__file__).parents[2], capture_output=True
+        ["git", "archive", commit, "src/rowq"], cwd=Path(__file__).parents[2], capture_output=True
     )
     if archive.returncode:
-        raise RuntimeError(f"Commit {COMMIT} is not in this clone. Run `git fetch --unshallow`.")
+        raise RuntimeError(f"Commit {commit} is not in this clone. Run `git fetch --unshallow`.")
     with tarfile.open(fileobj=io.BytesIO(archive.stdout)) as files:
         files.extractall(folder, filter="data")
     return folder / "src"

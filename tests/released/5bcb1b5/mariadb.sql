@@ -1,0 +1,976 @@
+CREATE TABLE IF NOT EXISTS rowq_schema (
+    version INT NOT NULL,
+    applied_at DATETIME(6) DEFAULT (UTC_TIMESTAMP(6)),
+    PRIMARY KEY (version)
+) ENGINE=InnoDB ROW_FORMAT=DYNAMIC CHARACTER SET utf8mb4 COLLATE utf8mb4_nopad_bin;
+
+CREATE TABLE IF NOT EXISTS rowq_messages (
+    id BIGINT NOT NULL AUTO_INCREMENT PRIMARY KEY,
+    queue VARCHAR(128) NOT NULL,
+    kind VARCHAR(128),
+    payload MEDIUMTEXT NOT NULL,
+    encoding VARCHAR(16) NOT NULL DEFAULT 'json',
+    headers MEDIUMTEXT,
+    dedupe_key VARCHAR(255),
+    group_key VARCHAR(255),
+    priority INT NOT NULL DEFAULT 0,
+    max_attempts INT,
+    reply_to VARCHAR(128),
+    moved_from VARCHAR(128),
+    sent_at DATETIME(6) NOT NULL DEFAULT (UTC_TIMESTAMP(6)),
+    expires_at DATETIME(6),
+    ready_at DATETIME(6),
+    first_due_at DATETIME(6),
+    first_attempt_at DATETIME(6),
+    last_attempt_at DATETIME(6),
+    attempts INT NOT NULL DEFAULT 0,
+    crashes INT NOT NULL DEFAULT 0,
+    holder VARCHAR(16),
+    holder_name VARCHAR(128),
+    lease_token BIGINT,
+    progress MEDIUMTEXT,
+    last_error MEDIUMTEXT,
+    trail MEDIUMTEXT,
+    due_at DATETIME(6) DEFAULT (UTC_TIMESTAMP(6)),
+    cancel_requested INT NOT NULL DEFAULT 0,
+    CONSTRAINT rowq_messages_payload_is_json CHECK (JSON_VALID(payload)),
+    CONSTRAINT rowq_messages_payload_size CHECK (encoding <> 'json' OR LENGTH(payload) <= 1048576),
+    CONSTRAINT rowq_messages_due_or_held CHECK (due_at IS NOT NULL OR holder IS NOT NULL),
+    CONSTRAINT rowq_messages_name_length CHECK ((LENGTH(queue) BETWEEN 1 AND 128) AND (LENGTH(kind) BETWEEN 1 AND 128)),
+    CONSTRAINT rowq_messages_group_length CHECK ((LENGTH(group_key) BETWEEN 1 AND 255)),
+    CONSTRAINT rowq_messages_priority_range CHECK ((priority BETWEEN -100 AND 100)),
+    CONSTRAINT rowq_messages_due_at_is_utc_time CHECK ((due_at >= TIMESTAMP '1000-01-01 00:00:00')),
+    INDEX rowq_messages_due (queue, priority DESC, due_at, id),
+    INDEX rowq_messages_group (group_key, queue, id),
+    INDEX rowq_messages_expiry (expires_at)
+) ENGINE=InnoDB ROW_FORMAT=DYNAMIC CHARACTER SET utf8mb4 COLLATE utf8mb4_nopad_bin;
+
+CREATE TABLE IF NOT EXISTS rowq_history (
+    history_id BIGINT NOT NULL AUTO_INCREMENT PRIMARY KEY,
+    id BIGINT NOT NULL,
+    queue VARCHAR(128) NOT NULL,
+    kind VARCHAR(128),
+    payload MEDIUMTEXT NOT NULL,
+    encoding VARCHAR(16) NOT NULL DEFAULT 'json',
+    headers MEDIUMTEXT,
+    dedupe_key VARCHAR(255),
+    group_key VARCHAR(255),
+    priority INT NOT NULL DEFAULT 0,
+    max_attempts INT,
+    reply_to VARCHAR(128),
+    moved_from VARCHAR(128),
+    sent_at DATETIME(6) NOT NULL DEFAULT (UTC_TIMESTAMP(6)),
+    expires_at DATETIME(6),
+    ready_at DATETIME(6),
+    first_due_at DATETIME(6),
+    first_attempt_at DATETIME(6),
+    last_attempt_at DATETIME(6),
+    attempts INT NOT NULL DEFAULT 0,
+    crashes INT NOT NULL DEFAULT 0,
+    holder VARCHAR(16),
+    holder_name VARCHAR(128),
+    lease_token BIGINT,
+    progress MEDIUMTEXT,
+    last_error MEDIUMTEXT,
+    trail MEDIUMTEXT,
+    state VARCHAR(16) NOT NULL,
+    result MEDIUMTEXT,
+    finished_at DATETIME(6) NOT NULL DEFAULT (UTC_TIMESTAMP(6)),
+    export_batch BIGINT,
+    withdrawn INT NOT NULL DEFAULT 0,
+    INDEX rowq_history_message (id),
+    INDEX rowq_history_finished (queue, state, withdrawn, finished_at, history_id),
+    INDEX rowq_history_export (export_batch)
+) ENGINE=InnoDB ROW_FORMAT=DYNAMIC CHARACTER SET utf8mb4 COLLATE utf8mb4_nopad_bin;
+
+CREATE TABLE IF NOT EXISTS rowq_keys (
+    queue VARCHAR(128) NOT NULL,
+    kind VARCHAR(128) NOT NULL,
+    dedupe_key VARCHAR(255) NOT NULL,
+    message_id BIGINT,
+    previous_id BIGINT,
+    ended_id BIGINT,
+    keep_until DATETIME(6),
+    PRIMARY KEY (queue, kind, dedupe_key),
+    INDEX rowq_keys_expiry (keep_until)
+) ENGINE=InnoDB ROW_FORMAT=DYNAMIC CHARACTER SET utf8mb4 COLLATE utf8mb4_nopad_bin;
+
+CREATE TABLE IF NOT EXISTS rowq_groups (
+    queue VARCHAR(128) NOT NULL,
+    group_key VARCHAR(255) NOT NULL,
+    head_id BIGINT,
+    PRIMARY KEY (queue, group_key),
+    INDEX rowq_groups_headless (head_id, queue)
+) ENGINE=InnoDB ROW_FORMAT=DYNAMIC CHARACTER SET utf8mb4 COLLATE utf8mb4_nopad_bin;
+
+CREATE TABLE IF NOT EXISTS rowq_queues (
+    name VARCHAR(128) NOT NULL,
+    settings MEDIUMTEXT,
+    keeps_history INT NOT NULL DEFAULT 1,
+    limit_usage MEDIUMTEXT,
+    created_at DATETIME(6) NOT NULL DEFAULT (UTC_TIMESTAMP(6)),
+    idle_until DATETIME(6),
+    PRIMARY KEY (name)
+) ENGINE=InnoDB ROW_FORMAT=DYNAMIC CHARACTER SET utf8mb4 COLLATE utf8mb4_nopad_bin;
+
+CREATE TABLE IF NOT EXISTS rowq_waiters (
+    queue VARCHAR(128) NOT NULL,
+    waiting_until DATETIME(6) NOT NULL,
+    PRIMARY KEY (queue)
+) ENGINE=InnoDB ROW_FORMAT=DYNAMIC CHARACTER SET utf8mb4 COLLATE utf8mb4_nopad_bin;
+
+CREATE TABLE IF NOT EXISTS rowq_subscriptions (
+    topic VARCHAR(128) NOT NULL,
+    queue VARCHAR(128) NOT NULL,
+    payload_filter MEDIUMTEXT,
+    PRIMARY KEY (topic, queue)
+) ENGINE=InnoDB ROW_FORMAT=DYNAMIC CHARACTER SET utf8mb4 COLLATE utf8mb4_nopad_bin;
+
+CREATE TABLE IF NOT EXISTS rowq_schedules (
+    name VARCHAR(128) NOT NULL,
+    cron VARCHAR(255),
+    time_zone VARCHAR(128),
+    queue VARCHAR(128),
+    counted_until DATETIME(6) NOT NULL DEFAULT (UTC_TIMESTAMP(6)),
+    fired_at DATETIME(6),
+    seen_at DATETIME(6),
+    PRIMARY KEY (name)
+) ENGINE=InnoDB ROW_FORMAT=DYNAMIC CHARACTER SET utf8mb4 COLLATE utf8mb4_nopad_bin;
+
+CREATE TABLE IF NOT EXISTS rowq_workers (
+    name VARCHAR(128) NOT NULL,
+    host VARCHAR(255) NOT NULL,
+    pid INT NOT NULL,
+    queues MEDIUMTEXT NOT NULL,
+    concurrency INT NOT NULL,
+    running INT NOT NULL,
+    started_at DATETIME(6) NOT NULL DEFAULT (UTC_TIMESTAMP(6)),
+    seen_at DATETIME(6) NOT NULL,
+    PRIMARY KEY (name)
+) ENGINE=InnoDB ROW_FORMAT=DYNAMIC CHARACTER SET utf8mb4 COLLATE utf8mb4_nopad_bin;
+
+CREATE TABLE IF NOT EXISTS rowq_streams (
+    name VARCHAR(128) NOT NULL,
+    queue VARCHAR(128),
+    lease_token BIGINT,
+    run BIGINT,
+    batch BIGINT NOT NULL DEFAULT 0,
+    mark BIGINT NOT NULL DEFAULT 0,
+    previous_mark BIGINT NOT NULL DEFAULT 0,
+    planned INT NOT NULL DEFAULT 0,
+    held INT NOT NULL DEFAULT 0,
+    pages MEDIUMTEXT,
+    rejected BIGINT NOT NULL DEFAULT 0,
+    seen_at DATETIME(6) NOT NULL DEFAULT (UTC_TIMESTAMP(6)),
+    PRIMARY KEY (name)
+) ENGINE=InnoDB ROW_FORMAT=DYNAMIC CHARACTER SET utf8mb4 COLLATE utf8mb4_nopad_bin;
+
+CREATE TABLE IF NOT EXISTS rowq_rejects (
+    stream VARCHAR(128) NOT NULL,
+    message_id BIGINT NOT NULL,
+    reason MEDIUMTEXT,
+    PRIMARY KEY (stream, message_id)
+) ENGINE=InnoDB ROW_FORMAT=DYNAMIC CHARACTER SET utf8mb4 COLLATE utf8mb4_nopad_bin;
+
+CREATE TABLE IF NOT EXISTS rowq_exports (
+    name VARCHAR(128) NOT NULL,
+    taken_batch BIGINT NOT NULL DEFAULT 0,
+    planned_batch BIGINT NOT NULL DEFAULT 0,
+    mark BIGINT NOT NULL DEFAULT 0,
+    run BIGINT,
+    seen_at DATETIME(6) NOT NULL DEFAULT (UTC_TIMESTAMP(6)),
+    PRIMARY KEY (name)
+) ENGINE=InnoDB ROW_FORMAT=DYNAMIC CHARACTER SET utf8mb4 COLLATE utf8mb4_nopad_bin;
+
+CREATE TABLE IF NOT EXISTS rowq_counters (
+    name VARCHAR(128) NOT NULL,
+    latest BIGINT NOT NULL DEFAULT 0,
+    PRIMARY KEY (name)
+) ENGINE=InnoDB ROW_FORMAT=DYNAMIC CHARACTER SET utf8mb4 COLLATE utf8mb4_nopad_bin;
+
+CREATE TABLE IF NOT EXISTS rowq_staged (
+    attempt BIGINT NOT NULL,
+    chunk INT NOT NULL,
+    writer VARCHAR(128) NOT NULL,
+    batch BIGINT NOT NULL,
+    format VARCHAR(16) NOT NULL,
+    body MEDIUMTEXT NOT NULL,
+    staged_at DATETIME(6) NOT NULL DEFAULT (UTC_TIMESTAMP(6)),
+    PRIMARY KEY (attempt, chunk),
+    INDEX rowq_staged_writer (writer, batch),
+    INDEX rowq_staged_age (staged_at)
+) ENGINE=InnoDB ROW_FORMAT=DYNAMIC CHARACTER SET utf8mb4 COLLATE utf8mb4_nopad_bin;
+
+CREATE TABLE IF NOT EXISTS rowq_writers (
+    name VARCHAR(128) NOT NULL,
+    closed_batch BIGINT NOT NULL DEFAULT -1,
+    written BIGINT NOT NULL DEFAULT 0,
+    sent BIGINT NOT NULL DEFAULT 0,
+    keep_until DATETIME(6),
+    PRIMARY KEY (name),
+    INDEX rowq_writers_expiry (keep_until)
+) ENGINE=InnoDB ROW_FORMAT=DYNAMIC CHARACTER SET utf8mb4 COLLATE utf8mb4_nopad_bin;
+
+CREATE OR REPLACE VIEW rowq_all AS
+SELECT m.id, m.queue, m.kind, m.payload AS payload, m.encoding, m.headers AS headers, m.dedupe_key, m.group_key, m.priority, m.attempts, m.crashes, m.last_error, m.sent_at, m.last_attempt_at, CASE WHEN m.holder = 'person' THEN m.holder_name END AS assignee,
+    CONVERT((CASE WHEN m.holder = 'stream' OR (m.holder IN ('receiver', 'worker', 'once') AND m.due_at > UTC_TIMESTAMP(6)) THEN 'running' WHEN m.holder = 'person' THEN 'assigned' WHEN m.holder = 'hold' THEN 'held' WHEN m.holder = 'key' OR (m.group_key IS NOT NULL AND m.id <> COALESCE((SELECT o.head_id FROM rowq_groups o WHERE o.queue = m.queue AND o.group_key = m.group_key), (SELECT o.id FROM rowq_messages o FORCE INDEX (rowq_messages_group) WHERE o.group_key = m.group_key AND o.queue = m.queue AND o.group_key IS NOT NULL ORDER BY o.group_key, o.queue, o.id LIMIT 1))) THEN 'blocked' WHEN COALESCE(m.due_at, m.ready_at) <= UTC_TIMESTAMP(6) THEN 'ready' WHEN m.attempts > 0 THEN 'retrying' ELSE 'scheduled' END) USING utf8mb4) COLLATE utf8mb4_nopad_bin AS state,
+    COALESCE(m.due_at, m.ready_at) AS due_at, NULL AS finished_at, NULL AS result
+FROM rowq_messages m
+UNION ALL
+SELECT m.id, m.queue, m.kind, m.payload AS payload, m.encoding, m.headers AS headers, m.dedupe_key, m.group_key, m.priority, m.attempts, m.crashes, m.last_error, m.sent_at, m.last_attempt_at, CASE WHEN m.holder = 'person' THEN m.holder_name END AS assignee,
+    CONVERT(m.state USING utf8mb4) COLLATE utf8mb4_nopad_bin, m.ready_at, m.finished_at, m.result
+FROM rowq_history m WHERE m.withdrawn = 0;
+
+INSERT INTO rowq_schema (version) VALUES (1) ON DUPLICATE KEY UPDATE rowq_schema.version = rowq_schema.version;
+
+CREATE TABLE IF NOT EXISTS rowq_revisions (
+    revision INT NOT NULL,
+    applied_at DATETIME(6) DEFAULT (UTC_TIMESTAMP(6)),
+    PRIMARY KEY (revision)
+) ENGINE=InnoDB ROW_FORMAT=DYNAMIC CHARACTER SET utf8mb4 COLLATE utf8mb4_nopad_bin;
+
+ALTER TABLE rowq_workers ADD COLUMN revision INT;
+
+ALTER TABLE rowq_workers ADD COLUMN declared MEDIUMTEXT;
+
+ALTER TABLE rowq_schedules ADD COLUMN worker_queues MEDIUMTEXT;
+
+ALTER TABLE rowq_schedules ADD COLUMN removed_at DATETIME(6);
+
+ALTER TABLE rowq_groups ADD COLUMN run_end_id INT;
+
+ALTER TABLE rowq_streams ADD COLUMN test MEDIUMTEXT;
+
+ALTER TABLE rowq_streams ADD COLUMN warning MEDIUMTEXT;
+
+ALTER TABLE rowq_writers ADD COLUMN origin MEDIUMTEXT;
+
+ALTER TABLE rowq_history ADD COLUMN run_micros INT;
+
+ALTER TABLE rowq_messages ADD COLUMN tenant VARCHAR(128);
+
+ALTER TABLE rowq_history ADD COLUMN tenant VARCHAR(128);
+
+ALTER TABLE rowq_messages ADD COLUMN shelved INTEGER NOT NULL DEFAULT 0;
+
+ALTER TABLE rowq_messages ADD COLUMN awaited INT;
+
+ALTER TABLE rowq_messages ADD INDEX rowq_messages_tenant (queue, shelved, priority, tenant, due_at, id);
+
+CREATE TABLE IF NOT EXISTS rowq_tenants (
+    queue VARCHAR(128) NOT NULL,
+    tenant VARCHAR(128) NOT NULL,
+    settings MEDIUMTEXT,
+    paused_until DATETIME(6),
+    limit_usage MEDIUMTEXT,
+    used_at DATETIME(6) DEFAULT (UTC_TIMESTAMP(6)),
+    PRIMARY KEY (queue, tenant)
+) ENGINE=InnoDB ROW_FORMAT=DYNAMIC CHARACTER SET utf8mb4 COLLATE utf8mb4_nopad_bin;
+
+CREATE TABLE IF NOT EXISTS rowq_shelves (
+    queue VARCHAR(128) NOT NULL,
+    tenant VARCHAR(128) NOT NULL,
+    priority INT NOT NULL,
+    wake_at BIGINT NOT NULL DEFAULT 9000000000000000000,
+    is_throttled INT NOT NULL DEFAULT 0,
+    PRIMARY KEY (queue, tenant, priority)
+) ENGINE=InnoDB ROW_FORMAT=DYNAMIC CHARACTER SET utf8mb4 COLLATE utf8mb4_nopad_bin;
+
+ALTER TABLE rowq_shelves ADD INDEX rowq_shelves_wake (queue, wake_at, priority, tenant);
+
+CREATE TABLE IF NOT EXISTS rowq_wake_notes (
+    queue VARCHAR(128) NOT NULL,
+    tenant VARCHAR(128) NOT NULL,
+    token BIGINT NOT NULL,
+    PRIMARY KEY (queue, tenant, token)
+) ENGINE=InnoDB ROW_FORMAT=DYNAMIC CHARACTER SET utf8mb4 COLLATE utf8mb4_nopad_bin;
+
+CREATE TABLE IF NOT EXISTS rowq_turns (
+    queue VARCHAR(128) NOT NULL,
+    line VARCHAR(128) NOT NULL,
+    tenant VARCHAR(128),
+    clear_before BIGINT,
+    valid_until BIGINT,
+    used_at DATETIME(6) DEFAULT (UTC_TIMESTAMP(6)),
+    PRIMARY KEY (queue, line)
+) ENGINE=InnoDB ROW_FORMAT=DYNAMIC CHARACTER SET utf8mb4 COLLATE utf8mb4_nopad_bin;
+
+ALTER TABLE rowq_messages ADD COLUMN parent_id BIGINT;
+
+ALTER TABLE rowq_messages ADD COLUMN workflow_state VARCHAR(16);
+
+ALTER TABLE rowq_history ADD COLUMN parent_id BIGINT;
+
+ALTER TABLE rowq_history ADD COLUMN workflow_state VARCHAR(16);
+
+ALTER TABLE rowq_messages ADD COLUMN waits_for VARCHAR(128);
+
+CREATE TABLE IF NOT EXISTS rowq_steps (
+    workflow_id BIGINT NOT NULL,
+    name VARCHAR(128) NOT NULL,
+    place INT NOT NULL,
+    kind VARCHAR(16) NOT NULL,
+    state VARCHAR(16) NOT NULL,
+    result MEDIUMTEXT,
+    error MEDIUMTEXT,
+    deadline DATETIME(6),
+    started_at DATETIME(6),
+    finished_at DATETIME(6),
+    PRIMARY KEY (workflow_id, name)
+) ENGINE=InnoDB ROW_FORMAT=DYNAMIC CHARACTER SET utf8mb4 COLLATE utf8mb4_nopad_bin;
+
+CREATE TABLE IF NOT EXISTS rowq_children (
+    workflow_id BIGINT NOT NULL,
+    child_id BIGINT NOT NULL,
+    step INT NOT NULL,
+    place INT NOT NULL,
+    queue VARCHAR(128) NOT NULL,
+    state VARCHAR(16) NOT NULL,
+    result MEDIUMTEXT,
+    error MEDIUMTEXT,
+    PRIMARY KEY (workflow_id, child_id)
+) ENGINE=InnoDB ROW_FORMAT=DYNAMIC CHARACTER SET utf8mb4 COLLATE utf8mb4_nopad_bin;
+
+ALTER TABLE rowq_children ADD INDEX rowq_children_open (state, workflow_id, step, child_id);
+
+CREATE TABLE IF NOT EXISTS rowq_signals (
+    workflow_id BIGINT NOT NULL,
+    name VARCHAR(128) NOT NULL,
+    value MEDIUMTEXT,
+    token BIGINT NOT NULL,
+    sent_at DATETIME(6),
+    PRIMARY KEY (workflow_id, name)
+) ENGINE=InnoDB ROW_FORMAT=DYNAMIC CHARACTER SET utf8mb4 COLLATE utf8mb4_nopad_bin;
+
+CREATE TABLE IF NOT EXISTS rowq_wakeups (
+    workflow_id BIGINT NOT NULL,
+    token BIGINT NOT NULL,
+    cancels INT,
+    PRIMARY KEY (workflow_id, token)
+) ENGINE=InnoDB ROW_FORMAT=DYNAMIC CHARACTER SET utf8mb4 COLLATE utf8mb4_nopad_bin;
+
+CREATE TABLE IF NOT EXISTS rowq_inboxes (
+    person VARCHAR(128) NOT NULL,
+    lease_token BIGINT NOT NULL,
+    receipt MEDIUMTEXT,
+    request MEDIUMTEXT,
+    report MEDIUMTEXT,
+    keep_until DATETIME(6) DEFAULT (UTC_TIMESTAMP(6)),
+    PRIMARY KEY (person, lease_token)
+) ENGINE=InnoDB ROW_FORMAT=DYNAMIC CHARACTER SET utf8mb4 COLLATE utf8mb4_nopad_bin;
+
+ALTER TABLE rowq_inboxes ADD INDEX rowq_inboxes_expiry (keep_until);
+
+CREATE TABLE IF NOT EXISTS rowq_logouts (
+    login VARCHAR(128) NOT NULL,
+    keep_until DATETIME(6),
+    PRIMARY KEY (login)
+) ENGINE=InnoDB ROW_FORMAT=DYNAMIC CHARACTER SET utf8mb4 COLLATE utf8mb4_nopad_bin;
+
+CREATE TABLE IF NOT EXISTS rowq_confirmations (
+    name VARCHAR(128) NOT NULL,
+    request MEDIUMTEXT,
+    counts MEDIUMTEXT,
+    error MEDIUMTEXT,
+    is_counted INT NOT NULL DEFAULT 0,
+    counted_at DATETIME(6) DEFAULT (UTC_TIMESTAMP(6)),
+    answer MEDIUMTEXT,
+    PRIMARY KEY (name)
+) ENGINE=InnoDB ROW_FORMAT=DYNAMIC CHARACTER SET utf8mb4 COLLATE utf8mb4_nopad_bin;
+
+CREATE TABLE IF NOT EXISTS rowq_confirmation_parts (
+    confirmation VARCHAR(128) NOT NULL,
+    part INT NOT NULL,
+    section INT NOT NULL,
+    entries MEDIUMTEXT,
+    changed INT NOT NULL DEFAULT 0,
+    skipped INT NOT NULL DEFAULT 0,
+    PRIMARY KEY (confirmation, part)
+) ENGINE=InnoDB ROW_FORMAT=DYNAMIC CHARACTER SET utf8mb4 COLLATE utf8mb4_nopad_bin;
+
+ALTER TABLE rowq_messages COMMENT = 'MERGE_THRESHOLD=10';
+
+CREATE OR REPLACE VIEW rowq_all AS
+SELECT m.id, m.queue, m.kind, m.payload AS payload, m.encoding, m.headers AS headers, m.dedupe_key, m.group_key, m.priority, m.attempts, m.crashes, m.last_error, m.sent_at, m.last_attempt_at, CASE WHEN m.holder = 'person' THEN m.holder_name END AS assignee,
+    CONVERT((CASE WHEN m.holder = 'stream' OR (m.holder IN ('receiver', 'worker', 'once') AND m.due_at > UTC_TIMESTAMP(6)) THEN 'running' WHEN m.holder = 'person' THEN 'assigned' WHEN m.holder = 'hold' THEN 'held' WHEN m.holder = 'key' OR (m.group_key IS NOT NULL AND m.id <> COALESCE((SELECT o.head_id FROM rowq_groups o WHERE o.queue = m.queue AND o.group_key = m.group_key), (SELECT o.id FROM rowq_messages o FORCE INDEX (rowq_messages_group) WHERE o.group_key = m.group_key AND o.queue = m.queue AND o.group_key IS NOT NULL ORDER BY o.group_key, o.queue, o.id LIMIT 1))) THEN 'blocked' WHEN COALESCE(m.due_at, m.ready_at) <= UTC_TIMESTAMP(6) THEN 'ready' WHEN m.attempts > 0 THEN 'retrying' ELSE 'scheduled' END) USING utf8mb4) COLLATE utf8mb4_nopad_bin AS state,
+    COALESCE(m.due_at, m.ready_at) AS due_at, NULL AS finished_at, NULL AS result, m.tenant, m.parent_id
+FROM rowq_messages m
+UNION ALL
+SELECT m.id, m.queue, m.kind, m.payload AS payload, m.encoding, m.headers AS headers, m.dedupe_key, m.group_key, m.priority, m.attempts, m.crashes, m.last_error, m.sent_at, m.last_attempt_at, CASE WHEN m.holder = 'person' THEN m.holder_name END AS assignee,
+    CONVERT(m.state USING utf8mb4) COLLATE utf8mb4_nopad_bin, m.ready_at, m.finished_at, m.result, m.tenant, m.parent_id
+FROM rowq_history m WHERE m.withdrawn = 0;
+
+INSERT INTO rowq_revisions (revision) VALUES (1) ON DUPLICATE KEY UPDATE rowq_revisions.revision = rowq_revisions.revision;
+
+CREATE TABLE invoices (id int PRIMARY KEY);
+
+ALTER TABLE `invoices`
+    ADD COLUMN rowq_status VARCHAR(16) CHARACTER SET utf8mb4 COLLATE utf8mb4_bin,
+    ADD COLUMN rowq_due_at DATETIME(6) DEFAULT '1970-01-01 00:00:00',
+    ADD COLUMN rowq_priority INT NOT NULL DEFAULT 0,
+    ADD COLUMN rowq_attempts INT NOT NULL DEFAULT 0,
+    ADD COLUMN rowq_last_attempt_at DATETIME(6),
+    ADD COLUMN rowq_last_error MEDIUMTEXT CHARACTER SET utf8mb4 COLLATE utf8mb4_bin,
+    ADD COLUMN rowq_result MEDIUMTEXT CHARACTER SET utf8mb4 COLLATE utf8mb4_bin,
+    ADD COLUMN rowq_progress MEDIUMTEXT CHARACTER SET utf8mb4 COLLATE utf8mb4_bin,
+    ADD COLUMN rowq_trail MEDIUMTEXT CHARACTER SET utf8mb4 COLLATE utf8mb4_bin,
+    ADD COLUMN rowq_crashes INT NOT NULL DEFAULT 0,
+    ADD COLUMN rowq_cancel_requested INT NOT NULL DEFAULT 0,
+    ADD COLUMN rowq_ready_at DATETIME(6),
+    ADD COLUMN rowq_holder VARCHAR(16) CHARACTER SET utf8mb4 COLLATE utf8mb4_bin,
+    ADD COLUMN rowq_holder_name VARCHAR(128) CHARACTER SET utf8mb4 COLLATE utf8mb4_bin,
+    ADD COLUMN rowq_lease_token BIGINT,
+    ADD INDEX `invoices_rowq_due` (rowq_status, rowq_priority DESC, rowq_due_at);
+
+INSERT INTO invoices (id, rowq_status, rowq_due_at, rowq_priority, rowq_attempts, rowq_last_attempt_at, rowq_last_error, rowq_result, rowq_progress, rowq_trail, rowq_crashes, rowq_cancel_requested, rowq_ready_at, rowq_holder, rowq_holder_name, rowq_lease_token) VALUES (1, 'dead', '2027-01-01 02:21:19.458810', 0, 1, '2027-01-01 02:21:19.437876', 'declined', NULL, NULL, '[{"at":"2027-01-01T02:21:19.458810Z","event":"failed","attempt":1,"error":"declined"}]', 0, 0, '2027-01-01 02:21:19.406461', NULL, NULL, 7639048990040429930);
+
+INSERT INTO invoices (id, rowq_status, rowq_due_at, rowq_priority, rowq_attempts, rowq_last_attempt_at, rowq_last_error, rowq_result, rowq_progress, rowq_trail, rowq_crashes, rowq_cancel_requested, rowq_ready_at, rowq_holder, rowq_holder_name, rowq_lease_token) VALUES (2, 'queued', '2027-01-01 02:21:19.406461', 0, 0, NULL, NULL, NULL, NULL, NULL, 0, 0, NULL, NULL, NULL, NULL);
+
+INSERT INTO rowq_children (workflow_id, child_id, step, place, queue, state, result, error) VALUES (7, 12, 1, 0, 'parts of children', 'done', '"before the dump"', NULL);
+
+INSERT INTO rowq_children (workflow_id, child_id, step, place, queue, state, result, error) VALUES (7, 13, 1, 1, 'parts of children', 'open', NULL, NULL);
+
+INSERT INTO rowq_children (workflow_id, child_id, step, place, queue, state, result, error) VALUES (8, 14, 1, 0, 'parts of dead', 'dead', NULL, 'broken');
+
+INSERT INTO rowq_children (workflow_id, child_id, step, place, queue, state, result, error) VALUES (8, 15, 1, 1, 'parts of dead', 'done', '"before the dump"', NULL);
+
+INSERT INTO rowq_children (workflow_id, child_id, step, place, queue, state, result, error) VALUES (9, 16, 1, 0, 'parts of children ended by e3d718c', 'open', NULL, NULL);
+
+INSERT INTO rowq_children (workflow_id, child_id, step, place, queue, state, result, error) VALUES (9, 17, 1, 1, 'parts of children ended by e3d718c', 'open', NULL, NULL);
+
+INSERT INTO rowq_children (workflow_id, child_id, step, place, queue, state, result, error) VALUES (10, 18, 1, 0, 'parts of requeued by e3d718c', 'done', '"old"', NULL);
+
+INSERT INTO rowq_children (workflow_id, child_id, step, place, queue, state, result, error) VALUES (10, 19, 1, 1, 'parts of requeued by e3d718c', 'dead', NULL, 'broken');
+
+INSERT INTO rowq_children (workflow_id, child_id, step, place, queue, state, result, error) VALUES (11, 20, 1, 0, 'parts of cancelled by e3d718c', 'open', NULL, NULL);
+
+INSERT INTO rowq_children (workflow_id, child_id, step, place, queue, state, result, error) VALUES (11, 21, 1, 1, 'parts of cancelled by e3d718c', 'open', NULL, NULL);
+
+INSERT INTO rowq_confirmation_parts (confirmation, part, section, entries, changed, skipped) VALUES ('counted', 0, 0, '[[[56],3561835830]]', 0, 0);
+
+INSERT INTO rowq_confirmations (name, request, counts, error, is_counted, counted_at, answer) VALUES ('counted', '{"queue":"refunds","action":"cancel","criteria":{"state":"ready"}}', '{"ready":1}', NULL, 1, '2126-01-01 00:00:00', NULL);
+
+INSERT INTO rowq_counters (name, latest) VALUES ('export_batch', 1);
+
+INSERT INTO rowq_exports (name, taken_batch, planned_batch, mark, run, seen_at) VALUES ('archive', 0, 1, 1510055029567743501, 5730107688374560867, '2020-06-01 00:00:00');
+
+INSERT INTO rowq_groups (queue, group_key, head_id, run_end_id) VALUES ('outbox', 'account', NULL, 49);
+
+INSERT INTO rowq_history (history_id, id, queue, kind, payload, encoding, headers, dedupe_key, group_key, priority, max_attempts, reply_to, moved_from, sent_at, expires_at, ready_at, first_due_at, first_attempt_at, last_attempt_at, attempts, crashes, holder, holder_name, lease_token, progress, last_error, trail, state, result, finished_at, export_batch, withdrawn, run_micros, tenant, parent_id, workflow_state) VALUES (1, 5, 'flows', 'flows', '{"name":"ended"}', 'json', NULL, NULL, NULL, 0, NULL, NULL, NULL, '2027-01-01 02:20:54.990859', NULL, '2027-01-01 02:20:54.990859', '2027-01-01 02:20:54.990859', '2027-01-01 02:20:56.118993', '2027-01-01 02:20:56.118993', 1, 0, 'worker', 'rowq.testing', 4053840246057938875, NULL, NULL, NULL, 'done', '"in time"', '2027-01-01 02:20:56.378845', 1, 0, 153160, NULL, NULL, 'started');
+
+INSERT INTO rowq_history (history_id, id, queue, kind, payload, encoding, headers, dedupe_key, group_key, priority, max_attempts, reply_to, moved_from, sent_at, expires_at, ready_at, first_due_at, first_attempt_at, last_attempt_at, attempts, crashes, holder, holder_name, lease_token, progress, last_error, trail, state, result, finished_at, export_batch, withdrawn, run_micros, tenant, parent_id, workflow_state) VALUES (2, 12, 'parts of children', NULL, '0', 'json', NULL, NULL, NULL, 0, NULL, NULL, NULL, '2027-01-01 02:20:56.770013', NULL, '2027-01-01 02:20:56.770013', '2027-01-01 02:20:56.770013', '2027-01-01 02:20:57.726452', '2027-01-01 02:20:57.726452', 1, 0, 'receiver', NULL, 1900710566728119783, NULL, NULL, NULL, 'done', '"before the dump"', '2027-01-01 02:20:57.774884', 1, 0, NULL, NULL, 7, NULL);
+
+INSERT INTO rowq_history (history_id, id, queue, kind, payload, encoding, headers, dedupe_key, group_key, priority, max_attempts, reply_to, moved_from, sent_at, expires_at, ready_at, first_due_at, first_attempt_at, last_attempt_at, attempts, crashes, holder, holder_name, lease_token, progress, last_error, trail, state, result, finished_at, export_batch, withdrawn, run_micros, tenant, parent_id, workflow_state) VALUES (3, 14, 'parts of dead', NULL, '0', 'json', NULL, NULL, NULL, 0, NULL, NULL, NULL, '2027-01-01 02:20:56.978837', NULL, '2027-01-01 02:20:56.978837', '2027-01-01 02:20:56.978837', '2027-01-01 02:20:57.806512', '2027-01-01 02:20:57.806512', 1, 0, 'receiver', NULL, 978890339941496661, NULL, 'broken', '[{"at":"2027-01-01T02:20:57.814420Z","event":"failed","attempt":1,"error":"broken"}]', 'dead', NULL, '2027-01-01 02:20:57.835520', 1, 0, NULL, NULL, 8, NULL);
+
+INSERT INTO rowq_history (history_id, id, queue, kind, payload, encoding, headers, dedupe_key, group_key, priority, max_attempts, reply_to, moved_from, sent_at, expires_at, ready_at, first_due_at, first_attempt_at, last_attempt_at, attempts, crashes, holder, holder_name, lease_token, progress, last_error, trail, state, result, finished_at, export_batch, withdrawn, run_micros, tenant, parent_id, workflow_state) VALUES (4, 15, 'parts of dead', NULL, '1', 'json', NULL, NULL, NULL, 0, NULL, NULL, NULL, '2027-01-01 02:20:56.978837', NULL, '2027-01-01 02:20:56.978837', '2027-01-01 02:20:56.978837', '2027-01-01 02:20:57.874806', '2027-01-01 02:20:57.874806', 1, 0, 'receiver', NULL, 6411893756687505963, NULL, NULL, NULL, 'done', '"before the dump"', '2027-01-01 02:20:57.894821', 1, 0, NULL, NULL, 8, NULL);
+
+INSERT INTO rowq_history (history_id, id, queue, kind, payload, encoding, headers, dedupe_key, group_key, priority, max_attempts, reply_to, moved_from, sent_at, expires_at, ready_at, first_due_at, first_attempt_at, last_attempt_at, attempts, crashes, holder, holder_name, lease_token, progress, last_error, trail, state, result, finished_at, export_batch, withdrawn, run_micros, tenant, parent_id, workflow_state) VALUES (5, 8, 'flows', 'flows', '{"name":"dead"}', 'json', NULL, NULL, NULL, 0, NULL, NULL, NULL, '2027-01-01 02:20:55.014345', NULL, '2027-01-01 02:20:57.918152', '2027-01-01 02:20:55.014345', '2027-01-01 02:20:56.895844', '2027-01-01 02:20:57.938813', 1, 0, 'worker', 'rowq.testing', 6987390060810628530, NULL, 'StepFailed: Step ''parts'' failed: 1 of 2 children did not succeed. Message 14 in ''parts of dead'' is dead: broken', '[{"at":"2027-01-01T02:20:58.007822Z","event":"failed","attempt":1,"error":"StepFailed: Step ''parts'' failed: 1 of 2 children did not succeed. Message 14 in ''parts of dead'' is dead: broken","traceback":"  File \\"/tmp/wt/dumps/tests/released/program.py\\", line 50, in flow\\n    result = (WAITS | SHORT_WAITS)[name](steps, name)\\n             ^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^\\n  File \\"/tmp/wt/dumps/tests/released/program.py\\", line 15, in _children\\n    return steps.gather(\\"parts\\", [rowq.Draft(n, queue=f\\"parts of {name}\\") for n in range(2)])\\n           ^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^\\nrowq.model.errors.StepFailed: Step ''parts'' failed: 1 of 2 children did not succeed. Message 14 in ''parts of dead'' is dead: broken"}]', 'dead', NULL, '2027-01-01 02:20:58.017559', 1, 0, NULL, NULL, NULL, 'started');
+
+INSERT INTO rowq_history (history_id, id, queue, kind, payload, encoding, headers, dedupe_key, group_key, priority, max_attempts, reply_to, moved_from, sent_at, expires_at, ready_at, first_due_at, first_attempt_at, last_attempt_at, attempts, crashes, holder, holder_name, lease_token, progress, last_error, trail, state, result, finished_at, export_batch, withdrawn, run_micros, tenant, parent_id, workflow_state) VALUES (6, 18, 'parts of requeued by e3d718c', NULL, '0', 'json', NULL, NULL, NULL, 0, NULL, NULL, NULL, '2027-01-01 02:20:57.308547', NULL, '2027-01-01 02:20:57.308547', '2027-01-01 02:20:57.308547', '2027-01-01 02:21:05.524301', '2027-01-01 02:21:05.524301', 1, 0, 'receiver', NULL, 2524714740527738942, NULL, NULL, NULL, 'done', '"old"', '2027-01-01 02:21:05.571908', 1, 0, NULL, NULL, NULL, NULL);
+
+INSERT INTO rowq_history (history_id, id, queue, kind, payload, encoding, headers, dedupe_key, group_key, priority, max_attempts, reply_to, moved_from, sent_at, expires_at, ready_at, first_due_at, first_attempt_at, last_attempt_at, attempts, crashes, holder, holder_name, lease_token, progress, last_error, trail, state, result, finished_at, export_batch, withdrawn, run_micros, tenant, parent_id, workflow_state) VALUES (7, 19, 'parts of requeued by e3d718c', NULL, '1', 'json', NULL, NULL, NULL, 0, NULL, NULL, NULL, '2027-01-01 02:20:57.308547', NULL, '2027-01-01 02:20:57.308547', '2027-01-01 02:20:57.308547', '2027-01-01 02:21:05.524301', '2027-01-01 02:21:05.524301', 1, 0, 'receiver', NULL, 2524714740527738942, NULL, 'broken', '[{"at":"2027-01-01T02:21:05.576799Z","event":"failed","attempt":1,"error":"broken"}]', 'dead', NULL, '2027-01-01 02:21:05.596848', 1, 0, NULL, NULL, NULL, NULL);
+
+INSERT INTO rowq_history (history_id, id, queue, kind, payload, encoding, headers, dedupe_key, group_key, priority, max_attempts, reply_to, moved_from, sent_at, expires_at, ready_at, first_due_at, first_attempt_at, last_attempt_at, attempts, crashes, holder, holder_name, lease_token, progress, last_error, trail, state, result, finished_at, export_batch, withdrawn, run_micros, tenant, parent_id, workflow_state) VALUES (8, 10, 'flows', 'flows', '{"name":"requeued by e3d718c"}', 'json', NULL, NULL, NULL, 0, NULL, NULL, NULL, '2027-01-01 02:20:55.028952', NULL, '2027-01-01 02:21:07.275835', '2027-01-01 02:20:55.028952', '2027-01-01 02:20:57.243804', '2027-01-01 02:21:07.310141', 1, 0, 'worker', 'rowq.testing', 2338608213475246199, NULL, 'StepFailed: Step ''parts'' failed: 1 of 2 children did not succeed. Message 19 in ''parts of requeued by e3d718c'' is dead: broken', '[{"at":"2027-01-01T02:21:07.350449Z","event":"failed","attempt":1,"error":"StepFailed: Step ''parts'' failed: 1 of 2 children did not succeed. Message 19 in ''parts of requeued by e3d718c'' is dead: broken","traceback":"  File \\"/tmp/wt/dumps/tests/released/program.py\\", line 50, in flow\\n    result = (WAITS | SHORT_WAITS)[name](steps, name)\\n             ^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^\\n  File \\"/tmp/wt/dumps/tests/released/program.py\\", line 15, in _children\\n    return steps.gather(\\"parts\\", [rowq.Draft(n, queue=f\\"parts of {name}\\") for n in range(2)])\\n           ^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^\\nrowq.model.errors.StepFailed: Step ''parts'' failed: 1 of 2 children did not succeed. Message 19 in ''parts of requeued by e3d718c'' is dead: broken"}]', 'dead', NULL, '2027-01-01 02:21:07.368973', 1, 1, NULL, NULL, NULL, 'started');
+
+INSERT INTO rowq_history (history_id, id, queue, kind, payload, encoding, headers, dedupe_key, group_key, priority, max_attempts, reply_to, moved_from, sent_at, expires_at, ready_at, first_due_at, first_attempt_at, last_attempt_at, attempts, crashes, holder, holder_name, lease_token, progress, last_error, trail, state, result, finished_at, export_batch, withdrawn, run_micros, tenant, parent_id, workflow_state) VALUES (9, 26, 'orders', NULL, '{"n":0}', 'json', '{"h":"é"}', 'key 0', NULL, 0, NULL, NULL, NULL, '2027-01-01 02:21:16.708272', NULL, '2027-01-01 02:21:16.708272', '2027-01-01 02:21:16.708272', '2027-01-01 02:21:16.722445', '2027-01-01 02:21:16.722445', 1, 0, 'receiver', NULL, 5113543736844665418, NULL, NULL, NULL, 'done', '{"big":1180591620717411303424}', '2027-01-01 02:21:16.763724', 1, 0, NULL, NULL, NULL, NULL);
+
+INSERT INTO rowq_history (history_id, id, queue, kind, payload, encoding, headers, dedupe_key, group_key, priority, max_attempts, reply_to, moved_from, sent_at, expires_at, ready_at, first_due_at, first_attempt_at, last_attempt_at, attempts, crashes, holder, holder_name, lease_token, progress, last_error, trail, state, result, finished_at, export_batch, withdrawn, run_micros, tenant, parent_id, workflow_state) VALUES (10, 27, 'orders', NULL, '{"n":1}', 'json', '{"h":"é"}', 'key 1', NULL, 0, NULL, NULL, NULL, '2027-01-01 02:21:16.708272', NULL, '2027-01-01 02:21:16.708272', '2027-01-01 02:21:16.708272', '2027-01-01 02:21:16.722445', '2027-01-01 02:21:16.722445', 1, 0, 'receiver', NULL, 5113543736844665418, NULL, 'No ''such'' thing 😀', '[{"at":"2027-01-01T02:21:16.796901Z","event":"failed","attempt":1,"error":"No ''such'' thing 😀"}]', 'dead', NULL, '2027-01-01 02:21:16.818854', 1, 0, NULL, NULL, NULL, NULL);
+
+INSERT INTO rowq_history (history_id, id, queue, kind, payload, encoding, headers, dedupe_key, group_key, priority, max_attempts, reply_to, moved_from, sent_at, expires_at, ready_at, first_due_at, first_attempt_at, last_attempt_at, attempts, crashes, holder, holder_name, lease_token, progress, last_error, trail, state, result, finished_at, export_batch, withdrawn, run_micros, tenant, parent_id, workflow_state) VALUES (11, 31, 'orders', NULL, '"cancelled"', 'json', NULL, NULL, NULL, 0, NULL, NULL, NULL, '2027-01-01 02:21:16.879799', NULL, NULL, NULL, NULL, NULL, 0, 0, NULL, NULL, NULL, NULL, NULL, '[{"at":"2027-01-01T02:21:16.892113Z","event":"cancelled"}]', 'cancelled', NULL, '2027-01-01 02:21:16.900502', 1, 0, NULL, NULL, NULL, NULL);
+
+INSERT INTO rowq_history (history_id, id, queue, kind, payload, encoding, headers, dedupe_key, group_key, priority, max_attempts, reply_to, moved_from, sent_at, expires_at, ready_at, first_due_at, first_attempt_at, last_attempt_at, attempts, crashes, holder, holder_name, lease_token, progress, last_error, trail, state, result, finished_at, export_batch, withdrawn, run_micros, tenant, parent_id, workflow_state) VALUES (12, 39, 'keyed', NULL, '"ended"', 'json', NULL, 'ended', NULL, 0, NULL, NULL, NULL, '2027-01-01 02:21:17.002786', NULL, '2027-01-01 02:21:17.002786', '2027-01-01 02:21:17.002786', '2027-01-01 02:21:17.057984', '2027-01-01 02:21:17.057984', 1, 0, 'receiver', NULL, 3257796816939340775, NULL, NULL, NULL, 'done', NULL, '2027-01-01 02:21:17.093484', 1, 0, NULL, 'acme', NULL, NULL);
+
+INSERT INTO rowq_history (history_id, id, queue, kind, payload, encoding, headers, dedupe_key, group_key, priority, max_attempts, reply_to, moved_from, sent_at, expires_at, ready_at, first_due_at, first_attempt_at, last_attempt_at, attempts, crashes, holder, holder_name, lease_token, progress, last_error, trail, state, result, finished_at, export_batch, withdrawn, run_micros, tenant, parent_id, workflow_state) VALUES (13, 47, 'outbox', NULL, '0', 'json', NULL, NULL, 'account', 0, NULL, NULL, NULL, '2027-01-01 02:21:17.200089', NULL, '2027-01-01 02:21:17.200089', '2027-01-01 02:21:17.200089', '2027-01-01 02:21:17.212497', '2027-01-01 02:21:17.212497', 1, 0, 'receiver', NULL, 2045033992178935781, NULL, NULL, NULL, 'done', NULL, '2027-01-01 02:21:17.267759', 1, 0, NULL, NULL, NULL, NULL);
+
+INSERT INTO rowq_history (history_id, id, queue, kind, payload, encoding, headers, dedupe_key, group_key, priority, max_attempts, reply_to, moved_from, sent_at, expires_at, ready_at, first_due_at, first_attempt_at, last_attempt_at, attempts, crashes, holder, holder_name, lease_token, progress, last_error, trail, state, result, finished_at, export_batch, withdrawn, run_micros, tenant, parent_id, workflow_state) VALUES (14, 55, 'refunds', NULL, '"finished"', 'json', NULL, NULL, NULL, 0, NULL, NULL, NULL, '2027-01-01 02:21:17.295157', NULL, '2027-01-01 02:21:17.295157', '2027-01-01 02:21:17.295157', '2027-01-01 02:21:17.418707', '2027-01-01 02:21:17.418707', 0, 0, 'person', 'cy', 7414055200504043373, NULL, NULL, '[{"at":"2027-01-01T02:21:17.418707Z","event":"taken","by":"cy"},{"at":"2027-01-01T02:21:17.437293Z","event":"finished","note":"reject","by":"cy","comment":"No receipt"}]', 'done', 'false', '2027-01-01 02:21:17.447181', 1, 0, NULL, NULL, NULL, NULL);
+
+INSERT INTO rowq_history (history_id, id, queue, kind, payload, encoding, headers, dedupe_key, group_key, priority, max_attempts, reply_to, moved_from, sent_at, expires_at, ready_at, first_due_at, first_attempt_at, last_attempt_at, attempts, crashes, holder, holder_name, lease_token, progress, last_error, trail, state, result, finished_at, export_batch, withdrawn, run_micros, tenant, parent_id, workflow_state) VALUES (15, 70, 'hooks', NULL, '0', 'json', NULL, NULL, NULL, 0, NULL, NULL, NULL, '2027-01-01 02:21:19.592136', NULL, '2027-01-01 02:21:19.592136', '2027-01-01 02:21:19.592136', '2027-01-01 02:21:19.614794', '2027-01-01 02:21:19.614794', 1, 0, 'receiver', NULL, 1305717450889492969, NULL, NULL, NULL, 'done', NULL, '2027-01-01 02:21:19.645384', NULL, 0, NULL, 'spent', NULL, NULL);
+
+INSERT INTO rowq_history (history_id, id, queue, kind, payload, encoding, headers, dedupe_key, group_key, priority, max_attempts, reply_to, moved_from, sent_at, expires_at, ready_at, first_due_at, first_attempt_at, last_attempt_at, attempts, crashes, holder, holder_name, lease_token, progress, last_error, trail, state, result, finished_at, export_batch, withdrawn, run_micros, tenant, parent_id, workflow_state) VALUES (16, 67, 'hooks', NULL, '0', 'json', NULL, NULL, NULL, 0, NULL, NULL, NULL, '2027-01-01 02:21:19.592136', NULL, '2027-01-01 02:21:19.592136', '2027-01-01 02:21:19.592136', '2027-01-01 02:21:19.614794', '2027-01-01 02:21:19.614794', 1, 0, 'receiver', NULL, 1305717450889492969, NULL, NULL, NULL, 'done', NULL, '2027-01-01 02:21:20.043127', NULL, 0, NULL, 'freed', NULL, NULL);
+
+INSERT INTO rowq_history (history_id, id, queue, kind, payload, encoding, headers, dedupe_key, group_key, priority, max_attempts, reply_to, moved_from, sent_at, expires_at, ready_at, first_due_at, first_attempt_at, last_attempt_at, attempts, crashes, holder, holder_name, lease_token, progress, last_error, trail, state, result, finished_at, export_batch, withdrawn, run_micros, tenant, parent_id, workflow_state) VALUES (17, 16, 'parts of children ended by e3d718c', NULL, '0', 'json', NULL, NULL, NULL, 0, NULL, NULL, NULL, '2027-01-01 02:20:57.121969', NULL, '2027-01-01 02:20:57.121969', '2027-01-01 02:20:57.121969', '2027-01-01 02:21:24.801583', '2027-01-01 02:21:24.801583', 1, 0, 'receiver', NULL, 4381865132435978692, NULL, NULL, NULL, 'done', '"old"', '2027-01-01 02:21:24.814801', NULL, 0, NULL, NULL, NULL, NULL);
+
+INSERT INTO rowq_history (history_id, id, queue, kind, payload, encoding, headers, dedupe_key, group_key, priority, max_attempts, reply_to, moved_from, sent_at, expires_at, ready_at, first_due_at, first_attempt_at, last_attempt_at, attempts, crashes, holder, holder_name, lease_token, progress, last_error, trail, state, result, finished_at, export_batch, withdrawn, run_micros, tenant, parent_id, workflow_state) VALUES (18, 17, 'parts of children ended by e3d718c', NULL, '1', 'json', NULL, NULL, NULL, 0, NULL, NULL, NULL, '2027-01-01 02:20:57.121969', NULL, '2027-01-01 02:20:57.121969', '2027-01-01 02:20:57.121969', '2027-01-01 02:21:24.801583', '2027-01-01 02:21:24.801583', 1, 0, 'receiver', NULL, 4381865132435978692, NULL, NULL, NULL, 'done', '"old"', '2027-01-01 02:21:24.831401', NULL, 0, NULL, NULL, NULL, NULL);
+
+INSERT INTO rowq_history (history_id, id, queue, kind, payload, encoding, headers, dedupe_key, group_key, priority, max_attempts, reply_to, moved_from, sent_at, expires_at, ready_at, first_due_at, first_attempt_at, last_attempt_at, attempts, crashes, holder, holder_name, lease_token, progress, last_error, trail, state, result, finished_at, export_batch, withdrawn, run_micros, tenant, parent_id, workflow_state) VALUES (19, 11, 'flows', 'flows', '{"name":"cancelled by e3d718c"}', 'json', NULL, NULL, NULL, 0, NULL, NULL, NULL, '2027-01-01 02:20:55.035644', NULL, '2027-01-01 02:20:55.035644', '2027-01-01 02:20:55.035644', '2027-01-01 02:20:57.442145', '2027-01-01 02:20:57.442145', 0, 0, NULL, NULL, NULL, NULL, NULL, '[{"at":"2027-01-01T02:21:24.915446Z","event":"cancelled"}]', 'cancelled', NULL, '2027-01-01 02:21:24.924313', NULL, 0, NULL, NULL, NULL, NULL);
+
+INSERT INTO rowq_inboxes (person, lease_token, receipt, request, report, keep_until) VALUES ('ann', 7, 'WyJyZWZ1bmRzIiw1Miw3XQ', NULL, NULL, '2126-01-01 00:00:00');
+
+INSERT INTO rowq_keys (queue, kind, dedupe_key, message_id, previous_id, ended_id, keep_until) VALUES ('keyed', '', 'ended', NULL, NULL, 39, '2126-12-08 02:21:17.097991');
+
+INSERT INTO rowq_keys (queue, kind, dedupe_key, message_id, previous_id, ended_id, keep_until) VALUES ('keyed', '', 'live', 44, NULL, NULL, NULL);
+
+INSERT INTO rowq_keys (queue, kind, dedupe_key, message_id, previous_id, ended_id, keep_until) VALUES ('keyed', '', 'replaced', 46, NULL, NULL, NULL);
+
+INSERT INTO rowq_keys (queue, kind, dedupe_key, message_id, previous_id, ended_id, keep_until) VALUES ('keyed', '', 'running', 42, 40, NULL, NULL);
+
+INSERT INTO rowq_keys (queue, kind, dedupe_key, message_id, previous_id, ended_id, keep_until) VALUES ('keyed', '', 'shared', 43, 41, NULL, NULL);
+
+INSERT INTO rowq_keys (queue, kind, dedupe_key, message_id, previous_id, ended_id, keep_until) VALUES ('keyed', '', 'window', NULL, NULL, 45, '2126-12-08 02:21:17.153651');
+
+INSERT INTO rowq_keys (queue, kind, dedupe_key, message_id, previous_id, ended_id, keep_until) VALUES ('mail.fifo', '', '2cf24dba5fb0a30e26e83b2ac5b9e29e1b161e5c1fa7425e73043362938b9824', NULL, NULL, 63, '2027-01-01 02:26:19.171456');
+
+INSERT INTO rowq_keys (queue, kind, dedupe_key, message_id, previous_id, ended_id, keep_until) VALUES ('orders', '', 'key 0', NULL, NULL, 26, '2126-12-08 02:21:16.777092');
+
+INSERT INTO rowq_keys (queue, kind, dedupe_key, message_id, previous_id, ended_id, keep_until) VALUES ('orders', '', 'key 1', NULL, NULL, 27, '2126-12-08 02:21:16.825161');
+
+INSERT INTO rowq_keys (queue, kind, dedupe_key, message_id, previous_id, ended_id, keep_until) VALUES ('orders', '', 'key 2', 28, NULL, NULL, NULL);
+
+INSERT INTO rowq_keys (queue, kind, dedupe_key, message_id, previous_id, ended_id, keep_until) VALUES ('orders', '', 'key 3', 30, 29, NULL, NULL);
+
+INSERT INTO rowq_messages (id, queue, kind, payload, encoding, headers, dedupe_key, group_key, priority, max_attempts, reply_to, moved_from, sent_at, expires_at, ready_at, first_due_at, first_attempt_at, last_attempt_at, attempts, crashes, holder, holder_name, lease_token, progress, last_error, trail, due_at, cancel_requested, tenant, shelved, awaited, parent_id, workflow_state, waits_for) VALUES (1, 'flows', 'flows', '{"name":"signal"}', 'json', NULL, NULL, NULL, 0, NULL, NULL, NULL, '2027-01-01 02:20:54.950628', NULL, '2027-01-01 02:20:54.950628', '2027-01-01 02:20:54.950628', '2027-01-01 02:20:55.178717', '2027-01-01 02:20:55.178717', 0, 0, NULL, NULL, NULL, NULL, NULL, NULL, '9000-01-01 00:00:00', 0, NULL, 0, NULL, NULL, 'started', 'paid');
+
+INSERT INTO rowq_messages (id, queue, kind, payload, encoding, headers, dedupe_key, group_key, priority, max_attempts, reply_to, moved_from, sent_at, expires_at, ready_at, first_due_at, first_attempt_at, last_attempt_at, attempts, crashes, holder, holder_name, lease_token, progress, last_error, trail, due_at, cancel_requested, tenant, shelved, awaited, parent_id, workflow_state, waits_for) VALUES (2, 'flows', 'flows', '{"name":"signal or timeout"}', 'json', NULL, NULL, NULL, 0, NULL, NULL, NULL, '2027-01-01 02:20:54.965483', NULL, '2027-01-01 02:20:54.965483', '2027-01-01 02:20:54.965483', '2027-01-01 02:20:55.404349', '2027-01-01 02:20:55.404349', 0, 0, NULL, NULL, NULL, NULL, NULL, NULL, '2126-12-08 02:20:55.446865', 0, NULL, 0, NULL, NULL, 'started', 'paid');
+
+INSERT INTO rowq_messages (id, queue, kind, payload, encoding, headers, dedupe_key, group_key, priority, max_attempts, reply_to, moved_from, sent_at, expires_at, ready_at, first_due_at, first_attempt_at, last_attempt_at, attempts, crashes, holder, holder_name, lease_token, progress, last_error, trail, due_at, cancel_requested, tenant, shelved, awaited, parent_id, workflow_state, waits_for) VALUES (3, 'flows', 'flows', '{"name":"early signal"}', 'json', NULL, NULL, NULL, 0, NULL, NULL, NULL, '2027-01-01 02:20:54.977910', NULL, '2027-01-01 02:20:54.977910', '2027-01-01 02:20:54.977910', '2027-01-01 02:20:55.564486', '2027-01-01 02:20:55.564486', 0, 0, NULL, NULL, NULL, NULL, NULL, NULL, '9000-01-01 00:00:00', 0, NULL, 0, NULL, NULL, 'started', 'paid');
+
+INSERT INTO rowq_messages (id, queue, kind, payload, encoding, headers, dedupe_key, group_key, priority, max_attempts, reply_to, moved_from, sent_at, expires_at, ready_at, first_due_at, first_attempt_at, last_attempt_at, attempts, crashes, holder, holder_name, lease_token, progress, last_error, trail, due_at, cancel_requested, tenant, shelved, awaited, parent_id, workflow_state, waits_for) VALUES (4, 'flows', 'flows', '{"name":"woken"}', 'json', NULL, NULL, NULL, 0, NULL, NULL, NULL, '2027-01-01 02:20:54.987229', NULL, '2027-01-01 02:20:54.987229', '2027-01-01 02:20:54.987229', '2027-01-01 02:20:55.830298', '2027-01-01 02:20:55.830298', 0, 0, NULL, NULL, NULL, NULL, NULL, NULL, '9000-01-01 00:00:00', 0, NULL, 0, NULL, NULL, 'started', 'paid');
+
+INSERT INTO rowq_messages (id, queue, kind, payload, encoding, headers, dedupe_key, group_key, priority, max_attempts, reply_to, moved_from, sent_at, expires_at, ready_at, first_due_at, first_attempt_at, last_attempt_at, attempts, crashes, holder, holder_name, lease_token, progress, last_error, trail, due_at, cancel_requested, tenant, shelved, awaited, parent_id, workflow_state, waits_for) VALUES (6, 'flows', 'flows', '{"name":"sleep"}', 'json', NULL, NULL, NULL, 0, NULL, NULL, NULL, '2027-01-01 02:20:54.996593', NULL, '2027-01-01 02:20:54.996593', '2027-01-01 02:20:54.996593', '2027-01-01 02:20:56.435199', '2027-01-01 02:20:56.435199', 0, 0, NULL, NULL, NULL, NULL, NULL, NULL, '2126-12-08 02:20:56.540240', 0, NULL, 0, NULL, NULL, 'started', 'rest');
+
+INSERT INTO rowq_messages (id, queue, kind, payload, encoding, headers, dedupe_key, group_key, priority, max_attempts, reply_to, moved_from, sent_at, expires_at, ready_at, first_due_at, first_attempt_at, last_attempt_at, attempts, crashes, holder, holder_name, lease_token, progress, last_error, trail, due_at, cancel_requested, tenant, shelved, awaited, parent_id, workflow_state, waits_for) VALUES (7, 'flows', 'flows', '{"name":"children"}', 'json', NULL, NULL, NULL, 0, NULL, NULL, NULL, '2027-01-01 02:20:55.000626', NULL, '2027-01-01 02:20:55.000626', '2027-01-01 02:20:55.000626', '2027-01-01 02:20:56.687023', '2027-01-01 02:20:56.687023', 0, 0, NULL, NULL, NULL, NULL, NULL, NULL, '9000-01-01 00:00:00', 0, NULL, 0, NULL, NULL, 'started', 'parts');
+
+INSERT INTO rowq_messages (id, queue, kind, payload, encoding, headers, dedupe_key, group_key, priority, max_attempts, reply_to, moved_from, sent_at, expires_at, ready_at, first_due_at, first_attempt_at, last_attempt_at, attempts, crashes, holder, holder_name, lease_token, progress, last_error, trail, due_at, cancel_requested, tenant, shelved, awaited, parent_id, workflow_state, waits_for) VALUES (9, 'flows', 'flows', '{"name":"children ended by e3d718c"}', 'json', NULL, NULL, NULL, 0, NULL, NULL, NULL, '2027-01-01 02:20:55.022663', NULL, '2027-01-01 02:20:55.022663', '2027-01-01 02:20:55.022663', '2027-01-01 02:20:57.075248', '2027-01-01 02:20:57.075248', 0, 0, NULL, NULL, NULL, NULL, NULL, NULL, '9000-01-01 00:00:00', 0, NULL, 0, NULL, NULL, 'started', 'parts');
+
+INSERT INTO rowq_messages (id, queue, kind, payload, encoding, headers, dedupe_key, group_key, priority, max_attempts, reply_to, moved_from, sent_at, expires_at, ready_at, first_due_at, first_attempt_at, last_attempt_at, attempts, crashes, holder, holder_name, lease_token, progress, last_error, trail, due_at, cancel_requested, tenant, shelved, awaited, parent_id, workflow_state, waits_for) VALUES (10, 'flows', 'flows', '{"name":"requeued by e3d718c"}', 'json', NULL, NULL, NULL, 0, NULL, NULL, NULL, '2027-01-01 02:20:55.028952', NULL, '2027-01-01 02:21:07.275835', NULL, NULL, '2027-01-01 02:21:07.310141', 0, 0, NULL, NULL, NULL, NULL, 'StepFailed: Step ''parts'' failed: 1 of 2 children did not succeed. Message 19 in ''parts of requeued by e3d718c'' is dead: broken', '[{"at":"2027-01-01T02:21:07.350449Z","event":"failed","attempt":1,"error":"StepFailed: Step ''parts'' failed: 1 of 2 children did not succeed. Message 19 in ''parts of requeued by e3d718c'' is dead: broken","traceback":"  File \\"/tmp/wt/dumps/tests/released/program.py\\", line 50, in flow\\n    result = (WAITS | SHORT_WAITS)[name](steps, name)\\n             ^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^\\n  File \\"/tmp/wt/dumps/tests/released/program.py\\", line 15, in _children\\n    return steps.gather(\\"parts\\", [rowq.Draft(n, queue=f\\"parts of {name}\\") for n in range(2)])\\n           ^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^\\nrowq.model.errors.StepFailed: Step ''parts'' failed: 1 of 2 children did not succeed. Message 19 in ''parts of requeued by e3d718c'' is dead: broken"},{"at":"2027-01-01T02:21:24.867947Z","event":"requeued","attempt":1,"note":"was dead"}]', '2027-01-01 02:21:24.867947', 0, NULL, 0, NULL, NULL, NULL, NULL);
+
+INSERT INTO rowq_messages (id, queue, kind, payload, encoding, headers, dedupe_key, group_key, priority, max_attempts, reply_to, moved_from, sent_at, expires_at, ready_at, first_due_at, first_attempt_at, last_attempt_at, attempts, crashes, holder, holder_name, lease_token, progress, last_error, trail, due_at, cancel_requested, tenant, shelved, awaited, parent_id, workflow_state, waits_for) VALUES (13, 'parts of children', NULL, '1', 'json', NULL, NULL, NULL, 0, NULL, NULL, NULL, '2027-01-01 02:20:56.770013', NULL, NULL, NULL, NULL, NULL, 0, 0, NULL, NULL, NULL, NULL, NULL, NULL, '2027-01-01 02:20:56.770013', 0, NULL, 0, NULL, 7, NULL, NULL);
+
+INSERT INTO rowq_messages (id, queue, kind, payload, encoding, headers, dedupe_key, group_key, priority, max_attempts, reply_to, moved_from, sent_at, expires_at, ready_at, first_due_at, first_attempt_at, last_attempt_at, attempts, crashes, holder, holder_name, lease_token, progress, last_error, trail, due_at, cancel_requested, tenant, shelved, awaited, parent_id, workflow_state, waits_for) VALUES (20, 'parts of cancelled by e3d718c', NULL, '0', 'json', NULL, NULL, NULL, 0, NULL, NULL, NULL, '2027-01-01 02:20:57.515673', NULL, NULL, NULL, NULL, NULL, 0, 0, NULL, NULL, NULL, NULL, NULL, NULL, '2027-01-01 02:20:57.515673', 0, NULL, 0, NULL, 11, NULL, NULL);
+
+INSERT INTO rowq_messages (id, queue, kind, payload, encoding, headers, dedupe_key, group_key, priority, max_attempts, reply_to, moved_from, sent_at, expires_at, ready_at, first_due_at, first_attempt_at, last_attempt_at, attempts, crashes, holder, holder_name, lease_token, progress, last_error, trail, due_at, cancel_requested, tenant, shelved, awaited, parent_id, workflow_state, waits_for) VALUES (21, 'parts of cancelled by e3d718c', NULL, '1', 'json', NULL, NULL, NULL, 0, NULL, NULL, NULL, '2027-01-01 02:20:57.515673', NULL, NULL, NULL, NULL, NULL, 0, 0, NULL, NULL, NULL, NULL, NULL, NULL, '2027-01-01 02:20:57.515673', 0, NULL, 0, NULL, 11, NULL, NULL);
+
+INSERT INTO rowq_messages (id, queue, kind, payload, encoding, headers, dedupe_key, group_key, priority, max_attempts, reply_to, moved_from, sent_at, expires_at, ready_at, first_due_at, first_attempt_at, last_attempt_at, attempts, crashes, holder, holder_name, lease_token, progress, last_error, trail, due_at, cancel_requested, tenant, shelved, awaited, parent_id, workflow_state, waits_for) VALUES (22, 'naps', 'naps', '{"name":"overdue sleep"}', 'json', NULL, NULL, NULL, 0, NULL, NULL, NULL, '2027-01-01 02:21:07.380474', NULL, '2027-01-01 02:21:07.380474', '2027-01-01 02:21:07.380474', '2027-01-01 02:21:07.386218', '2027-01-01 02:21:07.386218', 0, 0, NULL, NULL, NULL, NULL, NULL, NULL, '2027-01-01 02:21:12.414182', 0, NULL, 0, NULL, NULL, 'started', 'rest');
+
+INSERT INTO rowq_messages (id, queue, kind, payload, encoding, headers, dedupe_key, group_key, priority, max_attempts, reply_to, moved_from, sent_at, expires_at, ready_at, first_due_at, first_attempt_at, last_attempt_at, attempts, crashes, holder, holder_name, lease_token, progress, last_error, trail, due_at, cancel_requested, tenant, shelved, awaited, parent_id, workflow_state, waits_for) VALUES (23, 'naps', 'naps', '{"name":"overdue timeout"}', 'json', NULL, NULL, NULL, 0, NULL, NULL, NULL, '2027-01-01 02:21:07.381130', NULL, '2027-01-01 02:21:07.381130', '2027-01-01 02:21:07.381130', '2027-01-01 02:21:07.434272', '2027-01-01 02:21:07.434272', 0, 0, NULL, NULL, NULL, NULL, NULL, NULL, '2027-01-01 02:21:12.452707', 0, NULL, 0, NULL, NULL, 'started', 'paid');
+
+INSERT INTO rowq_messages (id, queue, kind, payload, encoding, headers, dedupe_key, group_key, priority, max_attempts, reply_to, moved_from, sent_at, expires_at, ready_at, first_due_at, first_attempt_at, last_attempt_at, attempts, crashes, holder, holder_name, lease_token, progress, last_error, trail, due_at, cancel_requested, tenant, shelved, awaited, parent_id, workflow_state, waits_for) VALUES (24, 'suspects', NULL, '1', 'json', NULL, NULL, NULL, 0, NULL, NULL, NULL, '2027-01-01 02:21:09.716061', NULL, '2027-01-01 02:21:09.716061', '2027-01-01 02:21:09.716061', '2027-01-01 02:21:16.615869', '2027-01-01 02:21:16.615869', 1, 2, 'worker', 'vm-30512-404c79 (shared trial)', 5233911810660534549, NULL, NULL, NULL, '2020-06-01 00:00:00', 0, NULL, 0, NULL, NULL, NULL, NULL);
+
+INSERT INTO rowq_messages (id, queue, kind, payload, encoding, headers, dedupe_key, group_key, priority, max_attempts, reply_to, moved_from, sent_at, expires_at, ready_at, first_due_at, first_attempt_at, last_attempt_at, attempts, crashes, holder, holder_name, lease_token, progress, last_error, trail, due_at, cancel_requested, tenant, shelved, awaited, parent_id, workflow_state, waits_for) VALUES (25, 'suspects', NULL, '2', 'json', NULL, NULL, NULL, 0, NULL, NULL, NULL, '2027-01-01 02:21:09.716061', NULL, '2027-01-01 02:21:09.716061', '2027-01-01 02:21:09.716061', '2027-01-01 02:21:16.615869', '2027-01-01 02:21:16.615869', 1, 2, 'worker', 'vm-30512-404c79 (shared trial)', 5233911810660534549, NULL, NULL, NULL, '2020-06-01 00:00:00', 0, NULL, 0, NULL, NULL, NULL, NULL);
+
+INSERT INTO rowq_messages (id, queue, kind, payload, encoding, headers, dedupe_key, group_key, priority, max_attempts, reply_to, moved_from, sent_at, expires_at, ready_at, first_due_at, first_attempt_at, last_attempt_at, attempts, crashes, holder, holder_name, lease_token, progress, last_error, trail, due_at, cancel_requested, tenant, shelved, awaited, parent_id, workflow_state, waits_for) VALUES (28, 'orders', NULL, '{"n":2}', 'json', '{"h":"é"}', 'key 2', NULL, 0, NULL, NULL, NULL, '2027-01-01 02:21:16.708272', NULL, '2027-01-01 02:21:16.708272', '2027-01-01 02:21:16.708272', '2027-01-01 02:21:16.722445', '2027-01-01 02:21:16.722445', 1, 0, NULL, NULL, NULL, NULL, 'later', '[{"at":"2027-01-01T02:21:16.838941Z","event":"failed","attempt":1,"error":"later"}]', '2126-12-08 02:21:16.838941', 0, NULL, 0, NULL, NULL, NULL, NULL);
+
+INSERT INTO rowq_messages (id, queue, kind, payload, encoding, headers, dedupe_key, group_key, priority, max_attempts, reply_to, moved_from, sent_at, expires_at, ready_at, first_due_at, first_attempt_at, last_attempt_at, attempts, crashes, holder, holder_name, lease_token, progress, last_error, trail, due_at, cancel_requested, tenant, shelved, awaited, parent_id, workflow_state, waits_for) VALUES (29, 'orders', NULL, '{"n":3}', 'json', '{"h":"é"}', 'key 3', NULL, 0, NULL, NULL, NULL, '2027-01-01 02:21:16.708272', NULL, '2027-01-01 02:21:16.708272', '2027-01-01 02:21:16.708272', '2027-01-01 02:21:16.722445', '2027-01-01 02:21:16.722445', 1, 0, 'receiver', NULL, 5113543736844665418, '{"fraction":0.5,"note":"half"}', NULL, NULL, '2126-12-08 02:21:16.722445', 0, NULL, 0, NULL, NULL, NULL, NULL);
+
+INSERT INTO rowq_messages (id, queue, kind, payload, encoding, headers, dedupe_key, group_key, priority, max_attempts, reply_to, moved_from, sent_at, expires_at, ready_at, first_due_at, first_attempt_at, last_attempt_at, attempts, crashes, holder, holder_name, lease_token, progress, last_error, trail, due_at, cancel_requested, tenant, shelved, awaited, parent_id, workflow_state, waits_for) VALUES (30, 'orders', NULL, '"replacement"', 'json', NULL, 'key 3', NULL, 0, NULL, NULL, NULL, '2027-01-01 02:21:16.870844', NULL, '2027-01-01 02:21:16.870844', NULL, NULL, NULL, 0, 0, 'key', NULL, NULL, NULL, NULL, NULL, NULL, 0, NULL, 0, NULL, NULL, NULL, NULL);
+
+INSERT INTO rowq_messages (id, queue, kind, payload, encoding, headers, dedupe_key, group_key, priority, max_attempts, reply_to, moved_from, sent_at, expires_at, ready_at, first_due_at, first_attempt_at, last_attempt_at, attempts, crashes, holder, holder_name, lease_token, progress, last_error, trail, due_at, cancel_requested, tenant, shelved, awaited, parent_id, workflow_state, waits_for) VALUES (32, 'orders', NULL, '"held"', 'json', NULL, NULL, NULL, 0, NULL, NULL, NULL, '2027-01-01 02:21:16.913209', NULL, '2027-01-01 02:21:16.913209', NULL, NULL, NULL, 0, 0, 'hold', NULL, NULL, NULL, NULL, '[{"at":"2027-01-01T02:21:16.924381Z","event":"held"}]', NULL, 0, NULL, 0, NULL, NULL, NULL, NULL);
+
+INSERT INTO rowq_messages (id, queue, kind, payload, encoding, headers, dedupe_key, group_key, priority, max_attempts, reply_to, moved_from, sent_at, expires_at, ready_at, first_due_at, first_attempt_at, last_attempt_at, attempts, crashes, holder, holder_name, lease_token, progress, last_error, trail, due_at, cancel_requested, tenant, shelved, awaited, parent_id, workflow_state, waits_for) VALUES (33, 'orders', NULL, '"assigned"', 'json', NULL, NULL, NULL, 0, NULL, NULL, NULL, '2027-01-01 02:21:16.938459', NULL, '2027-01-01 02:21:16.938459', NULL, NULL, NULL, 0, 0, 'person', 'ann', 2780027255941160059, NULL, NULL, '[{"at":"2027-01-01T02:21:16.952091Z","event":"assigned","note":"ann"}]', NULL, 0, NULL, 0, NULL, NULL, NULL, NULL);
+
+INSERT INTO rowq_messages (id, queue, kind, payload, encoding, headers, dedupe_key, group_key, priority, max_attempts, reply_to, moved_from, sent_at, expires_at, ready_at, first_due_at, first_attempt_at, last_attempt_at, attempts, crashes, holder, holder_name, lease_token, progress, last_error, trail, due_at, cancel_requested, tenant, shelved, awaited, parent_id, workflow_state, waits_for) VALUES (34, 'orders', 'step', '"first"', 'json', NULL, NULL, 'g', 0, NULL, NULL, NULL, '2027-01-01 02:21:16.972564', NULL, '2027-01-01 02:21:16.972564', NULL, NULL, NULL, 0, 0, NULL, NULL, NULL, NULL, NULL, NULL, '2027-01-01 02:21:16.972564', 0, NULL, 0, NULL, NULL, NULL, NULL);
+
+INSERT INTO rowq_messages (id, queue, kind, payload, encoding, headers, dedupe_key, group_key, priority, max_attempts, reply_to, moved_from, sent_at, expires_at, ready_at, first_due_at, first_attempt_at, last_attempt_at, attempts, crashes, holder, holder_name, lease_token, progress, last_error, trail, due_at, cancel_requested, tenant, shelved, awaited, parent_id, workflow_state, waits_for) VALUES (35, 'orders', 'step', '"second"', 'json', NULL, NULL, 'g', 0, NULL, NULL, NULL, '2027-01-01 02:21:16.972564', NULL, '2027-01-01 02:21:16.972564', NULL, NULL, NULL, 0, 0, 'group', NULL, NULL, NULL, NULL, NULL, NULL, 0, NULL, 0, NULL, NULL, NULL, NULL);
+
+INSERT INTO rowq_messages (id, queue, kind, payload, encoding, headers, dedupe_key, group_key, priority, max_attempts, reply_to, moved_from, sent_at, expires_at, ready_at, first_due_at, first_attempt_at, last_attempt_at, attempts, crashes, holder, holder_name, lease_token, progress, last_error, trail, due_at, cancel_requested, tenant, shelved, awaited, parent_id, workflow_state, waits_for) VALUES (36, 'orders', NULL, '"AP8="', 'bytes', NULL, NULL, NULL, 0, NULL, NULL, NULL, '2027-01-01 02:21:16.984090', NULL, NULL, NULL, NULL, NULL, 0, 0, NULL, NULL, NULL, NULL, NULL, NULL, '2027-01-01 02:21:16.984090', 0, NULL, 0, NULL, NULL, NULL, NULL);
+
+INSERT INTO rowq_messages (id, queue, kind, payload, encoding, headers, dedupe_key, group_key, priority, max_attempts, reply_to, moved_from, sent_at, expires_at, ready_at, first_due_at, first_attempt_at, last_attempt_at, attempts, crashes, holder, holder_name, lease_token, progress, last_error, trail, due_at, cancel_requested, tenant, shelved, awaited, parent_id, workflow_state, waits_for) VALUES (37, 'orders', NULL, '"plain text"', 'text', NULL, NULL, NULL, 0, NULL, NULL, NULL, '2027-01-01 02:21:16.984090', NULL, NULL, NULL, NULL, NULL, 0, 0, NULL, NULL, NULL, NULL, NULL, NULL, '2027-01-01 02:21:16.984090', 0, NULL, 0, NULL, NULL, NULL, NULL);
+
+INSERT INTO rowq_messages (id, queue, kind, payload, encoding, headers, dedupe_key, group_key, priority, max_attempts, reply_to, moved_from, sent_at, expires_at, ready_at, first_due_at, first_attempt_at, last_attempt_at, attempts, crashes, holder, holder_name, lease_token, progress, last_error, trail, due_at, cancel_requested, tenant, shelved, awaited, parent_id, workflow_state, waits_for) VALUES (38, 'orders', NULL, '"scheduled"', 'json', NULL, NULL, NULL, -5, NULL, 'back', NULL, '2027-01-01 02:21:16.986330', '2126-12-08 02:21:16.986330', NULL, NULL, NULL, NULL, 0, 0, NULL, NULL, NULL, NULL, NULL, NULL, '2126-12-08 02:21:16.986330', 0, NULL, 0, NULL, NULL, NULL, NULL);
+
+INSERT INTO rowq_messages (id, queue, kind, payload, encoding, headers, dedupe_key, group_key, priority, max_attempts, reply_to, moved_from, sent_at, expires_at, ready_at, first_due_at, first_attempt_at, last_attempt_at, attempts, crashes, holder, holder_name, lease_token, progress, last_error, trail, due_at, cancel_requested, tenant, shelved, awaited, parent_id, workflow_state, waits_for) VALUES (40, 'keyed', NULL, '"running"', 'json', NULL, 'running', NULL, 0, NULL, NULL, NULL, '2027-01-01 02:21:17.021807', NULL, '2027-01-01 02:21:17.021807', '2027-01-01 02:21:17.021807', '2027-01-01 02:21:17.057984', '2027-01-01 02:21:17.057984', 1, 0, 'receiver', NULL, 3257796816939340775, NULL, NULL, NULL, '2126-12-08 02:21:17.057984', 0, 'acme', 0, NULL, NULL, NULL, NULL);
+
+INSERT INTO rowq_messages (id, queue, kind, payload, encoding, headers, dedupe_key, group_key, priority, max_attempts, reply_to, moved_from, sent_at, expires_at, ready_at, first_due_at, first_attempt_at, last_attempt_at, attempts, crashes, holder, holder_name, lease_token, progress, last_error, trail, due_at, cancel_requested, tenant, shelved, awaited, parent_id, workflow_state, waits_for) VALUES (41, 'keyed', NULL, '"shared"', 'json', NULL, 'shared', NULL, 0, NULL, NULL, NULL, '2027-01-01 02:21:17.036646', NULL, '2027-01-01 02:21:17.036646', '2027-01-01 02:21:17.036646', '2027-01-01 02:21:17.065184', '2027-01-01 02:21:17.065184', 1, 0, 'receiver', NULL, 3257796816939340775, NULL, NULL, NULL, '2126-12-08 02:21:17.065184', 0, 'acme', 0, NULL, NULL, NULL, NULL);
+
+INSERT INTO rowq_messages (id, queue, kind, payload, encoding, headers, dedupe_key, group_key, priority, max_attempts, reply_to, moved_from, sent_at, expires_at, ready_at, first_due_at, first_attempt_at, last_attempt_at, attempts, crashes, holder, holder_name, lease_token, progress, last_error, trail, due_at, cancel_requested, tenant, shelved, awaited, parent_id, workflow_state, waits_for) VALUES (42, 'keyed', NULL, '"behind running"', 'json', NULL, 'running', NULL, 0, NULL, NULL, NULL, '2027-01-01 02:21:17.110143', NULL, '2027-01-01 02:21:17.110143', NULL, NULL, NULL, 0, 0, 'key', NULL, NULL, NULL, NULL, NULL, NULL, 0, 'acme', 0, NULL, NULL, NULL, NULL);
+
+INSERT INTO rowq_messages (id, queue, kind, payload, encoding, headers, dedupe_key, group_key, priority, max_attempts, reply_to, moved_from, sent_at, expires_at, ready_at, first_due_at, first_attempt_at, last_attempt_at, attempts, crashes, holder, holder_name, lease_token, progress, last_error, trail, due_at, cancel_requested, tenant, shelved, awaited, parent_id, workflow_state, waits_for) VALUES (43, 'keyed', NULL, '"behind shared"', 'json', NULL, 'shared', NULL, 0, NULL, NULL, NULL, '2027-01-01 02:21:17.129740', NULL, '2027-01-01 02:21:17.129740', NULL, NULL, NULL, 0, 0, 'key', NULL, NULL, NULL, NULL, NULL, NULL, 0, 'globex', 0, NULL, NULL, NULL, NULL);
+
+INSERT INTO rowq_messages (id, queue, kind, payload, encoding, headers, dedupe_key, group_key, priority, max_attempts, reply_to, moved_from, sent_at, expires_at, ready_at, first_due_at, first_attempt_at, last_attempt_at, attempts, crashes, holder, holder_name, lease_token, progress, last_error, trail, due_at, cancel_requested, tenant, shelved, awaited, parent_id, workflow_state, waits_for) VALUES (44, 'keyed', NULL, '"live"', 'json', NULL, 'live', NULL, 0, NULL, NULL, NULL, '2027-01-01 02:21:17.143097', NULL, NULL, NULL, NULL, NULL, 0, 0, NULL, NULL, NULL, NULL, NULL, NULL, '2027-01-01 02:21:17.143097', 0, 'acme', 0, NULL, NULL, NULL, NULL);
+
+INSERT INTO rowq_messages (id, queue, kind, payload, encoding, headers, dedupe_key, group_key, priority, max_attempts, reply_to, moved_from, sent_at, expires_at, ready_at, first_due_at, first_attempt_at, last_attempt_at, attempts, crashes, holder, holder_name, lease_token, progress, last_error, trail, due_at, cancel_requested, tenant, shelved, awaited, parent_id, workflow_state, waits_for) VALUES (45, 'keyed', NULL, '"window"', 'json', NULL, NULL, NULL, 0, NULL, NULL, NULL, '2027-01-01 02:21:17.153201', NULL, NULL, NULL, NULL, NULL, 0, 0, NULL, NULL, NULL, NULL, NULL, NULL, '2027-01-01 02:21:17.153201', 0, 'globex', 0, NULL, NULL, NULL, NULL);
+
+INSERT INTO rowq_messages (id, queue, kind, payload, encoding, headers, dedupe_key, group_key, priority, max_attempts, reply_to, moved_from, sent_at, expires_at, ready_at, first_due_at, first_attempt_at, last_attempt_at, attempts, crashes, holder, holder_name, lease_token, progress, last_error, trail, due_at, cancel_requested, tenant, shelved, awaited, parent_id, workflow_state, waits_for) VALUES (46, 'keyed', NULL, '"replacement"', 'json', NULL, 'replaced', NULL, 0, NULL, NULL, NULL, '2027-01-01 02:21:17.168266', NULL, NULL, NULL, NULL, NULL, 0, 0, NULL, NULL, NULL, NULL, NULL, '[{"at":"2027-01-01T02:21:17.187159Z","event":"replaced"}]', '2027-01-01 02:21:17.187159', 0, 'acme', 0, NULL, NULL, NULL, NULL);
+
+INSERT INTO rowq_messages (id, queue, kind, payload, encoding, headers, dedupe_key, group_key, priority, max_attempts, reply_to, moved_from, sent_at, expires_at, ready_at, first_due_at, first_attempt_at, last_attempt_at, attempts, crashes, holder, holder_name, lease_token, progress, last_error, trail, due_at, cancel_requested, tenant, shelved, awaited, parent_id, workflow_state, waits_for) VALUES (48, 'outbox', NULL, '1', 'json', NULL, NULL, 'account', 0, NULL, NULL, NULL, '2027-01-01 02:21:17.200089', NULL, '2027-01-01 02:21:17.200089', '2027-01-01 02:21:17.200089', '2027-01-01 02:21:17.212497', '2027-01-01 02:21:17.212497', 1, 0, 'receiver', NULL, 2045033992178935781, NULL, NULL, NULL, '2126-12-08 02:21:17.212497', 0, NULL, 0, NULL, NULL, NULL, NULL);
+
+INSERT INTO rowq_messages (id, queue, kind, payload, encoding, headers, dedupe_key, group_key, priority, max_attempts, reply_to, moved_from, sent_at, expires_at, ready_at, first_due_at, first_attempt_at, last_attempt_at, attempts, crashes, holder, holder_name, lease_token, progress, last_error, trail, due_at, cancel_requested, tenant, shelved, awaited, parent_id, workflow_state, waits_for) VALUES (49, 'outbox', NULL, '2', 'json', NULL, NULL, 'account', 0, NULL, NULL, NULL, '2027-01-01 02:21:17.200089', NULL, '2027-01-01 02:21:17.200089', '2027-01-01 02:21:17.200089', '2027-01-01 02:21:17.212497', '2027-01-01 02:21:17.212497', 1, 0, 'receiver', NULL, 2045033992178935781, NULL, NULL, NULL, '2126-12-08 02:21:17.212497', 0, NULL, 0, NULL, NULL, NULL, NULL);
+
+INSERT INTO rowq_messages (id, queue, kind, payload, encoding, headers, dedupe_key, group_key, priority, max_attempts, reply_to, moved_from, sent_at, expires_at, ready_at, first_due_at, first_attempt_at, last_attempt_at, attempts, crashes, holder, holder_name, lease_token, progress, last_error, trail, due_at, cancel_requested, tenant, shelved, awaited, parent_id, workflow_state, waits_for) VALUES (50, 'outbox', NULL, '3', 'json', NULL, NULL, 'account', 0, NULL, NULL, NULL, '2027-01-01 02:21:17.200089', NULL, '2027-01-01 02:21:17.200089', NULL, NULL, NULL, 0, 0, 'group', NULL, NULL, NULL, NULL, NULL, NULL, 0, NULL, 0, NULL, NULL, NULL, NULL);
+
+INSERT INTO rowq_messages (id, queue, kind, payload, encoding, headers, dedupe_key, group_key, priority, max_attempts, reply_to, moved_from, sent_at, expires_at, ready_at, first_due_at, first_attempt_at, last_attempt_at, attempts, crashes, holder, holder_name, lease_token, progress, last_error, trail, due_at, cancel_requested, tenant, shelved, awaited, parent_id, workflow_state, waits_for) VALUES (51, 'outbox', NULL, '4', 'json', NULL, NULL, 'account', 0, NULL, NULL, NULL, '2027-01-01 02:21:17.200089', NULL, '2027-01-01 02:21:17.200089', NULL, NULL, NULL, 0, 0, 'group', NULL, NULL, NULL, NULL, NULL, NULL, 0, NULL, 0, NULL, NULL, NULL, NULL);
+
+INSERT INTO rowq_messages (id, queue, kind, payload, encoding, headers, dedupe_key, group_key, priority, max_attempts, reply_to, moved_from, sent_at, expires_at, ready_at, first_due_at, first_attempt_at, last_attempt_at, attempts, crashes, holder, holder_name, lease_token, progress, last_error, trail, due_at, cancel_requested, tenant, shelved, awaited, parent_id, workflow_state, waits_for) VALUES (52, 'refunds', NULL, '"ann''s"', 'json', NULL, NULL, NULL, 0, NULL, NULL, NULL, '2027-01-01 02:21:17.295157', NULL, '2027-01-01 02:21:17.295157', '2027-01-01 02:21:17.295157', '2027-01-01 02:21:17.303584', '2027-01-01 02:21:17.303584', 0, 0, 'person', 'ann', 7, NULL, NULL, '[{"at":"2027-01-01T02:21:17.303584Z","event":"taken","by":"ann"}]', NULL, 0, NULL, 0, NULL, NULL, NULL, NULL);
+
+INSERT INTO rowq_messages (id, queue, kind, payload, encoding, headers, dedupe_key, group_key, priority, max_attempts, reply_to, moved_from, sent_at, expires_at, ready_at, first_due_at, first_attempt_at, last_attempt_at, attempts, crashes, holder, holder_name, lease_token, progress, last_error, trail, due_at, cancel_requested, tenant, shelved, awaited, parent_id, workflow_state, waits_for) VALUES (53, 'refunds', NULL, '"bob''s"', 'json', NULL, NULL, NULL, 0, NULL, NULL, NULL, '2027-01-01 02:21:17.295157', NULL, '2027-01-01 02:21:17.295157', '2027-01-01 02:21:17.295157', '2027-01-01 02:21:17.337612', '2027-01-01 02:21:17.337612', 0, 0, 'person', 'bob', 8052860040300274500, NULL, NULL, '[{"at":"2027-01-01T02:21:17.337612Z","event":"taken","by":"ann"},{"at":"2027-01-01T02:21:17.487076Z","event":"assigned","note":"bob","by":"mia","comment":"Away"}]', NULL, 0, NULL, 0, NULL, NULL, NULL, NULL);
+
+INSERT INTO rowq_messages (id, queue, kind, payload, encoding, headers, dedupe_key, group_key, priority, max_attempts, reply_to, moved_from, sent_at, expires_at, ready_at, first_due_at, first_attempt_at, last_attempt_at, attempts, crashes, holder, holder_name, lease_token, progress, last_error, trail, due_at, cancel_requested, tenant, shelved, awaited, parent_id, workflow_state, waits_for) VALUES (54, 'refunds', NULL, '"deferred"', 'json', NULL, NULL, NULL, 0, NULL, NULL, NULL, '2027-01-01 02:21:17.295157', NULL, '2027-01-01 02:21:17.295157', '2027-01-01 02:21:17.295157', '2027-01-01 02:21:17.375267', '2027-01-01 02:21:17.375267', 0, 0, NULL, NULL, NULL, NULL, NULL, '[{"at":"2027-01-01T02:21:17.375267Z","event":"taken","by":"cy"},{"at":"2027-01-01T02:21:17.392304Z","event":"deferred","note":"cy","by":"cy","comment":"No photo"}]', '2126-12-08 02:21:17.390308', 0, NULL, 0, NULL, NULL, NULL, NULL);
+
+INSERT INTO rowq_messages (id, queue, kind, payload, encoding, headers, dedupe_key, group_key, priority, max_attempts, reply_to, moved_from, sent_at, expires_at, ready_at, first_due_at, first_attempt_at, last_attempt_at, attempts, crashes, holder, holder_name, lease_token, progress, last_error, trail, due_at, cancel_requested, tenant, shelved, awaited, parent_id, workflow_state, waits_for) VALUES (56, 'refunds', NULL, '"doubtful"', 'json', NULL, NULL, NULL, 0, NULL, NULL, NULL, '2027-01-01 02:21:17.295157', NULL, NULL, NULL, NULL, NULL, 0, 0, NULL, NULL, NULL, NULL, NULL, NULL, '2027-01-01 02:21:17.295157', 0, NULL, 0, NULL, NULL, NULL, NULL);
+
+INSERT INTO rowq_messages (id, queue, kind, payload, encoding, headers, dedupe_key, group_key, priority, max_attempts, reply_to, moved_from, sent_at, expires_at, ready_at, first_due_at, first_attempt_at, last_attempt_at, attempts, crashes, holder, holder_name, lease_token, progress, last_error, trail, due_at, cancel_requested, tenant, shelved, awaited, parent_id, workflow_state, waits_for) VALUES (57, 'streamed', NULL, '1', 'json', NULL, NULL, NULL, 0, NULL, NULL, NULL, '2027-01-01 02:21:17.538014', NULL, '2027-01-01 02:21:17.538014', '2027-01-01 02:21:17.538014', '2027-01-01 02:21:17.775634', '2027-01-01 02:21:17.775634', 1, 0, 'stream', 'etl', 2138048190596334149, NULL, NULL, NULL, NULL, 0, NULL, 0, NULL, NULL, NULL, NULL);
+
+INSERT INTO rowq_messages (id, queue, kind, payload, encoding, headers, dedupe_key, group_key, priority, max_attempts, reply_to, moved_from, sent_at, expires_at, ready_at, first_due_at, first_attempt_at, last_attempt_at, attempts, crashes, holder, holder_name, lease_token, progress, last_error, trail, due_at, cancel_requested, tenant, shelved, awaited, parent_id, workflow_state, waits_for) VALUES (58, 'streamed', NULL, '2', 'json', NULL, NULL, NULL, 0, NULL, NULL, NULL, '2027-01-01 02:21:17.538014', NULL, '2027-01-01 02:21:17.538014', '2027-01-01 02:21:17.538014', '2027-01-01 02:21:17.775634', '2027-01-01 02:21:17.775634', 1, 0, 'stream', 'etl', 2138048190596334149, NULL, NULL, NULL, NULL, 0, NULL, 0, NULL, NULL, NULL, NULL);
+
+INSERT INTO rowq_messages (id, queue, kind, payload, encoding, headers, dedupe_key, group_key, priority, max_attempts, reply_to, moved_from, sent_at, expires_at, ready_at, first_due_at, first_attempt_at, last_attempt_at, attempts, crashes, holder, holder_name, lease_token, progress, last_error, trail, due_at, cancel_requested, tenant, shelved, awaited, parent_id, workflow_state, waits_for) VALUES (59, 'mixed', NULL, '"bad"', 'json', NULL, NULL, NULL, 0, NULL, NULL, NULL, '2027-01-01 02:21:17.801042', NULL, '2027-01-01 02:21:17.801042', '2027-01-01 02:21:17.801042', '2027-01-01 02:21:18.483000', '2027-01-01 02:21:18.483000', 1, 0, 'stream', 'picky', 4022871973648381896, NULL, NULL, NULL, NULL, 0, 'acme', 0, NULL, NULL, NULL, NULL);
+
+INSERT INTO rowq_messages (id, queue, kind, payload, encoding, headers, dedupe_key, group_key, priority, max_attempts, reply_to, moved_from, sent_at, expires_at, ready_at, first_due_at, first_attempt_at, last_attempt_at, attempts, crashes, holder, holder_name, lease_token, progress, last_error, trail, due_at, cancel_requested, tenant, shelved, awaited, parent_id, workflow_state, waits_for) VALUES (60, 'mixed', NULL, '"good"', 'json', NULL, NULL, NULL, 0, NULL, NULL, NULL, '2027-01-01 02:21:17.809294', NULL, '2027-01-01 02:21:17.809294', '2027-01-01 02:21:17.809294', '2027-01-01 02:21:18.483000', '2027-01-01 02:21:18.483000', 1, 0, 'stream', 'picky', 4022871973648381896, NULL, NULL, NULL, NULL, 0, 'acme', 0, NULL, NULL, NULL, NULL);
+
+INSERT INTO rowq_messages (id, queue, kind, payload, encoding, headers, dedupe_key, group_key, priority, max_attempts, reply_to, moved_from, sent_at, expires_at, ready_at, first_due_at, first_attempt_at, last_attempt_at, attempts, crashes, holder, holder_name, lease_token, progress, last_error, trail, due_at, cancel_requested, tenant, shelved, awaited, parent_id, workflow_state, waits_for) VALUES (61, 'mixed', NULL, '"other"', 'json', NULL, NULL, NULL, 0, NULL, NULL, NULL, '2027-01-01 02:21:17.809294', NULL, NULL, NULL, NULL, NULL, 0, 0, NULL, NULL, NULL, NULL, NULL, NULL, '2027-01-01 02:21:17.809294', 0, 'globex', 0, NULL, NULL, NULL, NULL);
+
+INSERT INTO rowq_messages (id, queue, kind, payload, encoding, headers, dedupe_key, group_key, priority, max_attempts, reply_to, moved_from, sent_at, expires_at, ready_at, first_due_at, first_attempt_at, last_attempt_at, attempts, crashes, holder, holder_name, lease_token, progress, last_error, trail, due_at, cancel_requested, tenant, shelved, awaited, parent_id, workflow_state, waits_for) VALUES (62, 'loaded', NULL, '"published"', 'json', NULL, NULL, NULL, 0, NULL, NULL, NULL, '2027-01-01 02:21:18.862852', NULL, NULL, NULL, NULL, NULL, 0, 0, NULL, NULL, NULL, NULL, NULL, NULL, '2027-01-01 02:21:18.862852', 0, NULL, 0, NULL, NULL, NULL, NULL);
+
+INSERT INTO rowq_messages (id, queue, kind, payload, encoding, headers, dedupe_key, group_key, priority, max_attempts, reply_to, moved_from, sent_at, expires_at, ready_at, first_due_at, first_attempt_at, last_attempt_at, attempts, crashes, holder, holder_name, lease_token, progress, last_error, trail, due_at, cancel_requested, tenant, shelved, awaited, parent_id, workflow_state, waits_for) VALUES (63, 'mail.fifo', NULL, '"hello"', 'text', '{"n":{"DataType":"Number","StringValue":"1"},"AWS.MessageDeduplicationId":"2cf24dba5fb0a30e26e83b2ac5b9e29e1b161e5c1fa7425e73043362938b9824"}', NULL, 'g', 0, NULL, NULL, NULL, '2027-01-01 02:21:19.170882', NULL, NULL, NULL, NULL, NULL, 0, 0, NULL, NULL, NULL, NULL, NULL, NULL, '2027-01-01 02:21:19.170882', 0, NULL, 0, NULL, NULL, NULL, NULL);
+
+INSERT INTO rowq_messages (id, queue, kind, payload, encoding, headers, dedupe_key, group_key, priority, max_attempts, reply_to, moved_from, sent_at, expires_at, ready_at, first_due_at, first_attempt_at, last_attempt_at, attempts, crashes, holder, holder_name, lease_token, progress, last_error, trail, due_at, cancel_requested, tenant, shelved, awaited, parent_id, workflow_state, waits_for) VALUES (64, 'hooks', NULL, '0', 'json', NULL, NULL, NULL, 0, NULL, NULL, NULL, '2027-01-01 02:21:19.592136', NULL, '2027-01-01 02:21:19.592136', '2027-01-01 02:21:19.592136', '2027-01-01 02:21:19.614794', '2027-01-01 02:21:19.614794', 1, 0, 'receiver', NULL, 1305717450889492969, NULL, NULL, NULL, '2126-12-08 02:21:19.614794', 0, 'full', 1, 1, NULL, NULL, NULL);
+
+INSERT INTO rowq_messages (id, queue, kind, payload, encoding, headers, dedupe_key, group_key, priority, max_attempts, reply_to, moved_from, sent_at, expires_at, ready_at, first_due_at, first_attempt_at, last_attempt_at, attempts, crashes, holder, holder_name, lease_token, progress, last_error, trail, due_at, cancel_requested, tenant, shelved, awaited, parent_id, workflow_state, waits_for) VALUES (65, 'hooks', NULL, '1', 'json', NULL, NULL, NULL, 0, NULL, NULL, NULL, '2027-01-01 02:21:19.592136', NULL, NULL, NULL, NULL, NULL, 0, 0, NULL, NULL, NULL, NULL, NULL, NULL, '2027-01-01 02:21:19.592136', 0, 'full', 1, NULL, NULL, NULL, NULL);
+
+INSERT INTO rowq_messages (id, queue, kind, payload, encoding, headers, dedupe_key, group_key, priority, max_attempts, reply_to, moved_from, sent_at, expires_at, ready_at, first_due_at, first_attempt_at, last_attempt_at, attempts, crashes, holder, holder_name, lease_token, progress, last_error, trail, due_at, cancel_requested, tenant, shelved, awaited, parent_id, workflow_state, waits_for) VALUES (66, 'hooks', NULL, '2', 'json', NULL, NULL, NULL, 0, NULL, NULL, NULL, '2027-01-01 02:21:19.592136', NULL, NULL, NULL, NULL, NULL, 0, 0, NULL, NULL, NULL, NULL, NULL, NULL, '2027-01-01 02:21:19.592136', 0, 'full', 1, NULL, NULL, NULL, NULL);
+
+INSERT INTO rowq_messages (id, queue, kind, payload, encoding, headers, dedupe_key, group_key, priority, max_attempts, reply_to, moved_from, sent_at, expires_at, ready_at, first_due_at, first_attempt_at, last_attempt_at, attempts, crashes, holder, holder_name, lease_token, progress, last_error, trail, due_at, cancel_requested, tenant, shelved, awaited, parent_id, workflow_state, waits_for) VALUES (68, 'hooks', NULL, '1', 'json', NULL, NULL, NULL, 0, NULL, NULL, NULL, '2027-01-01 02:21:19.592136', NULL, NULL, NULL, NULL, NULL, 0, 0, NULL, NULL, NULL, NULL, NULL, NULL, '2027-01-01 02:21:19.592136', 0, 'freed', 1, NULL, NULL, NULL, NULL);
+
+INSERT INTO rowq_messages (id, queue, kind, payload, encoding, headers, dedupe_key, group_key, priority, max_attempts, reply_to, moved_from, sent_at, expires_at, ready_at, first_due_at, first_attempt_at, last_attempt_at, attempts, crashes, holder, holder_name, lease_token, progress, last_error, trail, due_at, cancel_requested, tenant, shelved, awaited, parent_id, workflow_state, waits_for) VALUES (69, 'hooks', NULL, '2', 'json', NULL, NULL, NULL, 0, NULL, NULL, NULL, '2027-01-01 02:21:19.592136', NULL, NULL, NULL, NULL, NULL, 0, 0, NULL, NULL, NULL, NULL, NULL, NULL, '2027-01-01 02:21:19.592136', 0, 'freed', 1, NULL, NULL, NULL, NULL);
+
+INSERT INTO rowq_messages (id, queue, kind, payload, encoding, headers, dedupe_key, group_key, priority, max_attempts, reply_to, moved_from, sent_at, expires_at, ready_at, first_due_at, first_attempt_at, last_attempt_at, attempts, crashes, holder, holder_name, lease_token, progress, last_error, trail, due_at, cancel_requested, tenant, shelved, awaited, parent_id, workflow_state, waits_for) VALUES (71, 'hooks', NULL, '1', 'json', NULL, NULL, NULL, 0, NULL, NULL, NULL, '2027-01-01 02:21:19.592136', NULL, NULL, NULL, NULL, NULL, 0, 0, NULL, NULL, NULL, NULL, NULL, NULL, '2027-01-01 02:21:19.592136', 0, 'spent', 1, NULL, NULL, NULL, NULL);
+
+INSERT INTO rowq_messages (id, queue, kind, payload, encoding, headers, dedupe_key, group_key, priority, max_attempts, reply_to, moved_from, sent_at, expires_at, ready_at, first_due_at, first_attempt_at, last_attempt_at, attempts, crashes, holder, holder_name, lease_token, progress, last_error, trail, due_at, cancel_requested, tenant, shelved, awaited, parent_id, workflow_state, waits_for) VALUES (72, 'hooks', NULL, '2', 'json', NULL, NULL, NULL, 0, NULL, NULL, NULL, '2027-01-01 02:21:19.592136', NULL, NULL, NULL, NULL, NULL, 0, 0, NULL, NULL, NULL, NULL, NULL, NULL, '2027-01-01 02:21:19.592136', 0, 'spent', 1, NULL, NULL, NULL, NULL);
+
+INSERT INTO rowq_messages (id, queue, kind, payload, encoding, headers, dedupe_key, group_key, priority, max_attempts, reply_to, moved_from, sent_at, expires_at, ready_at, first_due_at, first_attempt_at, last_attempt_at, attempts, crashes, holder, holder_name, lease_token, progress, last_error, trail, due_at, cancel_requested, tenant, shelved, awaited, parent_id, workflow_state, waits_for) VALUES (73, 'hooks', NULL, '0', 'json', NULL, NULL, NULL, 0, NULL, NULL, NULL, '2027-01-01 02:21:19.592136', NULL, NULL, NULL, NULL, NULL, 0, 0, NULL, NULL, NULL, NULL, NULL, NULL, '2027-01-01 02:21:19.592136', 0, 'paused', 1, NULL, NULL, NULL, NULL);
+
+INSERT INTO rowq_messages (id, queue, kind, payload, encoding, headers, dedupe_key, group_key, priority, max_attempts, reply_to, moved_from, sent_at, expires_at, ready_at, first_due_at, first_attempt_at, last_attempt_at, attempts, crashes, holder, holder_name, lease_token, progress, last_error, trail, due_at, cancel_requested, tenant, shelved, awaited, parent_id, workflow_state, waits_for) VALUES (74, 'hooks', NULL, '1', 'json', NULL, NULL, NULL, 0, NULL, NULL, NULL, '2027-01-01 02:21:19.592136', NULL, NULL, NULL, NULL, NULL, 0, 0, NULL, NULL, NULL, NULL, NULL, NULL, '2027-01-01 02:21:19.592136', 0, 'paused', 1, NULL, NULL, NULL, NULL);
+
+INSERT INTO rowq_messages (id, queue, kind, payload, encoding, headers, dedupe_key, group_key, priority, max_attempts, reply_to, moved_from, sent_at, expires_at, ready_at, first_due_at, first_attempt_at, last_attempt_at, attempts, crashes, holder, holder_name, lease_token, progress, last_error, trail, due_at, cancel_requested, tenant, shelved, awaited, parent_id, workflow_state, waits_for) VALUES (75, 'hooks', NULL, '2', 'json', NULL, NULL, NULL, 0, NULL, NULL, NULL, '2027-01-01 02:21:19.592136', NULL, NULL, NULL, NULL, NULL, 0, 0, NULL, NULL, NULL, NULL, NULL, NULL, '2027-01-01 02:21:19.592136', 0, 'paused', 1, NULL, NULL, NULL, NULL);
+
+INSERT INTO rowq_messages (id, queue, kind, payload, encoding, headers, dedupe_key, group_key, priority, max_attempts, reply_to, moved_from, sent_at, expires_at, ready_at, first_due_at, first_attempt_at, last_attempt_at, attempts, crashes, holder, holder_name, lease_token, progress, last_error, trail, due_at, cancel_requested, tenant, shelved, awaited, parent_id, workflow_state, waits_for) VALUES (76, 'hooks', NULL, '0', 'json', NULL, NULL, NULL, 0, NULL, NULL, NULL, '2027-01-01 02:21:19.592136', NULL, NULL, NULL, NULL, NULL, 0, 0, NULL, NULL, NULL, NULL, NULL, NULL, '2027-01-01 02:21:19.592136', 0, 'resting', 1, NULL, NULL, NULL, NULL);
+
+INSERT INTO rowq_messages (id, queue, kind, payload, encoding, headers, dedupe_key, group_key, priority, max_attempts, reply_to, moved_from, sent_at, expires_at, ready_at, first_due_at, first_attempt_at, last_attempt_at, attempts, crashes, holder, holder_name, lease_token, progress, last_error, trail, due_at, cancel_requested, tenant, shelved, awaited, parent_id, workflow_state, waits_for) VALUES (77, 'hooks', NULL, '1', 'json', NULL, NULL, NULL, 0, NULL, NULL, NULL, '2027-01-01 02:21:19.592136', NULL, NULL, NULL, NULL, NULL, 0, 0, NULL, NULL, NULL, NULL, NULL, NULL, '2027-01-01 02:21:19.592136', 0, 'resting', 1, NULL, NULL, NULL, NULL);
+
+INSERT INTO rowq_messages (id, queue, kind, payload, encoding, headers, dedupe_key, group_key, priority, max_attempts, reply_to, moved_from, sent_at, expires_at, ready_at, first_due_at, first_attempt_at, last_attempt_at, attempts, crashes, holder, holder_name, lease_token, progress, last_error, trail, due_at, cancel_requested, tenant, shelved, awaited, parent_id, workflow_state, waits_for) VALUES (78, 'hooks', NULL, '2', 'json', NULL, NULL, NULL, 0, NULL, NULL, NULL, '2027-01-01 02:21:19.592136', NULL, NULL, NULL, NULL, NULL, 0, 0, NULL, NULL, NULL, NULL, NULL, NULL, '2027-01-01 02:21:19.592136', 0, 'resting', 1, NULL, NULL, NULL, NULL);
+
+INSERT INTO rowq_messages (id, queue, kind, payload, encoding, headers, dedupe_key, group_key, priority, max_attempts, reply_to, moved_from, sent_at, expires_at, ready_at, first_due_at, first_attempt_at, last_attempt_at, attempts, crashes, holder, holder_name, lease_token, progress, last_error, trail, due_at, cancel_requested, tenant, shelved, awaited, parent_id, workflow_state, waits_for) VALUES (79, 'hooks', NULL, '0', 'json', NULL, NULL, NULL, 0, NULL, NULL, NULL, '2027-01-01 02:21:19.592136', NULL, NULL, NULL, NULL, NULL, 0, 0, NULL, NULL, NULL, NULL, NULL, NULL, '2027-01-01 02:21:19.592136', 0, 'resumed', 1, NULL, NULL, NULL, NULL);
+
+INSERT INTO rowq_messages (id, queue, kind, payload, encoding, headers, dedupe_key, group_key, priority, max_attempts, reply_to, moved_from, sent_at, expires_at, ready_at, first_due_at, first_attempt_at, last_attempt_at, attempts, crashes, holder, holder_name, lease_token, progress, last_error, trail, due_at, cancel_requested, tenant, shelved, awaited, parent_id, workflow_state, waits_for) VALUES (80, 'hooks', NULL, '1', 'json', NULL, NULL, NULL, 0, NULL, NULL, NULL, '2027-01-01 02:21:19.592136', NULL, NULL, NULL, NULL, NULL, 0, 0, NULL, NULL, NULL, NULL, NULL, NULL, '2027-01-01 02:21:19.592136', 0, 'resumed', 1, NULL, NULL, NULL, NULL);
+
+INSERT INTO rowq_messages (id, queue, kind, payload, encoding, headers, dedupe_key, group_key, priority, max_attempts, reply_to, moved_from, sent_at, expires_at, ready_at, first_due_at, first_attempt_at, last_attempt_at, attempts, crashes, holder, holder_name, lease_token, progress, last_error, trail, due_at, cancel_requested, tenant, shelved, awaited, parent_id, workflow_state, waits_for) VALUES (81, 'hooks', NULL, '2', 'json', NULL, NULL, NULL, 0, NULL, NULL, NULL, '2027-01-01 02:21:19.592136', NULL, NULL, NULL, NULL, NULL, 0, 0, NULL, NULL, NULL, NULL, NULL, NULL, '2027-01-01 02:21:19.592136', 0, 'resumed', 1, NULL, NULL, NULL, NULL);
+
+INSERT INTO rowq_messages (id, queue, kind, payload, encoding, headers, dedupe_key, group_key, priority, max_attempts, reply_to, moved_from, sent_at, expires_at, ready_at, first_due_at, first_attempt_at, last_attempt_at, attempts, crashes, holder, holder_name, lease_token, progress, last_error, trail, due_at, cancel_requested, tenant, shelved, awaited, parent_id, workflow_state, waits_for) VALUES (82, 'hooks', NULL, '0', 'json', NULL, NULL, NULL, 0, NULL, NULL, NULL, '2027-01-01 02:21:19.660948', NULL, NULL, NULL, NULL, NULL, 0, 0, NULL, NULL, NULL, NULL, NULL, NULL, '2126-12-08 02:21:19.660948', 0, 'idle 0', 1, NULL, NULL, NULL, NULL);
+
+INSERT INTO rowq_messages (id, queue, kind, payload, encoding, headers, dedupe_key, group_key, priority, max_attempts, reply_to, moved_from, sent_at, expires_at, ready_at, first_due_at, first_attempt_at, last_attempt_at, attempts, crashes, holder, holder_name, lease_token, progress, last_error, trail, due_at, cancel_requested, tenant, shelved, awaited, parent_id, workflow_state, waits_for) VALUES (83, 'hooks', NULL, '0', 'json', NULL, NULL, NULL, 0, NULL, NULL, NULL, '2027-01-01 02:21:19.660948', NULL, NULL, NULL, NULL, NULL, 0, 0, NULL, NULL, NULL, NULL, NULL, NULL, '2126-12-08 02:21:19.660948', 0, 'idle 1', 1, NULL, NULL, NULL, NULL);
+
+INSERT INTO rowq_messages (id, queue, kind, payload, encoding, headers, dedupe_key, group_key, priority, max_attempts, reply_to, moved_from, sent_at, expires_at, ready_at, first_due_at, first_attempt_at, last_attempt_at, attempts, crashes, holder, holder_name, lease_token, progress, last_error, trail, due_at, cancel_requested, tenant, shelved, awaited, parent_id, workflow_state, waits_for) VALUES (84, 'hooks', NULL, '0', 'json', NULL, NULL, NULL, 0, NULL, NULL, NULL, '2027-01-01 02:21:19.660948', NULL, NULL, NULL, NULL, NULL, 0, 0, NULL, NULL, NULL, NULL, NULL, NULL, '2126-12-08 02:21:19.660948', 0, 'idle 2', 1, NULL, NULL, NULL, NULL);
+
+INSERT INTO rowq_messages (id, queue, kind, payload, encoding, headers, dedupe_key, group_key, priority, max_attempts, reply_to, moved_from, sent_at, expires_at, ready_at, first_due_at, first_attempt_at, last_attempt_at, attempts, crashes, holder, holder_name, lease_token, progress, last_error, trail, due_at, cancel_requested, tenant, shelved, awaited, parent_id, workflow_state, waits_for) VALUES (85, 'hooks', NULL, '0', 'json', NULL, NULL, NULL, 0, NULL, NULL, NULL, '2027-01-01 02:21:19.660948', NULL, NULL, NULL, NULL, NULL, 0, 0, NULL, NULL, NULL, NULL, NULL, NULL, '2126-12-08 02:21:19.660948', 0, 'idle 3', 1, NULL, NULL, NULL, NULL);
+
+INSERT INTO rowq_messages (id, queue, kind, payload, encoding, headers, dedupe_key, group_key, priority, max_attempts, reply_to, moved_from, sent_at, expires_at, ready_at, first_due_at, first_attempt_at, last_attempt_at, attempts, crashes, holder, holder_name, lease_token, progress, last_error, trail, due_at, cancel_requested, tenant, shelved, awaited, parent_id, workflow_state, waits_for) VALUES (86, 'hooks', NULL, '0', 'json', NULL, NULL, NULL, 0, NULL, NULL, NULL, '2027-01-01 02:21:19.660948', NULL, NULL, NULL, NULL, NULL, 0, 0, NULL, NULL, NULL, NULL, NULL, NULL, '2126-12-08 02:21:19.660948', 0, 'idle 4', 1, NULL, NULL, NULL, NULL);
+
+INSERT INTO rowq_messages (id, queue, kind, payload, encoding, headers, dedupe_key, group_key, priority, max_attempts, reply_to, moved_from, sent_at, expires_at, ready_at, first_due_at, first_attempt_at, last_attempt_at, attempts, crashes, holder, holder_name, lease_token, progress, last_error, trail, due_at, cancel_requested, tenant, shelved, awaited, parent_id, workflow_state, waits_for) VALUES (87, 'hooks', NULL, '0', 'json', NULL, NULL, NULL, 0, NULL, NULL, NULL, '2027-01-01 02:21:19.660948', NULL, NULL, NULL, NULL, NULL, 0, 0, NULL, NULL, NULL, NULL, NULL, NULL, '2126-12-08 02:21:19.660948', 0, 'idle 5', 1, NULL, NULL, NULL, NULL);
+
+INSERT INTO rowq_messages (id, queue, kind, payload, encoding, headers, dedupe_key, group_key, priority, max_attempts, reply_to, moved_from, sent_at, expires_at, ready_at, first_due_at, first_attempt_at, last_attempt_at, attempts, crashes, holder, holder_name, lease_token, progress, last_error, trail, due_at, cancel_requested, tenant, shelved, awaited, parent_id, workflow_state, waits_for) VALUES (88, 'hooks', NULL, '0', 'json', NULL, NULL, NULL, 0, NULL, NULL, NULL, '2027-01-01 02:21:19.660948', NULL, NULL, NULL, NULL, NULL, 0, 0, NULL, NULL, NULL, NULL, NULL, NULL, '2126-12-08 02:21:19.660948', 0, 'idle 6', 1, NULL, NULL, NULL, NULL);
+
+INSERT INTO rowq_messages (id, queue, kind, payload, encoding, headers, dedupe_key, group_key, priority, max_attempts, reply_to, moved_from, sent_at, expires_at, ready_at, first_due_at, first_attempt_at, last_attempt_at, attempts, crashes, holder, holder_name, lease_token, progress, last_error, trail, due_at, cancel_requested, tenant, shelved, awaited, parent_id, workflow_state, waits_for) VALUES (89, 'hooks', NULL, '0', 'json', NULL, NULL, NULL, 0, NULL, NULL, NULL, '2027-01-01 02:21:19.660948', NULL, NULL, NULL, NULL, NULL, 0, 0, NULL, NULL, NULL, NULL, NULL, NULL, '2126-12-08 02:21:19.660948', 0, 'idle 7', 1, NULL, NULL, NULL, NULL);
+
+INSERT INTO rowq_messages (id, queue, kind, payload, encoding, headers, dedupe_key, group_key, priority, max_attempts, reply_to, moved_from, sent_at, expires_at, ready_at, first_due_at, first_attempt_at, last_attempt_at, attempts, crashes, holder, holder_name, lease_token, progress, last_error, trail, due_at, cancel_requested, tenant, shelved, awaited, parent_id, workflow_state, waits_for) VALUES (90, 'hooks', NULL, '0', 'json', NULL, NULL, NULL, 0, NULL, NULL, NULL, '2027-01-01 02:21:19.660948', NULL, NULL, NULL, NULL, NULL, 0, 0, NULL, NULL, NULL, NULL, NULL, NULL, '2126-12-08 02:21:19.660948', 0, 'idle 8', 1, NULL, NULL, NULL, NULL);
+
+INSERT INTO rowq_messages (id, queue, kind, payload, encoding, headers, dedupe_key, group_key, priority, max_attempts, reply_to, moved_from, sent_at, expires_at, ready_at, first_due_at, first_attempt_at, last_attempt_at, attempts, crashes, holder, holder_name, lease_token, progress, last_error, trail, due_at, cancel_requested, tenant, shelved, awaited, parent_id, workflow_state, waits_for) VALUES (91, 'hooks', NULL, '0', 'json', NULL, NULL, NULL, 0, NULL, NULL, NULL, '2027-01-01 02:21:19.660948', NULL, NULL, NULL, NULL, NULL, 0, 0, NULL, NULL, NULL, NULL, NULL, NULL, '2126-12-08 02:21:19.660948', 0, 'idle 9', 1, NULL, NULL, NULL, NULL);
+
+INSERT INTO rowq_messages (id, queue, kind, payload, encoding, headers, dedupe_key, group_key, priority, max_attempts, reply_to, moved_from, sent_at, expires_at, ready_at, first_due_at, first_attempt_at, last_attempt_at, attempts, crashes, holder, holder_name, lease_token, progress, last_error, trail, due_at, cancel_requested, tenant, shelved, awaited, parent_id, workflow_state, waits_for) VALUES (92, 'hooks', NULL, '0', 'json', NULL, NULL, NULL, 0, NULL, NULL, NULL, '2027-01-01 02:21:19.660948', NULL, NULL, NULL, NULL, NULL, 0, 0, NULL, NULL, NULL, NULL, NULL, NULL, '2126-12-08 02:21:19.660948', 0, 'idle 10', 1, NULL, NULL, NULL, NULL);
+
+INSERT INTO rowq_messages (id, queue, kind, payload, encoding, headers, dedupe_key, group_key, priority, max_attempts, reply_to, moved_from, sent_at, expires_at, ready_at, first_due_at, first_attempt_at, last_attempt_at, attempts, crashes, holder, holder_name, lease_token, progress, last_error, trail, due_at, cancel_requested, tenant, shelved, awaited, parent_id, workflow_state, waits_for) VALUES (93, 'hooks', NULL, '0', 'json', NULL, NULL, NULL, 0, NULL, NULL, NULL, '2027-01-01 02:21:19.660948', NULL, NULL, NULL, NULL, NULL, 0, 0, NULL, NULL, NULL, NULL, NULL, NULL, '2126-12-08 02:21:19.660948', 0, 'idle 11', 1, NULL, NULL, NULL, NULL);
+
+INSERT INTO rowq_messages (id, queue, kind, payload, encoding, headers, dedupe_key, group_key, priority, max_attempts, reply_to, moved_from, sent_at, expires_at, ready_at, first_due_at, first_attempt_at, last_attempt_at, attempts, crashes, holder, holder_name, lease_token, progress, last_error, trail, due_at, cancel_requested, tenant, shelved, awaited, parent_id, workflow_state, waits_for) VALUES (94, 'hooks', NULL, '0', 'json', NULL, NULL, NULL, 0, NULL, NULL, NULL, '2027-01-01 02:21:19.660948', NULL, NULL, NULL, NULL, NULL, 0, 0, NULL, NULL, NULL, NULL, NULL, NULL, '2126-12-08 02:21:19.660948', 0, 'idle 12', 1, NULL, NULL, NULL, NULL);
+
+INSERT INTO rowq_messages (id, queue, kind, payload, encoding, headers, dedupe_key, group_key, priority, max_attempts, reply_to, moved_from, sent_at, expires_at, ready_at, first_due_at, first_attempt_at, last_attempt_at, attempts, crashes, holder, holder_name, lease_token, progress, last_error, trail, due_at, cancel_requested, tenant, shelved, awaited, parent_id, workflow_state, waits_for) VALUES (95, 'hooks', NULL, '0', 'json', NULL, NULL, NULL, 0, NULL, NULL, NULL, '2027-01-01 02:21:19.660948', NULL, NULL, NULL, NULL, NULL, 0, 0, NULL, NULL, NULL, NULL, NULL, NULL, '2126-12-08 02:21:19.660948', 0, 'idle 13', 1, NULL, NULL, NULL, NULL);
+
+INSERT INTO rowq_messages (id, queue, kind, payload, encoding, headers, dedupe_key, group_key, priority, max_attempts, reply_to, moved_from, sent_at, expires_at, ready_at, first_due_at, first_attempt_at, last_attempt_at, attempts, crashes, holder, holder_name, lease_token, progress, last_error, trail, due_at, cancel_requested, tenant, shelved, awaited, parent_id, workflow_state, waits_for) VALUES (96, 'hooks', NULL, '0', 'json', NULL, NULL, NULL, 0, NULL, NULL, NULL, '2027-01-01 02:21:19.660948', NULL, NULL, NULL, NULL, NULL, 0, 0, NULL, NULL, NULL, NULL, NULL, NULL, '2126-12-08 02:21:19.660948', 0, 'idle 14', 1, NULL, NULL, NULL, NULL);
+
+INSERT INTO rowq_messages (id, queue, kind, payload, encoding, headers, dedupe_key, group_key, priority, max_attempts, reply_to, moved_from, sent_at, expires_at, ready_at, first_due_at, first_attempt_at, last_attempt_at, attempts, crashes, holder, holder_name, lease_token, progress, last_error, trail, due_at, cancel_requested, tenant, shelved, awaited, parent_id, workflow_state, waits_for) VALUES (97, 'hooks', NULL, '0', 'json', NULL, NULL, NULL, 0, NULL, NULL, NULL, '2027-01-01 02:21:19.660948', NULL, NULL, NULL, NULL, NULL, 0, 0, NULL, NULL, NULL, NULL, NULL, NULL, '2126-12-08 02:21:19.660948', 0, 'idle 15', 1, NULL, NULL, NULL, NULL);
+
+INSERT INTO rowq_messages (id, queue, kind, payload, encoding, headers, dedupe_key, group_key, priority, max_attempts, reply_to, moved_from, sent_at, expires_at, ready_at, first_due_at, first_attempt_at, last_attempt_at, attempts, crashes, holder, holder_name, lease_token, progress, last_error, trail, due_at, cancel_requested, tenant, shelved, awaited, parent_id, workflow_state, waits_for) VALUES (98, 'hooks', NULL, '0', 'json', NULL, NULL, NULL, 0, NULL, NULL, NULL, '2027-01-01 02:21:19.660948', NULL, NULL, NULL, NULL, NULL, 0, 0, NULL, NULL, NULL, NULL, NULL, NULL, '2126-12-08 02:21:19.660948', 0, 'idle 16', 1, NULL, NULL, NULL, NULL);
+
+INSERT INTO rowq_messages (id, queue, kind, payload, encoding, headers, dedupe_key, group_key, priority, max_attempts, reply_to, moved_from, sent_at, expires_at, ready_at, first_due_at, first_attempt_at, last_attempt_at, attempts, crashes, holder, holder_name, lease_token, progress, last_error, trail, due_at, cancel_requested, tenant, shelved, awaited, parent_id, workflow_state, waits_for) VALUES (99, 'hooks', NULL, '0', 'json', NULL, NULL, NULL, 0, NULL, NULL, NULL, '2027-01-01 02:21:19.660948', NULL, NULL, NULL, NULL, NULL, 0, 0, NULL, NULL, NULL, NULL, NULL, NULL, '2126-12-08 02:21:19.660948', 0, 'idle 17', 1, NULL, NULL, NULL, NULL);
+
+INSERT INTO rowq_messages (id, queue, kind, payload, encoding, headers, dedupe_key, group_key, priority, max_attempts, reply_to, moved_from, sent_at, expires_at, ready_at, first_due_at, first_attempt_at, last_attempt_at, attempts, crashes, holder, holder_name, lease_token, progress, last_error, trail, due_at, cancel_requested, tenant, shelved, awaited, parent_id, workflow_state, waits_for) VALUES (100, 'hooks', NULL, '0', 'json', NULL, NULL, NULL, 0, NULL, NULL, NULL, '2027-01-01 02:21:19.660948', NULL, NULL, NULL, NULL, NULL, 0, 0, NULL, NULL, NULL, NULL, NULL, NULL, '2126-12-08 02:21:19.660948', 0, 'idle 18', 1, NULL, NULL, NULL, NULL);
+
+INSERT INTO rowq_messages (id, queue, kind, payload, encoding, headers, dedupe_key, group_key, priority, max_attempts, reply_to, moved_from, sent_at, expires_at, ready_at, first_due_at, first_attempt_at, last_attempt_at, attempts, crashes, holder, holder_name, lease_token, progress, last_error, trail, due_at, cancel_requested, tenant, shelved, awaited, parent_id, workflow_state, waits_for) VALUES (101, 'hooks', NULL, '0', 'json', NULL, NULL, NULL, 0, NULL, NULL, NULL, '2027-01-01 02:21:19.660948', NULL, NULL, NULL, NULL, NULL, 0, 0, NULL, NULL, NULL, NULL, NULL, NULL, '2126-12-08 02:21:19.660948', 0, 'idle 19', 1, NULL, NULL, NULL, NULL);
+
+INSERT INTO rowq_messages (id, queue, kind, payload, encoding, headers, dedupe_key, group_key, priority, max_attempts, reply_to, moved_from, sent_at, expires_at, ready_at, first_due_at, first_attempt_at, last_attempt_at, attempts, crashes, holder, holder_name, lease_token, progress, last_error, trail, due_at, cancel_requested, tenant, shelved, awaited, parent_id, workflow_state, waits_for) VALUES (102, 'hooks', NULL, '0', 'json', NULL, NULL, NULL, 0, NULL, NULL, NULL, '2027-01-01 02:21:19.660948', NULL, NULL, NULL, NULL, NULL, 0, 0, NULL, NULL, NULL, NULL, NULL, NULL, '2126-12-08 02:21:19.660948', 0, 'idle 20', 1, NULL, NULL, NULL, NULL);
+
+INSERT INTO rowq_messages (id, queue, kind, payload, encoding, headers, dedupe_key, group_key, priority, max_attempts, reply_to, moved_from, sent_at, expires_at, ready_at, first_due_at, first_attempt_at, last_attempt_at, attempts, crashes, holder, holder_name, lease_token, progress, last_error, trail, due_at, cancel_requested, tenant, shelved, awaited, parent_id, workflow_state, waits_for) VALUES (103, 'hooks', NULL, '0', 'json', NULL, NULL, NULL, 0, NULL, NULL, NULL, '2027-01-01 02:21:19.660948', NULL, NULL, NULL, NULL, NULL, 0, 0, NULL, NULL, NULL, NULL, NULL, NULL, '2126-12-08 02:21:19.660948', 0, 'idle 21', 1, NULL, NULL, NULL, NULL);
+
+INSERT INTO rowq_messages (id, queue, kind, payload, encoding, headers, dedupe_key, group_key, priority, max_attempts, reply_to, moved_from, sent_at, expires_at, ready_at, first_due_at, first_attempt_at, last_attempt_at, attempts, crashes, holder, holder_name, lease_token, progress, last_error, trail, due_at, cancel_requested, tenant, shelved, awaited, parent_id, workflow_state, waits_for) VALUES (104, 'hooks', NULL, '0', 'json', NULL, NULL, NULL, 0, NULL, NULL, NULL, '2027-01-01 02:21:19.660948', NULL, NULL, NULL, NULL, NULL, 0, 0, NULL, NULL, NULL, NULL, NULL, NULL, '2126-12-08 02:21:19.660948', 0, 'idle 22', 1, NULL, NULL, NULL, NULL);
+
+INSERT INTO rowq_messages (id, queue, kind, payload, encoding, headers, dedupe_key, group_key, priority, max_attempts, reply_to, moved_from, sent_at, expires_at, ready_at, first_due_at, first_attempt_at, last_attempt_at, attempts, crashes, holder, holder_name, lease_token, progress, last_error, trail, due_at, cancel_requested, tenant, shelved, awaited, parent_id, workflow_state, waits_for) VALUES (105, 'hooks', NULL, '0', 'json', NULL, NULL, NULL, 0, NULL, NULL, NULL, '2027-01-01 02:21:19.660948', NULL, NULL, NULL, NULL, NULL, 0, 0, NULL, NULL, NULL, NULL, NULL, NULL, '2126-12-08 02:21:19.660948', 0, 'idle 23', 1, NULL, NULL, NULL, NULL);
+
+INSERT INTO rowq_messages (id, queue, kind, payload, encoding, headers, dedupe_key, group_key, priority, max_attempts, reply_to, moved_from, sent_at, expires_at, ready_at, first_due_at, first_attempt_at, last_attempt_at, attempts, crashes, holder, holder_name, lease_token, progress, last_error, trail, due_at, cancel_requested, tenant, shelved, awaited, parent_id, workflow_state, waits_for) VALUES (106, 'hooks', NULL, '0', 'json', NULL, NULL, NULL, 0, NULL, NULL, NULL, '2027-01-01 02:21:19.660948', NULL, NULL, NULL, NULL, NULL, 0, 0, NULL, NULL, NULL, NULL, NULL, NULL, '2126-12-08 02:21:19.660948', 0, 'idle 24', 1, NULL, NULL, NULL, NULL);
+
+INSERT INTO rowq_messages (id, queue, kind, payload, encoding, headers, dedupe_key, group_key, priority, max_attempts, reply_to, moved_from, sent_at, expires_at, ready_at, first_due_at, first_attempt_at, last_attempt_at, attempts, crashes, holder, holder_name, lease_token, progress, last_error, trail, due_at, cancel_requested, tenant, shelved, awaited, parent_id, workflow_state, waits_for) VALUES (107, 'hooks', NULL, '0', 'json', NULL, NULL, NULL, 0, NULL, NULL, NULL, '2027-01-01 02:21:19.660948', NULL, NULL, NULL, NULL, NULL, 0, 0, NULL, NULL, NULL, NULL, NULL, NULL, '2126-12-08 02:21:19.660948', 0, 'idle 25', 1, NULL, NULL, NULL, NULL);
+
+INSERT INTO rowq_messages (id, queue, kind, payload, encoding, headers, dedupe_key, group_key, priority, max_attempts, reply_to, moved_from, sent_at, expires_at, ready_at, first_due_at, first_attempt_at, last_attempt_at, attempts, crashes, holder, holder_name, lease_token, progress, last_error, trail, due_at, cancel_requested, tenant, shelved, awaited, parent_id, workflow_state, waits_for) VALUES (108, 'hooks', NULL, '0', 'json', NULL, NULL, NULL, 0, NULL, NULL, NULL, '2027-01-01 02:21:19.660948', NULL, NULL, NULL, NULL, NULL, 0, 0, NULL, NULL, NULL, NULL, NULL, NULL, '2126-12-08 02:21:19.660948', 0, 'idle 26', 1, NULL, NULL, NULL, NULL);
+
+INSERT INTO rowq_messages (id, queue, kind, payload, encoding, headers, dedupe_key, group_key, priority, max_attempts, reply_to, moved_from, sent_at, expires_at, ready_at, first_due_at, first_attempt_at, last_attempt_at, attempts, crashes, holder, holder_name, lease_token, progress, last_error, trail, due_at, cancel_requested, tenant, shelved, awaited, parent_id, workflow_state, waits_for) VALUES (109, 'hooks', NULL, '0', 'json', NULL, NULL, NULL, 0, NULL, NULL, NULL, '2027-01-01 02:21:19.660948', NULL, NULL, NULL, NULL, NULL, 0, 0, NULL, NULL, NULL, NULL, NULL, NULL, '2126-12-08 02:21:19.660948', 0, 'idle 27', 1, NULL, NULL, NULL, NULL);
+
+INSERT INTO rowq_messages (id, queue, kind, payload, encoding, headers, dedupe_key, group_key, priority, max_attempts, reply_to, moved_from, sent_at, expires_at, ready_at, first_due_at, first_attempt_at, last_attempt_at, attempts, crashes, holder, holder_name, lease_token, progress, last_error, trail, due_at, cancel_requested, tenant, shelved, awaited, parent_id, workflow_state, waits_for) VALUES (110, 'hooks', NULL, '0', 'json', NULL, NULL, NULL, 0, NULL, NULL, NULL, '2027-01-01 02:21:19.660948', NULL, NULL, NULL, NULL, NULL, 0, 0, NULL, NULL, NULL, NULL, NULL, NULL, '2126-12-08 02:21:19.660948', 0, 'idle 28', 1, NULL, NULL, NULL, NULL);
+
+INSERT INTO rowq_messages (id, queue, kind, payload, encoding, headers, dedupe_key, group_key, priority, max_attempts, reply_to, moved_from, sent_at, expires_at, ready_at, first_due_at, first_attempt_at, last_attempt_at, attempts, crashes, holder, holder_name, lease_token, progress, last_error, trail, due_at, cancel_requested, tenant, shelved, awaited, parent_id, workflow_state, waits_for) VALUES (111, 'hooks', NULL, '0', 'json', NULL, NULL, NULL, 0, NULL, NULL, NULL, '2027-01-01 02:21:19.660948', NULL, NULL, NULL, NULL, NULL, 0, 0, NULL, NULL, NULL, NULL, NULL, NULL, '2126-12-08 02:21:19.660948', 0, 'idle 29', 1, NULL, NULL, NULL, NULL);
+
+INSERT INTO rowq_messages (id, queue, kind, payload, encoding, headers, dedupe_key, group_key, priority, max_attempts, reply_to, moved_from, sent_at, expires_at, ready_at, first_due_at, first_attempt_at, last_attempt_at, attempts, crashes, holder, holder_name, lease_token, progress, last_error, trail, due_at, cancel_requested, tenant, shelved, awaited, parent_id, workflow_state, waits_for) VALUES (112, 'hooks', NULL, '0', 'json', NULL, NULL, NULL, 0, NULL, NULL, NULL, '2027-01-01 02:21:19.660948', NULL, NULL, NULL, NULL, NULL, 0, 0, NULL, NULL, NULL, NULL, NULL, NULL, '2126-12-08 02:21:19.660948', 0, 'idle 30', 1, NULL, NULL, NULL, NULL);
+
+INSERT INTO rowq_messages (id, queue, kind, payload, encoding, headers, dedupe_key, group_key, priority, max_attempts, reply_to, moved_from, sent_at, expires_at, ready_at, first_due_at, first_attempt_at, last_attempt_at, attempts, crashes, holder, holder_name, lease_token, progress, last_error, trail, due_at, cancel_requested, tenant, shelved, awaited, parent_id, workflow_state, waits_for) VALUES (113, 'hooks', NULL, '0', 'json', NULL, NULL, NULL, 0, NULL, NULL, NULL, '2027-01-01 02:21:19.660948', NULL, NULL, NULL, NULL, NULL, 0, 0, NULL, NULL, NULL, NULL, NULL, NULL, '2126-12-08 02:21:19.660948', 0, 'idle 31', 1, NULL, NULL, NULL, NULL);
+
+INSERT INTO rowq_messages (id, queue, kind, payload, encoding, headers, dedupe_key, group_key, priority, max_attempts, reply_to, moved_from, sent_at, expires_at, ready_at, first_due_at, first_attempt_at, last_attempt_at, attempts, crashes, holder, holder_name, lease_token, progress, last_error, trail, due_at, cancel_requested, tenant, shelved, awaited, parent_id, workflow_state, waits_for) VALUES (114, 'hooks', NULL, '0', 'json', NULL, NULL, NULL, 0, NULL, NULL, NULL, '2027-01-01 02:21:19.660948', NULL, NULL, NULL, NULL, NULL, 0, 0, NULL, NULL, NULL, NULL, NULL, NULL, '2126-12-08 02:21:19.660948', 0, 'idle 32', 1, NULL, NULL, NULL, NULL);
+
+INSERT INTO rowq_messages (id, queue, kind, payload, encoding, headers, dedupe_key, group_key, priority, max_attempts, reply_to, moved_from, sent_at, expires_at, ready_at, first_due_at, first_attempt_at, last_attempt_at, attempts, crashes, holder, holder_name, lease_token, progress, last_error, trail, due_at, cancel_requested, tenant, shelved, awaited, parent_id, workflow_state, waits_for) VALUES (115, 'hooks', NULL, '0', 'json', NULL, NULL, NULL, 0, NULL, NULL, NULL, '2027-01-01 02:21:19.660948', NULL, NULL, NULL, NULL, NULL, 0, 0, NULL, NULL, NULL, NULL, NULL, NULL, '2126-12-08 02:21:19.660948', 0, 'idle 33', 1, NULL, NULL, NULL, NULL);
+
+INSERT INTO rowq_messages (id, queue, kind, payload, encoding, headers, dedupe_key, group_key, priority, max_attempts, reply_to, moved_from, sent_at, expires_at, ready_at, first_due_at, first_attempt_at, last_attempt_at, attempts, crashes, holder, holder_name, lease_token, progress, last_error, trail, due_at, cancel_requested, tenant, shelved, awaited, parent_id, workflow_state, waits_for) VALUES (116, 'hooks', NULL, '0', 'json', NULL, NULL, NULL, 0, NULL, NULL, NULL, '2027-01-01 02:21:19.660948', NULL, NULL, NULL, NULL, NULL, 0, 0, NULL, NULL, NULL, NULL, NULL, NULL, '2126-12-08 02:21:19.660948', 0, 'idle 34', 1, NULL, NULL, NULL, NULL);
+
+INSERT INTO rowq_messages (id, queue, kind, payload, encoding, headers, dedupe_key, group_key, priority, max_attempts, reply_to, moved_from, sent_at, expires_at, ready_at, first_due_at, first_attempt_at, last_attempt_at, attempts, crashes, holder, holder_name, lease_token, progress, last_error, trail, due_at, cancel_requested, tenant, shelved, awaited, parent_id, workflow_state, waits_for) VALUES (117, 'hooks', NULL, '0', 'json', NULL, NULL, NULL, 0, NULL, NULL, NULL, '2027-01-01 02:21:19.660948', NULL, NULL, NULL, NULL, NULL, 0, 0, NULL, NULL, NULL, NULL, NULL, NULL, '2126-12-08 02:21:19.660948', 0, 'idle 35', 1, NULL, NULL, NULL, NULL);
+
+INSERT INTO rowq_messages (id, queue, kind, payload, encoding, headers, dedupe_key, group_key, priority, max_attempts, reply_to, moved_from, sent_at, expires_at, ready_at, first_due_at, first_attempt_at, last_attempt_at, attempts, crashes, holder, holder_name, lease_token, progress, last_error, trail, due_at, cancel_requested, tenant, shelved, awaited, parent_id, workflow_state, waits_for) VALUES (118, 'hooks', NULL, '0', 'json', NULL, NULL, NULL, 0, NULL, NULL, NULL, '2027-01-01 02:21:19.660948', NULL, NULL, NULL, NULL, NULL, 0, 0, NULL, NULL, NULL, NULL, NULL, NULL, '2126-12-08 02:21:19.660948', 0, 'idle 36', 1, NULL, NULL, NULL, NULL);
+
+INSERT INTO rowq_messages (id, queue, kind, payload, encoding, headers, dedupe_key, group_key, priority, max_attempts, reply_to, moved_from, sent_at, expires_at, ready_at, first_due_at, first_attempt_at, last_attempt_at, attempts, crashes, holder, holder_name, lease_token, progress, last_error, trail, due_at, cancel_requested, tenant, shelved, awaited, parent_id, workflow_state, waits_for) VALUES (119, 'hooks', NULL, '0', 'json', NULL, NULL, NULL, 0, NULL, NULL, NULL, '2027-01-01 02:21:19.660948', NULL, NULL, NULL, NULL, NULL, 0, 0, NULL, NULL, NULL, NULL, NULL, NULL, '2126-12-08 02:21:19.660948', 0, 'idle 37', 1, NULL, NULL, NULL, NULL);
+
+INSERT INTO rowq_messages (id, queue, kind, payload, encoding, headers, dedupe_key, group_key, priority, max_attempts, reply_to, moved_from, sent_at, expires_at, ready_at, first_due_at, first_attempt_at, last_attempt_at, attempts, crashes, holder, holder_name, lease_token, progress, last_error, trail, due_at, cancel_requested, tenant, shelved, awaited, parent_id, workflow_state, waits_for) VALUES (120, 'hooks', NULL, '0', 'json', NULL, NULL, NULL, 0, NULL, NULL, NULL, '2027-01-01 02:21:19.660948', NULL, NULL, NULL, NULL, NULL, 0, 0, NULL, NULL, NULL, NULL, NULL, NULL, '2126-12-08 02:21:19.660948', 0, 'idle 38', 1, NULL, NULL, NULL, NULL);
+
+INSERT INTO rowq_messages (id, queue, kind, payload, encoding, headers, dedupe_key, group_key, priority, max_attempts, reply_to, moved_from, sent_at, expires_at, ready_at, first_due_at, first_attempt_at, last_attempt_at, attempts, crashes, holder, holder_name, lease_token, progress, last_error, trail, due_at, cancel_requested, tenant, shelved, awaited, parent_id, workflow_state, waits_for) VALUES (121, 'hooks', NULL, '0', 'json', NULL, NULL, NULL, 0, NULL, NULL, NULL, '2027-01-01 02:21:19.660948', NULL, NULL, NULL, NULL, NULL, 0, 0, NULL, NULL, NULL, NULL, NULL, NULL, '2126-12-08 02:21:19.660948', 0, 'idle 39', 1, NULL, NULL, NULL, NULL);
+
+INSERT INTO rowq_messages (id, queue, kind, payload, encoding, headers, dedupe_key, group_key, priority, max_attempts, reply_to, moved_from, sent_at, expires_at, ready_at, first_due_at, first_attempt_at, last_attempt_at, attempts, crashes, holder, holder_name, lease_token, progress, last_error, trail, due_at, cancel_requested, tenant, shelved, awaited, parent_id, workflow_state, waits_for) VALUES (122, 'hooks', NULL, '0', 'json', NULL, NULL, NULL, 0, NULL, NULL, NULL, '2027-01-01 02:21:20.071299', NULL, NULL, NULL, NULL, NULL, 0, 0, NULL, NULL, NULL, NULL, NULL, NULL, '2027-01-01 02:21:20.071299', 0, 'new', 0, NULL, NULL, NULL, NULL);
+
+INSERT INTO rowq_messages (id, queue, kind, payload, encoding, headers, dedupe_key, group_key, priority, max_attempts, reply_to, moved_from, sent_at, expires_at, ready_at, first_due_at, first_attempt_at, last_attempt_at, attempts, crashes, holder, holder_name, lease_token, progress, last_error, trail, due_at, cancel_requested, tenant, shelved, awaited, parent_id, workflow_state, waits_for) VALUES (123, 'hooks', NULL, '1', 'json', NULL, NULL, NULL, 0, NULL, NULL, NULL, '2027-01-01 02:21:20.071299', NULL, NULL, NULL, NULL, NULL, 0, 0, NULL, NULL, NULL, NULL, NULL, NULL, '2027-01-01 02:21:20.071299', 0, 'new', 0, NULL, NULL, NULL, NULL);
+
+INSERT INTO rowq_messages (id, queue, kind, payload, encoding, headers, dedupe_key, group_key, priority, max_attempts, reply_to, moved_from, sent_at, expires_at, ready_at, first_due_at, first_attempt_at, last_attempt_at, attempts, crashes, holder, holder_name, lease_token, progress, last_error, trail, due_at, cancel_requested, tenant, shelved, awaited, parent_id, workflow_state, waits_for) VALUES (124, 'hooks', NULL, '2', 'json', NULL, NULL, NULL, 0, NULL, NULL, NULL, '2027-01-01 02:21:20.071299', NULL, NULL, NULL, NULL, NULL, 0, 0, NULL, NULL, NULL, NULL, NULL, NULL, '2027-01-01 02:21:20.071299', 0, 'new', 0, NULL, NULL, NULL, NULL);
+
+INSERT INTO rowq_messages (id, queue, kind, payload, encoding, headers, dedupe_key, group_key, priority, max_attempts, reply_to, moved_from, sent_at, expires_at, ready_at, first_due_at, first_attempt_at, last_attempt_at, attempts, crashes, holder, holder_name, lease_token, progress, last_error, trail, due_at, cancel_requested, tenant, shelved, awaited, parent_id, workflow_state, waits_for) VALUES (125, 'hooks', NULL, '0', 'json', NULL, NULL, NULL, 0, NULL, NULL, NULL, '2027-01-01 02:21:20.071299', NULL, NULL, NULL, NULL, NULL, 0, 0, NULL, NULL, NULL, NULL, NULL, NULL, '2027-01-01 02:21:20.071299', 0, NULL, 0, NULL, NULL, NULL, NULL);
+
+INSERT INTO rowq_messages (id, queue, kind, payload, encoding, headers, dedupe_key, group_key, priority, max_attempts, reply_to, moved_from, sent_at, expires_at, ready_at, first_due_at, first_attempt_at, last_attempt_at, attempts, crashes, holder, holder_name, lease_token, progress, last_error, trail, due_at, cancel_requested, tenant, shelved, awaited, parent_id, workflow_state, waits_for) VALUES (126, 'hooks', NULL, '1', 'json', NULL, NULL, NULL, 0, NULL, NULL, NULL, '2027-01-01 02:21:20.071299', NULL, NULL, NULL, NULL, NULL, 0, 0, NULL, NULL, NULL, NULL, NULL, NULL, '2027-01-01 02:21:20.071299', 0, NULL, 0, NULL, NULL, NULL, NULL);
+
+INSERT INTO rowq_messages (id, queue, kind, payload, encoding, headers, dedupe_key, group_key, priority, max_attempts, reply_to, moved_from, sent_at, expires_at, ready_at, first_due_at, first_attempt_at, last_attempt_at, attempts, crashes, holder, holder_name, lease_token, progress, last_error, trail, due_at, cancel_requested, tenant, shelved, awaited, parent_id, workflow_state, waits_for) VALUES (127, 'hooks', NULL, '2', 'json', NULL, NULL, NULL, 0, NULL, NULL, NULL, '2027-01-01 02:21:20.071299', NULL, NULL, NULL, NULL, NULL, 0, 0, NULL, NULL, NULL, NULL, NULL, NULL, '2027-01-01 02:21:20.071299', 0, NULL, 0, NULL, NULL, NULL, NULL);
+
+INSERT INTO rowq_messages (id, queue, kind, payload, encoding, headers, dedupe_key, group_key, priority, max_attempts, reply_to, moved_from, sent_at, expires_at, ready_at, first_due_at, first_attempt_at, last_attempt_at, attempts, crashes, holder, holder_name, lease_token, progress, last_error, trail, due_at, cancel_requested, tenant, shelved, awaited, parent_id, workflow_state, waits_for) VALUES (128, 'flagged', NULL, '"cancelled while its lease lapsed"', 'json', NULL, NULL, NULL, 0, NULL, NULL, NULL, '2027-01-01 02:21:26.318140', NULL, NULL, NULL, NULL, NULL, 0, 0, NULL, NULL, NULL, NULL, NULL, NULL, '2027-01-01 02:21:26.318140', 1, NULL, 0, NULL, NULL, NULL, NULL);
+
+INSERT INTO rowq_queues (name, settings, keeps_history, limit_usage, created_at, idle_until) VALUES ('audit', '{"retention":null}', 1, NULL, '2027-01-01 02:21:26.399562', NULL);
+
+INSERT INTO rowq_queues (name, settings, keeps_history, limit_usage, created_at, idle_until) VALUES ('flagged', '{"retention":null}', 1, NULL, '2027-01-01 02:21:26.423814', NULL);
+
+INSERT INTO rowq_queues (name, settings, keeps_history, limit_usage, created_at, idle_until) VALUES ('flows', '{"retention":null}', 1, NULL, '2027-01-01 02:21:26.437615', NULL);
+
+INSERT INTO rowq_queues (name, settings, keeps_history, limit_usage, created_at, idle_until) VALUES ('hooks', '{"retention":null,"extensions":{"tenant_rate":{"limit":1000,"per":1.0},"tenant_max_running":2}}', 1, NULL, '2027-01-01 02:21:19.488157', NULL);
+
+INSERT INTO rowq_queues (name, settings, keeps_history, limit_usage, created_at, idle_until) VALUES ('keyed', '{"retention":null,"dedupe_window":3153600000.0}', 1, NULL, '2027-01-01 02:21:16.994949', NULL);
+
+INSERT INTO rowq_queues (name, settings, keeps_history, limit_usage, created_at, idle_until) VALUES ('loaded', '{"retention":null}', 1, NULL, '2027-01-01 02:21:26.476541', NULL);
+
+INSERT INTO rowq_queues (name, settings, keeps_history, limit_usage, created_at, idle_until) VALUES ('mail.fifo', '{"max_attempts":2147483647,"retention":null,"tags":{"team":"é"},"extensions":{"sqs":{"attributes":{"ContentBasedDeduplication":"true","VisibilityTimeout":"77"},"modified_at":0}}}', 1, NULL, '2027-01-01 02:21:19.048449', NULL);
+
+INSERT INTO rowq_queues (name, settings, keeps_history, limit_usage, created_at, idle_until) VALUES ('mixed', '{"retention":null}', 1, NULL, '2027-01-01 02:21:26.514156', NULL);
+
+INSERT INTO rowq_queues (name, settings, keeps_history, limit_usage, created_at, idle_until) VALUES ('naps', '{"retention":null}', 1, NULL, '2027-01-01 02:21:26.536860', NULL);
+
+INSERT INTO rowq_queues (name, settings, keeps_history, limit_usage, created_at, idle_until) VALUES ('orders', '{"max_running":50,"rate":{"limit":1000,"per":1.0},"retention":null,"dedupe_window":3153600000.0}', 1, '{"running":[26,27,28,29],"starts":[[1798770076722445,4]]}', '2027-01-01 02:21:16.677294', NULL);
+
+INSERT INTO rowq_queues (name, settings, keeps_history, limit_usage, created_at, idle_until) VALUES ('outbox', '{"retention":null}', 1, NULL, '2027-01-01 02:21:26.567959', NULL);
+
+INSERT INTO rowq_queues (name, settings, keeps_history, limit_usage, created_at, idle_until) VALUES ('parts of cancelled by e3d718c', '{"retention":null}', 1, NULL, '2027-01-01 02:21:26.584251', NULL);
+
+INSERT INTO rowq_queues (name, settings, keeps_history, limit_usage, created_at, idle_until) VALUES ('parts of children', '{"retention":null}', 1, NULL, '2027-01-01 02:21:26.601254', NULL);
+
+INSERT INTO rowq_queues (name, settings, keeps_history, limit_usage, created_at, idle_until) VALUES ('parts of children ended by e3d718c', '{"retention":null}', 1, NULL, '2027-01-01 02:21:26.619264', NULL);
+
+INSERT INTO rowq_queues (name, settings, keeps_history, limit_usage, created_at, idle_until) VALUES ('parts of dead', '{"retention":null}', 1, NULL, '2027-01-01 02:21:26.632775', NULL);
+
+INSERT INTO rowq_queues (name, settings, keeps_history, limit_usage, created_at, idle_until) VALUES ('parts of requeued by e3d718c', '{"retention":null}', 1, NULL, '2027-01-01 02:21:26.651153', NULL);
+
+INSERT INTO rowq_queues (name, settings, keeps_history, limit_usage, created_at, idle_until) VALUES ('refunds', '{"retention":null,"extensions":{"stages":["legal"],"outcomes":{"approve":true,"reject":false}}}', 1, NULL, '2027-01-01 02:21:17.280519', NULL);
+
+INSERT INTO rowq_queues (name, settings, keeps_history, limit_usage, created_at, idle_until) VALUES ('streamed', '{"retention":null}', 1, NULL, '2027-01-01 02:21:26.688232', NULL);
+
+INSERT INTO rowq_queues (name, settings, keeps_history, limit_usage, created_at, idle_until) VALUES ('suspects', '{"retention":null}', 1, NULL, '2027-01-01 02:21:26.708344', NULL);
+
+INSERT INTO rowq_queues (name, settings, keeps_history, limit_usage, created_at, idle_until) VALUES ('table:invoices', '{}', 1, NULL, '2027-01-01 02:20:54.919405', NULL);
+
+INSERT INTO rowq_rejects (stream, message_id, reason) VALUES ('picky', 59, 'Not a number');
+
+INSERT INTO rowq_schedules (name, cron, time_zone, queue, counted_until, fired_at, seen_at, worker_queues, removed_at) VALUES ('kept', '0 0 1 1 *', 'Europe/Berlin', 'ticks', '2020-06-01 00:00:00', NULL, '2020-06-01 00:00:00', '["ticks"]', NULL);
+
+INSERT INTO rowq_schedules (name, cron, time_zone, queue, counted_until, fired_at, seen_at, worker_queues, removed_at) VALUES ('removed', '0 0 1 1 *', 'Europe/Berlin', 'ticks', '2020-06-01 00:00:00', NULL, '2020-06-01 00:00:00', '["ticks"]', '2020-06-01 00:00:00');
+
+INSERT INTO rowq_schedules (name, cron, time_zone, queue, counted_until, fired_at, seen_at, worker_queues, removed_at) VALUES ('revived', '0 0 1 1 *', 'Europe/Berlin', 'ticks', '2020-06-01 00:00:00', NULL, '2020-06-02 00:00:00', '["ticks"]', '2020-06-01 00:00:00');
+
+INSERT INTO rowq_shelves (queue, tenant, priority, wake_at, is_throttled) VALUES ('hooks', 'freed', 0, 4952370079614794, 1);
+
+INSERT INTO rowq_shelves (queue, tenant, priority, wake_at, is_throttled) VALUES ('hooks', 'full', 0, 4952370079614794, 1);
+
+INSERT INTO rowq_shelves (queue, tenant, priority, wake_at, is_throttled) VALUES ('hooks', 'idle 0', 0, 4952370079660948, 0);
+
+INSERT INTO rowq_shelves (queue, tenant, priority, wake_at, is_throttled) VALUES ('hooks', 'idle 1', 0, 4952370079660948, 0);
+
+INSERT INTO rowq_shelves (queue, tenant, priority, wake_at, is_throttled) VALUES ('hooks', 'idle 10', 0, 4952370079660948, 0);
+
+INSERT INTO rowq_shelves (queue, tenant, priority, wake_at, is_throttled) VALUES ('hooks', 'idle 11', 0, 4952370079660948, 0);
+
+INSERT INTO rowq_shelves (queue, tenant, priority, wake_at, is_throttled) VALUES ('hooks', 'idle 12', 0, 4952370079660948, 0);
+
+INSERT INTO rowq_shelves (queue, tenant, priority, wake_at, is_throttled) VALUES ('hooks', 'idle 13', 0, 4952370079660948, 0);
+
+INSERT INTO rowq_shelves (queue, tenant, priority, wake_at, is_throttled) VALUES ('hooks', 'idle 14', 0, 4952370079660948, 0);
+
+INSERT INTO rowq_shelves (queue, tenant, priority, wake_at, is_throttled) VALUES ('hooks', 'idle 15', 0, 4952370079660948, 0);
+
+INSERT INTO rowq_shelves (queue, tenant, priority, wake_at, is_throttled) VALUES ('hooks', 'idle 16', 0, 4952370079660948, 0);
+
+INSERT INTO rowq_shelves (queue, tenant, priority, wake_at, is_throttled) VALUES ('hooks', 'idle 17', 0, 4952370079660948, 0);
+
+INSERT INTO rowq_shelves (queue, tenant, priority, wake_at, is_throttled) VALUES ('hooks', 'idle 18', 0, 4952370079660948, 0);
+
+INSERT INTO rowq_shelves (queue, tenant, priority, wake_at, is_throttled) VALUES ('hooks', 'idle 19', 0, 4952370079660948, 0);
+
+INSERT INTO rowq_shelves (queue, tenant, priority, wake_at, is_throttled) VALUES ('hooks', 'idle 2', 0, 4952370079660948, 0);
+
+INSERT INTO rowq_shelves (queue, tenant, priority, wake_at, is_throttled) VALUES ('hooks', 'idle 20', 0, 4952370079660948, 0);
+
+INSERT INTO rowq_shelves (queue, tenant, priority, wake_at, is_throttled) VALUES ('hooks', 'idle 21', 0, 4952370079660948, 0);
+
+INSERT INTO rowq_shelves (queue, tenant, priority, wake_at, is_throttled) VALUES ('hooks', 'idle 22', 0, 4952370079660948, 0);
+
+INSERT INTO rowq_shelves (queue, tenant, priority, wake_at, is_throttled) VALUES ('hooks', 'idle 23', 0, 4952370079660948, 0);
+
+INSERT INTO rowq_shelves (queue, tenant, priority, wake_at, is_throttled) VALUES ('hooks', 'idle 24', 0, 4952370079660948, 0);
+
+INSERT INTO rowq_shelves (queue, tenant, priority, wake_at, is_throttled) VALUES ('hooks', 'idle 25', 0, 4952370079660948, 0);
+
+INSERT INTO rowq_shelves (queue, tenant, priority, wake_at, is_throttled) VALUES ('hooks', 'idle 26', 0, 4952370079660948, 0);
+
+INSERT INTO rowq_shelves (queue, tenant, priority, wake_at, is_throttled) VALUES ('hooks', 'idle 27', 0, 4952370079660948, 0);
+
+INSERT INTO rowq_shelves (queue, tenant, priority, wake_at, is_throttled) VALUES ('hooks', 'idle 28', 0, 4952370079660948, 0);
+
+INSERT INTO rowq_shelves (queue, tenant, priority, wake_at, is_throttled) VALUES ('hooks', 'idle 29', 0, 4952370079660948, 0);
+
+INSERT INTO rowq_shelves (queue, tenant, priority, wake_at, is_throttled) VALUES ('hooks', 'idle 3', 0, 4952370079660948, 0);
+
+INSERT INTO rowq_shelves (queue, tenant, priority, wake_at, is_throttled) VALUES ('hooks', 'idle 30', 0, 4952370079660948, 0);
+
+INSERT INTO rowq_shelves (queue, tenant, priority, wake_at, is_throttled) VALUES ('hooks', 'idle 31', 0, 4952370079660948, 0);
+
+INSERT INTO rowq_shelves (queue, tenant, priority, wake_at, is_throttled) VALUES ('hooks', 'idle 32', 0, 4952370079660948, 0);
+
+INSERT INTO rowq_shelves (queue, tenant, priority, wake_at, is_throttled) VALUES ('hooks', 'idle 33', 0, 4952370079660948, 0);
+
+INSERT INTO rowq_shelves (queue, tenant, priority, wake_at, is_throttled) VALUES ('hooks', 'idle 34', 0, 4952370079660948, 0);
+
+INSERT INTO rowq_shelves (queue, tenant, priority, wake_at, is_throttled) VALUES ('hooks', 'idle 35', 0, 4952370079660948, 0);
+
+INSERT INTO rowq_shelves (queue, tenant, priority, wake_at, is_throttled) VALUES ('hooks', 'idle 36', 0, 4952370079660948, 0);
+
+INSERT INTO rowq_shelves (queue, tenant, priority, wake_at, is_throttled) VALUES ('hooks', 'idle 37', 0, 4952370079660948, 0);
+
+INSERT INTO rowq_shelves (queue, tenant, priority, wake_at, is_throttled) VALUES ('hooks', 'idle 38', 0, 4952370079660948, 0);
+
+INSERT INTO rowq_shelves (queue, tenant, priority, wake_at, is_throttled) VALUES ('hooks', 'idle 39', 0, 4952370079660948, 0);
+
+INSERT INTO rowq_shelves (queue, tenant, priority, wake_at, is_throttled) VALUES ('hooks', 'idle 4', 0, 4952370079660948, 0);
+
+INSERT INTO rowq_shelves (queue, tenant, priority, wake_at, is_throttled) VALUES ('hooks', 'idle 5', 0, 4952370079660948, 0);
+
+INSERT INTO rowq_shelves (queue, tenant, priority, wake_at, is_throttled) VALUES ('hooks', 'idle 6', 0, 4952370079660948, 0);
+
+INSERT INTO rowq_shelves (queue, tenant, priority, wake_at, is_throttled) VALUES ('hooks', 'idle 7', 0, 4952370079660948, 0);
+
+INSERT INTO rowq_shelves (queue, tenant, priority, wake_at, is_throttled) VALUES ('hooks', 'idle 8', 0, 4952370079660948, 0);
+
+INSERT INTO rowq_shelves (queue, tenant, priority, wake_at, is_throttled) VALUES ('hooks', 'idle 9', 0, 4952370079660948, 0);
+
+INSERT INTO rowq_shelves (queue, tenant, priority, wake_at, is_throttled) VALUES ('hooks', 'paused', 0, 221845392000000000, 1);
+
+INSERT INTO rowq_shelves (queue, tenant, priority, wake_at, is_throttled) VALUES ('hooks', 'resting', 0, 4952370079562251, 1);
+
+INSERT INTO rowq_shelves (queue, tenant, priority, wake_at, is_throttled) VALUES ('hooks', 'resumed', 0, 0, 1);
+
+INSERT INTO rowq_shelves (queue, tenant, priority, wake_at, is_throttled) VALUES ('hooks', 'spent', 0, 4952370079614794, 1);
+
+INSERT INTO rowq_signals (workflow_id, name, value, token, sent_at) VALUES (3, 'delivered', '"early"', 5718147284160144301, '2027-01-01 02:20:55.057897');
+
+INSERT INTO rowq_signals (workflow_id, name, value, token, sent_at) VALUES (4, 'paid', '"before the dump"', 6197574376850586709, '2027-01-01 02:21:20.077349');
+
+INSERT INTO rowq_signals (workflow_id, name, value, token, sent_at) VALUES (5, 'paid', '"in time"', 4959972653568267249, '2027-01-01 02:20:55.092798');
+
+INSERT INTO rowq_staged (attempt, chunk, writer, batch, format, body, staged_at) VALUES (5186454090035307727, 0, 'loader', 1, 'drafts', '[["loaded","\\"with options\\"","json",null,null,"k",null,0,null,null,0,null,null,false,null,null,"acme",null]]', '2126-01-01 00:00:00');
+
+INSERT INTO rowq_staged (attempt, chunk, writer, batch, format, body, staged_at) VALUES (6816610969578413492, 0, 'loader', 1, 'array', '["\\"plain é\\""]', '2126-01-01 00:00:00');
+
+INSERT INTO rowq_steps (workflow_id, name, place, kind, state, result, error, deadline, started_at, finished_at) VALUES (1, 'first', 0, 'run', 'done', NULL, NULL, NULL, '2027-01-01 02:20:55.213875', '2027-01-01 02:20:55.213905');
+
+INSERT INTO rowq_steps (workflow_id, name, place, kind, state, result, error, deadline, started_at, finished_at) VALUES (1, 'paid', 1, 'wait_for', 'waiting', NULL, NULL, NULL, '2027-01-01 02:20:55.254668', NULL);
+
+INSERT INTO rowq_steps (workflow_id, name, place, kind, state, result, error, deadline, started_at, finished_at) VALUES (2, 'first', 0, 'run', 'done', NULL, NULL, NULL, '2027-01-01 02:20:55.432535', '2027-01-01 02:20:55.432560');
+
+INSERT INTO rowq_steps (workflow_id, name, place, kind, state, result, error, deadline, started_at, finished_at) VALUES (2, 'paid', 1, 'wait_for', 'waiting', NULL, NULL, '2126-12-08 02:20:55.446865', '2027-01-01 02:20:55.460957', NULL);
+
+INSERT INTO rowq_steps (workflow_id, name, place, kind, state, result, error, deadline, started_at, finished_at) VALUES (3, 'first', 0, 'run', 'done', NULL, NULL, NULL, '2027-01-01 02:20:55.619509', '2027-01-01 02:20:55.619561');
+
+INSERT INTO rowq_steps (workflow_id, name, place, kind, state, result, error, deadline, started_at, finished_at) VALUES (3, 'paid', 1, 'wait_for', 'waiting', NULL, NULL, NULL, '2027-01-01 02:20:55.659980', NULL);
+
+INSERT INTO rowq_steps (workflow_id, name, place, kind, state, result, error, deadline, started_at, finished_at) VALUES (4, 'first', 0, 'run', 'done', NULL, NULL, NULL, '2027-01-01 02:20:55.903007', '2027-01-01 02:20:55.903037');
+
+INSERT INTO rowq_steps (workflow_id, name, place, kind, state, result, error, deadline, started_at, finished_at) VALUES (4, 'paid', 1, 'wait_for', 'waiting', NULL, NULL, NULL, '2027-01-01 02:20:55.984704', NULL);
+
+INSERT INTO rowq_steps (workflow_id, name, place, kind, state, result, error, deadline, started_at, finished_at) VALUES (5, 'first', 0, 'run', 'done', NULL, NULL, NULL, '2027-01-01 02:20:56.195892', '2027-01-01 02:20:56.195934');
+
+INSERT INTO rowq_steps (workflow_id, name, place, kind, state, result, error, deadline, started_at, finished_at) VALUES (5, 'last', 2, 'transaction', 'done', NULL, NULL, NULL, '2027-01-01 02:20:56.317661', '2027-01-01 02:20:56.317721');
+
+INSERT INTO rowq_steps (workflow_id, name, place, kind, state, result, error, deadline, started_at, finished_at) VALUES (5, 'paid', 1, 'wait_for', 'done', '"in time"', NULL, NULL, '2027-01-01 02:20:56.260506', '2027-01-01 02:20:56.263851');
+
+INSERT INTO rowq_steps (workflow_id, name, place, kind, state, result, error, deadline, started_at, finished_at) VALUES (6, 'first', 0, 'run', 'done', NULL, NULL, NULL, '2027-01-01 02:20:56.506779', '2027-01-01 02:20:56.506809');
+
+INSERT INTO rowq_steps (workflow_id, name, place, kind, state, result, error, deadline, started_at, finished_at) VALUES (6, 'rest', 1, 'sleep', 'waiting', NULL, NULL, '2126-12-08 02:20:56.540240', '2027-01-01 02:20:56.587038', NULL);
+
+INSERT INTO rowq_steps (workflow_id, name, place, kind, state, result, error, deadline, started_at, finished_at) VALUES (7, 'first', 0, 'run', 'done', NULL, NULL, NULL, '2027-01-01 02:20:56.720265', '2027-01-01 02:20:56.720292');
+
+INSERT INTO rowq_steps (workflow_id, name, place, kind, state, result, error, deadline, started_at, finished_at) VALUES (7, 'parts', 1, 'gather', 'waiting', NULL, NULL, NULL, '2027-01-01 02:20:56.772832', NULL);
+
+INSERT INTO rowq_steps (workflow_id, name, place, kind, state, result, error, deadline, started_at, finished_at) VALUES (8, 'first', 0, 'run', 'done', NULL, NULL, NULL, '2027-01-01 02:20:56.927763', '2027-01-01 02:20:56.927790');
+
+INSERT INTO rowq_steps (workflow_id, name, place, kind, state, result, error, deadline, started_at, finished_at) VALUES (8, 'parts', 1, 'gather', 'failed', NULL, '1 of 2 children did not succeed. Message 14 in ''parts of dead'' is dead: broken', NULL, '2027-01-01 02:20:56.988688', '2027-01-01 02:20:57.983195');
+
+INSERT INTO rowq_steps (workflow_id, name, place, kind, state, result, error, deadline, started_at, finished_at) VALUES (9, 'first', 0, 'run', 'done', NULL, NULL, NULL, '2027-01-01 02:20:57.093313', '2027-01-01 02:20:57.093343');
+
+INSERT INTO rowq_steps (workflow_id, name, place, kind, state, result, error, deadline, started_at, finished_at) VALUES (9, 'parts', 1, 'gather', 'waiting', NULL, NULL, NULL, '2027-01-01 02:20:57.132101', NULL);
+
+INSERT INTO rowq_steps (workflow_id, name, place, kind, state, result, error, deadline, started_at, finished_at) VALUES (10, 'first', 0, 'run', 'done', NULL, NULL, NULL, '2027-01-01 02:20:57.287114', '2027-01-01 02:20:57.287142');
+
+INSERT INTO rowq_steps (workflow_id, name, place, kind, state, result, error, deadline, started_at, finished_at) VALUES (10, 'parts', 1, 'gather', 'failed', NULL, '1 of 2 children did not succeed. Message 19 in ''parts of requeued by e3d718c'' is dead: broken', NULL, '2027-01-01 02:20:57.320121', '2027-01-01 02:21:07.337673');
+
+INSERT INTO rowq_steps (workflow_id, name, place, kind, state, result, error, deadline, started_at, finished_at) VALUES (11, 'first', 0, 'run', 'done', NULL, NULL, NULL, '2027-01-01 02:20:57.485978', '2027-01-01 02:20:57.486009');
+
+INSERT INTO rowq_steps (workflow_id, name, place, kind, state, result, error, deadline, started_at, finished_at) VALUES (11, 'parts', 1, 'gather', 'waiting', NULL, NULL, NULL, '2027-01-01 02:20:57.522901', NULL);
+
+INSERT INTO rowq_steps (workflow_id, name, place, kind, state, result, error, deadline, started_at, finished_at) VALUES (22, 'first', 0, 'run', 'done', NULL, NULL, NULL, '2027-01-01 02:21:07.412141', '2027-01-01 02:21:07.412166');
+
+INSERT INTO rowq_steps (workflow_id, name, place, kind, state, result, error, deadline, started_at, finished_at) VALUES (22, 'rest', 1, 'sleep', 'waiting', NULL, NULL, '2027-01-01 02:21:12.414182', '2027-01-01 02:21:07.415470', NULL);
+
+INSERT INTO rowq_steps (workflow_id, name, place, kind, state, result, error, deadline, started_at, finished_at) VALUES (23, 'first', 0, 'run', 'done', NULL, NULL, NULL, '2027-01-01 02:21:07.448154', '2027-01-01 02:21:07.448184');
+
+INSERT INTO rowq_steps (workflow_id, name, place, kind, state, result, error, deadline, started_at, finished_at) VALUES (23, 'paid', 1, 'wait_for', 'waiting', NULL, NULL, '2027-01-01 02:21:12.452707', '2027-01-01 02:21:07.459748', NULL);
+
+INSERT INTO rowq_streams (name, queue, lease_token, run, batch, mark, previous_mark, planned, held, pages, rejected, seen_at, test, warning) VALUES ('etl', 'streamed', 2138048190596334149, 160905439520381703, 1, 4022943611400801181, 0, 0, 2, '[[57,58]]', 0, '2020-06-01 00:00:00', NULL, NULL);
+
+INSERT INTO rowq_streams (name, queue, lease_token, run, batch, mark, previous_mark, planned, held, pages, rejected, seen_at, test, warning) VALUES ('picky', 'mixed', 4022871973648381896, 5663448652127740594, 1, 1796726434245560973, 0, 1, 2, '[[59,60]]', 0, '2020-06-01 00:00:00', '{"type":"Column","name":"tenant","comparison":"=","value":"acme"}', NULL);
+
+INSERT INTO rowq_subscriptions (topic, queue, payload_filter) VALUES ('events', 'audit', '[[["total"],{"$gt":1}]]');
+
+INSERT INTO rowq_tenants (queue, tenant, settings, paused_until, limit_usage, used_at) VALUES ('hooks', 'freed', '{"max_running":1}', NULL, '{"running":[67],"starts":[[1798770079614794,1]]}', '2027-01-01 02:21:19.626820');
+
+INSERT INTO rowq_tenants (queue, tenant, settings, paused_until, limit_usage, used_at) VALUES ('hooks', 'full', '{"max_running":1}', NULL, '{"running":[64],"starts":[[1798770079614794,1]]}', '2027-01-01 02:21:19.626820');
+
+INSERT INTO rowq_tenants (queue, tenant, settings, paused_until, limit_usage, used_at) VALUES ('hooks', 'paused', NULL, '9000-01-01 00:00:00', NULL, '2027-01-01 02:21:19.551148');
+
+INSERT INTO rowq_tenants (queue, tenant, settings, paused_until, limit_usage, used_at) VALUES ('hooks', 'resting', NULL, '2126-12-08 02:21:19.562251', NULL, '2027-01-01 02:21:19.558238');
+
+INSERT INTO rowq_tenants (queue, tenant, settings, paused_until, limit_usage, used_at) VALUES ('hooks', 'resumed', NULL, NULL, NULL, '2027-01-01 02:21:19.575940');
+
+INSERT INTO rowq_tenants (queue, tenant, settings, paused_until, limit_usage, used_at) VALUES ('hooks', 'spent', '{"rate":{"limit":1,"per":3153600000.0}}', NULL, '{"running":[70],"starts":[[1798770079614794,1]]}', '2027-01-01 02:21:19.626820');
+
+INSERT INTO rowq_turns (queue, line, tenant, clear_before, valid_until, used_at) VALUES ('hooks', '0 536fd5a56c585c00', 'spent', NULL, NULL, '2027-01-01 02:21:19.624877');
+
+INSERT INTO rowq_turns (queue, line, tenant, clear_before, valid_until, used_at) VALUES ('keyed', '0 536fd5a56c585c00', 'acme', NULL, NULL, '2027-01-01 02:21:17.075545');
+
+INSERT INTO rowq_turns (queue, line, tenant, clear_before, valid_until, used_at) VALUES ('mixed', '0 f56800c2c5c03f6d', 'acme', NULL, NULL, '2027-01-01 02:21:18.494971');
+
+INSERT INTO rowq_wake_notes (queue, tenant, token) VALUES ('hooks', 'freed', 1049149266005309710);
+
+INSERT INTO rowq_wakeups (workflow_id, token, cancels) VALUES (4, 1779219467630595995, 0);
+
+INSERT INTO rowq_workers (name, host, pid, queues, concurrency, running, started_at, seen_at, revision, declared) VALUES ('vm-30512-404c79', 'vm', 30512, '["suspects"]', 8, 0, '2027-01-01 02:21:16.576855', '2020-06-01 00:00:00', 1, '{"tests":{"suspects":null},"schedules":[]}');
+
+INSERT INTO rowq_writers (name, closed_batch, written, sent, keep_until, origin) VALUES ('loader', 0, 1, 1, NULL, NULL);
+
