@@ -1,0 +1,52 @@
+from . import alembic as alembic, server as server, spark as spark, testing as testing
+from .client.assignment import Assignment as Assignment
+from .client.attached import AttachedTable as AttachedTable
+from .client.broker import Broker as Broker, connect as connect
+from .client.delivery import Delivery as Delivery
+from .client.find.page import Page as Page
+from .client.find.selection import Selection as Selection
+from .client.lease import Lease as Lease
+from .client.queue import Queue as Queue
+from .client.task import Task as Task
+from .client.tenant import Tenant as Tenant
+from .client.ticket import Ticket as Ticket
+from .client.topic import Topic as Topic
+from .client.workflows.steps import Steps as Steps
+from .model.draft import Draft as Draft
+from .model.errors import (
+    CommitInDoubt as CommitInDoubt,
+    DatabaseError as DatabaseError,
+    DatabaseUnavailable as DatabaseUnavailable,
+    Fail as Fail,
+    Interrupted as Interrupted,
+    InvalidInput as InvalidInput,
+    LeaseLost as LeaseLost,
+    MessageFailed as MessageFailed,
+    MissingExtra as MissingExtra,
+    NotFound as NotFound,
+    Retry as Retry,
+    RowqError as RowqError,
+    SchemaError as SchemaError,
+    StepFailed as StepFailed,
+    StepTimeout as StepTimeout,
+    TooLarge as TooLarge,
+    TransactionAborted as TransactionAborted,
+    WaitTimeout as WaitTimeout,
+)
+from .model.failures.backoff import exponential as exponential, fixed as fixed
+from .model.limits import UNLIMITED as UNLIMITED
+from .model.message import Message as Message, Progress as Progress
+from .model.payload import Verbatim as Verbatim
+from .model.settings import Rate as Rate, Settings as Settings
+from .model.tenants import TenantStats as TenantStats
+from .model.trail import TrailEntry as TrailEntry
+from .model.views.stats import (
+    EditResult as EditResult,
+    ScheduleInfo as ScheduleInfo,
+    Stats as Stats,
+    Subscription as Subscription,
+    WorkerInfo as WorkerInfo,
+)
+from .model.views.timeline import Step as Step
+from .worker.job import current_delivery as current_delivery
+from .worker.worker import Worker as Worker
