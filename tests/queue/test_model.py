@@ -14,15 +14,22 @@ from rowq.store.gates.tenants import shelves
 from tests.queue.model.machine import Machine
 from tests.queue.model.subject import Subject
 from tests.queue.model.walk import StateMachine, walk
+from tests.queue.model.workflows import Follower, WorkflowMachine
 from tests.support.databases import autocommit
 
 # Each database walks its own way, which searches four times as far in the same time.
 SEEDS = {"sqlite": "0:12", "postgresql": "100:108", "mysql": "200:206", "mariadb": "300:306"}
-STEPS = 60
+WORKFLOW_SEEDS = {
+    "sqlite": "0:4",
+    "postgresql": "100:103",
+    "mysql": "200:202",
+    "mariadb": "300:302",
+}
+STEPS, WORKFLOW_STEPS = 60, 40
 NOT_ABOUT_MESSAGES = {
     *("Broker.migrate", "Broker.migration_sql", "AttachedTable.migration_sql"),
     *("Broker.schedules", "Broker.workers", "Queue.index", "Queue.drop_index"),
-    *("Ticket.signal", "Ticket.steps"),  # Only for workflows, which the model lacks.
+    *("Ticket.signal", "Ticket.steps"),  # The walks with workflows call these.
 }
 
 
@@ -47,6 +54,15 @@ def test_random_operations_agree_with_the_model(subject, database):
         if seed < stop or operations() - subject.called > NOT_ABOUT_MESSAGES:
             walk(Machine(subject), seed, STEPS)
     assert operations() - subject.called == NOT_ABOUT_MESSAGES
+
+
+@pytest.mark.slow
+def test_workflows_among_random_operations_agree_with_the_model(subject, database):
+    first, stop = map(int, os.environ.get("MODEL_SEEDS", WORKFLOW_SEEDS[database]).split(":"))
+    follower = Follower(subject)
+    for seed in range(first, stop):
+        walk(WorkflowMachine(subject, follower), seed, WORKFLOW_STEPS)
+    assert {"Ticket.signal", "Ticket.steps"} <= subject.called
 
 
 @pytest.mark.slow

@@ -2,5 +2,5 @@
 
 import pytest
 
-_ASSERTING = ("editing", "holding", "machine", "plain_claims", "reads", "sending")
+_ASSERTING = ("editing", "holding", "machine", "plain_claims", "reads", "sending", "workflows")
 pytest.register_assert_rewrite(*(f"{__name__}.{name}" for name in _ASSERTING))

@@ -1,11 +1,11 @@
 """What the rules choose from: few values, so that they collide, and some twice, to weight them."""
 
 import rowq
-from tests.queue.model.plain import TABLE
+from tests.queue.model.plain import ASIDE, FLOWS, TABLE
 from tests.queue.model.subject import WAYS
 
 HOUR = 3600
-OTHER = {"a": "b", "b": "a"}
+OTHER = {"a": "b", "b": "a", FLOWS: ASIDE, ASIDE: FLOWS}
 SETTINGS_OF_TABLES = {"max_attempts", "max_crashes", "max_running", "rate"}
 FOR_PEOPLE = {
     **dict.fromkeys(("fail", "reply"), "ack"),
@@ -27,6 +27,10 @@ def pair_of(first, second):
     return lambda chance: (first(chance), second(chance))
 
 
+def _options(chance, **choices):
+    return {name: value for name, choose in choices.items() if (value := choose(chance))}
+
+
 def _drafts(*key_options):
     """A payload's `n`, and send options."""
     choices = {
@@ -40,8 +44,7 @@ def _drafts(*key_options):
     }
 
     def options(chance):
-        chosen = {name: value for name, choose in choices.items() if (value := choose(chance))}
-        return chosen | chance.choice(key_options)
+        return _options(chance, **choices) | chance.choice(key_options)
 
     return pair_of(numbers, options)
 
@@ -100,3 +103,68 @@ tenant_changes = one_of(
     *[("configure", {"max_running": most}) for most in (1, 3, None)],
     *[("configure", {"rate": rate}) for rate in (rowq.Rate(3, HOUR), None)],
 )
+
+
+def _child(chance, depth):
+    """Its queue, its `n` and its send options."""
+    if depth < 2 and chance.random() < 0.2:
+        return [FLOWS, numbers(chance), {"kind": "follow", "plan": _plan(chance, depth + 1)}]
+    options = _options(
+        chance,
+        group=one_of(None, None, None, "c"),
+        tenant=one_of(None, None, None, "u"),
+        ttl=one_of(None, None, HOUR),
+        max_attempts=one_of(None, 1),
+    )
+    return [own_queues(chance), numbers(chance), options | {"kind": "child"}]
+
+
+def _plan(chance, depth=0):
+    """Each step's name, kind and options. With `catches`, the workflow outlives its failure."""
+    plan = []
+    for place in range(chance.randint(1, 2 if depth else 4)):
+        kind = chance.choice(("run", "transaction", "sleep", *["call", "gather", "wait_for"] * 2))
+        options = {"catches": booleans(chance)}
+        if kind in ("run", "transaction"):
+            options["trouble"] = chance.choice((None, "error", "fail"))
+        else:
+            endless = [None] * 3 * (kind != "sleep")
+            options["timeout"] = chance.choice((0, HOUR, HOUR, HOUR, *endless))
+        if kind in ("call", "gather"):
+            count = 1 if kind == "call" else chance.choice((0, 2, 2, 2, 3))
+            options["children"] = [_child(chance, depth) for _ in range(count)]
+            options["return_exceptions"] = kind == "gather" and booleans(chance)
+        plan.append([f"{kind} {place}", kind, options])
+    return plan
+
+
+def workflows(chance):
+    options = _options(
+        chance,
+        group=one_of(None, None, None, "g"),
+        tenant=tenants,
+        priority=priorities,
+        delay=one_of(*[0] * 7, HOUR),
+        ttl=one_of(None, None, 1000 * HOUR),  # It does not pass with the hours.
+        max_attempts=one_of(None, 1, 2),
+    )
+    options |= chance.choice(({}, {}, *_KEYS))
+    return numbers(chance), options | {"kind": "follow", "plan": _plan(chance)}
+
+
+workflow_settings = one_of(
+    *({"dead_letter": value} for value in (True, True, None)),
+    *({"history": value} for value in (False, True)),
+    *({name: 1} for name in ("max_attempts", "max_running", "tenant_max_running")),
+    *({"retention": 0}, {"dedupe_window": HOUR}, {"tenant_rate": rowq.Rate(6, HOUR)}),
+)
+workflow_edits = one_of(
+    *[(name, None) for name in ("requeue", "requeue", "requeue", "cancel", "cancel", "move") * 2],
+    *[(name, None) for name in ("delete", "delete", "hold", "resume", "resume")],
+    *[("reschedule", 0), ("prioritize", 1), ("patch", {"n": 2})],
+)
+# No turn for the worker, a plain one, or one in which something befalls the first workflow.
+turns = one_of(None, None, *[""] * 5, "signal", "signal", "cancel")
+# As `thens`, for the children of a step. Most of them end.
+_fate = one_of(*["ack"] * 6, "fail", "fail", "retry", "move", "lapse", "renew")
+fates = list_of(pair_of(one_of(*[""] * 12, "cancel", "ttl"), pair_of(_fate, ways)), 2, 3)

@@ -8,7 +8,7 @@ import pytest
 import rowq
 from tests.queue.model import choices as any_
 from tests.queue.model.choices import HOUR, OTHER
-from tests.queue.model.plain import LATER, TABLE
+from tests.queue.model.plain import ASIDE, FLOWS, LATER, TABLE
 from tests.queue.model.plain_claims import judge_claim, judge_fences
 from tests.queue.model.walk import rule
 
@@ -32,7 +32,7 @@ class Holding:
 
     def _with_work(self, queue):
         ready = [m.queue for m in self.model.messages if self.model.state(m) == "ready"]
-        others = [name for name in ready if name != self.replies]
+        others = [name for name in ready if name not in (self.replies, FLOWS, ASIDE)]
         return others[0] if others and queue not in ready else queue
 
     def _follow_claim(self, queue, holder, limit, wanted, taken):
@@ -48,7 +48,9 @@ class Holding:
 
     def _act_on_newest(self, taken, actions):
         """Left to chance, few messages would get through several attempts."""
-        entries = self.holders[len(self.holders) - len(taken) :]
+        self._act_on(self.holders[len(self.holders) - len(taken) :], actions)
+
+    def _act_on(self, entries, actions):
         for entry, (event, (action, way)) in zip(entries, actions, strict=False):
             self.after_each_step()
             self._befall(entry, event)

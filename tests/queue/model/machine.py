@@ -4,7 +4,7 @@ import time
 
 from rowq.store.gates.tenants import shelves
 from tests.queue.model import choices as any_, reads
-from tests.queue.model.choices import HOUR, OTHER
+from tests.queue.model.choices import HOUR
 from tests.queue.model.editing import Editing
 from tests.queue.model.holding import Holding
 from tests.queue.model.plain import TABLE, Model
@@ -13,6 +13,8 @@ from tests.queue.model.walk import rule
 
 
 class Machine(Sending, Holding, Editing):
+    new_model = Model
+
     def __init__(self, subject):
         self.subject, self.broker, self.call = subject, subject.broker, subject.call
         self.holders = []  # A delivery or an assignment, its message, and the token that it got.
@@ -28,7 +30,7 @@ class Machine(Sending, Holding, Editing):
     )
     def begin(self, deletes_done_rows, most_idle, tenant_max_running, dead_letter, settings, batch):
         shelves.MOST_IDLE = most_idle
-        self.model = Model(deletes_done_rows=deletes_done_rows)
+        self.model = self.new_model(deletes_done_rows=deletes_done_rows)
         self.subject.reset(self.model.rows)
         self.broker.attach("things", delete_when_done=deletes_done_rows)
         self.replies = self.call(self.broker.temporary_queue, HOUR).name
@@ -40,7 +42,7 @@ class Machine(Sending, Holding, Editing):
         self.enqueue(2, 0, 0, "plainly")
 
     def end(self):
-        for queue in (*OTHER, TABLE):
+        for queue in ("a", "b", TABLE):
             reads.check_queue(self.subject, self.model, queue)
         for message in [message for message in self.model.messages if message.ended][:2]:
             reads.check_message(self.subject, self.model, message)

@@ -8,6 +8,7 @@ import rowq
 LATER = 10**9  # Added to the clock for anything that is not due during a test.
 LEASED = ("receiver", "worker")
 TABLE = "table:things"
+FLOWS, ASIDE = "flows", "aside"  # For workflows: a worker serves the first, and nobody the other.
 
 
 @dataclass(eq=False)
@@ -35,8 +36,11 @@ class Message:
     behind: "Message | None" = None
     cancel_requested: bool = False
     progress: float | None = None
-    result: int | None = None
+    result: object = None
     ended: str | None = None
+    plan: list | None = None  # The steps that a workflow is to take.
+    has_steps: bool = False  # Whether it has stored any, after which its payload must not change.
+    parent: int | None = None
 
 
 @dataclass
@@ -60,6 +64,11 @@ class Tenant:
     paused: bool = False
     max_running: int | None = None
     rate: rowq.Rate | None = None
+
+
+def children_first(messages):
+    """What befalls a workflow and its child at once reaches the child before the cancel does."""
+    return sorted(messages, key=lambda m: (m.parent is None, -(m.parent or 0)))
 
 
 class Model:
@@ -128,7 +137,7 @@ class Model:
         key, twin = (queue, new.kind, new.key), self.twin(queue, new.kind, new.key)
         if on_duplicate == "ignore" and (twin or key in self.reserved):
             return twin.id if twin else self.reserved[key], False
-        if twin and self.state(twin) not in ("running", "assigned"):
+        if twin and not twin.has_steps and self.state(twin) not in ("running", "assigned"):
             self._replace(twin, new)
             return twin.id, False
         self.reserved.pop(key, None)
@@ -142,7 +151,7 @@ class Model:
         self.fence_if_lapsed(twin)
         for name in ("n", "due", "priority", "max_attempts", "reply_to", "ttl", "cancel_requested"):
             setattr(twin, name, getattr(new, name))
-        twin.tenant = new.tenant
+        twin.tenant, twin.plan = new.tenant, new.plan
         self.start_afresh(twin)
 
     def enqueue(self, least, delay, priority):
@@ -215,6 +224,12 @@ class Model:
         message.queue, message.due = queue, due
         self.enter(message)
 
+    def requeue(self, message):
+        message.ended = message.ttl = message.result = None
+        message.cancel_requested = False
+        self.put_back(message, self.now)
+        self.enter(message)
+
     def enter(self, message):
         """It takes its key, even from a window."""
         self.reserved.pop((message.queue, message.kind, message.key), None)
@@ -247,7 +262,7 @@ class Model:
     def upkeep(self):
         for queue in self.abandoned:
             self.delete_queue(queue)
-        for message in sorted(self.messages, key=lambda m: m.id):
+        for message in children_first(sorted(self.messages, key=lambda m: m.id)):
             if message.ttl == "passed" and self._is_waiting(message):
                 self.end(message, "cancelled" if message.cancel_requested else "dead")
         for message in list(self.messages):

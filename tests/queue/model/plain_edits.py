@@ -1,12 +1,12 @@
 """What each edit should do to one message."""
 
-from tests.queue.model.plain import LATER, TABLE
+from tests.queue.model.plain import LATER, TABLE, children_first
 from tests.queue.model.plain_claims import count_lapse
 
 
 def edit_all(model, messages, name, argument):
     """Returns how many changed. Lapsed leases are counted first, as a claim would count them."""
-    messages = list(messages)
+    messages = children_first(messages)
     for message in [m for m in messages if m.lapsed and name not in ("requeue", "delete")]:
         gives_up = count_lapse(model, message)
         if name != "cancel" and (gives_up or message.cancel_requested):
@@ -25,10 +25,7 @@ def _edit(model, message, name, argument):
         return False
     match name:
         case "requeue":
-            message.ended = message.ttl = message.result = None
-            message.cancel_requested = False
-            model.put_back(message, model.now)
-            model.enter(message)
+            model.requeue(message)
         case "delete":
             model.delete(message)
         case "patch":
@@ -55,6 +52,8 @@ def _edit(model, message, name, argument):
 
 def _applies(model, message, name, argument):
     state = model.state(message)
+    if name == "patch" and message.has_steps:
+        return message.ended == "done"
     if message.ended:
         if name == "requeue":
             return not model.twin(message.queue, message.kind, message.key)

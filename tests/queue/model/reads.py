@@ -101,4 +101,4 @@ def _as_modelled(model, message):
 
 def _plain_fields(message):
     names = "id queue kind key group priority attempts crashes max_attempts reply_to result"
-    return [getattr(message, name) for name in (*names.split(), "tenant")]
+    return [getattr(message, name) for name in (*names.split(), "tenant", "parent")]
