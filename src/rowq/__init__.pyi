@@ -3,8 +3,7 @@ from .client.assignment import Assignment as Assignment
 from .client.attached import AttachedTable as AttachedTable
 from .client.broker import Broker as Broker, connect as connect
 from .client.delivery import Delivery as Delivery
-from .client.find.page import Page as Page
-from .client.find.selection import Selection as Selection
+from .client.find.selection import Page as Page, Selection as Selection
 from .client.lease import Lease as Lease
 from .client.queue import Queue as Queue
 from .client.task import Task as Task

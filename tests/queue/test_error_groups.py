@@ -1,7 +1,7 @@
 import pytest
 
 import rowq
-from rowq.client.find import error_groups
+from rowq.client.find import search
 
 TIMEOUTS = "TimeoutError: order * timed out"
 
@@ -30,7 +30,7 @@ def test_errors_that_differ_only_by_an_id_are_counted_and_requeued_together(queu
 
 @pytest.mark.databases("sqlite")
 def test_a_group_that_cannot_be_told_from_its_neighbours_is_refused(queue, monkeypatch):
-    monkeypatch.setattr(error_groups, "_MOST_TEXTS", 1)
+    monkeypatch.setattr(search, "_MOST_TEXTS", 1)
     fail_with(queue, ["No 1", "No 2", "No tea", "No milk"])
     with pytest.raises(rowq.InvalidInput, match="Narrow it"):
         queue.find("dead", error_group="No *").delete()

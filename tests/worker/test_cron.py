@@ -6,7 +6,7 @@ import pytest
 import rowq
 from rowq.model.cron import Cron, parse_cron
 from rowq.model.time import moment_to_micros, to_moment
-from rowq.worker.services.reporter import Reporter
+from rowq.worker.background import Reporter
 from tests.support.staging import rows
 from tests.support.waiting import wait_until
 

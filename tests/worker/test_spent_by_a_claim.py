@@ -9,7 +9,7 @@ import rowq
 from rowq.client.backends.sql_backend import SqlBackend
 from rowq.model.message import row_of
 from rowq.store.connections.database import Database
-from rowq.worker.services.heartbeat import Heartbeat
+from rowq.worker.heartbeat import Heartbeat
 from tests.support.proxy import Proxy
 from tests.support.staging import SERVERS, rows
 from tests.support.waiting import wait_until

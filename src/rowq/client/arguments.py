@@ -15,9 +15,19 @@ from typing import Any
 
 from rowq.model.errors import InvalidInput
 from rowq.model.json_limits import check_value
-from rowq.model.values.parts import differences, walk
-from rowq.model.values.plain import losses, refusal, to_plain, warn
-from rowq.model.values.typed import Chooser, can_be_built, first_member, to_typed, type_name
+from rowq.model.values import (
+    Chooser,
+    can_be_built,
+    differences,
+    first_member,
+    losses,
+    refusal,
+    to_plain,
+    to_typed,
+    type_name,
+    walk,
+    warn,
+)
 
 # Where a value's JSON fits an earlier member of its union too, this field names the right one, by
 # the value's path. No parameter can have such a name.

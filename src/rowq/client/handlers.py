@@ -12,8 +12,7 @@ from rowq.model.failures.backoff import Backoff, exponential
 from rowq.model.filters import Filter, Where, parse_where
 from rowq.model.limits import MAX_RECEIVE, brief, check_integer, check_max_attempts, check_name
 from rowq.model.time import Duration, to_seconds
-from rowq.model.values.plain import expected_payloads
-from rowq.model.values.typed import can_be_built, to_typed, type_name
+from rowq.model.values import can_be_built, expected_payloads, to_typed, type_name
 
 Guarantee = Literal["at_least_once", "at_most_once", "exactly_once"]
 

@@ -17,7 +17,7 @@ from rowq.model.draft import Draft, Prepared, check_destination, prepare
 from rowq.model.errors import InvalidInput
 from rowq.model.flow import Flow
 from rowq.model.limits import brief
-from rowq.model.values.plain import warn
+from rowq.model.values import warn
 from rowq.store.connections.pool import Mode
 from rowq.store.messages.send import Groups, Sent as Sent, in_chunks, send
 from rowq.store.statement import Op, Tx

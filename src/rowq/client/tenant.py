@@ -13,7 +13,7 @@ from rowq.model.limits import check_name
 from rowq.model.tenants import UNTIL_RESUMED, TenantChanges, TenantStats, check_overrides
 from rowq.model.time import Duration, to_micros
 from rowq.store.gates import limit_changes
-from rowq.store.reads import tenants
+from rowq.store.gates.tenants import tenant_stats
 from rowq.store.statement import Op, Tx
 
 
@@ -62,7 +62,7 @@ class Tenant:
     @blocking
     def stats(self) -> Flow[TenantStats]:
         reading = self._address.database.read(
-            lambda tx: tenants.stats(tx, self.queue, self.name, None)
+            lambda tx: tenant_stats.stats(tx, self.queue, self.name, None)
         )
         return (yield from reading)[0]
 
@@ -72,11 +72,11 @@ class Tenant:
 
 def list_tenants(address: Address, limit: int | None) -> Flow[list[TenantStats]]:
     _refuse_table(address)
-    return address.database.read(lambda tx: tenants.stats(tx, address.queue, None, limit))
+    return address.database.read(lambda tx: tenant_stats.stats(tx, address.queue, None, limit))
 
 
 def count_paused(address: Address) -> Flow[int]:
-    return address.database.read(lambda tx: tenants.count_paused(tx, address.queue))
+    return address.database.read(lambda tx: tenant_stats.count_paused(tx, address.queue))
 
 
 def _refuse_table(address: Address) -> None:

@@ -13,7 +13,7 @@ import msgspec
 T = TypeVar("T")
 
 
-class Step(Protocol):
+class FlowStep(Protocol):
     def run(self) -> Any: ...
 
     def run_async(self) -> Awaitable[Any]: ...
@@ -24,7 +24,7 @@ class _Pair(msgspec.Struct):
     run_async: Callable[[], Awaitable[Any]]
 
 
-Flow = Generator[Step, Any, T]
+Flow = Generator[FlowStep, Any, T]
 
 
 def step(run: Callable[[], T], run_async: Callable[[], Awaitable[T]]) -> Flow[T]:

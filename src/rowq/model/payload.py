@@ -8,8 +8,8 @@ import msgspec
 from rowq.model.errors import InvalidInput, TooLarge
 from rowq.model.json_limits import check_size, check_value, is_portable_json
 from rowq.model.limits import brief, is_storable
-from rowq.model.values.parts import is_model
-from rowq.model.values.plain import (
+from rowq.model.values import (
+    is_model,
     losses,
     model_to_plain,
     refusal,

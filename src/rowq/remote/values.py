@@ -14,7 +14,7 @@ from uuid import UUID
 
 import msgspec
 
-from rowq.client.find.page import Page
+from rowq.client.find.selection import Page
 from rowq.model.errors import InvalidInput
 from rowq.model.filters import Column, Typed
 from rowq.model.limits import MAX_ID, brief

@@ -40,13 +40,13 @@ _read_entries = msgspec.json.Decoder(list[Entry]).decode
 _read_answer = msgspec.json.Decoder(Answer).decode
 
 
-class Listing(NamedTuple):
+class CountedKeys(NamedTuple):
     entries: list[Entry]
     counts: Counter[str]  # By state.
     end: PrimaryKey | None  # Where the next listing starts.
 
 
-class Part(NamedTuple):
+class KeyPart(NamedTuple):
     number: int
     section: int  # Which section of the search its messages are in.
     tally: Tally
@@ -61,7 +61,7 @@ def create(tx: Tx, name: str, request: Request) -> Op[None]:
 
 def listing(
     tx: Tx, layout: Layout, queue: str, test: Filter | None, after: PrimaryKey | None, limit: int
-) -> Op[Listing]:
+) -> Op[CountedKeys]:
     """The next matches, in the order of `select.page`."""
     dialect, bind, order = tx.dialect, Binder(), layout.page_order()
     where = where_clause(dialect, bind, layout, queue, test)
@@ -77,7 +77,7 @@ def listing(
     end = None
     if len(records) == limit:  # History is in the order of its endings, and then of its key.
         end = (records[-1][width], *entries[-1][0])[-len(order) :]
-    return Listing(entries, Counter(one[-1] for one in records), end)
+    return CountedKeys(entries, Counter(one[-1] for one in records), end)
 
 
 def add_parts(
@@ -119,14 +119,14 @@ def get(tx: Tx, name: str) -> Op[Confirmation | None]:
     )
 
 
-def parts_of(tx: Tx, name: str) -> Op[list[Part]]:
+def parts_of(tx: Tx, name: str) -> Op[list[KeyPart]]:
     bind = Binder()
     records = yield from bind.fetch(
         "SELECT m.part, m.section, m.changed, m.skipped, CASE WHEN m.entries IS NULL THEN 1 END "
         f"FROM {PARTS.name} m WHERE m.confirmation = {bind(name)} ORDER BY m.part"
     )
     return [
-        Part(number, section, Tally(changed, skipped), bool(is_applied))
+        KeyPart(number, section, Tally(changed, skipped), bool(is_applied))
         for number, section, changed, skipped, is_applied in records
     ]
 

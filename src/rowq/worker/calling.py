@@ -1,12 +1,16 @@
 """Calls a handler inside its middleware, where each of them may be sync or async.
 
+rowq's own middleware puts an OpenTelemetry span around each job, in the trace of its send.
+
 An async job runs on the worker's event loop, and can simply await. A sync job runs on a thread.
 When it meets something async, it hands that to the same event loop and waits, so that clients and
 pools which belong to that loop work there too.
 """
 
-from collections.abc import Awaitable, Callable, Coroutine, Sequence
+import sys
+from collections.abc import Awaitable, Callable, Coroutine, Iterator, Sequence
 from concurrent.futures import Future
+from contextlib import contextmanager
 from contextvars import Context, copy_context
 from typing import Any
 
@@ -128,3 +132,51 @@ async def _in_task(work: Coroutine[Any, Any, Any], context: Context | None) -> A
     if error is not None:
         raise error
     return result
+
+
+def tracing_middleware() -> list[Middleware]:
+    """None unless the application has set up a tracer provider, so that others pay nothing."""
+    trace = sys.modules.get("opentelemetry.trace")
+    if trace is None or isinstance(trace.get_tracer_provider(), trace.ProxyTracerProvider):
+        return []
+    from opentelemetry.propagate import extract
+
+    tracer = trace.get_tracer("rowq")
+
+    def context_of(delivery: Any) -> Any:
+        return extract({k: v for k, v in delivery.headers.items() if isinstance(v, str)})
+
+    @contextmanager
+    def span(given: Any) -> Iterator[None]:
+        first = given[0] if isinstance(given, list) else given
+        attributes: dict[str, Any] = {
+            "messaging.system": "rowq",
+            "messaging.operation.name": "process",
+            "messaging.operation.type": "process",
+            "messaging.destination.name": first.queue,
+        }
+        contexts = [context_of(one) for one in (given if isinstance(given, list) else [given])]
+        senders = [trace.get_current_span(context).get_span_context() for context in contexts]
+        if isinstance(given, list):  # A span has one parent, so a batch only links to its senders.
+            attributes["messaging.batch.message_count"] = len(given)
+        else:
+            attributes["messaging.message.id"] = str(first.id)
+        with tracer.start_as_current_span(
+            f"process {first.queue}",
+            context=None if isinstance(given, list) else contexts[0],
+            kind=trace.SpanKind.CONSUMER,
+            attributes=attributes,
+            links=[trace.Link(sender) for sender in senders if sender.is_valid],
+        ) as opened:
+            try:
+                yield
+            except Exception as error:
+                opened.set_attribute("error.type", _error_type(error))
+                raise
+
+    return [span]
+
+
+def _error_type(error: Exception) -> str:
+    kind = TimeoutError if isinstance(error, TimedOut) else type(error)
+    return f"{kind.__module__}.{kind.__qualname__}".removeprefix("builtins.")

@@ -13,9 +13,9 @@ from rowq.client.backends.backend import Backend, Chore
 from rowq.client.broker import Broker, application_of
 from rowq.client.queue import Queue, address_of
 from rowq.model.errors import InvalidInput, RowqError
+from rowq.worker.calling import tracing_middleware
 from rowq.worker.claiming.consumer import Consumer, consumers_of
 from rowq.worker.claiming.pace import SharedPace
-from rowq.worker.tracing import tracing_middleware
 
 logger = logging.getLogger("rowq.worker")
 

@@ -1,9 +1,13 @@
-"""Runs one job under its guarantee, for the worker and for rowq.testing alike."""
+"""Runs one job under its guarantee, for the worker and for rowq.testing alike.
+
+When a member of a run comes back, the store returns the later ones with it. A batch that fails is
+called again in parts, so those must also be kept out of the calls that are still to come.
+"""
 
 import logging
 import threading
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from rowq.client.application import Middleware
@@ -19,17 +23,16 @@ from rowq.model.errors import (
     LeaseLost,
 )
 from rowq.model.flow import Flow
-from rowq.model.outcome import Outcome
+from rowq.model.outcome import RETURNING, Outcome
 from rowq.model.row import ONCE
 from rowq.model.time import SECOND
 from rowq.worker.attempt import Attempt
 from rowq.worker.calling import Submit, call_within, finish
-from rowq.worker.group_order import release_behind_returned_members
-from rowq.worker.job import Job, Unawaited
+from rowq.worker.job import Job, Unawaited, prepare_logging
 from rowq.worker.outcomes import failure, misfit, success
-from rowq.worker.records import prepare_logging
 
 logger = logging.getLogger("rowq.worker")
+
 
 _COMMITTING = ("ack", "move")  # The outcomes that a handler's writes commit with.
 
@@ -258,3 +261,18 @@ def _decoded(
         except Exception as error:
             outcomes.append(misfit(job, attempt, error))
     return fitting
+
+
+def release_behind_returned_members(job: Job, outcomes: Iterable[Outcome]) -> list[Outcome]:
+    """Take those messages out of the job's next call, and return their outcomes."""
+    returned = {outcome.id for outcome in outcomes if outcome.action in RETURNING}
+    broken: set[str | None] = set()
+    behind: set[Attempt] = set()
+    for attempt in job.attempts:  # Each run is in its order.
+        if (group := attempt.row.group_key) in broken:
+            behind.add(attempt)
+        elif group is not None and (attempt.id in returned or attempt.own_action in RETURNING):
+            broken.add(group)
+    releases = [attempt.outcome("release") for attempt in job.in_call if attempt in behind]
+    job.in_call = [attempt for attempt in job.in_call if attempt not in behind]
+    return releases

@@ -1,5 +1,9 @@
-"""One call of a handler: on one message, or on a batch."""
+"""One call of a handler: on one message, or on a batch.
 
+While it runs, every log record names its message, whichever logger made the record.
+"""
+
+import logging
 import math
 from collections.abc import Awaitable, Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -12,6 +16,7 @@ from rowq.client.delivery import Delivery
 from rowq.client.handlers import Handler
 from rowq.client.settler import Interruption, running_job
 from rowq.model.errors import Interrupted, InvalidInput
+from rowq.model.failures.message_log import Subject
 from rowq.model.outcome import Outcome
 from rowq.model.settings import Settings
 from rowq.worker import forks
@@ -160,3 +165,29 @@ def current_delivery() -> Delivery[Any]:
     if job.argument == ():
         return job.in_call[0].late_delivery()
     return job.delivery_of(job.in_call[0])
+
+
+def prepare_logging() -> None:
+    if not isinstance(factory := logging.getLogRecordFactory(), _MarkingFactory):
+        logging.setLogRecordFactory(_MarkingFactory(factory))
+    # By default `dictConfig` disables each logger that exists already and that it does not name.
+    for name, logger in list(logging.root.manager.loggerDict.items()):
+        if name.partition(".")[0] == "rowq" and isinstance(logger, logging.Logger):
+            logger.disabled = False
+
+
+class _MarkingFactory:
+    def __init__(self, inner: Callable[..., logging.LogRecord]) -> None:
+        self._inner = inner
+
+    def __call__(self, *args: Any, **kwargs: Any) -> logging.LogRecord:
+        record = self._inner(*args, **kwargs)
+        # `makeLogRecord` asks for a nameless record, to fill with one from elsewhere.
+        if isinstance(job := running_job.get(), Job) and record.name is not None:
+            attempts = job.in_call or job.attempts
+            subject = Subject.of(attempts[0].row)
+            if len(attempts) > 1:
+                most = max(attempt.row.attempts for attempt in attempts)
+                subject = subject._replace(id=[attempt.id for attempt in attempts], attempt=most)
+            subject.mark(record)
+        return record

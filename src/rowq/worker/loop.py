@@ -30,8 +30,8 @@ from rowq.model.time import SECOND
 from rowq.worker.claiming.consumer import Consumer
 from rowq.worker.claiming.rota import Rota
 from rowq.worker.claiming.suspects import Suspects
+from rowq.worker.heartbeat import Heartbeat
 from rowq.worker.job import Job
-from rowq.worker.services.heartbeat import Heartbeat
 from rowq.worker.slots import Ended, Slots
 
 logger = logging.getLogger("rowq.worker")

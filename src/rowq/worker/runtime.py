@@ -16,20 +16,17 @@ from rowq.client.queue import Queue
 from rowq.client.settler import running_job
 from rowq.model.errors import InvalidInput
 from rowq.model.views.stats import REPORT_SECONDS
+from rowq.worker.background import Reporter, Services, WaitingSlots, run_chores
 from rowq.worker.claiming.consumer import Consumer
 from rowq.worker.declarations import Declarations
 from rowq.worker.executor import Executor
+from rowq.worker.heartbeat import Heartbeat
 from rowq.worker.lifespan import living
 from rowq.worker.loop import Bell, Loop
 from rowq.worker.process.supervision import Supervision
-from rowq.worker.services.chores import run_chores
-from rowq.worker.services.heartbeat import Heartbeat
-from rowq.worker.services.notices import WaitingSlots
-from rowq.worker.services.reporter import Reporter
-from rowq.worker.services.threads import Services
-from rowq.worker.services.watchdog import Watchdog
 from rowq.worker.slots import Slots
 from rowq.worker.stopping import Stopping
+from rowq.worker.watchdog import Watchdog
 
 if TYPE_CHECKING:
     from asyncio import AbstractEventLoop

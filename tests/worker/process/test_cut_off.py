@@ -73,7 +73,7 @@ def test_a_lone_worker_keeps_its_running_jobs_through_an_outage(
     with rowq.Worker(distant, lease=1):
         wait_until(lambda: runs)
         # The claim must be the first to come back, so that it meets the lapsed lease.
-        monkeypatch.setattr("rowq.worker.services.heartbeat.Heartbeat._beat", lambda self: None)
+        monkeypatch.setattr("rowq.worker.heartbeat.Heartbeat._beat", lambda self: None)
         with refusal(proxy):
             wait_until(lambda: first.get().state == "ready")
         queue.send("second")

@@ -8,7 +8,7 @@ from rowq.model.failures.error_groups import count_groups
 from rowq.model.flow import Flow
 from rowq.model.views.overview import Activity, Depth, Endings, ErrorGroups
 from rowq.store.connections.database import Database
-from rowq.store.reads import overview, samples
+from rowq.store.reads import overview
 from rowq.store.schema import migrator
 
 
@@ -29,13 +29,13 @@ def endings(address: Address, *, seconds: int, entries: int) -> Flow[dict[str, E
 
 
 def activity(database: Database, queues: Sequence[str], seconds: int) -> Flow[dict[str, Activity]]:
-    return database.read_by_index(partial(samples.activity, queues=queues, seconds=seconds))
+    return database.read_by_index(partial(overview.activity, queues=queues, seconds=seconds))
 
 
 def error_groups(address: Address, *, rows: int) -> Flow[dict[str, ErrorGroups]]:
     """Of up to `rows` dead messages, and as many retrying ones. An empty state is left out."""
     layout = yield from address.layout()
-    reading = partial(samples.errors, layout=layout, queue=address.queue, rows=rows)
+    reading = partial(overview.errors, layout=layout, queue=address.queue, rows=rows)
     found = yield from address.database.read_by_index(reading)
     return {
         state: ErrorGroups(count_groups(texts).most_common(), is_capped)
@@ -45,12 +45,12 @@ def error_groups(address: Address, *, rows: int) -> Flow[dict[str, ErrorGroups]]
 
 
 def waits(address: Address, spans: int, seconds: int) -> Flow[list[list[float]]]:
-    reading = partial(samples.waits, queue=address.queue, spans=spans, seconds=seconds)
+    reading = partial(overview.waits, queue=address.queue, spans=spans, seconds=seconds)
     return address.database.read_by_index(reading)
 
 
 def has_tenants(address: Address) -> Flow[bool]:
-    return address.database.read_by_index(partial(samples.has_tenants, queue=address.queue))
+    return address.database.read_by_index(partial(overview.has_tenants, queue=address.queue))
 
 
 def ping(database: Database) -> Flow[None]:

@@ -18,9 +18,10 @@ from rowq.model.flow import Flow
 from rowq.store import confirmations, queues, upkeep
 from rowq.store.gates import limit_changes
 from rowq.store.gates.tenants import shelves
+from rowq.store.messages import resuming
 from rowq.store.pipeline import staging
 from rowq.store.statement import Op, Tx
-from rowq.store.workflows import repair, wakeups
+from rowq.store.workflows import repair
 
 # One bounded transaction. It returns whether to run it again.
 Batch = Callable[[Tx], Op[bool]]
@@ -83,8 +84,8 @@ class Upkeep:
         return [self._in_batches(upkeep.expire), self._wake_workflows(), *deletions]
 
     def _wake_workflows(self) -> Flow[None]:
-        if self._has_workflows and (yield from self._handle.database.read(wakeups.any_left)):
-            yield from self._in_batches(wakeups.act_on)
+        if self._has_workflows and (yield from self._handle.database.read(resuming.any_left)):
+            yield from self._in_batches(resuming.act_on)
 
     def _prune(self) -> Flow[list[Flow[None]]]:
         settings = yield from self._handle.database.read(queues.all_settings)

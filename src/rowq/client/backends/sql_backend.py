@@ -34,13 +34,12 @@ from rowq.model.views.stats import WorkerReport
 from rowq.store import queues, workers
 from rowq.store.connections.database import Database
 from rowq.store.layouts.base import LiveLayout
-from rowq.store.messages import settle
+from rowq.store.messages import resuming, settle
 from rowq.store.messages.claim import give_back
 from rowq.store.messages.exchange import exchange
 from rowq.store.messages.next_due import seconds_until_due
 from rowq.store.reads import select
 from rowq.store.statement import Op, Tx
-from rowq.store.workflows import wakeups
 
 T = TypeVar("T")
 
@@ -127,14 +126,14 @@ class SqlBackend:
             if queue not in self._with_workflows:
                 return False
             # A wake-up turns into a ready workflow, so those are counted once more.
-            return (yield from wakeups.any_left(tx)) or (yield from counting()) > 0
+            return (yield from resuming.any_left(tx)) or (yield from counting()) > 0
 
         return run(self._database.read(looking))
 
     def seconds_until_due(self, queues: list[str]) -> dict[str, float]:
         def looking(tx: Tx) -> Op[dict[str, float]]:
             waking = self._with_workflows.intersection(queues)
-            has_wakeups = waking and (yield from wakeups.any_left(tx))
+            has_wakeups = waking and (yield from resuming.any_left(tx))
             waits = yield from seconds_until_due(tx, {name: self._layouts[name] for name in queues})
             return waits | dict.fromkeys(waking if has_wakeups else (), 0)
 

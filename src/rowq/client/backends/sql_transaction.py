@@ -9,8 +9,7 @@ from rowq.model.flow import Flow
 from rowq.model.outcome import Outcome
 from rowq.model.settings import Settings
 from rowq.store.connections.database import Build, Database
-from rowq.store.connections.handler_connections import HandlerConnections
-from rowq.store.connections.handler_transaction import HandlerTransaction
+from rowq.store.connections.handler_transaction import HandlerConnections, SharedTransaction
 from rowq.store.connections.hosted import HostTransaction
 from rowq.store.dialects.base import Dialect
 from rowq.store.layouts.base import LiveLayout
@@ -32,7 +31,7 @@ class SqlTransactions(HandlerConnections):
 
     def open(self) -> "_SqlTransaction":
         if (host := self.for_handlers.host) is None:
-            return _SqlTransaction(self, HandlerTransaction(self, self.dialect))
+            return _SqlTransaction(self, SharedTransaction(self, self.dialect))
         # A worker's own connections and its handlers take turns. `drain` has only the one.
         turns = None if self.database is self.for_handlers else self.database.pool.writer_lock
         return _SqlTransaction(self, HostTransaction(host, self.for_handlers.run_on, turns))
@@ -47,9 +46,7 @@ class _SqlTransaction:
     """On SQLite it has the only write lock. So rowq's calls inside it join it, and as it ends it
     renews the process's leases, which no heartbeat could do meanwhile."""
 
-    def __init__(
-        self, source: SqlTransactions, inner: HandlerTransaction | HostTransaction
-    ) -> None:
+    def __init__(self, source: SqlTransactions, inner: SharedTransaction | HostTransaction) -> None:
         self._source, self._inner = source, inner
         self._joining = ExitStack()
 

@@ -1,20 +1,36 @@
-"""What a Selection stands for, in the form that rowq's own modules use."""
+"""What a Selection stands for, in the form that rowq's own modules use.
 
-from collections.abc import Iterable, Mapping
+A search can be narrowed to one group of errors. An edit is applied to it in bounded batches, beside
+running workers.
+
+SQL cannot work out an error's group. It can find the errors that contain the group's fixed words,
+and nearly all of those are members. So their distinct texts are read and sorted here, and the
+filter then names either the members or the others, whichever are fewer.
+"""
+
+import time
+from collections import deque
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
+
+import msgspec
 
 from rowq.client.address import Address
-from rowq.client.find import edits, error_groups, field_indexes
+from rowq.client.find import field_indexes
 from rowq.client.find.criteria import Criteria, Section
 from rowq.client.forwarding import forwardable
-from rowq.model.filters import AnyOf, Column, Filter, all_of
-from rowq.model.flow import Flow
+from rowq.model.errors import InvalidInput
+from rowq.model.failures.error_groups import error_group, fixed_parts
+from rowq.model.filters import AnyOf, Column, Filter, Not, all_of
+from rowq.model.flow import Flow, GrowingPause, pause
 from rowq.model.limits import check_name
 from rowq.model.views.stats import EditResult
+from rowq.store.layouts.base import within_budget
 from rowq.store.messages import edit
 from rowq.store.reads import select
+from rowq.store.table import PrimaryKey
 
 _LONGEST_TYPED_ERROR = 1_000
 
@@ -52,7 +68,7 @@ class Search:
         sections = yield from self.indexed_sections(conn)
         if (group := self.criteria.error_group) is not None:
             for n, section in enumerate(sections):
-                sections[n] = yield from error_groups.narrowed(self.address, section, group, conn)
+                sections[n] = yield from narrowed_to_error(self.address, section, group, conn)
         return sections
 
     def indexed_sections(self, conn: Any) -> Flow[list[Section]]:
@@ -68,7 +84,116 @@ class Search:
         self, change: edit.Edit, conn: Any = None, most: int | None = None
     ) -> Flow[EditResult]:
         sections = yield from self.sections(conn)
-        return (yield from edits.apply(self.address, sections, lambda _: change, conn, most))
+        return (yield from apply_edit(self.address, sections, lambda _: change, conn, most))
 
     def bring_forward(self, micros: int | None) -> Flow[EditResult]:
         return self.edit(edit.bring_forward(micros))
+
+
+_MOST_TEXTS = 2_000
+
+
+def resembling_error(group: str) -> Filter | None:
+    """Passes every member of the group, and few others."""
+    return all_of(*(Column("last_error", "contains", part) for part in fixed_parts(group) or [""]))
+
+
+def narrowed_to_error(address: Address, section: Section, group: str, conn: Any) -> Flow[Section]:
+    candidates = Section(section.layout, all_of(section.test, resembling_error(group)))
+    counting = candidates.bound(select.count_by, address.queue, field="last_error")
+    members: list[str] = []
+    others: list[str] = []
+    for text in map(str, (yield from address.database.read(counting, conn))):
+        (members if error_group(text) == group else others).append(text)
+    if min(len(members), len(others)) > _MOST_TEXTS:
+        raise InvalidInput(
+            "Too many other errors resemble this group to tell them apart in one search. "
+            "Narrow it with kind, since or until."
+        )
+    test: Filter = Column("last_error", "in", tuple(members))
+    if len(others) < len(members):
+        test = Not(Column("last_error", "in", tuple(others)))
+    return Section(section.layout, all_of(candidates.test, test))
+
+
+_BATCH_ROWS = 1_000
+_BATCH_BYTES = 32 * 1024 * 1024
+_LOCK_SECONDS = 2  # Claims and heartbeats lock a row for less. After this, it is skipped.
+_unpack_keys = msgspec.msgpack.Decoder(list[PrimaryKey]).decode
+
+
+def apply_edit(
+    address: Address,
+    sections: Sequence[Section],
+    edit_after: Callable[[int], edit.Edit],
+    conn: Any,
+    most: int | None = None,
+) -> Flow[EditResult]:
+    """`edit_after` gives the edit for the next batch, from how many have changed so far."""
+    batches, changed, seen = _Batches(address, sections, conn), 0, 0
+    yield from batches.bound()
+    if most is None:
+        yield from batches.read_ahead()
+    while limit := _BATCH_ROWS if most is None else min(most - changed, _BATCH_ROWS):
+        if (batch := (yield from batches.next(limit))) is None:
+            break
+        section, keys = batch.section, set(_unpack_keys(batch.packed_keys))
+        changed += yield from apply_to_keys(address, section, keys, edit_after(changed), conn)
+        seen += len(keys)
+    return EditResult(changed, seen - changed)
+
+
+class _Batch(NamedTuple):
+    section: Section
+    packed_keys: bytes  # A few bytes a message, since millions may be read ahead.
+
+
+class _Batches:
+    def __init__(self, address: Address, sections: Sequence[Section], conn: Any) -> None:
+        self._address, self._conn = address, conn
+        self._sections = deque(sections)
+        self._position: PrimaryKey | None = None
+        self._ahead: deque[_Batch] = deque()
+
+    def bound(self) -> Flow[None]:
+        """Leave out messages that are sent, or that end, while the edit runs."""
+        for index, (layout, test) in enumerate(list(self._sections)):
+            reading = partial(select.newest_key, layout=layout)
+            newest = yield from self._address.database.read(reading, self._conn)
+            self._sections[index] = Section(layout, all_of(test, newest))
+
+    def read_ahead(self) -> Flow[None]:
+        """List every match first. The edit itself can make more messages match: cancelling a
+        group's ready message makes its next one ready."""
+        while batch := (yield from self._read(_BATCH_ROWS)):
+            self._ahead.append(batch)
+
+    def next(self, limit: int) -> Flow[_Batch | None]:
+        return self._ahead.popleft() if self._ahead else (yield from self._read(limit))
+
+    def _read(self, limit: int) -> Flow[_Batch | None]:
+        while self._sections:
+            section = self._sections[0]
+            reading = section.bound(
+                select.page, self._address.queue, limit=limit, after=self._position, content="none"
+            )
+            page = yield from self._address.database.read(reading, self._conn)
+            if rows := within_budget(page, _BATCH_BYTES):
+                self._position = section.layout.page_position(rows[-1])
+                return _Batch(section, msgspec.msgpack.encode(list(map(section.layout.key, rows))))
+            self._sections.popleft()
+            self._position = None
+        return None
+
+
+def apply_to_keys(
+    address: Address, section: Section, keys: set[PrimaryKey], change: edit.Edit, conn: Any
+) -> Flow[int]:
+    changed, pauses, deadline = 0, GrowingPause(0.1), time.monotonic() + _LOCK_SECONDS
+    while True:
+        editing = section.bound(edit.apply, address.queue, wanted=keys, edit=change)
+        count, keys = yield from address.database.transaction(editing, conn=conn)
+        changed += count
+        if not keys or time.monotonic() > deadline:
+            return changed
+        yield from pause(pauses.next())

@@ -1,16 +1,22 @@
-"""The messages that match a search. Nothing is read until it is listed, counted or edited."""
+"""The messages that match a search. Nothing is read until it is listed, counted or edited.
+
+Pages follow each other by key, so a late page costs no more than the first.
+"""
 
 from __future__ import annotations
 
+import base64
 from collections import Counter
-from collections.abc import AsyncIterator, Iterable, Iterator, Mapping
+from collections.abc import AsyncIterator, Iterable, Iterator, Mapping, Sequence
 from datetime import datetime
-from typing import Any
+from typing import Any, NamedTuple
 
+import msgspec
+
+from rowq.client.address import Address
 from rowq.client.calls import Awaitables, awaitable, blocking, steps
-from rowq.client.find import edits
-from rowq.client.find.page import Page, read_page
-from rowq.client.find.search import Search
+from rowq.client.find.criteria import Section
+from rowq.client.find.search import Search, apply_edit
 from rowq.model.draft import check_destination
 from rowq.model.errors import InvalidInput
 from rowq.model.failures.error_groups import count_groups
@@ -25,6 +31,57 @@ from rowq.model.trail import check_author
 from rowq.model.views.stats import EditResult
 from rowq.store.messages import edit
 from rowq.store.reads import select
+from rowq.store.table import PrimaryKey
+
+_PAGE_BYTES = 8 * 1024 * 1024
+
+
+class Page(NamedTuple):
+    messages: list[Message[Any]]
+    next: str | None  # None on the last page.
+
+
+def read_page(
+    address: Address, sections: Sequence[Section], limit: int, after: str | None, conn: Any
+) -> Flow[Page]:
+    first, position = (0, None) if after is None else _parse(after, sections)
+    messages: list[Message[Any]] = []
+    mark: PrimaryKey = ()
+    mark_index = size = 0
+    for index, section in enumerate(sections[first:], first):
+        while True:
+            wanted = limit + 1 - len(messages)  # One more tells whether a next page exists.
+            reading = section.bound(select.page, address.queue, limit=wanted, after=position)
+            if not (rows := (yield from address.database.read(reading, conn))):
+                break
+            for row in rows:
+                if len(messages) == limit or size > _PAGE_BYTES:
+                    return Page(messages, _token(mark_index, mark))
+                messages.append(Message(row))
+                size += row.size
+                mark_index, mark = index, section.layout.page_position(row)
+            position = mark
+        position = None
+    return Page(messages, None)
+
+
+def _token(section: int, position: PrimaryKey) -> str:
+    return base64.urlsafe_b64encode(msgspec.json.encode([section, position])).decode()
+
+
+def _parse(token: str, sections: Sequence[Section]) -> tuple[int, PrimaryKey]:
+    try:
+        text = base64.urlsafe_b64decode(token[:8192])
+        index, position = msgspec.json.decode(text, type=tuple[int, tuple[int | str, ...]])
+        layout = sections[index].layout
+        if layout.is_attached:
+            return index, layout.key_of(position)
+        if index >= 0 and len(position) == len(layout.page_order()):
+            return index, tuple(layout.key_of(part)[0] for part in position)
+    except (ValueError, TypeError, IndexError, msgspec.MsgspecError):
+        pass
+    raise InvalidInput(f"{brief(token)} is not the `next` of a page of this search.")
+
 
 _COUNTED = {
     **{name: name for name in ("state", "kind", "priority", "attempts", "tenant")},
@@ -114,7 +171,7 @@ class Selection:
         gap = span / max((yield from steps(self.count)(most, conn=conn)), 1) if span else 0
         sections = yield from self._search.sections(conn)
         return (
-            yield from edits.apply(
+            yield from apply_edit(
                 self._address,
                 sections,
                 lambda done: edit.Requeue(round(done * gap), gap),

@@ -9,8 +9,7 @@ from typing import Any
 import msgspec
 
 from rowq.client.calls import steps
-from rowq.client.find import error_groups
-from rowq.client.find.search import Search
+from rowq.client.find.search import Search, resembling_error
 from rowq.client.find.selection import Selection, search_of
 from rowq.model.errors import InvalidInput
 from rowq.model.failures.error_groups import error_group
@@ -88,7 +87,7 @@ def search(selection: Selection, limit: int, after: str | None, seconds: float) 
 def _ranges(wanted: Search, live: LiveLayout) -> Flow[list[Range]]:
     address, criteria = wanted.address, wanted.criteria
     # Sorting out a whole group of errors would read the queue. `search` tests what it loads.
-    if criteria.error_group and (words := error_groups.resembling(criteria.error_group)):
+    if criteria.error_group and (words := resembling_error(criteria.error_group)):
         criteria = criteria.narrowed(words)
     finals = [state for state in FINAL_STATES if state in criteria.states]
     sections = criteria.sections(live)

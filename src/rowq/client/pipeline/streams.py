@@ -91,11 +91,11 @@ class _Run:
 
     def __init__(self, broker: Broker, name: str, limit: int) -> None:
         self._broker = broker
-        self._query = streams.Query(check_name(name, "The stream's name"), new_token(), False)
+        self._query = streams.QueryRun(check_name(name, "The stream's name"), new_token(), False)
         self._limit = limit
         self._upkeep = Upkeep(handle_of(broker))
 
-    def _step(self, step: Callable[[Tx, streams.Query], Op[T]]) -> T:
+    def _step(self, step: Callable[[Tx, streams.QueryRun], Op[T]]) -> T:
         # A database that has never answered is more likely misnamed than restarting.
         seconds = OUTAGE_SECONDS if self._query.has_begun else 0
         result = write(self._broker, lambda tx: step(tx, self._query), seconds)
@@ -121,7 +121,7 @@ class Stream(_Run):
     ) -> None:
         super().__init__(broker, name, limit)
         self._queue, self._test = queue, test
-        self._intake = streams.Intake(queue, limit, test, group_runs)
+        self._intake = streams.StreamIntake(queue, limit, test, group_runs)
         self._acknowledged: Offset | None = None
         self._planned: Offset | None = None
         self._is_described = False

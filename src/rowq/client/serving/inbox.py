@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 from msgspec.structs import replace
 
 from rowq.client.address import Address, DatabaseHandle
-from rowq.client.find.edits import apply_to_keys
+from rowq.client.find.search import apply_to_keys
 from rowq.client.find.selection import search_of
 from rowq.client.queue import Queue, address_of
 from rowq.client.settler import key_taken
@@ -34,7 +34,7 @@ from rowq.store.layouts.base import LiveLayout
 from rowq.store.messages import edit, settle
 from rowq.store.messages.claim import claim
 from rowq.store.messages.old_messages import arrived_at
-from rowq.store.reads import browse, holders
+from rowq.store.reads import browse, overview
 from rowq.store.statement import Op, Tx
 
 
@@ -177,7 +177,7 @@ def count_holders(address: Address, most: int) -> Flow[tuple[Counter[str], bool]
     layout = yield from address.layout()
     return (
         yield from address.database.read_by_index(
-            lambda tx: holders.count(tx, layout, address.queue, most)
+            lambda tx: overview.count_by_holder(tx, layout, address.queue, most)
         )
     )
 

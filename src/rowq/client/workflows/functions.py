@@ -12,7 +12,7 @@ from rowq.model.errors import InvalidInput
 from rowq.model.flow import Flow, run_async, step
 from rowq.model.limits import brief
 from rowq.model.payload import encode_converted, encode_json, read_json
-from rowq.model.values.typed import to_typed
+from rowq.model.values import to_typed
 from rowq.store.connections.hosted import Host
 
 _WHAT = "its result"

@@ -7,7 +7,7 @@ from typing import Any
 from rowq.model.flow import Flow
 from rowq.store.connections.database import Database
 from rowq.store.connections.drivers import Psycopg
-from rowq.store.connections.libpq_waits import LibpqWaits
+from rowq.store.connections.libpq import LibpqWaits
 from rowq.store.dialects.base import Dialect
 from rowq.store.statement import Op, Statement, Tx
 from rowq.store.table import Records

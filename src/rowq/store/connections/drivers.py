@@ -9,8 +9,7 @@ from functools import partial
 from typing import Any, ClassVar, TypeVar
 
 from rowq.model.errors import DatabaseError
-from rowq.store.connections.libpq import Libpq
-from rowq.store.connections.libpq_waits import prepare_cancel
+from rowq.store.connections.libpq import Libpq, prepare_cancel
 from rowq.store.connections.watch import Watch
 from rowq.store.faults import interruption_in, wrap
 from rowq.store.statement import Result, Statement, Style

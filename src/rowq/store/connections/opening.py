@@ -1,4 +1,8 @@
-"""Opens connections of rowq's own, each with a driver and a deadline."""
+"""Opens connections of rowq's own, each with a driver, a deadline and known session modes.
+
+The modes are put back afterwards, since the connection may be an application's Engine's, or go on
+to run a handler's SQL. A session without such modes costs one query in its life.
+"""
 
 import logging
 from collections.abc import Callable, Iterator
@@ -14,11 +18,12 @@ from rowq.model.errors import DatabaseError, DatabaseUnavailable
 from rowq.model.flow import drive
 from rowq.store.connections.borrowed import driver_of
 from rowq.store.connections.drivers import Driver
-from rowq.store.connections.watch import Activity
+from rowq.store.connections.watch import SessionState
 from rowq.store.dialects import sessions
 from rowq.store.faults import Fault, fault_of, interruption_in, wrap
 
 logger = logging.getLogger("rowq")
+
 
 _ASKING_SECONDS = 10
 
@@ -101,17 +106,17 @@ def _watched_ping(ping: Callable[[Any], bool], raw: Any) -> bool:
         watch.stop()
 
 
-def activity_of(engine: Engine, family: str, session: int, waited: float) -> Activity:
+def activity_of(engine: Engine, family: str, session: int, waited: float) -> SessionState:
     """Ask on a new connection what a session is doing, whose answer is `waited` seconds late."""
     try:
         with _new_connection(engine) as driver:
             found = drive(sessions.running(family, session, driver.session, waited), driver.execute)
     except Exception as error:
         is_full = isinstance(error, DatabaseError) and fault_of(error) is Fault.OUTAGE
-        return Activity.FULL if is_full else Activity.UNREACHABLE
+        return SessionState.FULL if is_full else SessionState.UNREACHABLE
     if not found:
-        return Activity.IDLE
-    return Activity.BLOCKED if all(found) else Activity.EXECUTING
+        return SessionState.IDLE
+    return SessionState.BLOCKED if all(found) else SessionState.EXECUTING
 
 
 def end_session(engine: Engine, family: str, session: int, mark: str) -> None:
@@ -132,3 +137,18 @@ def _new_connection(engine: Engine) -> Iterator[Driver]:
         yield driver
     finally:
         connection.invalidate()
+
+
+@contextmanager
+def set_aside_modes(driver: Driver) -> Iterator[None]:
+    if driver.mode_switch is None:
+        driver.mode_switch = drive(sessions.mode_switch(driver.family), driver.execute)
+    if not driver.mode_switch:
+        yield
+        return
+    plain, usual = driver.mode_switch
+    driver.execute(plain)
+    try:
+        yield
+    finally:
+        driver.tidy(usual)

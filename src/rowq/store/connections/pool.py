@@ -17,7 +17,7 @@ from sqlalchemy.pool import QueuePool
 
 from rowq.model.errors import DatabaseError
 from rowq.model.flow import drive
-from rowq.store.connections import engines, session_modes
+from rowq.store.connections import engines, opening
 from rowq.store.connections.drivers import Driver
 from rowq.store.connections.logins.application_engine import ApplicationEngine
 from rowq.store.connections.opening import (
@@ -29,7 +29,7 @@ from rowq.store.connections.opening import (
     watch_first_statements,
     watch_pings,
 )
-from rowq.store.connections.watch import Activity, Watch
+from rowq.store.connections.watch import SessionState, Watch
 from rowq.store.connections.writer_lock import WriterLock
 from rowq.store.dialects import sessions
 from rowq.store.dialects.base import Dialect
@@ -98,7 +98,7 @@ class Pool:
         with self.connection(is_patient=is_patient or mode is Mode.AUTOCOMMIT) as driver:
             driver.is_own = mode in (Mode.WRITE, Mode.ONE_WRITE) and not self.is_shared
             if self.family == "mysql":
-                with session_modes.set_aside(driver):
+                with opening.set_aside_modes(driver):
                     return self._transact(driver, op, mode, stall)
             if self.family != "postgresql" or driver.autocommits():
                 return self._transact(driver, op, mode, stall)
@@ -242,9 +242,9 @@ class Pool:
                 return connection
             discard(connection)
 
-    def _ask(self, session: int, waited: float) -> Activity:
+    def _ask(self, session: int, waited: float) -> SessionState:
         activity = activity_of(self.engine, self.family, session, waited)
-        if activity in (Activity.IDLE, Activity.UNREACHABLE):
+        if activity in (SessionState.IDLE, SessionState.UNREACHABLE):
             self._silence_found_at = time.monotonic()
         return activity
 

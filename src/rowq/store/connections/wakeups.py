@@ -1,13 +1,164 @@
-"""Tells waiters that a queue may have work. It is only a hint, so every waiter also polls."""
+"""Tells waiters that a queue may have work. It is only a hint, so every waiter also polls.
 
+A listener is a thread that hears of other processes' sends, for as long as anyone waits.
+"""
+
+import logging
+import selectors
+import socket
 import threading
 import time
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 
-from rowq.model.flow import Flow, GrowingPause, step
-from rowq.store.connections.listeners import Listener, listener_for
+from rowq.model.flow import Flow, GrowingPause, drive, step
+from rowq.store.connections import waiters
+from rowq.store.connections.drivers import Driver
+from rowq.store.connections.engines import is_pooled
+from rowq.store.connections.opening import discard
 from rowq.store.connections.pool import Pool
+from rowq.store.statement import Statement
+
+logger = logging.getLogger("rowq")
+
+
+RingQueues = Callable[[Iterable[str]], None]
+
+_RENEW_SECONDS = waiters.AWAITED_SECONDS / 2
+
+
+class Listener(ABC):
+    def __init__(self, pool: Pool, ring: RingQueues) -> None:
+        self._pool, self._ring = pool, ring
+        self._lock = threading.Lock()
+        self._expected: dict[str, float] = {}
+        self._thread: threading.Thread | None = None
+        self._closed = threading.Event()
+
+    def expect(self, queue: str) -> None:
+        with self._lock:
+            is_new = queue not in self._expected
+            self._expected[queue] = time.monotonic()
+            if self._thread is None and not self._closed.is_set():
+                thread = threading.Thread(target=self._run, name="rowq-listen", daemon=True)
+                try:
+                    thread.start()
+                    self._thread = thread
+                except RuntimeError as error:  # The next call tries again.
+                    logger.debug("Wake-ups cannot start, and polling goes on: %s", error)
+        if is_new:
+            self._interrupt()
+
+    def close(self) -> None:
+        self._closed.set()
+        self._interrupt()
+        if thread := self._thread:
+            thread.join(timeout=1)
+
+    def _awaited(self) -> list[str]:
+        with self._lock:
+            oldest = time.monotonic() - waiters.AWAITED_SECONDS
+            self._expected = {queue: at for queue, at in self._expected.items() if at > oldest}
+            return [] if self._closed.is_set() else list(self._expected)
+
+    def _run(self) -> None:
+        pause = 0.1
+        while True:
+            with self._lock:
+                if self._closed.is_set() or not self._expected:
+                    self._thread = None
+                    return
+            try:
+                connection = self._pool.detached()
+                try:
+                    pause = 0.1
+                    self._listen(self._pool.watched(connection))
+                finally:
+                    discard(connection)
+            except Exception as error:
+                logger.debug("Wake-ups are interrupted, and polling goes on: %s", error)
+                self._closed.wait(pause)
+                pause = min(pause * 2, 5)
+                self._awaited()
+
+    def _interrupt(self) -> None:  # noqa: B027 - a listener that polls needs no interrupting
+        pass
+
+    @abstractmethod
+    def _listen(self, driver: Driver) -> None:
+        """Ring until no queue is awaited."""
+
+
+class SQLiteListener(Listener):
+    """`data_version` changes when another connection commits, and costs microseconds to read."""
+
+    def _listen(self, driver: Driver) -> None:
+        seen = None
+        while queues := self._awaited():
+            version = driver.raw.execute("PRAGMA data_version").fetchall()
+            if version != seen:
+                self._ring(queues)
+            # It cannot tell which queue changed, so with many it rings them less often.
+            self._closed.wait(0.01 + (0.0005 * len(queues) if version != seen else 0))
+            seen = version
+
+
+class PostgreSQLListener(Listener):
+    _interrupter: socket.socket | None = None
+
+    def _interrupt(self) -> None:
+        if interrupter := self._interrupter:
+            with suppress(OSError):
+                interrupter.send(b"!")
+
+    def _listen(self, driver: Driver) -> None:
+        raw, driver.is_own = driver.raw, False
+        driver.use_autocommit()
+        if driver.call(is_pooled, raw):
+            logger.info("A connection pooler is in the way of LISTEN; polling instead.")
+            self._closed.set()
+            return
+        channels: dict[str, str] = {}
+        raw.add_notify_handler(lambda note: self._ring([channels.get(note.channel, "")]))
+        interrupted, self._interrupter = socket.socketpair()
+        self._interrupter.setblocking(False)
+        with interrupted, self._interrupter, selectors.DefaultSelector() as selector:
+            selector.register(raw.fileno(), selectors.EVENT_READ)
+            selector.register(interrupted, selectors.EVENT_READ)
+            renew_at = 0.0
+            while queues := self._awaited():
+                renews = time.monotonic() >= renew_at
+                if renews:
+                    renew_at = time.monotonic() + _RENEW_SECONDS
+                self._follow(driver, channels, queues, renews)
+                for key, _ in selector.select(renew_at - time.monotonic()):
+                    if key.fileobj is interrupted:
+                        interrupted.recv(4096)
+                raw.pgconn.consume_input()
+                while note := raw.pgconn.notifies():
+                    self._ring([channels.get(note.relname.decode(), "")])
+
+    def _follow(
+        self, driver: Driver, channels: dict[str, str], queues: list[str], renews: bool
+    ) -> None:
+        dialect, new = self._pool.dialect, set(queues) - set(channels.values())
+        for channel in [name for name, queue in channels.items() if renews and queue not in queues]:
+            driver.execute(Statement(f"UNLISTEN {channel}"))
+            del channels[channel]
+        if added := {waiters.channel(dialect, queue): queue for queue in new}:
+            channels |= added
+            driver.execute(Statement("; ".join(f"LISTEN {channel}" for channel in added)))
+        registering = waiters.register(dialect, queues if renews else new)
+        drive(dialect.qualified(registering), driver.execute)
+        self._ring(new)  # For whatever was sent before it listened.
+
+
+def listener_for(pool: Pool, ring: RingQueues) -> Listener | None:
+    if pool.family == "sqlite":
+        return SQLiteListener(pool, ring)
+    return PostgreSQLListener(pool, ring) if pool.engine.driver == "psycopg" else None
+
 
 # A queue is not notified again for this long. A woken waiter looks a second time after its first
 # pause, and so finds what was sent in between.

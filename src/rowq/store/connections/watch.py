@@ -31,7 +31,7 @@ _LONG_SECONDS = 10
 _LAST_DATA_RECEIVED = struct.Struct("52xI")  # Its place in Linux's tcp_info; in milliseconds.
 
 
-class Activity(enum.Enum):
+class SessionState(enum.Enum):
     """What the server says of a session. The value ends the message of a cut."""
 
     EXECUTING = "the statement was running"
@@ -50,7 +50,7 @@ class Watch:
         self.seconds = math.inf
         self.is_patient = False  # Then a statement may also wait for locks, as long as it must.
         # Given the seconds that were waited. Without it, the deadline is final.
-        self.ask: Callable[[float], Activity] | None = None
+        self.ask: Callable[[float], SessionState] | None = None
         self.end_session: Callable[[], None] | None = None  # Called after a cut, to free its locks.
         self.started_at = time.monotonic()
         self.extended_until = 0.0
@@ -72,22 +72,22 @@ class Watch:
             self._extend(started_at, self.seconds - quiet)
             return
         waited = time.monotonic() - started_at
-        activity = self.ask(waited) if self.ask else Activity.UNREACHABLE
-        is_excused = self.is_patient and activity in (Activity.BLOCKED, Activity.FULL)
-        if activity is Activity.EXECUTING or is_excused:
+        activity = self.ask(waited) if self.ask else SessionState.UNREACHABLE
+        is_excused = self.is_patient and activity in (SessionState.BLOCKED, SessionState.FULL)
+        if activity is SessionState.EXECUTING or is_excused:
             level = logging.INFO if self.is_patient or waited < _LONG_SECONDS else logging.WARNING
             logger.log(level, "Waiting for the database for %.0f s: %s.", waited, activity.value)
             self._extend(started_at, self.seconds)
-        elif activity is Activity.BLOCKED:
+        elif activity is SessionState.BLOCKED:
             cancel = self._prepare_cancel()
             if self.cut(started_at, activity) and cancel:
                 cancel()  # Or the statement would still run once it got its lock.
         elif self._has_unread_data():  # This process is late, and not the server.
             self._extend(started_at, self.seconds)
-        elif self.cut(started_at, activity) and activity is Activity.IDLE and self.end_session:
+        elif self.cut(started_at, activity) and activity is SessionState.IDLE and self.end_session:
             self.end_session()
 
-    def cut(self, started_at: float, activity: Activity) -> bool:
+    def cut(self, started_at: float, activity: SessionState) -> bool:
         """Returns False if that wait has ended meanwhile."""
         if not self._is_waiting(started_at):
             return False
@@ -97,7 +97,7 @@ class Watch:
             f"and {activity.value}. The connection was closed."
         )
         logger.warning("%s", message)
-        self.no_answer = NoAnswer(message, others_work=activity is Activity.IDLE)
+        self.no_answer = NoAnswer(message, others_work=activity is SessionState.IDLE)
         with suppress(OSError), closing(self._duplicate()) as end:
             end.shutdown(socket.SHUT_RDWR)
         return True
@@ -166,7 +166,7 @@ class _Patrol:
                 if wait not in examining:
                     examining[wait] = (_examine_aside(*wait), now + watch.seconds_to_ask())
                 elif examining[wait][1] <= now:
-                    watch.cut(started_at, Activity.UNREACHABLE)
+                    watch.cut(started_at, SessionState.UNREACHABLE)
             used_at = now if waits else used_at
             if now - used_at > _LINGER_SECONDS:
                 break

@@ -4,7 +4,7 @@ A limit's usage is kept on the queue's row in rowq_queues, or the tenant's in ro
 locks the rows that it spends from, so claims for other queues and tenants never wait for it.
 Sends and acks touch neither. Instead the usage lists the ids that were claimed, and a claim that
 is short of slots looks up which of them still run. So a dead worker's slots come free with its
-leases. model/claiming/throttle.py has the arithmetic.
+leases. model/throttle.py has the arithmetic.
 """
 
 from collections import Counter
@@ -14,12 +14,12 @@ from typing import Any
 import msgspec
 
 from rowq.model.claiming.claims import Claim
-from rowq.model.claiming.throttle import Throttle, Usage
 from rowq.model.limits import UNLIMITED
 from rowq.model.payload import write_json
 from rowq.model.row import PERSON, Row
 from rowq.model.settings import Settings, is_limited
 from rowq.model.tenants import Overrides
+from rowq.model.throttle import Throttle, Usage
 from rowq.model.time import SECOND
 from rowq.store.dialects.base import Dialect
 from rowq.store.layouts.base import LiveLayout

@@ -9,11 +9,10 @@ from msgspec import structs
 from rowq.model.claiming.claims import Claim, Claimed
 from rowq.model.outcome import LeaseId, LeaseStatus, Outcome
 from rowq.store.layouts.base import LiveLayout
-from rowq.store.messages import settle
+from rowq.store.messages import resuming, settle
 from rowq.store.messages.acks.postgresql_dependents import Freed
 from rowq.store.messages.claim import claim as claim_rows
 from rowq.store.statement import Op, Tx
-from rowq.store.workflows import wakeups
 
 
 def exchange(
@@ -44,7 +43,7 @@ def exchange(
         if claim.queue in with_new_heads:
             with_new_heads.discard(claim.queue)
             claim = structs.replace(claim, cursor=None, since=None)
-        may_wake_more = claim.queue in with_workflows and (yield from wakeups.act_on(tx))
+        may_wake_more = claim.queue in with_workflows and (yield from resuming.act_on(tx))
         heads = {id_ for id_, queue in freed.items() if queue == claim.queue}
         # SQLite takes about as long to commit as to write the leases. A server commits quickly.
         before_leases = partial(before_wait, 0.5 if tx.dialect.single_writer else 1)

@@ -11,7 +11,7 @@ from rowq.model.claiming.streaming import ExportInfo, Offset
 from rowq.model.outcome import new_token
 from rowq.model.time import to_moment
 from rowq.store.layouts.own import EXPORTED, HISTORY
-from rowq.store.pipeline.streams import Query
+from rowq.store.pipeline.streams import QueryRun
 from rowq.store.statement import Binder, Op, Tx
 from rowq.store.table import PrimaryKey, Table
 from rowq.store.workflows import edits as workflows
@@ -23,14 +23,14 @@ _COUNTERS = Table("rowq_counters", name="name")
 _COUNTER = [("export_batch",)]
 
 
-class _State(msgspec.Struct):
+class _ExportState(msgspec.Struct):
     taken_batch: int
     planned_batch: int
     mark: int
     run: int | None
 
 
-def acknowledge(tx: Tx, query: Query, start: Offset) -> Op[int]:
+def acknowledge(tx: Tx, query: QueryRun, start: Offset) -> Op[int]:
     """Note that everything up to `start` is safe, and give the export's mark."""
     if start.batch == 0 and not query.has_begun:
         yield from EXPORTS.ensure(tx.dialect, [(query.name,)])
@@ -46,7 +46,7 @@ def acknowledge(tx: Tx, query: Query, start: Offset) -> Op[int]:
     return state.mark
 
 
-def plan(tx: Tx, query: Query, end: Offset) -> Op[None]:
+def plan(tx: Tx, query: QueryRun, end: Offset) -> Op[None]:
     state = yield from _lock(tx, query, end)
     if end.batch < state.planned_batch or end.batch <= state.taken_batch:
         raise streaming.foreign_checkpoint(query.name, end)
@@ -119,8 +119,8 @@ def _lock_rows(tx: Tx, bind: Binder, where: str) -> Op[list[PrimaryKey]]:
     return HISTORY.table.lock_matching(tx.dialect, bind, where, limit, "rowq_history_export")
 
 
-def _lock(tx: Tx, query: Query, offset: Offset) -> Op[_State]:
-    if (state := (yield from EXPORTS.lock_as(tx.dialect, (query.name,), _State))) is None:
+def _lock(tx: Tx, query: QueryRun, offset: Offset) -> Op[_ExportState]:
+    if (state := (yield from EXPORTS.lock_as(tx.dialect, (query.name,), _ExportState))) is None:
         raise streaming.released(query.name)
     if query.has_begun and state.run != query.run:
         raise streaming.taken_over(query.name)
@@ -130,5 +130,5 @@ def _lock(tx: Tx, query: Query, offset: Offset) -> Op[_State]:
     return state
 
 
-def _save(tx: Tx, name: str, state: _State) -> Op[None]:
+def _save(tx: Tx, name: str, state: _ExportState) -> Op[None]:
     return EXPORTS.save(tx.dialect, (name,), state, seen_at=tx.dialect.now)

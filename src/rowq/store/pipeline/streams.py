@@ -1,5 +1,9 @@
 """A Spark stream's batch of messages, from its claim to its ack. docs/spark.md has the protocol.
 
+A claim with runs fills itself group by group, so it would take one group's newest messages before
+another's oldest, and a watermark would then drop the older ones as late. So a stream first finds
+the oldest messages that fill a batch, and claims only among those.
+
 Spark's checkpoint and the queue cannot commit together, and a batch that Spark runs again must have
 the same rows. So a stream keeps its batch, with no time limit, and the ids are stored in its row of
 `rowq_streams`. The batch is acked only when Spark asks for the next one, which proves that the sink
@@ -20,18 +24,63 @@ from typing import NamedTuple
 import msgspec
 
 from rowq.model.claiming import streaming
+from rowq.model.claiming.claims import Claim, Claimed
 from rowq.model.claiming.streaming import Offset, Plan, StreamError, StreamInfo
-from rowq.model.filters import Filter
+from rowq.model.filters import Column, Filter, all_of
 from rowq.model.outcome import LeaseId, LeaseStatus, Outcome, new_token
 from rowq.model.payload import read_json, write_json
-from rowq.model.row import Row
+from rowq.model.row import STREAM, Row
 from rowq.model.time import to_moment
 from rowq.store.layouts.own import LIVE
+from rowq.store.messages.claim import claim
 from rowq.store.messages.settle import settle
-from rowq.store.pipeline.intake import Intake as Intake
-from rowq.store.pipeline.scans import PAGE_BYTES
+from rowq.store.pipeline.scans import PAGE_BYTES, WAITING
+from rowq.store.reads.filters import where_clause
 from rowq.store.statement import Binder, Op, Tx
 from rowq.store.table import Table
+
+
+class StreamIntake(NamedTuple):
+    queue: str
+    limit: int
+    test: Filter | None = None
+    group_runs: bool | None = None  # None is no choice, which acts as False.
+
+    def claim(self, tx: Tx, stream: str, token: int) -> Op[Claimed]:
+        rows: list[Row] = []
+
+        def take(bound: Filter | None) -> Op[Claimed]:
+            test, runs = all_of(self.test, bound), bool(self.group_runs)
+            room = self.limit - len(rows)
+            request = Claim(
+                self.queue, room, STREAM, stream, token=token, test=test, group_runs=runs
+            )
+            claimed = yield from claim(tx, LIVE, request)
+            rows.extend(claimed.rows)
+            claimed.rows = rows
+            return claimed
+
+        if not self.group_runs or (oldest := (yield from self._oldest(tx))) is None:
+            return (yield from take(None))
+        last_id, priority = oldest
+        claimed = yield from take(Column("priority", ">", priority))  # Urgent ones go first.
+        if len(rows) < self.limit:
+            claimed = yield from take(Column("id", "<=", last_id))
+        # The oldest may be stuck, behind a head that a worker has or that waits for a retry.
+        if len(rows) < self.limit / 2:
+            claimed = yield from take(None)
+        return claimed
+
+    def _oldest(self, tx: Tx) -> Op[tuple[int, int] | None]:
+        """The last id and lowest priority of the oldest waiting messages, if they fill a batch."""
+        bind = Binder()
+        where = where_clause(tx.dialect, bind, LIVE, self.queue, all_of(WAITING, self.test))
+        [(count, last_id, priority)] = yield from bind.fetch(
+            "SELECT COUNT(*), MAX(id), MIN(priority) FROM (SELECT m.id, m.priority FROM "
+            f"rowq_messages m WHERE {where} ORDER BY m.id LIMIT {int(self.limit)}) oldest"
+        )
+        return None if count < self.limit else (last_id, priority)
+
 
 STREAMS = Table("rowq_streams", name="name")
 REJECTS = Table("rowq_rejects", stream="name", message_id="int")
@@ -40,7 +89,7 @@ _PAGE_ROWS = 2_000
 _SETTLED_AT_ONCE = 5_000
 
 
-class Query(NamedTuple):
+class QueryRun(NamedTuple):
     """One run of a Spark query. Its first step takes the stream over from any earlier run."""
 
     name: str
@@ -54,7 +103,7 @@ class Assigned(NamedTuple):
     met_groups: bool
 
 
-class _State(msgspec.Struct):
+class _StreamState(msgspec.Struct):
     queue: str
     lease_token: int
     run: int | None
@@ -71,7 +120,7 @@ class _State(msgspec.Struct):
         self.pages = write_json(pages) if self.held else None
 
 
-def acknowledge(tx: Tx, query: Query, queue: str, start: Offset) -> Op[bool]:
+def acknowledge(tx: Tx, query: QueryRun, queue: str, start: Offset) -> Op[bool]:
     """End the batch at `start`, which Spark has committed. False if some of it must wait."""
     state = yield from _resume(tx, query, queue, start)
     must_wait = False
@@ -101,7 +150,7 @@ def acknowledge(tx: Tx, query: Query, queue: str, start: Offset) -> Op[bool]:
     return not must_wait
 
 
-def assign(tx: Tx, query: Query, intake: Intake, start: Offset) -> Op[Assigned]:
+def assign(tx: Tx, query: QueryRun, intake: StreamIntake, start: Offset) -> Op[Assigned]:
     """Claim the batch after the acknowledged `start`."""
     state = yield from _resume(tx, query, intake.queue, start)
     has_more = met_groups = False
@@ -118,7 +167,7 @@ def assign(tx: Tx, query: Query, intake: Intake, start: Offset) -> Op[Assigned]:
     return Assigned(Offset(state.batch, state.mark), has_more, met_groups)
 
 
-def plan(tx: Tx, query: Query, end: Offset, is_first_read: bool) -> Op[Plan]:
+def plan(tx: Tx, query: QueryRun, end: Offset, is_first_read: bool) -> Op[Plan]:
     """Note that the sink is reading the batch. Each run of a query judges the rejects afresh."""
     state = yield from _lock(tx, query.name)
     if state is None:
@@ -153,7 +202,7 @@ def reject(
             raise streaming.too_many_rejects(name, *min(reasons.items()))
 
 
-def describe(tx: Tx, query: Query, test: Filter | None, warning: str | None) -> Op[None]:
+def describe(tx: Tx, query: QueryRun, test: Filter | None, warning: str | None) -> Op[None]:
     """Store what `rowq pipeline streams` needs to know of the running query."""
     bind = Binder()
     stored = None if test is None else msgspec.json.encode(test).decode()
@@ -187,7 +236,7 @@ def listing(tx: Tx) -> Op[list[StreamInfo]]:
     ]
 
 
-def _resume(tx: Tx, query: Query, queue: str, start: Offset) -> Op[_State]:
+def _resume(tx: Tx, query: QueryRun, queue: str, start: Offset) -> Op[_StreamState]:
     """Lock the stream, if `start` is where it stands. A new checkpoint creates it."""
     if start.batch == 0 and not query.has_begun:
         yield from STREAMS.ensure(tx.dialect, [(query.name,)])
@@ -210,21 +259,21 @@ def _resume(tx: Tx, query: Query, queue: str, start: Offset) -> Op[_State]:
     return state
 
 
-def _take_over(state: _State, query: Query) -> None:
+def _take_over(state: _StreamState, query: QueryRun) -> None:
     if query.has_begun and state.run != query.run:
         raise streaming.taken_over(query.name)
     state.run = query.run
 
 
-def _lock(tx: Tx, name: str) -> Op[_State | None]:
-    return STREAMS.lock_as(tx.dialect, (name,), _State)
+def _lock(tx: Tx, name: str) -> Op[_StreamState | None]:
+    return STREAMS.lock_as(tx.dialect, (name,), _StreamState)
 
 
-def _save(tx: Tx, name: str, state: _State) -> Op[None]:
+def _save(tx: Tx, name: str, state: _StreamState) -> Op[None]:
     return STREAMS.save(tx.dialect, (name,), state, seen_at=tx.dialect.now)
 
 
-def _held_ids(state: _State) -> list[int]:
+def _held_ids(state: _StreamState) -> list[int]:
     return list(chain.from_iterable(read_json(state.pages or "[]")))
 
 
@@ -236,7 +285,7 @@ def _rejects(name: str) -> Op[dict[int, str | None]]:
     return {id_: reason for id_, reason in records}  # noqa: C416
 
 
-def _settle(tx: Tx, name: str, state: _State, outcomes: Sequence[Outcome]) -> Op[int]:
+def _settle(tx: Tx, name: str, state: _StreamState, outcomes: Sequence[Outcome]) -> Op[int]:
     """Returns how many went through. The stream goes on holding those that are locked."""
     failed: dict[LeaseId, LeaseStatus] = {}
     for at in range(0, len(outcomes), _SETTLED_AT_ONCE):

@@ -14,12 +14,12 @@ from rowq.client.handlers import Handler
 from rowq.client.queue import Queue, address_of
 from rowq.model.claiming.capacity import SUSPECT_CRASHES, Capacity, Route, allows_prefetch
 from rowq.model.claiming.claims import Claim, Claimed, Position
-from rowq.model.claiming.throttle import LATEST_START
 from rowq.model.errors import InvalidInput, RowqError
 from rowq.model.filters import AnyOf, Column, Filter, all_of
 from rowq.model.flow import GrowingPause
 from rowq.model.limits import brief, check_name, name_of
 from rowq.model.row import WORKER
+from rowq.model.throttle import LATEST_START
 from rowq.worker.attempt import Attempt
 from rowq.worker.claiming.lookback import Lookback
 from rowq.worker.claiming.pace import Pace, SharedPace

@@ -16,8 +16,8 @@ marked `awaited`, and their ending wakes it.
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
 
-from rowq.model.claiming.throttle import Throttle
 from rowq.model.row import Row
+from rowq.model.throttle import Throttle
 from rowq.model.time import SECOND
 from rowq.store import queues
 from rowq.store.dialects.base import Dialect

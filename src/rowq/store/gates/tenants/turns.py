@@ -16,9 +16,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from rowq.model.claiming.claims import Claim, Position
-from rowq.model.claiming.throttle import Throttle, Usage
 from rowq.model.filters import AllOf, Column, Filter
 from rowq.model.row import Row
+from rowq.model.throttle import Throttle, Usage
 from rowq.model.time import SECOND
 from rowq.store.dialects.base import Dialect
 from rowq.store.dialects.tenant_scans import FEWEST_VISITS, Probe, scans_of

@@ -39,7 +39,7 @@ def ack_or_abort(dialect: Dialect, one: Outcome) -> Statement:
     return Statement(_acking_or_failing(dialect), values, True, True)
 
 
-class Given(NamedTuple):
+class GivenAcks(NamedTuple):
     """SQL about the message `m`, for one statement's acks on PostgreSQL."""
 
     is_held: str  # It is among them, and has the ack's token.
@@ -47,7 +47,7 @@ class Given(NamedTuple):
     ran: str
 
 
-def given_acks(acks: Sequence[Outcome]) -> Iterator[tuple[Given, Binder]]:
+def given_acks(acks: Sequence[Outcome]) -> Iterator[tuple[GivenAcks, Binder]]:
     """The acks as arrays in the order of their ids, for each statement that they need.
 
     One index scan then finds all the messages, and `width_bucket` finds each one's place in the
@@ -57,7 +57,10 @@ def given_acks(acks: Sequence[Outcome]) -> Iterator[tuple[Given, Binder]]:
     if len(acks) == 1:  # Setting up the arrays would cost more than it saves.
         bind, [one] = Binder(has_one_plan=True), acks
         is_held = f"m.id = {bind(one.id)}::bigint AND m.lease_token = {bind(one.token)}::bigint"
-        yield Given(is_held, f"{bind(one.result)}::text", f"{bind(one.run_micros)}::bigint"), bind
+        yield (
+            GivenAcks(is_held, f"{bind(one.result)}::text", f"{bind(one.run_micros)}::bigint"),
+            bind,
+        )
         return
     ordered = sorted({one.id: one for one in acks}.values(), key=attrgetter("id"))
     parts: Iterable[Sequence[Outcome]] = [ordered]
@@ -74,7 +77,7 @@ def given_acks(acks: Sequence[Outcome]) -> Iterator[tuple[Given, Binder]]:
             results = bind(write_json([one.result for one in part]))
             result = f"((SELECT {results}::text::jsonb) ->> ({place} - 1))"
         is_held = f"m.id = ANY ({ids}) AND m.lease_token = ({tokens})[{place}]"
-        yield Given(is_held, result, f"({times})[{place}]"), bind
+        yield GivenAcks(is_held, result, f"({times})[{place}]"), bind
 
 
 def keeping_gone(dialect: Dialect) -> str:
@@ -84,7 +87,7 @@ def keeping_gone(dialect: Dialect) -> str:
     return history_insert(dialect, kept, "'done'", "m.result", "m.ran")
 
 
-def _moving_held(dialect: Dialect, given: Given, lock: str | None) -> str:
+def _moving_held(dialect: Dialect, given: GivenAcks, lock: str | None) -> str:
     """A WITH clause that moves the given messages to history, and lists them as `gone`."""
     is_held = f"{given.is_held} AND {HAS_NO_DEPENDENTS}"
     if lock:

@@ -19,7 +19,7 @@ from rowq.model.row import BEHIND_GROUP, DEPENDENT_COLUMNS
 from rowq.model.time import SECOND
 from rowq.store.dialects.base import Dialect
 from rowq.store.layouts.dependents import oldest_in_group
-from rowq.store.messages.acks.postgresql import Given, given_acks, keeping_gone
+from rowq.store.messages.acks.postgresql import GivenAcks, given_acks, keeping_gone
 from rowq.store.statement import Op, Tx
 
 Freed = dict[int, str]  # The messages that became their groups' heads, and the queue of each.
@@ -51,7 +51,7 @@ def ack_and_free(
 
 
 @cache
-def _statement(dialect: Dialect, given: Given, keys: bool, groups: bool) -> str:
+def _statement(dialect: Dialect, given: GivenAcks, keys: bool, groups: bool) -> str:
     """Each step costs time even with no rows. Without `keys` or `groups` those steps are left out,
     and so is any message that would need them."""
     lock = dialect.lock("update", skip=True)

@@ -1,1 +1,0 @@
-"""Typed values on their way through JSON: writing them, building them again, and comparing."""
