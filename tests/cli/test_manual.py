@@ -21,9 +21,9 @@ from typer.testing import CliRunner
 
 import rowq
 from rowq.cli.app import app
-from rowq.cli.logs import LogOptions
-from rowq.cli.pipeline.cluster import Cluster
-from rowq.server import create_app, running
+from rowq.cli.pipeline_options import Cluster
+from rowq.cli.processes import LogOptions
+from rowq.server import create_app
 from tests.server.serving import serving
 from tests.test_examples import python_of
 
@@ -48,7 +48,7 @@ class Terminal:
         self._address = None
         self._copied = {}
         self.printed = ""
-        monkeypatch.setattr(running, "serve", self._serve)
+        monkeypatch.setattr("rowq.server.app.serve", self._serve)
         monkeypatch.setattr(Cluster, "running", self._stop_before_spark)
 
     def type(self, line):

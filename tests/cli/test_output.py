@@ -52,7 +52,10 @@ def test_no_argument_of_any_command_can_drive_the_terminal(cli, broker, tmp_path
     root, outputs = typer.main.get_command(app), []
     monkeypatch.setattr(typer.testing, "_get_command", lambda _: root)  # Built once, not each time.
     # Those that keep running stop at their first log record or session; their logs have own tests.
-    for slow in ("rowq.cli.logs.LogOptions.apply", "rowq.cli.pipeline.cluster.Cluster.running"):
+    for slow in (
+        "rowq.cli.processes.LogOptions.apply",
+        "rowq.cli.pipeline_options.Cluster.running",
+    ):
         monkeypatch.setattr(slow, lambda *_: _raise(rowq.RowqError(HOSTILE)))
     for path, command in leaves.items():
         needed = [word for one in command.params if one.required for word in _hostile(one)]

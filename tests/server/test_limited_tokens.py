@@ -17,8 +17,8 @@ from rowq.remote.protocol import PATH
 from rowq.server import create_app, dashboard, remote
 from rowq.server.api import OPERATIONS
 from rowq.server.api.operation import Routes
-from rowq.server.dashboard.visit import Page
-from rowq.server.sqs.actions import ACTIONS, Action
+from rowq.server.dashboard.visit import PageRoute
+from rowq.server.sqs.endpoint import ACTIONS, SqsAction
 from rowq.server.tokens import Tokens
 from tests.server.pages import count
 from tests.server.serving import client
@@ -245,9 +245,9 @@ def test_a_route_that_declares_no_check_refuses_limited_tokens(serve, monkeypatc
         return {}
 
     monkeypatch.setattr("rowq.server.app.OPERATIONS", routes)
-    page = Page("GET", "/new", lambda visit: visit.page("login.html"), "read")
+    page = PageRoute("GET", "/new", lambda visit: visit.page("login.html"), "read")
     monkeypatch.setattr(dashboard, "PAGES", [page])
-    monkeypatch.setitem(ACTIONS, "ListQueues", Action(new, ("read",)))
+    monkeypatch.setitem(ACTIONS, "ListQueues", SqsAction(new, ("read",)))
     url = serve(tokens=TOKENS)
     for token, status in (("limited", 403), ("unlimited", 200)):
         with client(url, token) as http:

@@ -5,7 +5,7 @@ import subprocess
 import pytest
 
 import rowq
-from rowq.server import running
+from rowq.server import app
 from tests.server.forms import load
 from tests.server.serving import client
 from tests.support.staging import rows
@@ -86,4 +86,4 @@ def test_the_references_example_runs(serve, broker):
 def test_a_root_path_that_is_no_plain_path_is_refused(broker):
     for wrong in ("rowq", "//rowq", "/a b", "/../x", "https://example.com/rowq"):
         with pytest.raises(rowq.InvalidInput, match="--root-path"):
-            running.serve(broker, "127.0.0.1", 0, "0", access_log=False, root_path=wrong)
+            app.serve(broker, "127.0.0.1", 0, "0", access_log=False, root_path=wrong)

@@ -13,10 +13,10 @@ from pyspark.sql import types
 from pyspark.sql.pandas.types import from_arrow_schema
 
 import rowq
-from rowq.spark.lake import delta_sink
-from rowq.spark.lake.outputs import folder_output
+from rowq.spark import delta_sink
+from rowq.spark.folder_output import folder_output
 from rowq.spark.locations import located, reach
-from rowq.spark.streaming.schema_changes import ColumnRecord
+from rowq.spark.streaming.queries import ColumnRecord
 
 QUERY = str(uuid.uuid4())
 COLUMNS = types.StructType().add("n", "long").add("country", "string")

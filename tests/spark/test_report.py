@@ -8,8 +8,8 @@ import pytest
 from deltalake import DeltaTable
 
 import rowq.spark
+from rowq.spark.report_page import Backlog, TenantFigures
 from rowq.spark.reporting import Group, Report
-from rowq.spark.reports.figures import Backlog, TenantFigures
 from tests.spark.driving import finish
 
 pytestmark = [pytest.mark.databases("sqlite"), pytest.mark.timeout(900)]

@@ -14,7 +14,7 @@ from deltalake import DeltaTable
 import rowq
 import rowq.spark
 from rowq.client.pipeline.streams import list_streams, release
-from rowq.spark.lake.outputs import read_folder
+from rowq.spark.folder_output import read_folder
 from tests.spark.driving import finish, payloads, python_in
 
 pytestmark = [pytest.mark.spark, pytest.mark.databases("sqlite"), pytest.mark.timeout(900)]

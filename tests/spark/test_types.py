@@ -9,8 +9,8 @@ import pytest
 from pyspark.sql import types as T
 
 import rowq
+from rowq.spark.drafts import check_writable, payloads
 from rowq.spark.typed import PayloadReader
-from rowq.spark.values import check_writable, payloads
 from tests.files import reading
 
 MOMENT = datetime(2024, 1, 31, 9, 30, 0, 123456)

@@ -2,23 +2,10 @@
 
 import typer
 
-from rowq.cli.commands import (
-    edit,
-    people,
-    queues,
-    read,
-    schema,
-    send,
-    serve,
-    signal,
-    status,
-    tenants,
-    topics,
-    worker,
-)
-from rowq.cli.errors import ExplainingGroup
-from rowq.cli.pipeline import app as pipeline
-from rowq.cli.schema_option import with_schema_name
+from rowq.cli import edit, people, processes, read, schema, send, settings, status, topics
+from rowq.cli.options import with_schema_name
+from rowq.cli.output import ExplainingGroup
+from rowq.cli.pipeline import pipeline_app
 
 app = typer.Typer(
     cls=ExplainingGroup,
@@ -32,15 +19,15 @@ app = typer.Typer(
 )
 
 for command in (
-    *(schema.migrate, send.send, worker.worker, serve.serve),
+    *(schema.migrate, send.send, processes.worker, processes.serve),
     *(status.stats, read.list_messages, read.count, read.show),
     *(status.workers, status.schedules, status.doctor),
-    *(queues.configure, queues.pause, edit.resume, tenants.tenants),
+    *(settings.configure, settings.pause, edit.resume, settings.tenants),
     *(edit.requeue, edit.patch, edit.reschedule, edit.prioritize, edit.hold),
     *(edit.cancel, edit.delete, edit.move, edit.assign, edit.unassign),
-    *(people.take, people.finish, people.defer, signal.signal),
+    *(people.take, people.finish, people.defer, send.signal),
     *(topics.subscribe, topics.unsubscribe, send.publish, topics.topics),
     *(schema.attach, schema.enqueue, schema.index),
 ):
     app.command(command.__name__.removesuffix("_messages"))(with_schema_name(command))
-app.add_typer(pipeline.app, name="pipeline")
+app.add_typer(pipeline_app, name="pipeline")

@@ -6,8 +6,7 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import TYPE_CHECKING, Annotated, Any
 
-from rowq.cli.option_groups import OptionGroup
-from rowq.cli.options import WhereTexts, moment_option, option, where_of
+from rowq.cli.options import OptionGroup, WhereTexts, moment_option, option, where_of
 
 if TYPE_CHECKING:
     from rowq import Queue, Selection

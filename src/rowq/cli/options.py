@@ -1,5 +1,8 @@
-"""The arguments and options that several commands take."""
+"""The arguments and options that several commands take, singly or as a group."""
 
+import functools
+import inspect
+import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass
@@ -8,13 +11,41 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 import rowq
-from rowq.cli.errors import Usage
-from rowq.cli.option_groups import OptionGroup
-from rowq.cli.output import remark
+from rowq.cli.output import WrongUsage, remark
 from rowq.model.errors import InvalidInput
 
 if TYPE_CHECKING:
     from rowq.files import ReadOptions
+
+
+class OptionGroup:
+    """The base of a dataclass whose fields are annotated as options."""
+
+
+def grouped(command: Callable[..., None]) -> Callable[..., None]:
+    """Show Typer the fields of each OptionGroup parameter, and hand the command the group."""
+    parameters: list[inspect.Parameter] = []
+    groups: dict[str, tuple[type, list[str]]] = {}
+    for name, parameter in inspect.signature(command, eval_str=True).parameters.items():
+        kind = parameter.annotation
+        if inspect.isclass(kind) and issubclass(kind, OptionGroup):
+            fields = inspect.signature(kind, eval_str=True).parameters
+            groups[name] = (kind, list(fields))
+            parameters += fields.values()
+        else:
+            parameters.append(parameter)
+
+    @functools.wraps(command)
+    def call(**given: Any) -> None:
+        for name, (kind, names) in groups.items():
+            given[name] = kind(**{field: given.pop(field) for field in names})
+        command(**given)
+
+    flat = [parameter.replace(kind=parameter.KEYWORD_ONLY) for parameter in parameters]
+    vars(call)["__signature__"] = inspect.Signature(flat)
+    call.__annotations__ = {parameter.name: parameter.annotation for parameter in flat}
+    return call
+
 
 DEFAULT_URL = "sqlite:///rowq.db"
 
@@ -89,13 +120,13 @@ def where_of(texts: list[str] | None) -> dict[Any, dict[str, Any]] | None:
     try:
         return parse_where_text(texts) if texts else None
     except InvalidInput as error:
-        raise Usage(f"--where: {error}") from None
+        raise WrongUsage(f"--where: {error}") from None
 
 
 def pairs_of(texts: list[str] | None, flag: str) -> dict[str, str]:
     parts = [text.partition("=") for text in texts or ()]
     if not all(name and equals for name, equals, _ in parts):
-        raise Usage(f"{flag} takes NAME=TEXT.")
+        raise WrongUsage(f"{flag} takes NAME=TEXT.")
     return {name: value for name, _, value in parts}
 
 
@@ -141,3 +172,44 @@ class ReaderOptions(OptionGroup):
         from rowq.files import ReadOptions
 
         return ReadOptions(**asdict(self))
+
+
+VARIABLE = "ROWQ_SCHEMA_NAME"
+
+SchemaName = Annotated[
+    str | None,
+    option("--schema-name", metavar="NAME", help=f"The PostgreSQL schema; else ${VARIABLE}."),
+]
+
+
+def with_schema_name(command: Callable[..., None]) -> Callable[..., None]:
+    """While the command runs the name is in the environment, where each broker that it makes and
+    each process that it starts will find it. A command that asks for the name gets it as well."""
+    given_parameters = inspect.signature(command, eval_str=True).parameters
+    if "url" not in given_parameters:
+        return command
+
+    @functools.wraps(command)
+    def call(**given: Any) -> None:
+        name = (given.get if "schema_name" in given_parameters else given.pop)("schema_name")
+        if name is None:
+            command(**given)
+            return
+        if not name:
+            raise WrongUsage("--schema-name is empty. Give a schema's name, or leave it out.")
+        before, os.environ[VARIABLE] = os.environ.get(VARIABLE), name
+        try:
+            command(**given)
+        finally:
+            del os.environ[VARIABLE]
+            if before is not None:
+                os.environ[VARIABLE] = before
+
+    keyword = inspect.Parameter.KEYWORD_ONLY
+    parameters = {name: one.replace(kind=keyword) for name, one in given_parameters.items()}
+    parameters["schema_name"] = inspect.Parameter(
+        "schema_name", keyword, default=None, annotation=SchemaName
+    )
+    vars(call)["__signature__"] = inspect.Signature(list(parameters.values()))
+    call.__annotations__ = {name: one.annotation for name, one in parameters.items()}
+    return call

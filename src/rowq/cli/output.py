@@ -1,14 +1,21 @@
-"""All that commands print. Data goes to standard output, remarks to standard error.
+"""All that commands print. Data goes to standard output, remarks and errors to standard error.
 
 Users' text is escaped here and never passes through a markup parser, so it cannot drive a terminal.
 """
 
 import re
 import sys
+import traceback
 import unicodedata
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from datetime import datetime
-from typing import TextIO
+from typing import Any, TextIO
+
+import typer
+from typer.core import TyperGroup
+
+from rowq.model.errors import RowqError
 
 # C0 and C1 controls, line separators, what reorders text, and lone surrogates.
 _UNSAFE = re.compile(
@@ -130,3 +137,41 @@ def _write(stream: TextIO, text: str) -> None:
     encoding = stream.encoding or "utf-8"
     stream.write(text.encode(encoding, "backslashreplace").decode(encoding) + "\n")
     stream.flush()
+
+
+class WrongUsage(RowqError):
+    """The arguments contradict each other, or leave something out."""
+
+
+class ExplainingGroup(TyperGroup):
+    """Every command runs inside this group, so none needs to catch a RowqError."""
+
+    def make_context(self, *args: Any, **kwargs: Any) -> Any:
+        with _explained():
+            return super().make_context(*args, **kwargs)
+
+    def invoke(self, ctx: Any) -> Any:
+        with _explained():
+            return super().invoke(ctx)
+
+
+@contextmanager
+def _explained() -> Iterator[None]:
+    try:
+        yield
+    except BrokenPipeError:  # As after `| head`; Typer ends quietly.
+        raise
+    except (RowqError, OSError) as error:
+        remark(f"Error: {error}")
+        raise typer.Exit(2 if isinstance(error, WrongUsage) else 1) from None
+    except Exception as error:
+        # The parser quotes arguments that it does not expect, and one may be a URL.
+        message = getattr(error, "message", None)
+        if isinstance(message, str) and hasattr(error, "format_message"):
+            lines = without_passwords(message).split("\n")
+            vars(error)["message"] = "\n".join(map(printable, lines))
+            raise
+        if isinstance(error, typer.Exit | typer.Abort):
+            raise
+        remark(traceback.format_exc().rstrip())  # A fault of ours, whose text may quote a user's.
+        raise typer.Exit(1) from None

@@ -14,7 +14,7 @@ if importlib.util.find_spec("django") is None:
 from rowq.django.project import broker
 
 if TYPE_CHECKING:
-    from rowq.django.tasks_backend.backend import Backend
+    from rowq.django.tasks_backend import Backend
 
 __all__ = ["Backend", "broker"]
 
@@ -24,4 +24,4 @@ if not TYPE_CHECKING:
         if name != "Backend":
             raise AttributeError(f"module 'rowq.django' has no attribute {name!r}")
         # Late, since Django 5.2 has the tasks framework only if its backport is installed.
-        return importlib.import_module("rowq.django.tasks_backend.backend").Backend
+        return importlib.import_module("rowq.django.tasks_backend").Backend

@@ -8,7 +8,7 @@ from django.core import checks
 from django.db.models.signals import pre_migrate
 from django.utils.module_loading import autodiscover_modules
 
-from rowq.django import tables
+from rowq.django import project
 from rowq.django.checks import check_flush, check_settings, tasks_backends
 
 
@@ -21,7 +21,7 @@ class RowqConfig(AppConfig):
         checks.register(check_flush)
         pre_migrate.connect(_before_migrating, sender=self)
         if tasks_backends(getattr(settings, "TASKS", {})):
-            from rowq.django.tasks_backend.framework import tasks
+            from rowq.django.tasks_backend import tasks
 
             tasks.task_backends.all()  # Each gives the broker its handlers as it is made.
         autodiscover_modules("tasks")
@@ -29,4 +29,4 @@ class RowqConfig(AppConfig):
 
 def _before_migrating(using: str, **_: Any) -> None:
     """Ahead of the apps' migrations, so that those can send jobs."""
-    tables.migrate(using)
+    project.migrate_tables(using)

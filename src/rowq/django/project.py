@@ -1,4 +1,4 @@
-"""The Django project's one broker."""
+"""The Django project's one broker, and its tables, which follow `migrate` and `flush`."""
 
 from collections.abc import Awaitable, Coroutine, Iterator
 from contextlib import contextmanager
@@ -7,10 +7,11 @@ from typing import Any
 import django
 from asgiref.sync import async_to_sync
 from django.apps import apps
+from django.db import connections
 
 from rowq.client.backends.backend import Backend
 from rowq.client.broker import Broker, Inline, apply_setup, database_of, handle_of
-from rowq.client.hosted import HostedBroker, declared_setup
+from rowq.client.hosted import HostedBroker, declared_setup, empty_tables
 from rowq.django import conf, jobs
 from rowq.django.host import DjangoHost, current_connection
 from rowq.model.errors import InvalidInput
@@ -79,3 +80,20 @@ def loaded_broker() -> Broker:
         django.setup()
     database_of(broker)  # Chooses its database, so that the worker looks for no other.
     return broker
+
+
+def migrate_tables(alias: str) -> None:
+    if alias != conf.database_alias():
+        return
+    try:
+        connection = connections[alias]
+        broker.migrate(conn=connection if conf.is_in_memory(connection) else None)
+        apply_declared_setup()
+    finally:
+        broker.close()  # A test's database cannot be cloned or dropped while it is in use.
+
+
+def flush_tables(alias: str) -> None:
+    if alias == conf.database_alias():
+        empty_tables(broker)
+        apply_declared_setup()

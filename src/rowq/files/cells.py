@@ -1,18 +1,124 @@
-"""The one grammar of text that stands for a number, a boolean, a time or a missing value.
+"""Column types, and the text that stands for a number, a boolean, a time or a missing value.
+
+Types have Spark's DDL spelling: "id BIGINT, `Cost $` DECIMAL(10, 2), day DATE". Numbers may be
+written as spreadsheets write them: 1234.5, 1,234.5, 1.234,5 or 1 234,5.
 
 A file's cells are read by it, and so is text in the payloads that Spark types. What does not fit
 raises ValueError, with the rest of a sentence that starts by naming the cell.
 """
 
 import math
+import re
 from collections.abc import Callable
 from datetime import date, datetime, time
 from decimal import Decimal
+from typing import NamedTuple
 
-from rowq.files.numbers import NumberSpelling
-from rowq.files.schema import Column
 from rowq.model.errors import InvalidInput
+from rowq.model.limits import brief
 from rowq.text.times import parse_calendar_time
+
+_SPELLINGS = {
+    "STRING": ("VARCHAR", "CHAR"),
+    "BOOLEAN": (),
+    "TINYINT": ("BYTE",),
+    "SMALLINT": ("SHORT",),
+    "INT": ("INTEGER",),
+    "BIGINT": ("LONG",),
+    "DOUBLE": ("FLOAT", "REAL"),
+    "DECIMAL": ("DEC", "NUMERIC"),
+    "DATE": (),
+    "TIMESTAMP": ("TIMESTAMP_NTZ", "TIMESTAMP_LTZ"),
+}
+_TYPES = {spelling: name for name, others in _SPELLINGS.items() for spelling in (name, *others)}
+_COLUMN = re.compile(
+    r"""\s*+ (?: `(?P<quoted>(?>(?:[^`]|``)+))` | (?P<bare>[^\s`,:]++) ) \s*+ :? \s*+
+        (?P<type>\w++) (?: \s*\( \s*(?P<precision>\d{1,9})\s* (?:,\s*(?P<scale>\d{1,2})\s*)? \) )?
+        (?P<required>\s+NOT\s+NULL)? \s*+ (?:,\s*+|\Z)""",
+    re.VERBOSE | re.IGNORECASE,
+)
+
+
+class SchemaColumn(NamedTuple):
+    name: str
+    type: str
+    precision: int
+    scale: int
+    is_required: bool
+
+
+def parse_schema(ddl: str) -> list[SchemaColumn]:
+    columns: dict[str, SchemaColumn] = {}
+    at = 0
+    while at < len(ddl) or not columns:
+        found = _COLUMN.match(ddl, at)
+        if found is None or found["type"].upper() not in _TYPES:
+            raise InvalidInput(
+                f"--schema cannot be read from {brief(ddl[at:])}. Write it like "
+                f"'id BIGINT, `unit price` DOUBLE'; the types are {', '.join(_SPELLINGS)}."
+            )
+        name = found["bare"] or found["quoted"].replace("``", "`")
+        if name in columns:
+            raise InvalidInput(f"--schema names {brief(name)} twice.")
+        columns[name] = SchemaColumn(
+            name,
+            _TYPES[found["type"].upper()],
+            precision=int(found["precision"] or 10),
+            scale=int(found["scale"] or 0),
+            is_required=bool(found["required"]),
+        )
+        at = found.end()
+    return list(columns.values())
+
+
+_SPACES = " '\u2019\xa0\u202f"
+
+
+def _pattern(mark: str, grouping: str) -> re.Pattern[str]:
+    group = f"[{grouping}{_SPACES}]"
+    whole = rf"\d+|[1-9]\d{{0,2}}(?:{group}\d{{3}})+|[1-9]\d?(?:{group}\d\d)+{group}\d{{3}}"
+    number = rf"(?:{whole})(?:[{mark}]\d*)?|[{mark}]\d+"
+    return re.compile(rf"[-+\u2212]?(?:{number})(?:[eE][-+]?\d{{1,3}})?", re.ASCII)
+
+
+_PATTERNS = {".": _pattern(".", ","), ",": _pattern(",", ".")}
+_TO_PLAIN = {
+    ".": str.maketrans("\u2212", "-", "," + _SPACES),
+    ",": str.maketrans("\u2212,", "-.", "." + _SPACES),
+}
+
+
+class NumberSpelling:
+    """One column's decimal mark: as stated, or else from its first unambiguous cell."""
+
+    def __init__(self, mark: str | None, delimiter: str) -> None:
+        self.mark = mark
+        # Semicolons are what spreadsheets write where the comma is the decimal mark.
+        self._trusts_point = delimiter != ";"
+
+    def plain(self, cell: str) -> str:
+        """The cell as Python spells a number."""
+        if cell.isascii() and cell.isdigit():
+            return cell
+        if self.mark and _PATTERNS[self.mark].fullmatch(cell):
+            return cell.translate(_TO_PLAIN[self.mark])
+        marks = [mark for mark, pattern in _PATTERNS.items() if pattern.fullmatch(cell)]
+        if not marks:
+            raise ValueError("is not a number. Correct it, or leave the column out of --schema.")
+        if self.mark:
+            raise ValueError(
+                f"does not have the column's decimal mark, {self.mark!r}. "
+                "Correct it, or pass --decimal."
+            )
+        if "." in cell or "," in cell:
+            self.mark = self._choose(marks, cell)
+        return cell.translate(_TO_PLAIN[marks[0]])
+
+    def _choose(self, marks: list[str], cell: str) -> str:
+        if len(marks) > 1 and not ("." in cell and self._trusts_point):
+            raise ValueError("could be thousands or a fraction. Pass --decimal . or --decimal ,")
+        return marks[0]
+
 
 Converter = Callable[[str], object]
 
@@ -61,7 +167,7 @@ def read_time(text: str) -> datetime:
     return moment
 
 
-def converter_for(column: Column, spelling: NumberSpelling) -> Converter:
+def converter_for(column: SchemaColumn, spelling: NumberSpelling) -> Converter:
     """Turns a cell into the JSON value of its column's type."""
     parse = _parser_for(column, spelling)
 
@@ -75,7 +181,7 @@ def converter_for(column: Column, spelling: NumberSpelling) -> Converter:
     return str if column.type == "STRING" else convert
 
 
-def _parser_for(column: Column, spelling: NumberSpelling) -> Converter:
+def _parser_for(column: SchemaColumn, spelling: NumberSpelling) -> Converter:
     match column.type:
         case "BOOLEAN":
             return read_boolean
@@ -91,7 +197,7 @@ def _parser_for(column: Column, spelling: NumberSpelling) -> Converter:
             return lambda text: _integer(spelling.plain(text), column)
 
 
-def _integer(text: str, column: Column) -> int:
+def _integer(text: str, column: SchemaColumn) -> int:
     number = int(text) if len(text) < 20 and text.isdigit() else Decimal(text)
     bound = 1 << (_INTEGER_BITS[column.type] - 1)
     if not -bound <= number < bound or number != int(number):
@@ -105,7 +211,7 @@ def _double(text: str) -> float:
     return number
 
 
-def _decimal(text: str, column: Column) -> int | float:
+def _decimal(text: str, column: SchemaColumn) -> int | float:
     number = Decimal(text)
     numerator, denominator = number.as_integer_ratio()
     scaled, remainder = divmod(abs(numerator) * 10**column.scale, denominator)

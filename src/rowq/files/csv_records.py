@@ -1,20 +1,19 @@
-"""The records of a table: one object a row, keyed by the header's names."""
+"""The records of a table: one object a row, keyed by the header's names.
+
+The totals and notes under a table do not become records.
+"""
 
 import contextlib
 import itertools
-from collections import Counter
+import re
+from collections import Counter, deque
 from collections.abc import Iterator
 from typing import Any
 
-from rowq.files.cells import Converter, converter_for
-from rowq.files.csv_footer import without_footer
-from rowq.files.csv_layout import find_layout
-from rowq.files.csv_rows import QUOTE_ADVICE, SIZE_ADVICE, Row, Rows
-from rowq.files.guesses import Guesses
-from rowq.files.numbers import NumberSpelling
+from rowq.files.cells import Converter, NumberSpelling, SchemaColumn, converter_for, parse_schema
+from rowq.files.csv_layout import QUOTE_ADVICE, SIZE_ADVICE, Row, Rows, find_layout
 from rowq.files.options import ReadOptions
-from rowq.files.record import SURELY_FITS_CHARS, Place, Record, check_record, refusal
-from rowq.files.schema import Column, parse_schema
+from rowq.files.record import SURELY_FITS_CHARS, Guesses, Place, Record, check_record, refusal
 from rowq.model.errors import InvalidInput
 from rowq.model.limits import brief
 
@@ -143,7 +142,7 @@ class _Table:
                 "if this is not the header.",
             )
 
-    def _name_of(self, column: Column) -> str:
+    def _name_of(self, column: SchemaColumn) -> str:
         if column.name in self._names:
             return column.name
         alike = [name for name in self._names if name.casefold() == column.name.casefold()]
@@ -153,3 +152,36 @@ class _Table:
                 self._line, f"--schema names {brief(column.name)}, but the columns are {listed}."
             )
         return alike[0]
+
+
+_TOTAL = re.compile(r"(?:grand |sub-?)?totals?:?|sum:?|summe:?|gesamt:?", re.IGNORECASE)
+_WORD = re.compile(r"[^\W\d]{2}")
+
+
+def without_footer(rows: Iterator[Row], count: int | None) -> Iterator[Row]:
+    return _refusing_totals(rows) if count is None else _all_but_last(rows, count)
+
+
+def _all_but_last(rows: Iterator[Row], count: int) -> Iterator[Row]:
+    held: deque[Row] = deque()
+    for row in rows:
+        held.append(row)
+        if len(held) > count:
+            yield held.popleft()
+
+
+def _refusing_totals(rows: Iterator[Row]) -> Iterator[Row]:
+    row = None
+    for row in rows:
+        yield row
+    if row and _is_total(row[1]):
+        raise refusal(
+            row[0],
+            "the last row looks like a total. Pass --footer-rows 1 to leave it out, "
+            "or --footer-rows 0 to read it as a record.",
+        )
+
+
+def _is_total(cells: list[str]) -> bool:
+    label, *figures = [cell.strip() for cell in cells if cell.strip()] or [""]
+    return bool(_TOTAL.fullmatch(label) and figures) and not any(map(_WORD.search, figures))

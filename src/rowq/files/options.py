@@ -3,7 +3,7 @@
 import codecs
 from dataclasses import dataclass
 
-from rowq.files.schema import parse_schema
+from rowq.files.cells import parse_schema
 from rowq.model.errors import InvalidInput
 from rowq.model.limits import UNLIMITED, brief, check_integer
 from rowq.text.where import parse_field_text

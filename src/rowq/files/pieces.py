@@ -16,10 +16,9 @@ import itertools
 from collections.abc import Callable, Iterator, Sequence
 from typing import IO, NamedTuple
 
-from rowq.files.guesses import Guesses
 from rowq.files.options import ReadOptions
 from rowq.files.reader import Start, parse, read_start
-from rowq.files.record import Place, Record
+from rowq.files.record import Guesses, Place, Record
 from rowq.files.source import CHUNK_BYTES, is_compressed
 from rowq.files.text import decode
 from rowq.model.errors import InvalidInput

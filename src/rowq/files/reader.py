@@ -9,10 +9,9 @@ from pathlib import PurePath
 from typing import IO, NamedTuple
 
 from rowq.files.csv_records import csv_records
-from rowq.files.guesses import Guesses
 from rowq.files.json_records import json_records, records_within
 from rowq.files.options import ReadOptions
-from rowq.files.record import WHOLE, Place, Record, refusal
+from rowq.files.record import WHOLE, Guesses, Place, Record, refusal
 from rowq.files.source import Progress, Source, read_bytes
 from rowq.files.text import decode
 from rowq.model.errors import InvalidInput

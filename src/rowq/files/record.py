@@ -1,9 +1,12 @@
-"""A record, and the limits that it must meet to become a message."""
+"""What reading a file gives: records that are fit to become messages, and the guesses made."""
 
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+from rowq.files.cells import NumberSpelling
 from rowq.model.errors import InvalidInput, TooLarge
-from rowq.model.limits import MAX_PAYLOAD_BYTES
+from rowq.model.filters import Path
+from rowq.model.limits import MAX_PAYLOAD_BYTES, brief
 from rowq.model.payload import encode_json
 
 # No character takes more than six bytes as JSON, so shorter text needs no measuring.
@@ -41,3 +44,28 @@ def check_record(record: Record, size_advice: str) -> None:
         raise too_large(record.line, size_advice) from None
     except InvalidInput as error:
         raise refusal(record.line, str(error)) from None
+
+
+def text_at(payload: Any, path: Path, flag: str) -> str:
+    value = payload
+    for step in path:
+        if not isinstance(value, dict) or step not in value:
+            names = list(value) if isinstance(value, dict) else []
+            there = ", ".join(map(brief, names[:20])) or "none"
+            quotes = " Put a name that holds a dot in quotes." if "." in "".join(names) else ""
+            raise InvalidInput(f"{flag} finds no {brief(step)}. The fields there: {there}.{quotes}")
+        value = value[step]
+    if type(value) not in (str, int) or value == "":
+        raise InvalidInput(f"{flag} needs some text or a whole number, not {brief(value)}.")
+    return str(value)
+
+
+@dataclass
+class Guesses:
+    """The reader fills this in. Its caller shows `notice` to the user, if there is one."""
+
+    encoding: str | None = None
+    """None if the user named one, or while all the text is ASCII."""
+    notice: str | None = None
+    spellings: dict[str, NumberSpelling] = field(default_factory=dict)
+    """How each typed column of a table writes its numbers."""

@@ -5,8 +5,7 @@ import io
 import re
 from collections.abc import Iterator
 
-from rowq.files.guesses import Guesses
-from rowq.files.record import refusal
+from rowq.files.record import Guesses, refusal
 
 # With more legacy encodings to choose from, chardet misreads small Western files.
 _CANDIDATES = (

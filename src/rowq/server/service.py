@@ -1,10 +1,11 @@
-"""What the requests of one application have in common."""
+"""What the requests of one application have in common, such as work that outlasts a page."""
 
 import asyncio
 import contextvars
-from collections.abc import Awaitable, Callable, Coroutine
-from dataclasses import dataclass
-from typing import Any, TypeVar
+import time
+from collections.abc import Awaitable, Callable, Coroutine, Hashable
+from dataclasses import dataclass, field
+from typing import Any, Generic, TypeVar
 
 from starlette.requests import Request
 
@@ -13,12 +14,78 @@ from rowq.client.broker import Broker, handle_of
 from rowq.model.errors import RowqError
 from rowq.model.flow import run_async
 from rowq.server.access import Access
-from rowq.server.background import Background
 from rowq.server.problems import logger
 from rowq.server.shared_transactions import Shared
 from rowq.server.tokens import Tokens
 
 T = TypeVar("T")
+
+_QUICK_SECONDS = 0.3  # A read that takes no longer is simply made again.
+_REUSE = 20  # A slower one's result is reused for this many times as long as it took.
+_MOST_KEPT = 100
+
+
+@dataclass
+class Reading(Generic[T]):
+    task: asyncio.Task[T]
+    earlier: T | None = None  # What the same read gave the last time.
+    started: float = field(default_factory=time.monotonic)
+    fresh_until: float = 0
+
+    async def latest(self, seconds: float) -> T | None:
+        """The result if it comes within `seconds`, or else the earlier one."""
+        await asyncio.wait([self.task], timeout=seconds)
+        return self.task.result() if self.task.done() else self.earlier
+
+
+class Background:
+    def __init__(self) -> None:
+        self._tasks: set[asyncio.Task[Any]] = set()
+        self.edits: dict[str, Any] = {}  # Those under way or failed, by their confirmations' names.
+        self._readings: dict[Hashable, Reading[Any]] = {}
+
+    def start(self, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
+        task = asyncio.create_task(work, context=contextvars.Context())
+        self._tasks.add(task)
+        task.add_done_callback(self._ended)
+        return task
+
+    def read(self, key: Hashable, work: Callable[[], Coroutine[Any, Any, T]]) -> Reading[T]:
+        """However many pages ask for a slow read, it runs one at a time, and seldom."""
+        last, earlier = self._readings.pop(key, None), None
+        if last and last.task.done() and not last.task.cancelled() and not last.task.exception():
+            earlier = last.task.result()
+        if last is None or (last.task.done() and time.monotonic() >= last.fresh_until):
+            last = reading = Reading(self.start(work()), earlier)
+            reading.task.add_done_callback(lambda _: _note_time(reading))
+        self._readings[key] = last
+        if len(self._readings) > _MOST_KEPT:
+            self.forget(next(iter(self._readings)))
+        return last
+
+    def forget(self, key: Hashable) -> None:
+        self._readings.pop(key, None)
+
+    def stop(self) -> None:
+        for task in self._tasks:
+            task.cancel()
+
+    def _ended(self, task: asyncio.Task[Any]) -> None:
+        self._tasks.discard(task)
+        if not task.cancelled() and (error := task.exception()):
+            logger.error("Work for the dashboard failed: %s", error)
+
+
+def background_of(request: Request) -> Background:
+    background: Background = request.app.state.service.background
+    return background
+
+
+def _note_time(reading: Reading[Any]) -> None:
+    now, task = time.monotonic(), reading.task
+    if now - reading.started > _QUICK_SECONDS and not task.cancelled() and not task.exception():
+        reading.fresh_until = now + _REUSE * (now - reading.started)
+
 
 _UPKEEP_SECONDS = 1
 _UPKEEP_RETRY_SECONDS = 10

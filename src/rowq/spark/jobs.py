@@ -10,13 +10,13 @@ from pyspark.sql import SparkSession, functions as F
 
 from rowq.client.pipeline import outages, streams
 from rowq.model.time import Duration
-from rowq.spark.lake.outputs import folder_output
+from rowq.spark.folder_output import folder_output
 from rowq.spark.locations import Folder as Folder, located as located
+from rowq.spark.options import Target
 from rowq.spark.sessions import explained
-from rowq.spark.streaming.queries import Progress, Query, trigger_interval
+from rowq.spark.streaming.queries import Progress, WatchedQuery, trigger_interval
 from rowq.spark.streaming.runs import Run, Streamed as Streamed
 from rowq.spark.streaming.sources import Preview
-from rowq.spark.target import Target
 from rowq.spark.versions import check_streaming
 
 _MICROS_A_DAY = 86_400_000_000
@@ -133,6 +133,6 @@ def export(
 
         rows = spark.readStream.format("rowq").options(url=target.url, **source).load()
         day = F.floor(F.unix_micros("finished_at") / _MICROS_A_DAY).cast("int")
-        query = Query(spark, rows.withColumn("date", F.date_from_unix_date(day)), output)
+        query = WatchedQuery(spark, rows.withColumn("date", F.date_from_unix_date(day)), output)
         total = query.watch(query.start(interval is None, interval), on_progress, prune_meanwhile)
         return Exported(total, pruned + (streams.prune_exported(broker, name) if prune else 0))

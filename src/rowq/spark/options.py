@@ -1,17 +1,52 @@
-"""The data source's options, which Spark hands over as text under lower-case names."""
+"""The data source's options, and the database that they name to executors.
 
+Spark hands options over as text, under lower-case names.
+"""
+
+import os
+import socket
 from collections.abc import Iterable, Mapping
 from typing import Any, cast
 
+from rowq.client.broker import Broker, connect, database_of
 from rowq.client.find.criteria import FindOptions, message_filter
 from rowq.model.draft import ATTACHED_PREFIX
 from rowq.model.errors import InvalidInput
 from rowq.model.filters import Filter, Where, all_of
 from rowq.model.limits import brief, check_integer, check_name
 from rowq.model.tenants import tenant_filter
-from rowq.spark.target import Target
 from rowq.text.times import parse_moment
 from rowq.text.where import parse_where_text
+
+SQLITE_IS_LOCAL = (
+    "SQLite is a file on one machine, and a cluster's executors run on others. "
+    "Use a local master, or PostgreSQL, MySQL or MariaDB."
+)
+
+
+class Target:
+    """A database's URL. It is no dataclass, since that repr would show the password."""
+
+    def __init__(self, url: str | None, schema_name: str | None = None) -> None:
+        with connect(url, schema_name=schema_name) as broker:
+            database = database_of(broker)
+        parsed = database.url
+        if name := database.schema_name:  # Executors have another environment.
+            parsed = parsed.update_query_dict({"schema_name": name})
+        self.url = parsed.render_as_string(hide_password=False)
+        self.is_sqlite = parsed.get_backend_name() == "sqlite"
+        self._file = parsed.database if self.is_sqlite and "uri" not in parsed.query else None
+        self._host = socket.gethostname()
+
+    def connect(self) -> Broker:
+        """A broker with at most one connection."""
+        is_elsewhere = self._file is not None and not os.path.isdir(os.path.dirname(self._file))
+        if self.is_sqlite and socket.gethostname() != self._host:
+            raise InvalidInput(SQLITE_IS_LOCAL)
+        if is_elsewhere:
+            raise InvalidInput(f"The folder of the SQLite file {self._file!r} does not exist.")
+        return connect(self.url, pool_size=1)
+
 
 _SPARKS_OWN = {"checkpointlocation", "queryname", "paths"}
 

@@ -23,8 +23,7 @@ from rowq.model.errors import InvalidInput
 from rowq.model.flow import GrowingPause
 from rowq.model.limits import MAX_ID, check_name
 from rowq.spark.columns import Batches
-from rowq.spark.options import Options
-from rowq.spark.target import Target
+from rowq.spark.options import Options, Target
 from rowq.spark.versions import ReadLimit, SupportsTriggerAvailableNow
 
 Run = TypeVar("Run", streams.Stream, streams.Export)

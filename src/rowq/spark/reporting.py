@@ -1,28 +1,35 @@
-"""The report: what history says about each queue, kind and tenant, and what is waiting now."""
+"""Computes the report: what history says of each queue, kind and tenant, and what is waiting.
+
+History is summed up in Spark, and only the totals come back to the driver.
+"""
 
 import logging
-from datetime import datetime
+from collections.abc import Sequence
+from datetime import datetime, timedelta
+from typing import Any
 
 from msgspec.structs import asdict
 from pyspark.errors import AnalysisException
-from pyspark.sql import DataFrame, SparkSession, functions as F
+from pyspark.sql import Column, DataFrame, SparkSession, Window, functions as F
 
 from rowq.model.errors import InvalidInput, RowqError
+from rowq.model.failures.error_groups import error_group
 from rowq.model.limits import check_name
-from rowq.model.time import moment_to_micros
+from rowq.model.row import FINAL_STATES
+from rowq.model.time import SECOND, moment_to_micros, to_moment
+from rowq.model.views.stats import Stats
 from rowq.spark.columns import HISTORY
-from rowq.spark.lake.outputs import read_folder
+from rowq.spark.folder_output import read_folder
 from rowq.spark.locations import Folder, located
-from rowq.spark.reports import health
-from rowq.spark.reports.figures import (
+from rowq.spark.options import Target
+from rowq.spark.report_page import (
     Backlog,
     Group as Group,
     Percentiles as Percentiles,
     Report as Report,
+    TenantFigures,
 )
-from rowq.spark.reports.summary import summarise
 from rowq.spark.sessions import explained
-from rowq.spark.target import Target
 from rowq.text.times import parse_moment
 
 _NEEDED = (
@@ -96,4 +103,132 @@ def _backlog(url: str | None, name: str | None) -> list[Backlog]:
     with Target(url).connect() as broker:
         queues = broker.queues() if name is None else [broker.queue(name)]
         found = [queue.stats() for queue in queues]
-    return [Backlog(**asdict(one), problems=health.of_backlog(one)) for one in found if one.live]
+    return [Backlog(**asdict(one), problems=backlog_problems(one)) for one in found if one.live]
+
+
+_GROUP = ("queue", "kind")
+_STEPS = (1, 2, 5, 15, 30, 60, 300, 900, 1800, 3600, 10_800, 21_600, 86_400, 604_800, 2_592_000)
+_MOST_STEPS = 72
+_COMMONEST = 5
+_TENANTS_SHOWN = 10
+
+
+def summarise(history: DataFrame) -> Report:
+    at = F.unix_micros("finished_at")
+    # A receiver and a stream store no time of their own.
+    run = F.coalesce("run_micros", at - F.unix_micros("last_attempt_at"))
+    rows = history.select(
+        *(*_GROUP, "tenant", "state", "attempts", "last_error", at.alias("at")),
+        (F.unix_micros("first_attempt_at") - F.unix_micros("first_due_at")).alias("wait"),
+        F.when(F.col("state") == "done", run).alias("run"),
+    ).persist()  # The database goes on changing, and the figures must agree with each other.
+    try:
+        return _report(rows)
+    finally:
+        rows.unpersist()
+
+
+def _report(rows: DataFrame) -> Report:
+    [(first, last, with_tenant)] = rows.agg(F.min("at"), F.max("at"), F.count("tenant")).collect()
+    if first is None:
+        return Report(_STEPS[0], [], [])
+    step = next((s for s in _STEPS if last - first < s * SECOND * _MOST_STEPS), _STEPS[-1])
+    width = step * SECOND
+    start = first - first % width
+    times = [
+        to_moment(start) + timedelta(seconds=step * n) for n in range((last - start) // width + 1)
+    ]
+    groups = {tuple(one[:2]): Group(*_figures(one)) for one in _totals(rows, _GROUP).collect()}
+    for group in groups.values():
+        group.throughput = {state: [0] * len(times) for state in FINAL_STATES}
+        group.latency = {name: [None] * len(times) for name in ("wait", "run")}
+        group.problems = history_problems(group)
+    in_slots = rows.withColumn("slot", F.expr(f"(at - {start}) DIV {width}"))
+    for one in _totals(in_slots, (*_GROUP, "slot")).collect():
+        group = groups[one.queue, one.kind]
+        for state, counts in group.throughput.items():
+            counts[one.slot] = one[state]
+        for name, spans in group.latency.items():
+            spans[one.slot] = _in_seconds(one[name])
+    for one in _commonest_errors(rows).collect():
+        groups[one.queue, one.kind].errors[one.pattern] = one.messages
+        groups[one.queue, one.kind].error_examples[one.pattern] = one.example
+    in_order = sorted(groups.values(), key=lambda group: (group.queue, group.kind or ""))
+    return Report(step, times, in_order, _tenants(rows) if with_tenant else [])
+
+
+def _totals(rows: DataFrame, by: Sequence[str]) -> DataFrame:
+    shares = [0.5, 0.95, 0.99]
+    return rows.groupBy(*by).agg(
+        F.count("*").alias("finished"),
+        *[F.count_if(F.col("state") == state).alias(state) for state in FINAL_STATES],
+        F.count_if(F.col("attempts") > 1).alias("retried"),
+        *[F.percentile_approx(span, shares, 10_000).alias(span) for span in ("wait", "run")],
+    )
+
+
+def _figures(totals: Any) -> tuple[Any, ...]:
+    """A row of `_totals` by two columns, as the leading fields of a Group or TenantFigures."""
+    return (
+        *(*totals[:2], totals.finished, totals.done, totals.dead, totals.cancelled, totals.retried),
+        *(totals.retried / totals.finished, totals.dead / totals.finished),
+        *(_in_seconds(totals.wait), _in_seconds(totals.run)),
+    )
+
+
+def _in_seconds(micros: list[int] | None) -> Percentiles | None:
+    return Percentiles(*[value / SECOND for value in micros]) if micros else None
+
+
+def _commonest_errors(rows: DataFrame) -> DataFrame:
+    texts = rows.where("last_error IS NOT NULL").groupBy(*_GROUP, "last_error").count()
+    pattern = F.udf(error_group, "string", useArrow=False)("last_error").alias("pattern")
+    counted = texts.groupBy(*_GROUP, pattern).agg(
+        F.sum("count").alias("messages"), F.min("last_error").alias("example")
+    )
+    ranked = counted.withColumn("rank", _rank(_GROUP, F.desc("messages"), F.asc("pattern")))
+    return ranked.where(F.col("rank") <= _COMMONEST).orderBy("rank")
+
+
+def _tenants(rows: DataFrame) -> list[TenantFigures]:
+    """A queue may have any number of tenants, so only those that stand out are listed."""
+    totals = _totals(rows, ("queue", "tenant"))
+    has_tenants = F.count("tenant").over(Window.partitionBy("queue")) > 0
+    busiest, most_dead = (
+        _rank(["queue"], F.desc(count), F.asc("tenant")) <= _TENANTS_SHOWN
+        for count in ("finished", "dead")
+    )
+    is_shown = has_tenants & (busiest | (most_dead & (F.col("dead") > 0)))
+    shown = totals.withColumn("shown", is_shown).where("shown").collect()
+    tenants = [TenantFigures(*_figures(one)) for one in shown]
+    for tenant in tenants:
+        tenant.problems = history_problems(tenant)
+    return sorted(tenants, key=lambda one: (one.queue, -one.finished, one.tenant or ""))
+
+
+def _rank(within: Sequence[str], *order: Column) -> Column:
+    return F.row_number().over(Window.partitionBy(*within).orderBy(*order))
+
+
+MOST_DEAD_RATE = 0.01
+MOST_RETRY_RATE = 0.1
+LONGEST_WAIT_MINUTES = 5
+
+
+def history_problems(figures: Group | TenantFigures) -> list[str]:
+    problems = []
+    if figures.dead_rate > MOST_DEAD_RATE:
+        problems.append(f"{figures.dead_rate:.1%} are dead")
+    if figures.retry_rate > MOST_RETRY_RATE:
+        problems.append(f"{figures.retry_rate:.1%} were retried")
+    if figures.wait and figures.wait.p95 > LONGEST_WAIT_MINUTES * 60:
+        problems.append(f"one in twenty or more waited over {LONGEST_WAIT_MINUTES} minutes")
+    return problems
+
+
+def backlog_problems(stats: Stats) -> list[str]:
+    if (stats.oldest_ready_age or 0) <= LONGEST_WAIT_MINUTES * 60:
+        return []
+    cause = ", and the queue is paused" if stats.paused else ""
+    cause = cause or ("" if stats.running else ", and none is running")
+    return [f"a message has been ready for over {LONGEST_WAIT_MINUTES} minutes{cause}"]

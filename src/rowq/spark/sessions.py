@@ -1,4 +1,4 @@
-"""Starts Spark quietly, and says in one line what went wrong in it."""
+"""Starts Spark quietly, checks that its cluster can run rowq, and explains its errors in a line."""
 
 import logging
 import os
@@ -7,9 +7,11 @@ import shutil
 import subprocess
 import sys
 import tempfile
+import threading
 import warnings
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from concurrent.futures import Future
+from contextlib import contextmanager, suppress
 
 from py4j.protocol import Py4JError
 from pyspark.errors import AnalysisException, PySparkException
@@ -19,9 +21,8 @@ from pyspark.sql import SparkSession, is_remote
 from rowq.model import errors
 from rowq.model.claiming import streaming
 from rowq.model.errors import InvalidInput, RowqError
-from rowq.spark import clusters
 from rowq.spark.datasource import register
-from rowq.spark.target import SQLITE_IS_LOCAL, Target
+from rowq.spark.options import SQLITE_IS_LOCAL, Target
 from rowq.text.times import parse_duration
 
 logger = logging.getLogger("rowq.spark")
@@ -68,8 +69,8 @@ def session(
         warnings.filterwarnings("ignore", category=FutureWarning, module="pyspark")
         for name in ("SQLQueryContextLogger", "DataFrameQueryContextLogger"):
             PySparkLogger.getLogger(name).addFilter(lambda _: False)
-    wait = settings.pop(clusters.WAIT_SETTING, clusters.DEFAULT_WAIT)
-    seconds = parse_duration(str(wait), clusters.WAIT_SETTING)
+    wait = settings.pop(WAIT_SETTING, DEFAULT_WAIT)
+    seconds = parse_duration(str(wait), WAIT_SETTING)
     with explained():
         running = _running_session()
         is_submitted = "PYSPARK_GATEWAY_PORT" in os.environ and not master  # By spark-submit.
@@ -81,7 +82,7 @@ def session(
             spark = _connect(remote, settings)
             if spark is not running:
                 _fill_in(spark, _DEFAULTS)
-                clusters.await_executor(spark, seconds)
+                await_executor(spark, seconds)
         elif is_submitted:
             spark = SparkSession.builder.config(map={**settings}).getOrCreate()
             _fill_in(spark, _DEFAULTS)
@@ -178,9 +179,9 @@ def _launch(master: str, settings: dict[str, str], verbose: bool, wait: float) -
     spark = _start_jvm(master, settings, verbose)
     _fill_in(spark, _DEFAULTS | (_LOCAL_SQL_DEFAULTS if _is_local(master) else {}))
     if not _is_local(master) or master.startswith("local-cluster"):
-        clusters.await_executor(spark, wait)
+        await_executor(spark, wait)
     if "PYSPARK_PYTHON" not in os.environ:
-        clusters.choose_python(spark)
+        choose_python(spark)
     return spark
 
 
@@ -238,3 +239,56 @@ def _muted_children() -> Iterator[None]:
         finally:
             os.dup2(original, 2)
             os.close(original)
+
+
+WAIT_SETTING = "spark.rowq.executorWait"
+DEFAULT_WAIT = "2m"
+_QUIET_SECONDS = 15.0
+_ADVICE = (
+    "Check that the cluster has live workers, that they can reach this machine, and that one has "
+    "as much free as spark.executor.memory and spark.executor.cores ask for."
+)
+
+
+def await_executor(spark: SparkSession, seconds: float) -> None:
+    """Run a trivial job. By itself Spark would wait for ever, and say so only in its own log."""
+    job: Future[object] = Future()
+
+    def run() -> None:
+        try:
+            job.set_result(spark.range(1, numPartitions=1).collect())
+        except BaseException as error:
+            job.set_exception(error)
+
+    thread = threading.Thread(target=run, name="rowq-first-job", daemon=True)
+    thread.start()
+    thread.join(min(seconds, _QUIET_SECONDS))
+    if not job.done() and seconds > _QUIET_SECONDS:
+        logger.warning(
+            "Waiting up to %g s for the cluster to grant an executor. %s", seconds, _ADVICE
+        )
+        thread.join(seconds - _QUIET_SECONDS)
+    if not job.done():
+        spark.stop()
+        raise RowqError(
+            f"The cluster granted no executor in {seconds:g} s. {_ADVICE} "
+            f"If it is only busy, wait longer with --conf {WAIT_SETTING}=1h."
+        )
+    job.result()
+
+
+def choose_python(spark: SparkSession) -> None:
+    """Use this program's own Python if executors have it, with rowq, at the same path.
+
+    Otherwise Spark's choice stands, which is the python3 on each executor's PATH.
+    """
+    context = spark.sparkContext
+    fallback, context.pythonExec = context.pythonExec, sys.executable
+    with suppress(Py4JError, PySparkException):
+        context.parallelize([0], 1).foreach(_needs_rowq)
+        return
+    context.pythonExec = fallback
+
+
+def _needs_rowq(_: int) -> None:
+    """An executor has to import this module to call this."""

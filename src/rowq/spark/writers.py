@@ -19,7 +19,7 @@ from rowq.client.pipeline import staging
 from rowq.client.pipeline.staging import Attempt, Batch
 from rowq.model.errors import InvalidInput
 from rowq.model.limits import MAX_ID, check_name
-from rowq.spark import drafts, values
+from rowq.spark import drafts
 from rowq.spark.options import Options
 
 Messages = list[WriterCommitMessage | None]
@@ -44,11 +44,11 @@ class _Sink:
         if self._has_send_options:
             drafts.check_columns(schema)
             for field in schema.fields:
-                values.check_writable(field.dataType, field.name)
+                drafts.check_writable(field.dataType, field.name)
         elif not schema.fields:
             raise InvalidInput("There are no columns to write.")
         else:
-            values.check_writable(schema)
+            drafts.check_writable(schema)
 
     def _stage(self, batch: Batch, rows: Iterator[pa.RecordBatch]) -> _Staged:
         with self._target.connect() as broker:
@@ -58,7 +58,7 @@ class _Sink:
     def _chunks(self, rows: pa.RecordBatch) -> Iterator[staging.Chunk]:
         if self._has_send_options:
             return staging.chunks_of_drafts(drafts.drafts(rows, self._queue, self._keeps_expiry))
-        return staging.chunks_of_lines(values.payloads(rows))
+        return staging.chunks_of_lines(drafts.payloads(rows))
 
     def _publish(self, batch: Batch, messages: Messages, alias: Batch | None = None) -> None:
         query_id = next((one.query_id for one in messages if isinstance(one, _Staged)), None)

@@ -10,9 +10,17 @@ from msgspec import Meta
 from rowq.client.find.selection import AsyncSelection, Selection
 from rowq.model.errors import InvalidInput
 from rowq.model.views.stats import EditResult
-from rowq.server.api import shapes
-from rowq.server.api.operation import Call, Operation, Routes
-from rowq.server.api.shapes import Duration, Given, Limit, Moment, Where
+from rowq.server.api import operation
+from rowq.server.api.operation import (
+    ApiCall,
+    Duration,
+    Given,
+    Limit,
+    Moment,
+    Operation,
+    Routes,
+    Where,
+)
 
 routes = Routes()
 
@@ -33,7 +41,7 @@ class _Criteria(Given, kw_only=True):
     since: Moment | None = None
     until: Moment | None = None
 
-    def selection(self, call: Call, **more: Any) -> AsyncSelection:
+    def selection(self, call: ApiCall, **more: Any) -> AsyncSelection:
         options = {name: getattr(self, name) for name in _Criteria.__struct_fields__}
         return call.queue.aio.find(options.pop("state").split(","), **options, **more)
 
@@ -41,7 +49,7 @@ class _Criteria(Given, kw_only=True):
 class _Query(_Criteria, kw_only=True):
     where: Annotated[str, Meta(description="A payload filter, as JSON.")] = "{}"
 
-    def found(self, call: Call) -> AsyncSelection:
+    def found(self, call: ApiCall) -> AsyncSelection:
         try:
             where = msgspec.json.decode(self.where, type=dict[str, Any])
         except (msgspec.MsgspecError, ValueError, RecursionError):
@@ -49,7 +57,7 @@ class _Query(_Criteria, kw_only=True):
         return self.selection(call, where=where)
 
 
-class Search(_Query, kw_only=True):
+class ApiSearch(_Query, kw_only=True):
     limit: Limit = 100
     after: Annotated[str, Meta(description="The `next` of the page before.")] | None = None
 
@@ -65,33 +73,33 @@ class Find(_Criteria, kw_only=True):
     where: Where | None = None
 
 
-class Page(msgspec.Struct):
-    messages: list[shapes.Message]
+class ApiPage(msgspec.Struct):
+    messages: list[operation.ApiMessage]
     next: str | None
 
 
-class Count(msgspec.Struct):
+class ApiCount(msgspec.Struct):
     count: int
 
 
-@routes.add("GET", "/v1/queues/{queue}/messages", "read", gives=Page, checks_reach=True)
-async def search(call: Call, given: Search) -> dict[str, Any]:
+@routes.add("GET", "/v1/queues/{queue}/messages", "read", gives=ApiPage, checks_reach=True)
+async def search(call: ApiCall, given: ApiSearch) -> dict[str, Any]:
     """A page of the messages that match. `next` is null on the last."""
     page = await given.found(call).page(given.limit, given.after)
-    return {"messages": list(map(shapes.shown, page.messages)), "next": page.next}
+    return {"messages": list(map(operation.shown, page.messages)), "next": page.next}
 
 
 @routes.add("GET", "/v1/queues/{queue}/count", "read", checks_reach=True)
-async def count(call: Call, given: Counting) -> Count:
+async def count(call: ApiCall, given: Counting) -> ApiCount:
     """How many messages match."""
-    return Count(await given.found(call).count(given.limit))
+    return ApiCount(await given.found(call).count(given.limit))
 
 
-async def _edit(name: str, call: Call, given: Any) -> EditResult:
+async def _edit(name: str, call: ApiCall, given: Any) -> EditResult:
     arguments = msgspec.structs.asdict(given)
     find: Find = arguments.pop("find")
     for duration in arguments.keys() & {"spread", "delay"}:
-        arguments[duration] = shapes.optional_seconds(arguments[duration], duration)
+        arguments[duration] = operation.optional_seconds(arguments[duration], duration)
     call.access.check_queue(arguments.get("queue"))
     message_id = None if find.id is msgspec.UNSET else find.id
     result: EditResult = await getattr(find.selection(call, id=message_id, where=find.where), name)(

@@ -1,4 +1,4 @@
-"""Sending, publishing and looking up messages."""
+"""Sending, publishing and looking up messages, with a workflow's steps and signals to it."""
 
 import base64
 import re
@@ -6,6 +6,7 @@ from contextlib import suppress
 from typing import Annotated, Any, Literal
 
 import msgspec
+from msgspec import Meta
 
 from rowq.client.sending import prepare_each
 from rowq.client.serving.on_behalf import send_each
@@ -15,9 +16,9 @@ from rowq.model.flow import run_async
 from rowq.model.json_limits import build, is_portable_json, is_surely_too_large, too_large
 from rowq.model.limits import MAX_PAYLOAD_BYTES, brief
 from rowq.model.payload import Portable, read_json
-from rowq.server.api import shapes
-from rowq.server.api.operation import Call, Routes
-from rowq.server.api.shapes import Duration, Given, Moment, optional_seconds
+from rowq.model.views.timeline import Timeline
+from rowq.server.api import operation
+from rowq.server.api.operation import ApiCall, Duration, Given, Moment, Routes, optional_seconds
 from rowq.server.names import read_id
 
 routes = Routes()
@@ -55,7 +56,7 @@ class Send(Given):
         return Draft(**options)
 
 
-class Sent(msgspec.Struct):
+class ApiSent(msgspec.Struct):
     """`created` is false when the key was taken: `id` is then that message's."""
 
     id: int
@@ -63,20 +64,22 @@ class Sent(msgspec.Struct):
 
 
 class Published(msgspec.Struct):
-    queues: dict[str, Sent]
+    queues: dict[str, ApiSent]
 
 
-class Wait(Given):
+class ApiWait(Given):
     wait: Duration = 0
 
 
 @routes.add("POST", "/v1/queues/{queue}/messages", "send", checks_reach=True)
-async def send(call: Call, given: Send | Annotated[list[Send], shapes.BATCH]) -> Sent | list[Sent]:
+async def send(
+    call: ApiCall, given: Send | Annotated[list[Send], operation.BATCH]
+) -> ApiSent | list[ApiSent]:
     """Send a message, or a list of them: all or none."""
     trace = _trace_of(call)
     if isinstance(given, Send):
         ticket = await call.queue.aio.send(call.access.check_draft(given.draft(trace)))
-        return Sent(ticket.id, ticket.is_new)
+        return ApiSent(ticket.id, ticket.is_new)
     drafts = []
     for index, item in enumerate(given):
         try:
@@ -84,35 +87,35 @@ async def send(call: Call, given: Send | Annotated[list[Send], shapes.BATCH]) ->
         except InvalidInput as error:
             raise type(error)(f"Item {index}: {error}") from None
     prepared = list(prepare_each(drafts, check_destination(call.queue)))
-    return [Sent(*one) for one in await run_async(send_each(call.queue, prepared))]
+    return [ApiSent(*one) for one in await run_async(send_each(call.queue, prepared))]
 
 
 @routes.add("POST", "/v1/topics/{topic}/messages", "send", checks_reach=True)
-async def publish(call: Call, given: Send) -> Published:
+async def publish(call: ApiCall, given: Send) -> Published:
     """Send a copy to every subscribed queue whose filter matches."""
     tickets = await call.topic.aio.publish(call.access.check_draft(given.draft(_trace_of(call))))
-    return Published({queue: Sent(one.id, one.is_new) for queue, one in tickets.items()})
+    return Published({queue: ApiSent(one.id, one.is_new) for queue, one in tickets.items()})
 
 
-@routes.add("GET", "/v1/messages/{id}", "read", gives=shapes.Message, checks_reach=True)
-async def get_message(call: Call, given: Wait) -> dict[str, Any]:
+@routes.add("GET", "/v1/messages/{id}", "read", gives=operation.ApiMessage, checks_reach=True)
+async def get_message(call: ApiCall, given: ApiWait) -> dict[str, Any]:
     """A message of any queue. With `wait`, it answers as soon as the message has finished."""
     ticket = call.broker.ticket(read_id(call["id"]))
-    if wait := shapes.waiting_seconds(given.wait):
+    if wait := operation.waiting_seconds(given.wait):
         await call.access.check_message(ticket.id)
         with suppress(WaitTimeout):
             await call.service.while_connected(call.request, ticket.aio.watch(timeout=wait))
-    return shapes.shown(await call.access.message(ticket.id))
+    return operation.shown(await call.access.message(ticket.id))
 
 
 @routes.add(
-    "GET", "/v1/queues/{queue}/messages/{id}", "read", gives=shapes.Message, checks_reach=True
+    "GET", "/v1/queues/{queue}/messages/{id}", "read", gives=operation.ApiMessage, checks_reach=True
 )
-async def get_queue_message(call: Call) -> dict[str, Any]:
+async def get_queue_message(call: ApiCall) -> dict[str, Any]:
     """A message of this queue, or a row of an attached table."""
     if (message := await call.queue.aio.get(read_id(call["id"], call.queue))) is None:
         raise NotFound(f"{brief(call['queue'])} has no message {brief(call['id'])}.")
-    return shapes.shown(message)
+    return operation.shown(message)
 
 
 def read_payload(raw: msgspec.Raw, encoding: str) -> object:
@@ -130,10 +133,49 @@ def read_payload(raw: msgspec.Raw, encoding: str) -> object:
     raise too_large("Payload")
 
 
-def _trace_of(call: Call) -> dict[str, str]:
+def _trace_of(call: ApiCall) -> dict[str, str]:
     headers = call.request.headers
     if not _TRACEPARENT.fullmatch(parent := headers.get("traceparent", "")):
         return {}
     state = headers.get("tracestate", "")
     keeps_state = 0 < len(state) <= _LONGEST_TRACESTATE
     return {"traceparent": parent, **({"tracestate": state} if keeps_state else {})}
+
+
+_ChildLimit = Annotated[
+    int,
+    Meta(
+        ge=0,
+        le=operation.MOST_ITEMS,
+        description="How many children each step lists: first those that have not succeeded.",
+    ),
+]
+
+
+class StepsQuery(Given):
+    children: _ChildLimit = 20
+
+
+class NewSignal(Given):
+    name: str
+    value: Any = None
+
+
+class Signalled(msgspec.Struct):
+    """`created` is false when the workflow already had a signal of that name, which stands."""
+
+    created: bool
+
+
+@routes.add("GET", "/v1/messages/{id}/steps", "read", checks_reach=True)
+async def get_steps(call: ApiCall, given: StepsQuery) -> Timeline:
+    """A workflow's steps in order, with their children, and signals that no step has taken."""
+    return await call.access.timeline(read_id(call["id"]), given.children)
+
+
+@routes.add("POST", "/v1/messages/{id}/signals", "send", checks_reach=True)
+async def signal(call: ApiCall, given: NewSignal) -> Signalled:
+    """Give a live workflow the value that its `wait_for` of this name waits for."""
+    ticket = call.broker.ticket(read_id(call["id"]))
+    await call.access.check_message(ticket.id)
+    return Signalled(await ticket.aio.signal(given.name, given.value))

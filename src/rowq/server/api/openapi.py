@@ -1,5 +1,6 @@
 """The OpenAPI document, made from the types that the routes decode."""
 
+import json
 import re
 from functools import cache
 from importlib.metadata import version
@@ -26,7 +27,7 @@ def document() -> dict[str, Any]:
         elif operation.takes:
             entry["requestBody"] = {"content": {"application/json": {"schema": takes}}}
         paths.setdefault(operation.path, {})[operation.method.lower()] = entry
-    return {
+    whole = {
         "openapi": "3.1.0",
         "info": {"title": "rowq", "version": version("rowq")},
         "paths": paths,
@@ -35,6 +36,8 @@ def document() -> dict[str, Any]:
             "securitySchemes": {"token": {"type": "http", "scheme": "bearer"}},
         },
     }
+    # The prefix of ApiMessage only keeps that class apart from rowq.Message. Clients see Message.
+    return dict(json.loads(re.sub(r"\bApi(?=[A-Z])", "", json.dumps(whole))))
 
 
 def _entry(operation: Operation, gives: Any, problem: Any) -> dict[str, Any]:

@@ -1,14 +1,24 @@
-"""Queues, their settings and subscriptions, and who works on them."""
+"""Queues and their tenants: figures, settings, pauses, subscriptions, and who works on them."""
 
 from typing import Any
 
 import msgspec
 from msgspec import UNSET, UnsetType
 
+from rowq.client.tenant import AsyncTenant
 from rowq.model.settings import PUBLIC_FIELDS, Rate, Settings
+from rowq.model.tenants import TenantStats
 from rowq.model.views.stats import ScheduleInfo, Stats, WorkerInfo
-from rowq.server.api.operation import Call, Routes
-from rowq.server.api.shapes import Duration, Given, Where, optional_seconds, seconds
+from rowq.server.api.operation import (
+    ApiCall,
+    Duration,
+    Given,
+    Limit,
+    Routes,
+    Where,
+    optional_seconds,
+    seconds,
+)
 
 routes = Routes()
 
@@ -60,25 +70,25 @@ class Configure(Given):
 
 
 @routes.add("GET", "/v1/queues", "read", checks_reach=True)
-async def list_queues(call: Call) -> Queues:
+async def list_queues(call: ApiCall) -> Queues:
     """Every queue that has messages, history, settings or a subscription."""
     return Queues([queue.name for queue in await call.access.queues()])
 
 
 @routes.add("GET", "/v1/queues/{queue}/stats", "read", checks_reach=True)
-async def stats(call: Call) -> Stats:
+async def stats(call: ApiCall) -> Stats:
     """Exact counts by state. This reads the whole queue."""
     return await call.queue.aio.stats()
 
 
 @routes.add("GET", "/v1/queues/{queue}/settings", "read", gives=_Shown, checks_reach=True)
-async def settings(call: Call) -> dict[str, Any]:
+async def settings(call: ApiCall) -> dict[str, Any]:
     """The queue's settings. Durations are seconds."""
     return _shown(await call.queue.aio.settings())
 
 
 @routes.add("PATCH", "/v1/queues/{queue}/settings", "admin", gives=_Shown, checks_reach=True)
-async def configure(call: Call, given: Configure) -> dict[str, Any]:
+async def configure(call: ApiCall, given: Configure) -> dict[str, Any]:
     """Change the named settings, for every process."""
     changes = changes_in(given)
     for name in changes.keys() & {"retention", "dedupe_window", "max_age"}:
@@ -89,19 +99,19 @@ async def configure(call: Call, given: Configure) -> dict[str, Any]:
 
 
 @routes.add("POST", "/v1/queues/{queue}/pause", "admin", checks_reach=True)
-async def pause(call: Call) -> None:
+async def pause(call: ApiCall) -> None:
     """Stop claims. Sends go on, and running messages finish."""
     await call.queue.aio.pause()
 
 
 @routes.add("POST", "/v1/queues/{queue}/resume", "admin", checks_reach=True)
-async def resume(call: Call) -> None:
+async def resume(call: ApiCall) -> None:
     """Allow claims again."""
     await call.queue.aio.resume()
 
 
 @routes.add("GET", "/v1/topics/{topic}/subscriptions", "read", checks_reach=True)
-async def subscriptions(call: Call) -> Subscriptions:
+async def subscriptions(call: ApiCall) -> Subscriptions:
     """The queues that a topic copies to, with their filters."""
     found = await call.topic.aio.subscriptions()
     return Subscriptions(
@@ -110,25 +120,25 @@ async def subscriptions(call: Call) -> Subscriptions:
 
 
 @routes.add("PUT", "/v1/topics/{topic}/subscriptions/{queue}", "admin", checks_reach=True)
-async def subscribe(call: Call, given: Subscribe) -> None:
+async def subscribe(call: ApiCall, given: Subscribe) -> None:
     """Subscribe a queue, or replace its filter."""
     await call.topic.aio.subscribe(call.queue.name, given.where)
 
 
 @routes.add("DELETE", "/v1/topics/{topic}/subscriptions/{queue}", "admin", checks_reach=True)
-async def unsubscribe(call: Call) -> None:
+async def unsubscribe(call: ApiCall) -> None:
     """Unsubscribe a queue. What it has been sent stays."""
     await call.topic.aio.unsubscribe(call.queue.name)
 
 
 @routes.add("GET", "/v1/workers", "read", checks_reach=True)
-async def workers(call: Call) -> Workers:
+async def workers(call: ApiCall) -> Workers:
     """The Python workers that have reported lately."""
     return Workers(await call.access.workers())
 
 
 @routes.add("GET", "/v1/schedules", "read", checks_reach=True)
-async def schedules(call: Call) -> Schedules:
+async def schedules(call: ApiCall) -> Schedules:
     """The schedules that workers are running with."""
     return Schedules(await call.access.schedules())
 
@@ -143,3 +153,61 @@ def changes_in(given: Given) -> dict[str, Any]:
 
 def _shown(settings: Settings) -> dict[str, Any]:
     return {name: getattr(settings, name) for name in PUBLIC_FIELDS}
+
+
+_TENANT = "/v1/queues/{queue}/tenants/{tenant}"
+
+
+class Largest(Given):
+    limit: Limit = 100
+
+
+class Tenants(msgspec.Struct):
+    tenants: list[TenantStats]
+
+
+class TenantLimits(Given):
+    """Only the limits that are named change. null restores the queue's setting for its tenants."""
+
+    max_running: int | UnsetType | None = UNSET
+    rate: RateLimit | UnsetType | None = UNSET
+
+
+class TenantPause(Given):
+    """With no duration, the pause lasts until the tenant is resumed."""
+
+    duration: Duration | None = None
+
+
+@routes.add("GET", "/v1/queues/{queue}/tenants", "read", checks_reach=True)
+async def list_tenants(call: ApiCall, given: Largest) -> Tenants:
+    """The tenants with most live messages, and their limits. This reads the whole queue."""
+    return Tenants(await call.queue.aio.tenants(given.limit))
+
+
+@routes.add("GET", _TENANT, "read", checks_reach=True)
+async def get_tenant(call: ApiCall) -> TenantStats:
+    """One tenant's counts, and the limits in force for it."""
+    return await _tenant(call).stats()
+
+
+@routes.add("PATCH", _TENANT, "admin", checks_reach=True)
+async def configure_tenant(call: ApiCall, given: TenantLimits) -> None:
+    """Give a tenant limits of its own."""
+    await _tenant(call).configure(**changes_in(given))
+
+
+@routes.add("POST", f"{_TENANT}/pause", "work", checks_reach=True)
+async def pause_tenant(call: ApiCall, given: TenantPause) -> None:
+    """Stop a tenant's claims, as after a Retry-After. This never shortens a pause."""
+    await _tenant(call).pause(optional_seconds(given.duration, "duration"))
+
+
+@routes.add("POST", f"{_TENANT}/resume", "admin", checks_reach=True)
+async def resume_tenant(call: ApiCall) -> None:
+    """End a tenant's pause."""
+    await _tenant(call).resume()
+
+
+def _tenant(call: ApiCall) -> AsyncTenant:
+    return call.queue.aio.tenant(call["tenant"])

@@ -15,9 +15,9 @@ from rowq.client.queue import Queue, address_of
 from rowq.model.flow import run_async
 from rowq.model.views.overview import Activity
 from rowq.server.access import Access
-from rowq.server.background import Background
-from rowq.server.dashboard.charts import WINDOW_SECONDS
+from rowq.server.dashboard.rendering import WINDOW_SECONDS
 from rowq.server.queue_figures import QueueFigures, figures_of
+from rowq.server.service import Background
 
 # How many rows and index entries a count may read.
 _THOROUGH, _HURRIED = (10_000, 100_000), (500, 2_000)
@@ -30,7 +30,7 @@ class Item(NamedTuple):
     is_about_staff: bool = False  # A worker, a schedule, a stream or an export.
 
 
-class Survey(NamedTuple):
+class QueueSurvey(NamedTuple):
     items: list[Item]  # The gravest first.
     queues: list[Queue]  # In the order of need.
     glances: dict[str, QueueFigures]  # Of those that were examined. An idle one needs none.
@@ -39,7 +39,7 @@ class Survey(NamedTuple):
 
 async def survey(
     access: Access, queues: list[Queue], seconds: float, background: Background
-) -> Survey:
+) -> QueueSurvey:
     """It examines the queues that are likeliest to be in trouble first, for about `seconds`."""
     database, started = database_of(access.broker), time.monotonic()
     wider = None
@@ -87,7 +87,7 @@ async def survey(
     items += map(Item, (wider and await wider.latest(_WIDER_SECONDS)) or ())
     # Any number of queues may have old dead messages, so those notes come after all others.
     items.sort(key=lambda item: (item.finding.level == "note") * (2 if item.queue else 1))
-    return Survey(items, ordered, glances, len(active) - len(glances))
+    return QueueSurvey(items, ordered, glances, len(active) - len(glances))
 
 
 async def roll_of(access: Access) -> Roll:

@@ -21,9 +21,9 @@ from rowq.model.row import Row
 from rowq.model.settings import Settings
 from rowq.model.time import moment_to_micros
 from rowq.model.trail import TrailEntry, check_comment
-from rowq.server.dashboard import person
+from rowq.server.dashboard import login
 from rowq.server.dashboard.inbox import read_visible, receipt_of
-from rowq.server.dashboard.person import Person
+from rowq.server.dashboard.login import Person
 from rowq.server.dashboard.visit import Visit
 from rowq.server.names import read_id, write_id
 from rowq.server.problems import Forbidden
@@ -45,8 +45,8 @@ class _Doubt(Exception):
 
 
 async def show(visit: Visit) -> Response:
-    if not (me := person.of(visit)).name:
-        return await person.ask(visit)
+    if not (me := login.person_of(visit)).name:
+        return await login.ask_name(visit)
     wanted = read_id(visit.query.get("id", ""), visit.queue)
     row = await read_visible(visit, visit.queue.name, wanted)
     if row is None or not me.inbox(visit).holds(row):
@@ -57,8 +57,8 @@ async def show(visit: Visit) -> Response:
 
 async def settle(visit: Visit) -> Response:
     [lease] = await visit.access.leases([visit.form.get("receipt", "")])
-    if not (me := person.of(visit)).name:
-        return await person.ask(visit)
+    if not (me := login.person_of(visit)).name:
+        return await login.ask_name(visit)
     receipt, inbox = Receipt.parse(lease.receipt), me.inbox(visit)
     request = hashlib.sha256(repr(sorted(visit.form.items())).encode()).hexdigest()
     refusal: Exception | None = None

@@ -24,10 +24,10 @@ from rowq.model.flow import run_async
 from rowq.model.limits import check_name
 from rowq.model.trail import NOBODY, Author
 from rowq.model.views.confirmation import Answer, Confirmation, Request
-from rowq.server.background import background_of
-from rowq.server.dashboard import actions, person, queue_page, searching
+from rowq.server.dashboard import login, queues, searching
 from rowq.server.dashboard.visit import Visit
 from rowq.server.problems import Problem, problem_of
+from rowq.server.service import background_of
 from rowq.text.times import parse_moment
 
 _WAIT_SECONDS = 0.5
@@ -35,7 +35,7 @@ _EXAMPLES = 5
 
 
 @dataclass
-class _Run:
+class _EditRun:
     """An edit that this server is applying, or that has failed on it."""
 
     confirmation: Confirmation  # Its tally is kept up to date.
@@ -44,13 +44,13 @@ class _Run:
 
 async def count(visit: Visit) -> Response:
     request = Request(visit.queue.name, visit.query.get("action", ""), searching.criteria(visit))
-    action, state = actions.named(request.action), request.criteria["state"]
+    action, state = searching.action_named(request.action), request.criteria["state"]
     try:
         searching.selection(visit.queue, request.criteria)
-        if request.action not in actions.offered(state, visit.queue):
+        if request.action not in searching.actions_offered(state, visit.queue):
             raise InvalidInput(f"Messages that are {state} cannot be {action.past.lower()}.")
     except InvalidInput as refusal:
-        return await queue_page.show(visit, str(refusal))
+        return await queues.one_queue(visit, str(refusal))
     name = secrets.token_hex(16)
     await run_async(confirmed_edits.create(address_of(visit.queue), name, request))
     counting = run_async(confirmed_edits.count(_search(visit, request), name))
@@ -109,7 +109,7 @@ async def apply(visit: Visit) -> Response:
 
 async def _start(visit: Visit, found: Confirmation) -> None:
     background, search = background_of(visit.request), _search(visit, found.request)
-    run = background.edits[found.name] = _Run(found)
+    run = background.edits[found.name] = _EditRun(found)
 
     async def applying() -> None:
         try:
@@ -129,15 +129,17 @@ async def _page(visit: Visit, found: Confirmation, status: int = 200, **values: 
         search = _search(visit, request)
         examples = await run_async(confirmed_edits.examples(search, found.name, _EXAMPLES))
     values = {"run": None, "refusal": None, "new_queue": None} | values
-    values |= {"me": person.of(visit), "needs_name": _needs_name(found)}
-    action = actions.named(request.action)
+    values |= {"me": login.person_of(visit), "needs_name": _needs_name(found)}
+    action = searching.action_named(request.action)
     return await visit.page(
         "confirm.html", status, found=found, action=action, examples=examples, **values
     )
 
 
-def _run_of(visit: Visit) -> _Run | None:
-    run: _Run | None = background_of(visit.request).edits.get(visit.query.get("confirmation", ""))
+def _run_of(visit: Visit) -> _EditRun | None:
+    run: _EditRun | None = background_of(visit.request).edits.get(
+        visit.query.get("confirmation", "")
+    )
     return run if run and run.confirmation.request.queue == visit.queue.name else None
 
 
@@ -152,7 +154,7 @@ async def _confirmation(visit: Visit) -> Confirmation:
 
 
 def _search(visit: Visit, request: Request) -> Search:
-    states = actions.named(request.action).among(request.criteria["state"])
+    states = searching.action_named(request.action).among(request.criteria["state"])
     return search_of(searching.selection(visit.queue, request.criteria, states))
 
 
@@ -172,9 +174,9 @@ def _checked(visit: Visit, action: str, answer: str) -> str:
 
 
 def _author(visit: Visit, found: Confirmation) -> Author:
-    if not actions.named(found.request.action).has_author:
+    if not searching.action_named(found.request.action).has_author:
         return NOBODY
-    return person.author_in_form(visit, needs_name=_needs_name(found))
+    return login.author_in_form(visit, needs_name=_needs_name(found))
 
 
 def _needs_name(found: Confirmation) -> bool:

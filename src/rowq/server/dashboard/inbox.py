@@ -20,7 +20,7 @@ from rowq.model.limits import MAX_ID
 from rowq.model.message import Message, row_of
 from rowq.model.outcome import Receipt, new_token
 from rowq.model.row import Row
-from rowq.server.dashboard import held_cases, person
+from rowq.server.dashboard import login, team
 from rowq.server.dashboard.visit import Visit
 from rowq.server.names import write_id
 
@@ -34,12 +34,12 @@ class Loss(NamedTuple):
 
 
 async def show(visit: Visit) -> Response:
-    if not (me := person.of(visit)).name:
-        return await person.ask(visit)
+    if not (me := login.person_of(visit)).name:
+        return await login.ask_name(visit)
     inbox, only = me.inbox(visit), visit.queue.name if "queue" in visit.query else None
     shown = [one for one in await run_async(inbox.shown()) if visit.access.token.reaches(one.queue)]
     held, losses, has_more_losses = await _review(visit, inbox, shown[:_MOST_CHECKED])
-    found = await held_cases.find(visit, me.name)
+    found = await team.find_held(visit, me.name)
     receipts = {(one.queue, one.id): receipt_of(row_of(one)) for one in found.messages}
     known = {one.token for one in shown}
     await run_async(inbox.remember(one for one in receipts.values() if one.token not in known))
@@ -68,8 +68,8 @@ async def show(visit: Visit) -> Response:
 
 async def take(visit: Visit) -> Response:
     queue = visit.access.queue(unquote(visit.form.get("queue", "")))
-    if not (me := person.of(visit)).name:
-        return await person.ask(visit)
+    if not (me := login.person_of(visit)).name:
+        return await login.ask_name(visit)
     token = _token_in(visit.form.get("token", ""))
     if taken := await run_async(me.inbox(visit).take(address_of(queue), token)):
         return visit.redirect("/inbox/case", queue=queue.name, id=write_id(taken.id))
@@ -80,7 +80,7 @@ async def take(visit: Visit) -> Response:
 async def dismiss(visit: Visit) -> Response:
     """The person has read what became of these cases."""
     tokens = list(map(_token_in, visit.form.get("tokens", "").split()[:_MOST_LOSSES]))
-    await run_async(person.of(visit).inbox(visit).forget(tokens))
+    await run_async(login.person_of(visit).inbox(visit).forget(tokens))
     return visit.redirect("/inbox", last=visit.query.get("last"))
 
 

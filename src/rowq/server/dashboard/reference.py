@@ -12,7 +12,7 @@ from rowq.server.dashboard.visit import Visit
 Schema = dict[str, Any]
 
 
-class Field(NamedTuple):
+class ShapeField(NamedTuple):
     name: str
     type: str
     note: str
@@ -62,7 +62,7 @@ def _route(entry: Schema) -> Schema:
     }
 
 
-def _fields(schema: Schema) -> list[Field]:
+def _fields(schema: Schema) -> list[ShapeField]:
     fields = []
     for name, field in schema["properties"].items():
         notes = [one.get("description") for one in (field, *field.get("anyOf", ()))]
@@ -70,7 +70,7 @@ def _fields(schema: Schema) -> list[Field]:
             notes.append(f"Default: {msgspec.json.encode(field['default']).decode()}.")
         if name in schema.get("required", ()) and schema.get("additionalProperties") is False:
             notes.append("Required.")
-        fields.append(Field(name, _type(field), " ".join(filter(None, notes))))
+        fields.append(ShapeField(name, _type(field), " ".join(filter(None, notes))))
     return fields
 
 

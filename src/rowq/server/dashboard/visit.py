@@ -23,7 +23,7 @@ Handler = Callable[["Visit"], Awaitable[Response]]
 _FORM_BYTES, _FORM_FIELDS = 256 * 1024, 200
 
 
-class Page(NamedTuple):
+class PageRoute(NamedTuple):
     method: str
     path: str
     handler: Handler
@@ -36,7 +36,7 @@ class Page(NamedTuple):
 
 
 class Visit:
-    def __init__(self, service: Service, pages: Sequence[Page], request: Request) -> None:
+    def __init__(self, service: Service, pages: Sequence[PageRoute], request: Request) -> None:
         self.request, self.broker, self.tokens = request, service.broker, service.tokens
         self.pages, self.query = pages, request.query_params
         self.form: dict[str, str] = {}
@@ -104,7 +104,9 @@ class Visit:
             raise Forbidden("This form is from an earlier login. Reload its page and try again.")
 
 
-async def answer(service: Service, pages: Sequence[Page], page: Page, request: Request) -> Response:
+async def answer(
+    service: Service, pages: Sequence[PageRoute], page: PageRoute, request: Request
+) -> Response:
     visit, is_post = Visit(service, pages, request), request.method == "POST"
     try:
         if (scope := page.scope) is None:
@@ -128,7 +130,7 @@ async def answer(service: Service, pages: Sequence[Page], page: Page, request: R
         return await visit.page("problem.html", problem.status, problem=problem)
 
 
-def _to_login(visit: Visit, page: Page) -> Response:
+def _to_login(visit: Visit, page: PageRoute) -> Response:
     if page.method == "POST":  # A form cannot be sent again, so the login leads to its section.
         return visit.redirect("/login", next=page.path.rpartition("/")[0], unsent=1)
     query = visit.request.scope["query_string"].decode(errors="replace")

@@ -1,5 +1,5 @@
 """Amazon SQS's JSON protocol, translated onto the client. docs/sqs.md lists the differences."""
 
-from rowq.server.sqs.endpoint import Endpoint
+from rowq.server.sqs.endpoint import SqsEndpoint
 
-__all__ = ["Endpoint"]
+__all__ = ["SqsEndpoint"]

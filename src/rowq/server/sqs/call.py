@@ -1,8 +1,12 @@
-"""One request, and the queues that its URLs and ARNs name."""
+"""One request: its parameters, the queues that its URLs and ARNs name, and its batch entries."""
 
-from collections.abc import Callable
+from __future__ import annotations
+
+import json
+import re
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeVar
 from urllib.parse import quote, unquote
 
 from rowq.client.admin import queue_settings
@@ -11,12 +15,73 @@ from rowq.client.queue import Queue, address_of
 from rowq.model.draft import check_destination
 from rowq.model.errors import InvalidInput
 from rowq.model.flow import run_async
+from rowq.model.json_limits import build
+from rowq.model.limits import MAX_PAYLOAD_BYTES
 from rowq.model.settings import Description, Settings
 from rowq.server.service import BaseCall
-from rowq.server.sqs.errors import no_such_queue
-from rowq.server.sqs.params import Params
+from rowq.server.sqs.errors import SqsError, invalid, invalid_value, missing, no_such_queue, shown
 from rowq.server.sqs.signature import region_of
 from rowq.server.sqs.stored import Stored, stored_in
+
+T = TypeVar("T")
+
+_MOST_ITEMS = 1_000  # Far more than any action has a use for.
+_MOST_MARKS = 2 * MAX_PAYLOAD_BYTES
+_JSON_NAMES = {str: "a string", int: "an integer", list: "a list", dict: "an object"}
+
+
+class Params:
+    def __init__(self, fields: object, what: str = "The request") -> None:
+        self._fields: dict[str, Any] = _of_type(fields, dict, what)
+
+    @classmethod
+    def parse(cls, body: bytes) -> Params:
+        # Parsed JSON can take 25 times the memory, and no valid request has this many values.
+        if len(body) > _MOST_MARKS and sum(map(body.count, b"[]{},")) > _MOST_MARKS:
+            raise SqsError("RequestEntityTooLarge", "The request holds too many values.")
+        # Unlike msgspec, json lets a lone surrogate through, to be refused by SQS's own error.
+        try:
+            return cls(build(json.loads, body or b"{}"))
+        except (ValueError, RecursionError):
+            raise SqsError("SerializationException", "The request is not valid JSON.") from None
+
+    def optional(self, name: str, kind: type[T]) -> T | None:
+        value = self._fields.get(name)
+        return None if value is None else _of_type(value, kind, name)
+
+    def text(self, name: str) -> str:
+        if not (value := self.optional(name, str)):
+            raise missing(name)
+        return value
+
+    def integer(self, name: str, low: int, high: int) -> int | None:
+        value = self.optional(name, int)
+        if value is not None and not low <= value <= high:
+            raise invalid_value(name, value, f"Must be between {low} and {high}, if provided.")
+        return value
+
+    def texts(self, name: str) -> list[str]:
+        return [_of_type(item, str, f"Each of {name}") for item in self.optional(name, list) or []]
+
+    def text_map(self, name: str) -> dict[str, str]:
+        items = (self.optional(name, dict) or {}).items()
+        return {key: _of_type(value, str, f"Each value of {name}") for key, value in items}
+
+    def structures(self, name: str) -> list[Params]:
+        return [Params(item, f"Each of {name}") for item in self.optional(name, list) or []]
+
+    def structure_map(self, name: str) -> dict[str, Params]:
+        items = (self.optional(name, dict) or {}).items()
+        return {key: Params(value, f"Each value of {name}") for key, value in items}
+
+
+def _of_type(value: Any, kind: type[T], what: str) -> T:
+    if type(value) is not kind:
+        raise SqsError("SerializationException", f"{shown(what)} must be {_JSON_NAMES[kind]}.")
+    if isinstance(value, list | dict) and len(value) > _MOST_ITEMS:
+        raise invalid(f"{shown(what)} has more than {_MOST_ITEMS:,} items.")
+    return value
+
 
 Reply = dict[str, Any]
 
@@ -56,7 +121,7 @@ class SqsQueue:
 
 
 @dataclass
-class Call(BaseCall):
+class SqsCall(BaseCall):
     params: Params
     account_id: str
 
@@ -104,3 +169,58 @@ def split_arn(arn: object) -> tuple[str, str] | None:
         case ["arn", _, "sqs", _, account, name] if name:
             return account, name
     return None
+
+
+_MOST_ENTRIES = 10
+_ID = re.compile(r"[\w-]{1,80}", re.ASCII)
+
+
+class EntryBatch:
+    def __init__(self, params: Params, action: str) -> None:
+        entries = params.structures("Entries")
+        if not entries:
+            raise SqsError(
+                "EmptyBatchRequest",
+                f"There should be at least one {action}RequestEntry in the request.",
+            )
+        if len(entries) > _MOST_ENTRIES:
+            raise SqsError(
+                "TooManyEntriesInBatchRequest",
+                f"Maximum number of entries per request are {_MOST_ENTRIES}. "
+                f"You have sent {len(entries)}.",
+            )
+        self._entries: dict[str, Params] = {}
+        self._failed: list[Reply] = []
+        for entry in entries:
+            if not _ID.fullmatch(entry_id := entry.optional("Id", str) or ""):
+                raise SqsError(
+                    "InvalidBatchEntryId",
+                    "A batch entry id can only contain alphanumeric characters, hyphens and "
+                    "underscores. It can be at most 80 letters long.",
+                )
+            if entry_id in self._entries:
+                raise SqsError("BatchEntryIdsNotDistinct", f"Id {entry_id} repeated.")
+            self._entries[entry_id] = entry
+
+    @property
+    def entries(self) -> list[Params]:
+        return list(self._entries.values())
+
+    def read(self, read_entry: Callable[[Params], T]) -> dict[str, T]:
+        """The entries that can be read, by id. The others have failed."""
+        found = {}
+        for entry_id, entry in self._entries.items():
+            try:
+                found[entry_id] = read_entry(entry)
+            except SqsError as error:
+                self._failed.append(error.as_batch_entry(entry_id))
+        return found
+
+    def reply(self, outcomes: Mapping[str, Reply | SqsError]) -> Reply:
+        successful, failed = [], list(self._failed)
+        for entry_id, outcome in outcomes.items():
+            if isinstance(outcome, SqsError):
+                failed.append(outcome.as_batch_entry(entry_id))
+            else:
+                successful.append({"Id": entry_id, **outcome})
+        return {"Successful": successful, "Failed": failed}

@@ -20,7 +20,7 @@ from rowq.model.flow import run_async
 from rowq.model.settings import Description
 from rowq.model.time import SECOND
 from rowq.server.problems import logger
-from rowq.server.sqs.call import Call, Reply, SqsQueue, split_arn
+from rowq.server.sqs.call import Reply, SqsCall, SqsQueue, split_arn
 from rowq.server.sqs.errors import SqsError, invalid, invalid_value, no_such_queue
 from rowq.server.sqs.stored import MoveTask, stored_in, storing
 
@@ -31,7 +31,7 @@ _ACTIVE = ("RUNNING", "CANCELLING")
 _running: set[asyncio.Task[None]] = set()  # The event loop holds its tasks only weakly.
 
 
-async def start_message_move_task(call: Call) -> Reply:
+async def start_message_move_task(call: SqsCall) -> Reply:
     source = await _queue_at(call, "SourceArn")
     rate = call.params.integer("MaxNumberOfMessagesPerSecond", 1, _FASTEST)
     if not await call.sources_of(source.name):
@@ -61,13 +61,13 @@ async def start_message_move_task(call: Call) -> Reply:
     return {"TaskHandle": _handle(call, source, task)}
 
 
-async def list_message_move_tasks(call: Call) -> Reply:
+async def list_message_move_tasks(call: SqsCall) -> Reply:
     source = await _queue_at(call, "SourceArn")
     limit = call.params.integer("MaxResults", 1, _TASKS_KEPT) or 1
     return {"Results": [_to_wire(call, source, task) for task in _tasks(source.described)[:limit]]}
 
 
-async def cancel_message_move_task(call: Call) -> Reply:
+async def cancel_message_move_task(call: SqsCall) -> Reply:
     handle = call.params.text("TaskHandle")
     try:
         fields = json.loads(base64.b64decode(handle))
@@ -85,7 +85,7 @@ async def cancel_message_move_task(call: Call) -> Reply:
     return {"ApproximateNumberOfMessagesMoved": (await _update(source, task_id, cancel)).moved}
 
 
-async def _run(call: Call, source: SqsQueue, task: MoveTask) -> None:
+async def _run(call: SqsCall, source: SqsQueue, task: MoveTask) -> None:
     try:
         while task.status == "RUNNING":
             task = await _move_some(call, source, task)
@@ -100,7 +100,7 @@ async def _run(call: Call, source: SqsQueue, task: MoveTask) -> None:
             await _update(source, task.id, lambda one: _failed(one, reason))
 
 
-async def _move_some(call: Call, source: SqsQueue, task: MoveTask) -> MoveTask:
+async def _move_some(call: SqsCall, source: SqsQueue, task: MoveTask) -> MoveTask:
     existing = {queue.name for queue in await call.broker.aio.queues()}
 
     def destination_of(origin: str | None) -> str:
@@ -152,7 +152,7 @@ def _tasks(queue: Description) -> list[MoveTask]:
     ]
 
 
-async def _queue_at(call: Call, parameter: str) -> SqsQueue:
+async def _queue_at(call: SqsCall, parameter: str) -> SqsQueue:
     arn = call.params.text(parameter)
     if split_arn(arn) is None:
         raise invalid_value(parameter, arn, "You must use the ARN of a queue.")
@@ -166,12 +166,12 @@ def _not_found(parameter: str) -> SqsError:
     return SqsError("ResourceNotFoundException", message)
 
 
-def _handle(call: Call, source: SqsQueue, task: MoveTask) -> str:
+def _handle(call: SqsCall, source: SqsQueue, task: MoveTask) -> str:
     fields = {"taskId": task.id, "sourceArn": call.arn_of(source.name)}
     return base64.b64encode(json.dumps(fields, separators=(",", ":")).encode()).decode()
 
 
-def _to_wire(call: Call, source: SqsQueue, task: MoveTask) -> Reply:
+def _to_wire(call: SqsCall, source: SqsQueue, task: MoveTask) -> Reply:
     fields = {
         "TaskHandle": _handle(call, source, task) if task.status == "RUNNING" else None,
         "Status": task.status,

@@ -1,4 +1,4 @@
-"""The actions on whole queues."""
+"""The actions on whole queues and their tags."""
 
 import base64
 import re
@@ -10,10 +10,11 @@ from rowq.client.admin import queue_settings, removal
 from rowq.client.queue import address_of
 from rowq.model.draft import ATTACHED_PREFIX
 from rowq.model.flow import run_async
+from rowq.model.limits import is_storable
 from rowq.model.settings import Description
 from rowq.model.time import SECOND, to_moment
-from rowq.server.sqs import attributes, tags
-from rowq.server.sqs.call import Call, Reply, SqsQueue, is_fifo
+from rowq.server.sqs import attributes
+from rowq.server.sqs.call import Reply, SqsCall, SqsQueue, is_fifo
 from rowq.server.sqs.errors import (
     SqsError,
     invalid,
@@ -38,7 +39,7 @@ _LONGEST_PAGE = 1_000
 _PURGE_SPACING = 60 * SECOND
 
 
-async def create_queue(call: Call) -> Reply:
+async def create_queue(call: SqsCall) -> Reply:
     given = call.params.text_map("Attributes")
     name = _check_name(call.params.optional("QueueName", str), given.pop("FifoQueue", "false"))
     queue = call.access.queue(name)
@@ -53,7 +54,7 @@ async def create_queue(call: Call) -> Reply:
         # A queue that exists already gets only what is asked for: SQS's defaults drop messages.
         settings = attributes.NEW_QUEUE if current is None else current.settings
         changes = attributes.changes(settings, wanted, current.now if current else 0)
-        changes["tags"] = tags.merged(settings.tags, new_tags)
+        changes["tags"] = merged_tags(settings.tags, new_tags)
         return msgspec.structs.asdict(settings) | changes
 
     await run_async(queue_settings.revise(address_of(queue), decide))
@@ -89,7 +90,7 @@ def _check_same(what: str, wanted: dict[str, str], existing: dict[str, str]) -> 
             )
 
 
-async def get_queue_url(call: Call) -> Reply:
+async def get_queue_url(call: SqsCall) -> Reply:
     name = call.params.text("QueueName")
     owner = call.params.optional("QueueOwnerAWSAccountId", str) or call.account_id
     if owner != call.account_id or await call.named(name) is None:
@@ -97,12 +98,12 @@ async def get_queue_url(call: Call) -> Reply:
     return {"QueueUrl": call.url_of(name)}
 
 
-async def delete_queue(call: Call) -> Reply:
+async def delete_queue(call: SqsCall) -> Reply:
     await (await call.queue()).queue.aio.delete()
     return {}
 
 
-async def purge_queue(call: Call) -> Reply:
+async def purge_queue(call: SqsCall) -> Reply:
     target = await call.queue()
 
     def note_purge(current: Description) -> dict[str, Any]:
@@ -118,7 +119,7 @@ async def purge_queue(call: Call) -> Reply:
     return {}
 
 
-async def list_queues(call: Call) -> Reply:
+async def list_queues(call: SqsCall) -> Reply:
     prefix = call.params.optional("QueueNamePrefix", str) or ""
     names = [queue.name for queue in await call.access.queues()]
     names = [n for n in names if n.startswith(prefix) and not n.startswith(ATTACHED_PREFIX)]
@@ -126,13 +127,13 @@ async def list_queues(call: Call) -> Reply:
     return {"QueueUrls": urls, **more} if urls else {}
 
 
-async def list_dead_letter_source_queues(call: Call) -> Reply:
+async def list_dead_letter_source_queues(call: SqsCall) -> Reply:
     sources = await call.sources_of((await call.queue()).name)
     urls, more = _page(call, list(filter(call.access.token.reaches, sources)))
     return {"queueUrls": urls, **more}
 
 
-def _page(call: Call, names: list[str]) -> tuple[list[str], Reply]:
+def _page(call: SqsCall, names: list[str]) -> tuple[list[str], Reply]:
     """The token is the last name given, so a queue that comes or goes shifts no other."""
     limit = call.params.integer("MaxResults", 1, _LONGEST_PAGE)
     try:
@@ -147,7 +148,7 @@ def _page(call: Call, names: list[str]) -> tuple[list[str], Reply]:
     return [call.url_of(name) for name in page], more
 
 
-async def get_queue_attributes(call: Call) -> Reply:
+async def get_queue_attributes(call: SqsCall) -> Reply:
     target = await call.queue()
     wanted = call.params.texts("AttributeNames")
     for name in wanted:
@@ -180,7 +181,7 @@ async def _count(target: SqsQueue) -> tuple[int, int, int]:
     )
 
 
-async def set_queue_attributes(call: Call) -> Reply:
+async def set_queue_attributes(call: SqsCall) -> Reply:
     target = await call.queue()
     if not (given := call.params.text_map("Attributes")):
         raise missing("Attribute.Name")
@@ -189,6 +190,50 @@ async def set_queue_attributes(call: Call) -> Reply:
     return {}
 
 
-async def change_permission(call: Call) -> Reply:
+async def change_permission(call: SqsCall) -> Reply:
     await call.queue()
     raise unsupported("AddPermission and RemovePermission", attributes.POLICY_ADVICE)
+
+
+_MOST_TAGS = 50
+_LONGEST_KEY = 128
+_LONGEST_VALUE = 256
+
+
+def merged_tags(existing: dict[str, str], given: dict[str, str]) -> dict[str, str]:
+    for key, value in given.items():
+        if not 1 <= len(key) <= _LONGEST_KEY or len(value) > _LONGEST_VALUE:
+            raise invalid(
+                f"Tag {shown(key)} is invalid. A key has 1 to {_LONGEST_KEY} characters, "
+                f"and a value at most {_LONGEST_VALUE}."
+            )
+        if not is_storable(key + value):
+            raise invalid(f"Tag {shown(key)} holds a NUL or a lone surrogate.")
+        if key.lower().startswith("aws:"):
+            raise invalid(f"Tag {key} is invalid. The prefix aws: is reserved.")
+    if given and len(existing | given) > _MOST_TAGS:
+        raise invalid(f"Too many tags added for queue. The limit is {_MOST_TAGS}.")
+    return existing | given
+
+
+async def tag_queue(call: SqsCall) -> Reply:
+    target = await call.queue()
+    if not (given := call.params.text_map("Tags")):
+        raise missing("Tags")
+    await target.revise(lambda current: {"tags": merged_tags(current.settings.tags, given)})
+    return {}
+
+
+async def untag_queue(call: SqsCall) -> Reply:
+    target = await call.queue()
+    if not (keys := set(call.params.texts("TagKeys"))):
+        raise invalid(f"Tag keys must be between 1 and {_LONGEST_KEY} characters in length.")
+    await target.revise(
+        lambda current: {"tags": {k: v for k, v in current.settings.tags.items() if k not in keys}}
+    )
+    return {}
+
+
+async def list_queue_tags(call: SqsCall) -> Reply:
+    found = (await call.queue()).settings.tags
+    return {"Tags": found} if found else {}

@@ -1,7 +1,8 @@
-"""ReceiveMessage."""
+"""ReceiveMessage, and then DeleteMessage (an ack) or ChangeMessageVisibility (a renewal)."""
 
 import hashlib
 import time
+from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -12,15 +13,18 @@ from rowq.client.serving import on_behalf
 from rowq.model.errors import LeaseLost
 from rowq.model.flow import run_async
 from rowq.model.message import row_of
-from rowq.server.sqs import attributes, content, ids
-from rowq.server.sqs.call import Call, Reply, SqsQueue
+from rowq.model.time import SECOND
+from rowq.server.sqs import attributes, content
+from rowq.server.sqs.call import EntryBatch, Params, Reply, SqsCall, SqsQueue
+from rowq.server.sqs.content import Handle, read_handle
+from rowq.server.sqs.errors import SqsError, invalid_value, missing
 from rowq.server.sqs.sending import read_token
 
 _MOST_MESSAGES = 10
 _BRIEF_LEASE = 5  # For a visibility timeout of 0, or one receive could get a message twice.
 
 
-async def receive_message(call: Call) -> Reply:
+async def receive_message(call: SqsCall) -> Reply:
     target, params = await call.queue(), call.params
     limit = params.integer("MaxNumberOfMessages", 1, _MOST_MESSAGES) or 1
     lease = _or_queue_default(call, target, "VisibilityTimeout", "VisibilityTimeout")
@@ -33,12 +37,12 @@ async def receive_message(call: Call) -> Reply:
     return {"Messages": messages} if messages else {}
 
 
-def _or_queue_default(call: Call, target: SqsQueue, name: str, attribute: str) -> int:
+def _or_queue_default(call: SqsCall, target: SqsQueue, name: str, attribute: str) -> int:
     given = call.params.integer(name, 0, attributes.RANGES[attribute].high)
     return attributes.number(target.settings, attribute) if given is None else given
 
 
-def _attempt_token(call: Call, target: SqsQueue) -> int | None:
+def _attempt_token(call: SqsCall, target: SqsQueue) -> int | None:
     """A lease token that the same ReceiveRequestAttemptId gives again, on any server."""
     attempt = read_token(call.params, "ReceiveRequestAttemptId") if target.is_fifo else None
     if attempt is None:
@@ -81,7 +85,7 @@ async def _end_leases(deliveries: list[Delivery[Any]]) -> None:
 
 
 def _to_wire(
-    call: Call,
+    call: SqsCall,
     target: SqsQueue,
     delivery: Delivery[Any],
     system_names: set[str],
@@ -89,8 +93,8 @@ def _to_wire(
 ) -> Reply:
     body = delivery.body
     message: Reply = {
-        "MessageId": ids.message_id(call.account_id, delivery.id),
-        "ReceiptHandle": ids.receipt_handle(delivery),
+        "MessageId": content.message_id(call.account_id, delivery.id),
+        "ReceiptHandle": content.receipt_handle(delivery),
         "MD5OfBody": content.md5(body.encode()),
         "Body": body,
     }
@@ -110,7 +114,7 @@ def _matches(name: str, pattern: str) -> bool:
     return pattern.endswith(".*") and name.startswith(pattern[:-2])
 
 
-def _system_attributes(call: Call, target: SqsQueue, delivery: Delivery[Any]) -> dict[str, str]:
+def _system_attributes(call: SqsCall, target: SqsQueue, delivery: Delivery[Any]) -> dict[str, str]:
     row, headers = row_of(delivery), delivery.headers
     earlier = [entry.attempt for entry in delivery.trail if entry.event == "dead-lettered"]
     found = {
@@ -127,9 +131,98 @@ def _system_attributes(call: Call, target: SqsQueue, delivery: Delivery[Any]) ->
     if delivery.group is not None:
         found["MessageGroupId"] = delivery.group
     if target.is_fifo:
-        found["SequenceNumber"] = ids.sequence_number(delivery.id)
+        found["SequenceNumber"] = content.sequence_number(delivery.id)
     if target.is_fifo and earlier:  # As on AWS: two dead letters may have had the same id.
-        found["MessageDeduplicationId"] = ids.message_id(call.account_id, delivery.id)
+        found["MessageDeduplicationId"] = content.message_id(call.account_id, delivery.id)
     if delivery.moved_from is not None:
         found["DeadLetterQueueSourceArn"] = call.arn_of(delivery.moved_from)
     return {name: str(value) for name, value in found.items()}
+
+
+_LONGEST = attributes.RANGES["VisibilityTimeout"].high
+
+
+async def delete_message(call: SqsCall) -> Reply:
+    target = await call.queue()
+    [outcome] = await _delete(call, target, [_handle(call, target, call.params)])
+    return _or_raise(outcome)
+
+
+async def delete_message_batch(call: SqsCall) -> Reply:
+    target = await call.queue()
+    batch = EntryBatch(call.params, "DeleteMessageBatch")
+    handles = batch.read(lambda entry: _handle(call, target, entry))
+    outcomes = await _delete(call, target, list(handles.values()))
+    return batch.reply(dict(zip(handles, outcomes, strict=True)))
+
+
+async def change_message_visibility(call: SqsCall) -> Reply:
+    target = await call.queue()
+    return _or_raise(await _renew(call, target, *_read_change(call, target, call.params)))
+
+
+async def change_message_visibility_batch(call: SqsCall) -> Reply:
+    target = await call.queue()
+    batch = EntryBatch(call.params, "ChangeMessageVisibilityBatch")
+    changes = batch.read(lambda entry: _read_change(call, target, entry))
+    return batch.reply(
+        {id_: await _renew(call, target, *change) for id_, change in changes.items()}
+    )
+
+
+async def _delete(
+    call: SqsCall, target: SqsQueue, handles: Sequence[Handle]
+) -> list[Reply | SqsError]:
+    """A stale handle deletes nothing. Only a FIFO queue says so, as on AWS."""
+    leases = {handle.lease.receipt: handle.lease for handle in handles}
+    await call.access.leases(leases)
+    held = dict(zip(leases, await call.broker.aio.ack_many(leases.values()), strict=True))
+    outcomes: list[Reply | SqsError] = []
+    for handle in handles:
+        is_refused = target.is_fifo and not held[handle.lease.receipt]
+        if is_refused and await _state(target, handle) is not None:
+            outcomes.append(_stale(handle, "The receipt handle has expired."))
+        else:
+            outcomes.append({})
+    return outcomes
+
+
+async def _renew(call: SqsCall, target: SqsQueue, handle: Handle, seconds: int) -> Reply | SqsError:
+    await call.access.leases([handle.lease.receipt])
+    try:
+        await handle.lease.aio.renew(seconds)
+    except LeaseLost:
+        if await _state(target, handle) not in (None, "running"):
+            return SqsError("MessageNotInflight", "The specified message isn't in flight.")
+        reason = "Message does not exist or is not available for visibility timeout change."
+        return _stale(handle, reason)
+    return {}
+
+
+async def _state(target: SqsQueue, handle: Handle) -> str | None:
+    """None once the message has left the queue."""
+    return next(iter(await target.queue.aio.find(id=handle.lease.id).count_by("state")), None)
+
+
+def _handle(call: SqsCall, target: SqsQueue, entry: Params) -> Handle:
+    return read_handle(call.broker, target.name, entry.text("ReceiptHandle"))
+
+
+def _read_change(call: SqsCall, target: SqsQueue, entry: Params) -> tuple[Handle, int]:
+    if (seconds := entry.integer("VisibilityTimeout", 0, _LONGEST)) is None:
+        raise missing("VisibilityTimeout")
+    handle = _handle(call, target, entry)
+    if (target.described.now - handle.received_at) // SECOND + seconds > _LONGEST:
+        reason = f"Total VisibilityTimeout for the message is beyond the limit [{_LONGEST} seconds]"
+        raise invalid_value("VisibilityTimeout", seconds, reason)
+    return handle, seconds
+
+
+def _stale(handle: Handle, reason: str) -> SqsError:
+    return invalid_value("ReceiptHandle", handle.text, reason)
+
+
+def _or_raise(outcome: Reply | SqsError) -> Reply:
+    if isinstance(outcome, SqsError):
+        raise outcome
+    return outcome

@@ -11,11 +11,9 @@ from rowq.model.errors import InvalidInput
 from rowq.model.flow import run_async
 from rowq.model.limits import MAX_PAYLOAD_BYTES
 from rowq.model.payload import Verbatim
-from rowq.server.sqs import attributes, content, ids
-from rowq.server.sqs.batch import Batch
-from rowq.server.sqs.call import Call, Reply, SqsQueue
+from rowq.server.sqs import attributes, content
+from rowq.server.sqs.call import EntryBatch, Params, Reply, SqsCall, SqsQueue
 from rowq.server.sqs.errors import SqsError, invalid, invalid_value
-from rowq.server.sqs.params import Params
 
 _DEDUPLICATION_SECONDS = 300
 _PRINTABLE = re.compile("[!-~]{1,128}")
@@ -28,15 +26,15 @@ class Outgoing(NamedTuple):
     digests: dict[str, str]
 
 
-async def send_message(call: Call) -> Reply:
+async def send_message(call: SqsCall) -> Reply:
     target = await call.queue()
     [reply] = await _send(call, target, [_read(target, call.params)])
     return reply
 
 
-async def send_message_batch(call: Call) -> Reply:
+async def send_message_batch(call: SqsCall) -> Reply:
     target = await call.queue()
-    batch = Batch(call.params, "SendMessageBatch")
+    batch = EntryBatch(call.params, "SendMessageBatch")
     for entry in batch.entries:
         _check_fifo_fields(target, entry)  # Skipping such an entry would break its group's order.
     bodies = "".join(entry.optional("MessageBody", str) or "" for entry in batch.entries)
@@ -56,13 +54,13 @@ def read_token(params: Params, name: str) -> str | None:
     return value
 
 
-async def _send(call: Call, target: SqsQueue, outgoing: Sequence[Outgoing]) -> list[Reply]:
+async def _send(call: SqsCall, target: SqsQueue, outgoing: Sequence[Outgoing]) -> list[Reply]:
     sent = await run_async(on_behalf.send_each(target.queue, [one.draft for one in outgoing]))
     replies = []
     for (rowq_id, _), one in zip(sent, outgoing, strict=True):
-        replies.append({"MessageId": ids.message_id(call.account_id, rowq_id), **one.digests})
+        replies.append({"MessageId": content.message_id(call.account_id, rowq_id), **one.digests})
         if target.is_fifo:
-            replies[-1]["SequenceNumber"] = ids.sequence_number(rowq_id)
+            replies[-1]["SequenceNumber"] = content.sequence_number(rowq_id)
     return replies
 
 

@@ -13,7 +13,7 @@ from rowq.model.draft import SendOptions, check_destination
 from rowq.model.errors import InvalidInput
 from rowq.spark.columns import MESSAGE_COLUMNS
 from rowq.spark.locations import Folder, located
-from rowq.spark.target import Target
+from rowq.spark.options import Target
 
 QUEUE_PREFIX = "queue:"
 

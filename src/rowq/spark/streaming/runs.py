@@ -15,13 +15,13 @@ from rowq.client.pipeline import outages, streams
 from rowq.model.claiming.streaming import StreamError
 from rowq.model.errors import InvalidInput
 from rowq.model.time import Duration
-from rowq.spark.lake.outputs import folder_output
+from rowq.spark.folder_output import folder_output
 from rowq.spark.locations import Folder
+from rowq.spark.options import Target
 from rowq.spark.sessions import explained
 from rowq.spark.streaming.forwarding import QUEUE_PREFIX as QUEUE_PREFIX, QueueOutput
-from rowq.spark.streaming.queries import BUILDING, Output, Progress, Query, trigger_interval
+from rowq.spark.streaming.queries import BUILDING, Output, Progress, WatchedQuery, trigger_interval
 from rowq.spark.streaming.sources import Preview, Source
-from rowq.spark.target import Target
 from rowq.spark.versions import check_streaming
 
 logger = logging.getLogger("rowq.spark")
@@ -121,10 +121,10 @@ class Run:
             read = query.watch(started, on_progress, look_again)
             return Streamed(read, left_out + self._rejected(broker) - before)
 
-    def _query(self, spark: SparkSession, broker: Broker, output: Output) -> Query:
+    def _query(self, spark: SparkSession, broker: Broker, output: Output) -> WatchedQuery:
         source = self._source
         rows = source.transformed(spark, source.messages(spark), bool(self.envelope))
-        query = Query(spark, rows, output)
+        query = WatchedQuery(spark, rows, output)
         if self.from_history and output.would_skip_batches():
             raise StreamError(
                 "Another checkpoint has written this folder, so Spark would skip the backfill's "

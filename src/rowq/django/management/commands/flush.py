@@ -10,7 +10,7 @@ from typing import Any
 from django.core.management.commands import flush
 from django.db import connections
 
-from rowq.django import tables
+from rowq.django import project
 
 
 class Command(flush.Command):
@@ -20,7 +20,7 @@ class Command(flush.Command):
 
         def flush_both(statements: list[str]) -> None:
             flush_models(statements)
-            tables.flush(options["database"])
+            project.flush_tables(options["database"])
 
         operations.execute_sql_flush = flush_both
         try:

@@ -1,1 +1,0 @@
-"""The commands, but for those under `rowq pipeline`."""

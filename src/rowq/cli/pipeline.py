@@ -1,0 +1,351 @@
+"""The commands under `rowq pipeline`: the jobs that run on Spark, and their streams."""
+
+from dataclasses import asdict
+from datetime import datetime
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from rowq.cli.options import (
+    Json,
+    ReaderOptions,
+    Url,
+    WhereTexts,
+    connected,
+    count_option,
+    database_url,
+    flag,
+    grouped,
+    moment_option,
+    option,
+    where_of,
+    with_schema_name,
+)
+from rowq.cli.output import (
+    WrongUsage,
+    cut,
+    json_text,
+    plural,
+    remark,
+    report,
+    say,
+    say_json,
+    say_table,
+    span,
+)
+from rowq.cli.pipeline_options import (
+    Checkpoint,
+    Cluster,
+    Partitions,
+    Queue,
+    Writing,
+    warnings_shown,
+)
+from rowq.cli.send import KeyField, SentTenant, TenantField, report_records
+
+if TYPE_CHECKING:
+    from rowq.spark.streaming.sources import Preview
+
+
+@grouped
+def load(
+    queue: Queue,
+    path: Annotated[
+        str,
+        typer.Argument(
+            metavar="PATH", help="CSV, JSON, JSON Lines or Parquet: a file or a folder."
+        ),
+    ],
+    *,
+    key_field: KeyField = None,
+    tenant: SentTenant = None,
+    tenant_field: TenantField = None,
+    reader: ReaderOptions,
+    partitions: Partitions = 4,
+    cluster: Cluster,
+    url: Url = None,
+    as_json: Json = False,
+) -> None:
+    """Send the records of a file or a folder, all or none."""
+    from rowq.spark.loading import Envelope, Load
+
+    url = database_url(url)
+    envelope = Envelope.parse(key_field, tenant, tenant_field)
+    job = Load(queue, path, url, envelope, partitions, asdict(reader))
+    with warnings_shown(), cluster.running(url) as (spark, _):
+        read, sent = job.run(spark)
+    report_records(f"Loaded {plural(sent)} into {queue}.", read, sent, as_json)
+
+
+_CELL_WIDTH = 40
+
+
+@grouped
+def run(
+    queue: Queue,
+    *,
+    to: Annotated[
+        str | None, option("--to", metavar="DIR|queue:NAME", help="A folder, or another queue.")
+    ] = None,
+    checkpoint: Checkpoint = None,
+    query: Annotated[
+        str | None, option("--query", metavar="SQL", help="A SELECT from the view messages.")
+    ] = None,
+    schema: Annotated[
+        str | None,
+        option("--schema", metavar="DDL", help="Payload fields as columns. Misfits go dead."),
+    ] = None,
+    max_rejects: Annotated[
+        int | None, count_option("--max-rejects", "Stop if more messages do not fit.", low=0)
+    ] = None,
+    dry_run: Annotated[
+        bool, flag("--dry-run", "Show a sample and what would be rejected. Consume nothing.")
+    ] = False,
+    once: Annotated[bool, flag("--once", "End when what is due now has been taken.")] = False,
+    writing: Writing,
+    envelope: Annotated[
+        bool | None,
+        flag("--envelope/--no-envelope", "To a queue: carry each message's send options."),
+    ] = None,
+    group_runs: Annotated[
+        bool | None,
+        flag("--group-runs/--no-group-runs", "Take many messages of a group in a micro-batch."),
+    ] = None,
+    stream: Annotated[
+        str | None, option("--stream", metavar="NAME", help="The stream's name; else the queue's.")
+    ] = None,
+    kind: Annotated[
+        str | None, option("--kind", metavar="NAME", help="Take only this kind.")
+    ] = None,
+    tenant: Annotated[
+        str | None, option("--tenant", metavar="NAME", help="Take only this tenant's.")
+    ] = None,
+    where: WhereTexts = None,
+    from_history: Annotated[
+        bool, flag("--from-history", "Backfill from the messages that are done, and end.")
+    ] = False,
+    since: Annotated[
+        str | None, option("--since", metavar="TIME", help="Backfill those done from then on.")
+    ] = None,
+    until: Annotated[
+        str | None, option("--until", metavar="TIME", help="Backfill those done before then.")
+    ] = None,
+    max_rows: Annotated[
+        int, count_option("--max-rows", "The most messages in a micro-batch.", high=200_000)
+    ] = 20_000,
+    partitions: Partitions = 4,
+    cluster: Cluster,
+    url: Url = None,
+    as_json: Json = False,
+) -> None:
+    """Stream a queue to a folder or to another queue, exactly once."""
+    where_of(where)
+    if to is None and not dry_run:
+        raise WrongUsage("Pass --to DIR or --to queue:NAME, or look first with --dry-run.")
+    from rowq.spark.streaming.runs import QUEUE_PREFIX, Run
+
+    if checkpoint is None and to is not None and to.startswith(QUEUE_PREFIX):
+        raise WrongUsage("A stream to a queue needs --checkpoint DIR.")
+    url = database_url(url)
+    job = Run(
+        queue=queue,
+        to=to,
+        url=url,
+        checkpoint=checkpoint,
+        stream=stream,
+        query=query,
+        schema=schema,
+        kind=kind,
+        tenant=tenant,
+        where=" and ".join(where) if where else None,
+        once=once,
+        max_rows=max_rows,
+        partitions=partitions,
+        max_rejects=max_rejects,
+        group_runs=group_runs,
+        envelope=envelope,
+        from_history=from_history,
+        since=since,
+        until=until,
+        **writing.keywords(),
+    )
+    with warnings_shown(), cluster.running(url) as (spark, meter):
+        if dry_run:
+            return _show(job.preview(spark), as_json)
+        if not job.once:
+            remark(f"Streaming {queue} to {to}. Stop it with Ctrl-C.")
+        rows = job.run(spark, meter)
+    origin = f"the history of {queue}" if from_history else queue
+    text = f"Streamed {plural(rows.read)} from {origin} to {to}."
+    if rows.rejected and from_history:
+        text += f" Left out {rows.rejected:,} that did not fit the schema: see --dry-run."
+    elif rows.rejected:
+        text += f" {rows.rejected:,} more did not fit the schema: `rowq list {queue} --state dead`."
+    return report(text, rows._asdict(), as_json)
+
+
+def _show(preview: "Preview", as_json: bool) -> None:
+    if as_json:
+        say_json(preview._asdict())
+        return
+    names = [name for name in preview.columns if name != "_message"]
+    lines = [[preview.columns[name] for name in names]]
+    lines += [[_cell(row[name]) for name in names] for row in preview.sample]
+    say_table(names, [[cut(text, _CELL_WIDTH) for text in line] for line in lines])
+    say("")
+    for id_, reason in preview.reasons.items():
+        say(f"Message {id_}: {reason}")
+    if more := preview.rejected - len(preview.reasons):
+        say(f"… and {more:,} more.")
+    say(f"Would read {plural(preview.read)} and reject {preview.rejected:,}. Nothing was consumed.")
+
+
+def _cell(value: object) -> str:
+    return json_text(value) if isinstance(value, dict | list | bool | None) else str(value)
+
+
+@grouped
+def export(
+    *,
+    to: Annotated[
+        str, option("--to", metavar="DIR", help="A folder; by default Parquet, by date.")
+    ],
+    checkpoint: Checkpoint = None,
+    name: Annotated[
+        str, option("--name", metavar="NAME", help="Tells one export from another.")
+    ] = "history",
+    prune: Annotated[
+        bool, flag("--prune", "Delete what every export has taken, unless it is dead.")
+    ] = False,
+    writing: Writing,
+    partitions: Partitions = 4,
+    cluster: Cluster,
+    url: Url = None,
+    as_json: Json = False,
+) -> None:
+    """Copy the history that is new since the last export to a folder."""
+    from rowq.spark import jobs, versions
+
+    versions.check_streaming()
+    url = database_url(url)
+    keywords = writing.keywords()
+    with warnings_shown(), cluster.running(url) as (spark, meter):
+        rows = jobs.export(
+            spark,
+            to,
+            url=url,
+            checkpoint=checkpoint,
+            name=name,
+            prune=prune,
+            partitions=partitions,
+            on_progress=meter,
+            **keywords,
+        )
+    pruned = f" Pruned {rows.pruned:,}." if prune else ""
+    report(f"Exported {plural(rows.exported, 'row')} to {to}.{pruned}", rows._asdict(), as_json)
+
+
+@grouped
+def write_report(
+    path: Annotated[
+        str | None, typer.Argument(metavar="[DIR]", help="An export; else the database's history.")
+    ] = None,
+    *,
+    out: Annotated[
+        Path | None,
+        option("--out", metavar="FILE", help="The page; else report.html, or none with --json."),
+    ] = None,
+    queue: Annotated[str | None, option("--queue", metavar="NAME", help="Only this queue.")] = None,
+    since: Annotated[
+        datetime | None, moment_option("--since", "Only what finished at or after this.")
+    ] = None,
+    cluster: Cluster,
+    url: Url = None,
+    as_json: Json = False,
+) -> None:
+    """Sum up history for each queue, kind and tenant, as a page with charts."""
+    from rowq.spark import reporting
+    from rowq.spark.report_page import problems_of
+
+    page = out or (None if as_json else Path("report.html"))
+    if page is not None and not page.parent.is_dir():
+        raise WrongUsage(f"The folder {page.parent} does not exist.")
+    url = database_url(url) if path is None else url
+    with warnings_shown(), cluster.running(url if path is None else None) as (spark, _):
+        figures = reporting.report(spark, path, url=url, queue=queue, since=since)
+    if page is not None:
+        page.write_text(figures.to_html(), encoding="utf-8")
+    report(f"Wrote {page}.", figures.to_dict(), as_json)
+    for problem in () if as_json else problems_of(figures):
+        remark(f"Unhealthy: {problem}")
+
+
+def streams(url: Url = None, as_json: Json = False) -> None:
+    """List the streams and exports, with what they hold and what they have yet to take."""
+    import msgspec
+
+    from rowq.client.pipeline.streams import export_lag, list_exports, list_streams, stream_lag
+
+    with connected(url) as broker:
+        found = [(one, stream_lag(broker, one.name)) for one in list_streams(broker)]
+        exports = [(one, export_lag(broker, one.name)) for one in list_exports(broker)]
+    if as_json:
+        for kind, records in (("stream", found), ("export", exports)):
+            for record, lag in records:
+                say_json({"type": kind, **msgspec.structs.asdict(record), **lag._asdict()})
+        return
+    if found:
+        say_table(
+            ("stream", "queue", "batch", "held", "rejected", "backlog", "oldest", "last seen"),
+            [
+                (s.name, s.queue, s.batch, s.held, s.rejected, backlog, _age(age), s.seen_at)
+                for s, (backlog, age) in found
+            ],
+        )
+    if exports:
+        say_table(
+            ("export", "batch", "pending", "oldest", "last seen"),
+            [(e.name, e.batch, e.pending, _age(age), e.seen_at) for e, (_, age) in exports],
+        )
+    if not (found or exports):
+        say("There is no stream or export.")
+    for stream, _ in found:
+        if stream.warning:
+            remark(f"Warning: {stream.warning}")
+
+
+def _age(seconds: float | None) -> str | None:
+    return None if seconds is None else span(seconds)
+
+
+def release(
+    name: Annotated[str, typer.Argument(metavar="NAME")], url: Url = None, as_json: Json = False
+) -> None:
+    """Give a stream's messages back, or drop an export. Its checkpoint is then of no use."""
+    from rowq.client.pipeline.streams import release as release_stream
+
+    with connected(url) as broker:
+        count = release_stream(broker, name)
+    text = f"Released {name}, which held {plural(count)}."
+    if count:
+        text += " Its last batch may be in its output already."
+    report(
+        f"{text} Start it again with a new checkpoint, and a new folder or txnAppId.",
+        {"released": count},
+        as_json,
+    )
+
+
+pipeline_app = typer.Typer(
+    help="Load, stream, export and analyse messages with Spark.",
+    no_args_is_help=True,
+    rich_markup_mode=None,
+)
+
+pipeline_app.command()(with_schema_name(load))
+pipeline_app.command()(with_schema_name(run))
+pipeline_app.command()(with_schema_name(export))
+pipeline_app.command("report")(with_schema_name(write_report))
+pipeline_app.command()(with_schema_name(streams))
+pipeline_app.command()(with_schema_name(release))

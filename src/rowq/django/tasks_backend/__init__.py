@@ -1,1 +1,0 @@
-"""The backend for `django.tasks`, and for its backport `django-tasks`."""

@@ -1,1 +1,0 @@
-"""Writes a stream to a folder that any reader can use: Spark's file formats, and Delta."""
