@@ -38,6 +38,7 @@ from .model.message import Message as Message, Progress as Progress
 from .model.payload import Verbatim as Verbatim
 from .model.settings import Rate as Rate, Settings as Settings
 from .model.tenants import TenantStats as TenantStats
+from .model.timeline import Step as Step
 from .model.trail import TrailEntry as TrailEntry
 from .model.views.stats import (
     EditResult as EditResult,
@@ -46,6 +47,5 @@ from .model.views.stats import (
     Subscription as Subscription,
     WorkerInfo as WorkerInfo,
 )
-from .model.views.timeline import Step as Step
 from .worker.job import current_delivery as current_delivery
 from .worker.worker import Worker as Worker

@@ -24,7 +24,7 @@ from rowq.cli.options import (
 )
 from rowq.cli.output import WrongUsage, plural, printable, remark, report
 from rowq.cli.people import Comment
-from rowq.text.values import parse_value
+from rowq.text.where import parse_value
 
 if TYPE_CHECKING:
     from rowq import EditResult, Selection

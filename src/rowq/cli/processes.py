@@ -32,7 +32,7 @@ from rowq.cli.options import (
 from rowq.cli.output import WrongUsage, json_text, printable_lines, without_passwords
 from rowq.model.errors import InvalidInput
 from rowq.model.failures.message_log import RECORD_FIELDS
-from rowq.worker.process.limits import Limits, parse_size
+from rowq.worker.process.supervision import Limits, parse_size
 
 if TYPE_CHECKING:
     from rowq import Worker
@@ -171,16 +171,14 @@ def worker(
     schema_name: SchemaName = None,
 ) -> None:
     """Run handlers and schedules, in supervised processes."""
-    from rowq.worker.process.child import Plan
-    from rowq.worker.process.health import serving_health
-    from rowq.worker.process.reload import watching_sources
-    from rowq.worker.process.supervisor import Supervisor
+    from rowq.worker.process.child import ProcessPlan
+    from rowq.worker.process.supervisor import Supervisor, serving_health, watching_sources
 
     if url == "":
         raise WrongUsage("--url is empty. Give a URL, or leave it out to use the broker's own.")
     logs.apply()
     recipe = _Recipe(app, url, queues, concurrency, lease, grace, logs, schema_name)
-    plan = Plan(recipe.build, until_empty, Limits(max_jobs, max_memory))
+    plan = ProcessPlan(recipe.build, until_empty, Limits(max_jobs, max_memory))
     supervisor = Supervisor(plan, processes, lease=lease, grace=grace, reloads=reload)
     with ExitStack() as stack:
         if reload:

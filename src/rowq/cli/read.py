@@ -23,7 +23,7 @@ from rowq.model.errors import NotFound
 
 if TYPE_CHECKING:
     from rowq import Broker, Message, Page, Selection
-    from rowq.model.views.timeline import Step, Timeline
+    from rowq.model.timeline import Step, Timeline
 
 MessageId = Annotated[str, typer.Argument(metavar="ID")]
 

@@ -19,7 +19,7 @@ from rowq.cli.options import (
     pairs_of,
 )
 from rowq.cli.output import WrongUsage, cell, remark, say, say_fields, say_json, say_table, span
-from rowq.text.values import parse_value
+from rowq.text.where import parse_value
 
 if TYPE_CHECKING:
     from rowq import Rate, Settings, TenantStats

@@ -23,9 +23,9 @@ from rowq.model.message import Message, row_of
 from rowq.model.outcome import new_token
 from rowq.model.payload import encode_converted
 from rowq.model.time import Duration, to_seconds
+from rowq.model.timeline import Step, Timeline
 from rowq.model.trail import TrailEntry
 from rowq.model.views.stats import EditResult
-from rowq.model.views.timeline import Step, Timeline
 from rowq.store.layouts.own import LIVE
 from rowq.store.messages import edit
 from rowq.store.reads import select

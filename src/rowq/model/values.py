@@ -1,14 +1,15 @@
 """Typed values, such as models and dates, on their way through JSON.
 
-`walk` and `differences` look inside a value. `to_typed` builds one from its JSON form. `to_plain`
-gives it that form, and `losses` finds what the form would lose.
+`differences` tells whether a value survived JSON, which `==` cannot: it says nothing of where two
+values differ, it is true of some that lost information, and it is false of two objects that do not
+define it.
 
-`==` cannot tell whether a value survived JSON. It says nothing of where two values differ, it is
-true of some that lost information, and it is false of two objects that do not define it.
+`to_typed` builds a value from its JSON form. msgspec does the work, except where JSON cannot say
+which member of a union was meant, as in `UUID | str` or a union of models. It refuses those, so
+such an annotation is taken apart down to the union, and each member is tried. Where several fit, a
+`Chooser` decides.
 
-msgspec does the work, except where JSON cannot say which member of a union was meant, as in
-`UUID | str` or a union of models. It refuses those, so here such an annotation is taken apart down
-to the union, and each member is tried. Where several fit, a `Chooser` decides.
+`to_plain` gives a value its JSON form, and `losses` finds what that form would lose.
 """
 
 import collections.abc as abc

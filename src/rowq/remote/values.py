@@ -20,8 +20,8 @@ from rowq.model.filters import Column, Typed
 from rowq.model.limits import MAX_ID, brief
 from rowq.model.settings import Rate, Settings
 from rowq.model.tenants import TenantStats
+from rowq.model.timeline import Child, Signal, Step, Timeline
 from rowq.model.views import stats
-from rowq.model.views.timeline import Child, Signal, Step, Timeline
 
 # Packs what is not plain data, as [its type's name, *its parts]. That name's builder undoes it.
 Packer = Callable[[Any], list[Any]]

@@ -24,8 +24,8 @@ from rowq.model.flow import run_async
 from rowq.model.limits import brief
 from rowq.model.message import Message
 from rowq.model.outcome import LeaseId
+from rowq.model.timeline import Timeline
 from rowq.model.views.stats import ScheduleInfo, WorkerInfo
-from rowq.model.views.timeline import Timeline
 from rowq.server.problems import Forbidden
 from rowq.server.tokens import Token
 

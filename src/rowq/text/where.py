@@ -1,4 +1,7 @@
-"""Payload filters as people type them: `total>100`, `"Cost $".net<=5`, `state in (TX, "NY")`."""
+"""Payload filters and values as people type them.
+
+For example `total>100`, `"Cost $".net<=5` or `state in (TX, "NY")`. Plain words need no quotes.
+"""
 
 import json
 import re
@@ -8,6 +11,19 @@ from typing import Any, NoReturn
 from rowq.model.errors import InvalidInput
 from rowq.model.filters import Path, Typed, Where, parse_path, parse_where
 from rowq.model.limits import brief
+
+
+def parse_value(text: str, what: str) -> Any:
+    """JSON, or else the text itself: false and 7 are what they look like, and 007 is a string."""
+    try:
+        return json.loads(text, parse_constant=lambda _: text)
+    except (ValueError, RecursionError) as error:
+        if not text.lstrip().startswith(("{", "[", '"')):
+            return text
+        # It was meant as JSON, so a typo in it is an error.
+        advice = """Write it as in '{"id": 7}', or '"some text"'."""
+        raise InvalidInput(f"{what} is not JSON: {error}. {advice}") from None
+
 
 _LONGEST_TEXT = 100_000
 _SYMBOLS = {

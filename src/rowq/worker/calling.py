@@ -1,10 +1,10 @@
 """Calls a handler inside its middleware, where each of them may be sync or async.
 
-rowq's own middleware puts an OpenTelemetry span around each job, in the trace of its send.
-
 An async job runs on the worker's event loop, and can simply await. A sync job runs on a thread.
 When it meets something async, it hands that to the same event loop and waits, so that clients and
 pools which belong to that loop work there too.
+
+rowq's own middleware puts an OpenTelemetry span around each job, in the trace of its send.
 """
 
 import sys

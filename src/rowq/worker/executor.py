@@ -1,7 +1,8 @@
 """Runs one job under its guarantee, for the worker and for rowq.testing alike.
 
-When a member of a run comes back, the store returns the later ones with it. A batch that fails is
-called again in parts, so those must also be kept out of the calls that are still to come.
+A job can hold several messages of one group, which must stay in order. When one of them goes back
+to the queue, the store returns the later ones with it. A batch that fails is called again in parts,
+so those must also be kept out of the calls that are still to come.
 """
 
 import logging

@@ -1,11 +1,11 @@
 """What a Selection stands for, in the form that rowq's own modules use.
 
-A search can be narrowed to one group of errors. An edit is applied to it in bounded batches, beside
-running workers.
+A search can be narrowed to one group of errors. SQL cannot work out an error's group. It can find
+the errors that contain the group's fixed words, and nearly all of those are members. So their
+distinct texts are read and sorted here, and the filter then names either the members or the others,
+whichever are fewer.
 
-SQL cannot work out an error's group. It can find the errors that contain the group's fixed words,
-and nearly all of those are members. So their distinct texts are read and sorted here, and the
-filter then names either the members or the others, whichever are fewer.
+An edit is applied to a search in bounded batches, beside running workers.
 """
 
 import time

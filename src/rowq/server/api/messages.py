@@ -16,7 +16,7 @@ from rowq.model.flow import run_async
 from rowq.model.json_limits import build, is_portable_json, is_surely_too_large, too_large
 from rowq.model.limits import MAX_PAYLOAD_BYTES, brief
 from rowq.model.payload import Portable, read_json
-from rowq.model.views.timeline import Timeline
+from rowq.model.timeline import Timeline
 from rowq.server.api import operation
 from rowq.server.api.operation import ApiCall, Duration, Given, Moment, Routes, optional_seconds
 from rowq.server.names import read_id

@@ -28,7 +28,7 @@ from rowq.server.dashboard.visit import Visit
 from rowq.server.names import read_id, write_id
 from rowq.server.problems import Forbidden
 from rowq.text.times import parse_moment
-from rowq.text.values import parse_value
+from rowq.text.where import parse_value
 
 _CHANGED = (
     "This case changed after you opened it, so nothing was done. "

@@ -1,9 +1,10 @@
-"""Sends small statements straight through libpq, and waits in Python for the answers.
-
-libpq's blocking calls wait in C, where no signal handler runs and no other greenlet gets a turn.
+"""Sends small statements straight through libpq, on a psycopg connection of rowq's own.
 
 A cursor costs several times what such a statement does, and gives up the GIL at each step. A
 round trip costs more still, so a statement that can wait is sent together with the next.
+
+The answers are awaited in Python. libpq's blocking calls wait in C, where no signal handler runs
+and no other greenlet gets a turn.
 """
 
 import select

@@ -1,7 +1,8 @@
 """Opens connections of rowq's own, each with a driver, a deadline and known session modes.
 
-The modes are put back afterwards, since the connection may be an application's Engine's, or go on
-to run a handler's SQL. A session without such modes costs one query in its life.
+Some session modes of MySQL and MariaDB would change what rowq's SQL means, so they are set aside.
+They are put back afterwards, since the connection may be an application's Engine's, or go on to run
+a handler's SQL. A session without such modes costs one query in its life.
 """
 
 import logging

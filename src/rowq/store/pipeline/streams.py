@@ -1,9 +1,5 @@
 """A Spark stream's batch of messages, from its claim to its ack. docs/spark.md has the protocol.
 
-A claim with runs fills itself group by group, so it would take one group's newest messages before
-another's oldest, and a watermark would then drop the older ones as late. So a stream first finds
-the oldest messages that fill a batch, and claims only among those.
-
 Spark's checkpoint and the queue cannot commit together, and a batch that Spark runs again must have
 the same rows. So a stream keeps its batch, with no time limit, and the ids are stored in its row of
 `rowq_streams`. The batch is acked only when Spark asks for the next one, which proves that the sink
@@ -13,6 +9,10 @@ stream, or is out of date, is recognised and refused.
 A message that one read of a batch has rejected stays out of that batch, since the sink may have
 committed it without the message. If a later read finds that it fits after all, because the schema
 was widened, it is carried into the next batch. Its row in `rowq_rejects` then has no reason.
+
+A claim with runs fills itself group by group, so it would take one group's newest messages before
+another's oldest, and a watermark would then drop the older ones as late. So a stream first finds
+the oldest messages that fill a batch, and claims only among those.
 
 Each step locks the stream's row first. Rows are taken by the one claim, and ended by `settle`.
 """

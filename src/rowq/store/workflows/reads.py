@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from rowq.model.payload import read_json
 from rowq.model.time import to_moment
-from rowq.model.views.timeline import Signal, Timeline, shown_state, to_step
+from rowq.model.timeline import Signal, Timeline, shown_state, to_step
 from rowq.model.workflows import UNENDED, WITH_CHILDREN, StoredChild, StoredStep
 from rowq.store.layouts.own import LIVE
 from rowq.store.statement import Binder, Op, Tx

@@ -17,9 +17,8 @@ from typing import TYPE_CHECKING, NamedTuple, NoReturn
 from rowq.model.errors import RowqError
 from rowq.worker.forks import exit_at_once
 from rowq.worker.process import programs
-from rowq.worker.process.limits import Limits
 from rowq.worker.process.main_thread import handling_signals, sparing_old_objects
-from rowq.worker.process.supervision import Supervision
+from rowq.worker.process.supervision import Limits, Supervision
 
 if TYPE_CHECKING:
     from multiprocessing.connection import Connection
@@ -38,7 +37,7 @@ _EXIT_SECONDS = 5  # For the application's exit hooks and its own threads.
 _PR_SET_PDEATHSIG = 1
 
 
-class Plan(NamedTuple):
+class ProcessPlan(NamedTuple):
     """`build` makes a Worker in each process, so it must be picklable."""
 
     build: Callable[[], Worker]
@@ -51,7 +50,7 @@ class Pulse(NamedTuple):
     stalled_for: float  # How long its loop has made no progress, beyond any wait that has a limit.
 
 
-def main(pipe: Connection, plan: Plan) -> None:
+def main(pipe: Connection, plan: ProcessPlan) -> None:
     programs.lead_group()
     signal.signal(signal.SIGINT, signal.SIG_DFL)  # No traceback for Ctrl-C during an import.
     _die_with_parent()

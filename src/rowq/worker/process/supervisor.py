@@ -1,23 +1,33 @@
-"""Keeps a number of worker processes running, and stops them together."""
+"""Keeps a number of worker processes running, and stops them together.
+
+It can answer `GET /health` for orchestrators: 200 while any process is healthy, else 503. For
+`rowq worker --reload`, it watches the application's source files.
+"""
 
 from __future__ import annotations
 
+import json
 import logging
 import math
 import multiprocessing
 import os
 import signal
+import socket
 import subprocess
+import threading
 import time
-from contextlib import suppress
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, suppress
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from multiprocessing.connection import wait
 from typing import NamedTuple
 
-from rowq.model.errors import RowqError
+from rowq.model.errors import InvalidInput, RowqError
 from rowq.worker.process import child, programs
 from rowq.worker.process.main_thread import handling_signals
 
 logger = logging.getLogger("rowq.supervisor")
+
 
 _TICK_SECONDS = 0.1
 _LONGEST_BACKOFF = 30
@@ -33,10 +43,10 @@ class Health(NamedTuple):
     processes: int
 
 
-class _Child:
+class _Supervised:
     """The supervisor's view of one process."""
 
-    def __init__(self, plan: child.Plan) -> None:
+    def __init__(self, plan: child.ProcessPlan) -> None:
         self.pipe, theirs = _CONTEXT.Pipe()
         self.process = _CONTEXT.Process(target=child.main, args=(theirs, plan))
         self.process.start()
@@ -82,12 +92,18 @@ class Supervisor:
     """With `reloads`, an application that cannot start is waited for until a file changes."""
 
     def __init__(
-        self, plan: child.Plan, processes: int, *, lease: float, grace: float, reloads: bool = False
+        self,
+        plan: child.ProcessPlan,
+        processes: int,
+        *,
+        lease: float,
+        grace: float,
+        reloads: bool = False,
     ) -> None:
         self._plan, self._processes, self._grace, self._reloads = plan, processes, grace, reloads
         # By then its leases have run out, so its jobs are already someone else's.
         self._longest_silence = max(2 * lease, _SHORTEST_SILENCE)
-        self._children: list[_Child] = []
+        self._children: list[_Supervised] = []
         self._wanted = processes
         self._has_started = False
         self._backoff = self._start_at = 0.0
@@ -148,7 +164,7 @@ class Supervisor:
         # The first goes alone, so that a broken application is reported once and leaves no work.
         wanted = self._wanted if self._has_started else min(self._wanted, 1)
         while len(self._children) < wanted and time.monotonic() >= self._start_at:
-            self._children.append(_Child(self._plan))
+            self._children.append(_Supervised(self._plan))
 
     def _watch(self) -> None:
         pipes = [one.pipe for one in self._children if not one.pipe.closed]
@@ -169,7 +185,7 @@ class Supervisor:
             elif one.stalled_for > self._longest_silence:
                 self._kill(one, "makes no progress")
 
-    def _kill(self, one: _Child, fault: str) -> None:
+    def _kill(self, one: _Supervised, fault: str) -> None:
         logger.error("Process %s %s, so it is killed.", one.process.pid, fault)
         one.process.kill()
         one.process.join(1)
@@ -179,14 +195,14 @@ class Supervisor:
         if os.getpid() == 1:
             programs.reap_orphans({one.process.pid for one in self._children})
 
-    def _forget(self, one: _Child) -> None:
+    def _forget(self, one: _Supervised) -> None:
         self._children.remove(one)
         one.pipe.close()
         if one.keeper is not None and one.keeper.stdin is not None:
             one.keeper.stdin.close()
             self._keepers.append(one.keeper)
 
-    def _note_ending(self, one: _Child) -> None:
+    def _note_ending(self, one: _Supervised) -> None:
         self._forget(one)
         if self._signals or one.was_stopped or one.farewell == child.RETIRED:
             return
@@ -206,3 +222,83 @@ class Supervisor:
             self._backoff = min(self._backoff * 2 or 0.5, _LONGEST_BACKOFF)
             self._start_at = time.monotonic() + self._backoff
             logger.error("A process could not start; next try in %g s. %s", self._backoff, reason)
+
+
+@contextmanager
+def serving_health(host: str, port: int, health: Callable[[], Health]) -> Iterator[None]:
+    class Handler(BaseHTTPRequestHandler):
+        timeout = 5
+
+        def do_GET(self) -> None:
+            if self.path.partition("?")[0] != "/health":
+                self.send_error(404)
+                return
+            now = health()
+            body = json.dumps(now._asdict()).encode()
+            self.send_response(200 if now.healthy else 503)
+            self.send_header("Content-Type", "application/json")
+            self.send_header("Content-Length", str(len(body)))
+            self.end_headers()
+            self.wfile.write(body)
+
+        def log_message(self, *_: object) -> None:
+            """Probes come every few seconds, and would drown the log."""
+
+    class Server(ThreadingHTTPServer):
+        address_family = socket.AF_INET6 if ":" in host else socket.AF_INET
+
+        def handle_error(self, *_: object) -> None:
+            logger.debug("A health probe broke off.", exc_info=True)
+
+    try:
+        server = Server((host, port), Handler)
+    except OSError as error:
+        raise InvalidInput(
+            f"The health check cannot listen on {host}, port {port}: {error.strerror}. "
+            "Choose another --health-port or --health-host."
+        ) from None
+    with server:
+        threading.Thread(target=server.serve_forever, name="rowq-health", daemon=True).start()
+        logger.info("The health check is at /health on %s, port %d.", host, server.server_port)
+        try:
+            yield
+        finally:
+            server.shutdown()
+
+
+@contextmanager
+def watching_sources(folders: Iterable[str], on_change: Callable[[str], None]) -> Iterator[None]:
+    """`on_change` gets a changed file's path, on another thread."""
+    try:
+        import watchfiles
+    except ImportError:
+        raise InvalidInput("--reload needs watchfiles. Install rowq's extra `reload`.") from None
+    logging.getLogger("watchfiles").setLevel(logging.WARNING)
+    stopped = threading.Event()
+    changes = watchfiles.watch(
+        *{os.path.abspath(folder) for folder in folders if os.path.isdir(folder)},
+        watch_filter=watchfiles.PythonFilter(),
+        stop_event=stopped,
+        rust_timeout=100,
+        yield_on_timeout=True,
+        ignore_permission_denied=True,
+    )
+    try:
+        next(changes)  # From here on no change is missed, so the application may be imported.
+    except OSError as error:
+        raise InvalidInput(f"--reload cannot watch the application's files: {error}") from None
+
+    def watch() -> None:
+        try:
+            for found in filter(None, changes):
+                on_change(os.path.relpath(min(path for _, path in found)))
+        except Exception:
+            logger.exception("Files are no longer watched, so --reload has stopped working.")
+
+    thread = threading.Thread(target=watch, name="rowq-reload", daemon=True)
+    thread.start()
+    try:
+        yield
+    finally:
+        stopped.set()
+        thread.join()
