@@ -36,7 +36,7 @@ def test_schema_that_is_absent_damaged_or_newer_is_an_error_and_is_left_alone(ba
             conn.exec_driver_sql("SET sql_mode = ''")
         conn.exec_driver_sql(f"DROP INDEX rowq_messages_due{on_table}")
         conn.exec_driver_sql("DROP VIEW rowq_all")
-        assert "missing: rowq_all, rowq_messages_due." in trouble(bare_cli, "schema", status=1)
+        assert "missing: rowq_messages_due, rowq_all." in trouble(bare_cli, "schema", status=1)
         conn.exec_driver_sql("INSERT INTO rowq_schema (version) VALUES (99)")
         assert "Upgrade rowq" in trouble(bare_cli, "schema", status=1)
 

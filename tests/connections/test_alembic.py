@@ -10,8 +10,6 @@ from sqlalchemy.ext.asyncio import create_async_engine
 
 import rowq
 from rowq.alembic import include_name
-from rowq.store.dialects import DIALECTS
-from rowq.store.schema import migrator
 from tests.released import dump
 from tests.support.staging import open_transaction, rows, take_all
 
@@ -26,10 +24,6 @@ ASYNC_DRIVERS = {
 @pytest.fixture
 def url(empty_url):
     return empty_url
-
-
-def install_version_1(url, database):
-    dump.load(url, dump.SEPARATOR.join([*migrator.version_1(DIALECTS[database]), ""]))
 
 
 def is_complete(broker):
@@ -55,7 +49,7 @@ def test_autogenerate_leaves_rowqs_tables_and_attached_columns_alone(broker, eng
 @pytest.mark.parametrize("is_upgrade", [False, True])
 def test_it_rolls_back_with_the_callers_transaction(url, database, broker, engine, is_upgrade):
     if is_upgrade:
-        install_version_1(url, database)
+        dump.load_release(url, "5bcb1b5", database)
     before = broker.migration_sql(pending=True)
     with open_transaction(engine) as conn:
         assert broker.migrate(conn=conn)
@@ -74,7 +68,7 @@ def test_it_runs_on_an_async_driver(url, database, broker, queue, is_upgrade):
         return changed
 
     if is_upgrade:
-        install_version_1(url, database)
+        dump.load_release(url, "5bcb1b5", database)
     assert asyncio.run(migrate(ASYNC_DRIVERS[database][-is_upgrade]))
     assert is_complete(broker)
     queue.send(1)
@@ -82,19 +76,19 @@ def test_it_runs_on_an_async_driver(url, database, broker, queue, is_upgrade):
 
 
 @pytest.mark.databases("postgresql")
-def test_an_upgrade_says_how_to_keep_workers_going_and_that_way_works(url, broker, engine, caplog):
-    install_version_1(url, "postgresql")
+def test_an_upgrade_leaves_the_callers_settings_and_also_runs_outside_a_transaction(
+    url, broker, engine
+):
+    dump.load_release(url, "e3d718c", "postgresql")
     with open_transaction(engine) as conn:
         broker.migrate(conn=conn)
         assert conn.exec_driver_sql("SHOW lock_timeout").scalar() == "0"
-    assert "autocommit_block" in caplog.text
 
-    caplog.clear()
     with engine.connect() as conn:
         context = MigrationContext.configure(conn)
         with context.begin_transaction(), context.autocommit_block():
             assert broker.migrate(conn=context.bind)
-    assert is_complete(broker) and not caplog.text
+    assert is_complete(broker)
 
 
 @pytest.mark.databases("mysql", "mariadb")

@@ -5,9 +5,6 @@ import pytest
 import rowq
 from rowq.client.broker import backend_of
 from rowq.model.claiming.claims import Claim
-from rowq.store.dialects import DIALECTS
-from rowq.store.schema import migrator
-from tests.released import dump
 from tests.support.databases import autocommit
 from tests.support.recording import recording
 from tests.support.staging import (
@@ -93,40 +90,6 @@ def test_mariadb_probes_only_the_priorities_in_use(broker, queue):
         backend.exchange({}, Claim("jobs", 8, "worker", "w", 10**6, tries_every_priority=True))
     [scan] = [one.text for one in statements if "ORDER BY m.priority DESC, m.due_at" in one.text]
     assert "m.priority IN (3) " in scan
-
-
-@pytest.mark.databases("mysql")
-def test_new_tables_are_left_with_one_version_of_their_rows(engine):
-    if not rows(engine, "SHOW COLUMNS FROM information_schema.innodb_tables LIKE 'total_row%'"):
-        pytest.skip("Rows have versions from MySQL 8.0.29 on.")
-    versions = (
-        "SELECT total_row_versions FROM information_schema.innodb_tables "
-        "WHERE name IN (CONCAT(DATABASE(), '/rowq_messages'), CONCAT(DATABASE(), '/rowq_history'))"
-    )
-    assert rows(engine, versions) == [(0,), (0,)]
-
-
-@pytest.mark.parametrize("start", ["nothing", "version 1"])
-def test_every_index_of_live_messages_merges_its_pages_late(empty_url, database, start):
-    if start == "version 1":
-        dump.load(empty_url, dump.SEPARATOR.join([*migrator.version_1(DIALECTS[database]), ""]))
-    with rowq.connect(empty_url) as broker:
-        broker.migrate()
-    views = "information_schema.innodb" + "_sys" * (database == "mariadb")
-    thresholds = (
-        f"SELECT i.merge_threshold FROM {views}_indexes i JOIN {views}_tables t USING (table_id) "
-        "WHERE t.name = CONCAT(DATABASE(), '/rowq_messages')"
-    )
-    with autocommit(empty_url) as conn:
-        assert conn.exec_driver_sql(thresholds).scalars().all() == [10] * 5
-
-
-def test_a_tables_comment_of_the_users_own_stays(empty_url):
-    with rowq.connect(empty_url) as broker, autocommit(empty_url) as conn:
-        broker.migrate()
-        conn.exec_driver_sql("SET SESSION sql_mode = ''")  # MySQL 8.0.21 would refuse the change.
-        conn.exec_driver_sql("ALTER TABLE rowq_messages COMMENT = 'Owner: billing'")
-        assert not broker.migrate()
 
 
 @pytest.mark.parametrize("limit", [9, 100])  # A large claim reads its rows in another way.

@@ -1,9 +1,11 @@
 import pytest
 
 import rowq
+from rowq.client.admin.doctor import examine
 from rowq.client.broker import database_of
 from rowq.store.dialects import DIALECTS, dialect_of
 from rowq.store.schema import migrator
+from tests.released.catalogue import catalogue
 from tests.support.databases import autocommit
 from tests.support.staging import SERVERS, rows, take_all, together
 
@@ -19,7 +21,7 @@ def test_many_migrations_at_once_run_one_at_a_time(empty_url):
 
 
 def test_a_migration_that_was_killed_halfway_can_be_run_again(empty_url, database):
-    steps = migrator.whole_schema(DIALECTS[database])
+    steps = migrator.whole_script(DIALECTS[database])
     with autocommit(empty_url) as conn:
         for step in steps[: len(steps) // 2]:
             conn.exec_driver_sql(step, execution_options={"no_parameters": True})
@@ -27,9 +29,20 @@ def test_a_migration_that_was_killed_halfway_can_be_run_again(empty_url, databas
         assert broker.migrate()
         assert broker.queue("jobs").send(1, key="k", group="g").is_new
         with autocommit(empty_url) as conn:  # As if killed just before its last step.
-            conn.exec_driver_sql("DELETE FROM rowq_revisions")
+            conn.exec_driver_sql("DELETE FROM rowq_schema")
         assert broker.migrate()
         assert take_all(broker.queue("jobs")) == [1]
+
+
+def test_what_someone_dropped_is_reported_and_made_again(empty_url, database, url):
+    with rowq.connect(empty_url) as broker, autocommit(empty_url) as conn:
+        broker.migrate()
+        conn.exec_driver_sql("DROP VIEW rowq_all")
+        conn.exec_driver_sql("DROP TABLE rowq_keys")
+        [finding] = [one for one in examine(broker, 60) if one.check == "schema"]
+        assert finding.text == "These are missing: rowq_keys, rowq_keys_expiry, rowq_all."
+        assert broker.migrate()
+    assert catalogue(empty_url) == catalogue(url)
 
 
 @pytest.mark.databases("postgresql")

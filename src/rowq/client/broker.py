@@ -178,7 +178,7 @@ class Broker:
             chosen = in_schema(dialect_named(dialect), name)
         else:
             chosen = yield from self._handle.database.identify()
-        steps = migrator.whole_schema(chosen)
+        steps = migrator.whole_script(chosen)
         if pending:
             steps = yield from self._handle.database.inspect(
                 lambda: migrator.pending_script(chosen)

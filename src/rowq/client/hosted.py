@@ -106,7 +106,7 @@ def declared_setup(handle: DatabaseHandle) -> Setup:
 
 def empty_tables(broker: Broker) -> None:
     """Delete every message, setting and record."""
-    run(database_of(broker).transaction(lambda tx: migrator.empty_tables(tx.dialect)))
+    run(database_of(broker).transaction(lambda tx: migrator.empty_tables()))
 
 
 def _open(login: Login) -> Database:

@@ -7,7 +7,6 @@ import msgspec
 from rowq.model.payload import read_json, write_json
 from rowq.model.time import SECOND, to_moment
 from rowq.model.views.stats import REPORT_SECONDS, Declared, WorkerInfo, WorkerReport
-from rowq.store.schema.revisions import REVISIONS
 from rowq.store.statement import Binder, Op, Tx
 from rowq.store.table import Table
 
@@ -19,7 +18,7 @@ _MOST_LOST = 100
 def report(tx: Tx, worker: WorkerReport, schedules: Sequence[str] = ()) -> Op[None]:
     bind = Binder()
     facts = msgspec.structs.asdict(worker)
-    facts |= {"queues": write_json(worker.queues), "revision": len(REVISIONS)}
+    facts |= {"queues": write_json(worker.queues)}
     tests = dict.fromkeys(worker.queues) | facts.pop("tests")
     facts["declared"] = msgspec.json.encode(Declared(tests, list(schedules))).decode()
     values = {column: bind(value) for column, value in facts.items()}
@@ -44,10 +43,8 @@ def declarations(tx: Tx) -> Op[list[Declared]]:
     return found
 
 
-def alive(tx: Tx, *, outdated: bool = False) -> Op[list[WorkerInfo]]:
-    """With `outdated`, only those whose release does not know the latest revision."""
-    newest = f"AND COALESCE(revision, 0) < {len(REVISIONS)}" if outdated else ""
-    return _listed(tx, f"seen_at > {_silent_since(tx)} {newest} ORDER BY name")
+def alive(tx: Tx) -> Op[list[WorkerInfo]]:
+    return _listed(tx, f"seen_at > {_silent_since(tx)} ORDER BY name")
 
 
 def lost(tx: Tx) -> Op[list[WorkerInfo]]:

@@ -15,7 +15,7 @@ from rowq.model.flow import run
 from rowq.model.row import LIVE_STATES
 from rowq.model.views.overview import Count, Depth
 from rowq.store.schema import migrator
-from rowq.store.schema.revisions import REVISIONS
+from rowq.store.schema.upgrades import VERSION
 
 
 def examine(broker: Broker, patience: float) -> Iterator[Finding]:
@@ -66,17 +66,13 @@ def _versions(checks: DatabaseChecks, url: str) -> Finding:
 
 def _schema(checks: DatabaseChecks) -> Finding:
     dialect = checks.dialect
-    has_version_1, revision = checks.ask(migrator.installed(dialect))
-    if not has_version_1:
-        return Finding("error", "schema", "No rowq tables.", "Run `rowq migrate`.")
-    if missing := checks.ask(migrator.missing_from_version_1(dialect)):
-        remedy = "Create them again, as `rowq migrate --sql` defines them."
-        return Finding("error", "schema", f"These are missing: {', '.join(missing)}.", remedy)
-    text = f"Version {migrator.VERSION}, revision {revision}."
-    if checks.ask(migrator.pending(dialect, online=True)):
-        text += f" This rowq needs all of revision {len(REVISIONS)}."
+    if error := checks.ask(migrator.shortfall(dialect)):
+        cause, _, remedy = str(error).partition(". ")
+        return Finding("error", "schema", f"{cause}.", remedy)
+    if missing := checks.ask(migrator.missing(dialect)):
+        text = f"These are missing: {', '.join(missing)}."
         return Finding("error", "schema", text, "Run `rowq migrate`.")
-    return Finding("ok", "schema", text)
+    return Finding("ok", "schema", f"Version {VERSION}.")
 
 
 def _queues(broker: Broker, roll: trouble.Roll) -> Iterator[Finding]:

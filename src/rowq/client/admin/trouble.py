@@ -38,7 +38,6 @@ class Roll(msgspec.Struct, frozen=True):
     patience: float
     workers: list[WorkerInfo]
     lost_workers: list[WorkerInfo]  # They stopped reporting, and did not sign off.
-    outdated_workers: list[WorkerInfo]
     declarations: list[Declared]
     schedules: list[ScheduleInfo]
     streams: list[StreamInfo]
@@ -66,7 +65,6 @@ class Roll(msgspec.Struct, frozen=True):
             self,
             workers=narrowed(self.workers),
             lost_workers=narrowed(self.lost_workers),
-            outdated_workers=narrowed(self.outdated_workers),
             schedules=[one for one in self.schedules if reaches(one.queue)],
             streams=[one for one in self.streams if reaches(one.queue)],
             exports=[],
@@ -80,7 +78,6 @@ def read_roll(database: Database, patience: float = PATIENCE_SECONDS) -> Flow[Ro
             patience=patience,
             workers=(yield from workers.alive(tx)),
             lost_workers=(yield from workers.lost(tx)),
-            outdated_workers=(yield from workers.alive(tx, outdated=True)),
             declarations=(yield from workers.declarations(tx)),
             schedules=(yield from schedules.expected(tx)),
             streams=(yield from streams.listing(tx)),
@@ -136,9 +133,6 @@ def of_workflows(database: Database, roll: Roll) -> Flow[list[Finding]]:
 
 
 def of_workers(roll: Roll) -> Iterator[Finding]:
-    if old := roll.outdated_workers:
-        text = f"These workers run an older rowq: {', '.join(one.name for one in old)}."
-        yield Finding("warning", "workers", text, "Upgrade them before you use newer features.")
     if lost := [one for one in roll.lost_workers if one.seen_at > roll.now - _LATELY]:
         names = [f"process {one.pid} on {one.host}" for one in lost[:_MOST_NAMED]]
         more = f" and {len(lost) - len(names):,} more" if len(lost) > len(names) else ""

@@ -9,7 +9,6 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
-from functools import partial
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from msgspec.structs import replace
@@ -24,17 +23,17 @@ from rowq.model.errors import (
 )
 from rowq.model.flow import Flow, step
 from rowq.model.time import to_seconds
-from rowq.store.connections import borrowed, callers_migration, migration, waiters
+from rowq.store.connections import borrowed, waiters
 from rowq.store.connections.hosted import Host, on_host
 from rowq.store.connections.logins import urls
 from rowq.store.connections.pool import Mode, Pool
 from rowq.store.connections.wakeups import Wakeups
-from rowq.store.dialects import DIALECTS, identify, sessions
+from rowq.store.dialects import DIALECTS, diagnostics, identify, sessions
 from rowq.store.dialects.base import Dialect
 from rowq.store.faults import Fault, NoAnswer, fault_of
 from rowq.store.schema import migrator
 from rowq.store.schema.named_schema import chosen_schema_name, in_schema
-from rowq.store.statement import Op, Tx, rewritten
+from rowq.store.statement import Op, Statement, Tx, rewritten
 
 if TYPE_CHECKING:
     from concurrent.futures import Future, ThreadPoolExecutor
@@ -157,26 +156,46 @@ class Database:
         return self.transaction(build, mode=mode, repeatable=True)
 
     def migrate(self) -> Flow[bool]:
-        return self.in_thread(lambda: self.retrying(lambda _: self._migrate(), repeatable=True))
+        try:
+            return (yield from self.in_thread(lambda: self.retrying(self._migrate, True)))
+        except DatabaseUnavailable as error:
+            blockers = (yield from self._blockers()) if fault_of(error) is Fault.CONFLICT else ""
+            if not blockers:
+                raise
+            raise DatabaseUnavailable(
+                f"{error} These transactions may be in the way: {blockers}. End them, and "
+                "migrate again."
+            ) from error
 
     def migrate_on(self, conn: Any) -> Flow[bool]:
-        """On the caller's connection. callers_migration.py says what joins its transaction."""
+        """In the caller's transaction, where the database can change tables in one."""
 
-        def step_of(make: Callable[[Dialect], Op[T]], *, writes: bool) -> Flow[T]:
-            def op() -> Op[T]:
-                return (
-                    yield from self.pool.dialect.qualified(make((yield from self._identified())))
-                )
-
+        def on_conn(op: Op[T], *, writes: bool = False) -> Flow[T]:
+            op = self.pool.dialect.qualified(op)
             return step(
-                lambda: borrowed.run(conn, self.family, op(), writes=writes),
-                lambda: borrowed.run_async(conn, self.family, op(), writes=writes),
+                lambda: borrowed.run(conn, self.family, op, writes=writes),
+                lambda: borrowed.run_async(conn, self.family, op, writes=writes),
             )
 
-        first = partial(callers_migration.outside_transaction, needs_wal=self.pool.is_shared)
-        if (has_changed := (yield from step_of(first, writes=False))) is not None:
-            return has_changed
-        return (yield from step_of(callers_migration.in_transaction, writes=True))
+        dialect = yield from on_conn(self._identified())
+        if self.family == "sqlite" and self.pool.is_shared:
+            yield from on_conn(_check_wal())
+        if not (yield from on_conn(migrator.pending(dialect))):
+            return False
+        if self.family == "mysql":
+            logger.warning(
+                "rowq's tables are changed outside the caller's transaction: this server commits "
+                "that transaction before it changes a table, and a rollback undoes neither."
+            )
+        return (yield from on_conn(migrator.migrate(dialect), writes=True))
+
+    def _blockers(self) -> Flow[str]:
+        """The transactions that have been open for a second or more, if any can be seen."""
+        with suppress(DatabaseError):  # The user may have no right to see other sessions.
+            dialect = yield from self.identify()
+            found = yield from self.inspect(lambda: diagnostics.blockers(dialect))
+            return "; ".join(f"connection {who}, open for {s:,.0f} s" for who, s in found if s >= 1)
+        return ""
 
     def identify(self) -> Flow[Dialect]:
         """The dialect, whether or not the database is migrated."""
@@ -332,11 +351,13 @@ class Database:
         self._dialect = dialect
         return dialect
 
-    def _migrate(self) -> bool:
+    def _migrate(self, is_repeated: bool = False) -> bool:
         dialect = self.pool.run(self._identified(), Mode.READ)
         if self.pool.is_shared:
             self.pool.run(dialect.prepare_file(), Mode.READ)
-        return migration.migrate(self.pool, dialect)
+        if not self.pool.run(migrator.pending(dialect), Mode.READ):
+            return is_repeated
+        return self.pool.run(migrator.migrate(dialect), Mode.WRITE, is_patient=True)
 
     def _on_callers_connection(self, build: Build[T]) -> Op[T]:
         return self.pool.dialect.qualified(self._checked_and_built(build))
@@ -349,7 +370,7 @@ class Database:
             if error := (yield from migrator.shortfall(dialect)):
                 if self.family != "sqlite":
                     raise error
-                yield from migrator.migrate_in_transaction(dialect)
+                yield from migrator.migrate(dialect)
             if self.family != "sqlite":  # There, the caller may yet roll the new tables back.
                 self._dialect = dialect
         tx = Tx(dialect, borrowed=True)
@@ -366,6 +387,14 @@ class Database:
         if dialect.has_notify and self.notify:
             yield from waiters.notify(dialect, tx.woken)
         return result
+
+
+def _check_wal() -> Op[None]:
+    if (yield Statement("PRAGMA journal_mode")).rows[0][0] != "wal":
+        logger.warning(
+            "The file needs WAL mode, which cannot be turned on inside a transaction. "
+            "Afterwards, run `rowq migrate` or broker.migrate() once."
+        )
 
 
 def default_timeout() -> float:

@@ -232,13 +232,6 @@ class Dialect(ABC):
         """Settings that are kept in the database's file, and so reach every connection."""
         yield from ()
 
-    def lock_migrations(self) -> Op[None]:
-        """The lock under which every release creates tables."""
-        yield from ()
-
-    def unlock_migrations(self) -> Op[None]:
-        yield from ()
-
 
 def both_cases(letter: str) -> str | None:
     """A pattern such as `[Éé]`, for databases whose `lower` may know only English letters."""

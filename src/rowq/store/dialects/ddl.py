@@ -1,15 +1,14 @@
-"""Each database's statements for adding tables, columns and indexes, and how to run them beside
-other users of the tables."""
+"""Each database's statements for changing tables, and how to run them beside other users."""
 
 import logging
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from types import MappingProxyType
 
-from rowq.model.errors import DatabaseError
+from rowq.model.errors import DatabaseError, DatabaseUnavailable
 from rowq.store.dialects.base import Dialect
 from rowq.store.faults import Fault, fault_of
-from rowq.store.statement import Op, Statement
+from rowq.store.statement import Binder, Op, Statement
 
 logger = logging.getLogger("rowq")
 
@@ -18,21 +17,16 @@ class Ddl:
     """SQLite's statements, which the other databases' classes adjust."""
 
     types: Mapping[str, str] = MappingProxyType(
-        {"bigint": "BIGINT", "int": "INTEGER"}
+        {"serial": "INTEGER", "bigint": "BIGINT", "int": "INTEGER"}
         | dict.fromkeys(("word", "name", "key", "text", "time"), "TEXT")
     )
-    # A query for the names of the indexes that are complete.
-    index_names = "SELECT name FROM sqlite_master WHERE type = 'index'"
-    # Statements for a connection that does nothing else. The last says whether it got the lock
-    # that lets one process migrate at a time. Closing the connection frees the lock.
-    migrator_lock: tuple[str, ...] = ()
     leaves_broken_indexes = False  # Whether an interrupted build leaves one, to be dropped first.
-    versions_rows = False  # Whether each row must say which of the added columns it has.
-    # Gives the table and name of each column that is stored as it is. None if all of them are.
-    uncompressed_columns: str | None = None
-    table_comments: str | None = None  # Gives each table's name and comment, if InnoDB reads them.
-    # Follows a text column's type. Only SQLite would store bytes there as they are.
-    text_only = " CONSTRAINT rowq_{0}_is_text CHECK (typeof({0}) <> 'blob')"
+    _index_query = "SELECT name FROM sqlite_master WHERE type = 'index'"
+    _column_query = (
+        "SELECT t.name, c.name FROM sqlite_master t, pragma_table_info(t.name) c "
+        "WHERE t.type = 'table' AND t.name LIKE 'rowq%' "
+        "UNION ALL SELECT name, 'id' FROM sqlite_master WHERE type = 'view'"
+    )
     _epoch = "'1970-01-01 00:00:00'"
     _table_options = _concurrently = ""
 
@@ -42,37 +36,59 @@ class Ddl:
         self._set_up: tuple[str, ...] = ()
         self._restore: tuple[str, ...] = ()
 
+    def index_names(self) -> Op[set[str]]:
+        """Of the indexes that are complete."""
+        return {name for (name,) in (yield Statement(self._index_query)).rows}
+
+    def catalogue(self) -> Op[set[str]]:
+        """The names of rowq's tables, views and indexes, and `table.column` for each column."""
+        columns = (yield Statement(self._column_query)).rows
+        names = {name for table, column in columns for name in (table, f"{table}.{column}")}
+        return names | {one for one in (yield from self.index_names()) if one.startswith("rowq_")}
+
+    def lock(self) -> Op[None]:
+        """Lets one process at a time change tables. On SQLite the transaction does that."""
+        yield from ()
+
+    def unlock(self) -> Op[None]:
+        yield from ()
+
+    def changing(self, changes: Op[None], lock_seconds: int) -> Op[None]:
+        """Run changes of tables. While one waits for its table's lock, every send and claim waits
+        behind it, so it fails with a conflict after `lock_seconds`."""
+        return changes
+
+    def alter_online(self, statement: str, lock_seconds: int) -> Op[None]:
+        """Run one change outside a transaction, so that writes go on meanwhile."""
+        yield Statement(statement)
+
     def script(self, steps: Sequence[str]) -> list[str]:
         """`steps`, with what a session needs around them."""
         qualified = map(self._dialect.qualify, steps)
         return [*self._set_up, *qualified, *self._restore] if steps else []
 
-    def run(self, changes: Op[None]) -> Op[None]:
-        """As `script`, and the session is restored even if a change fails."""
-        for statement in self._set_up:
-            yield Statement(statement)
-        try:
-            yield from changes
-        finally:
-            for statement in self._restore:
-                yield Statement(statement)
+    def before_upgrade(self, tables: Sequence[str], view: str) -> list[str]:
+        """SQLite cannot replace a view."""
+        return [f"DROP VIEW IF EXISTS {view}"]
 
-    def column(self, name: str, spec: str) -> str:
+    def column(self, name: str, spec: str, sql_type: str | None = None) -> str:
         """`spec` is a key of `types`, then any constraints. A default may be NOW or EPOCH."""
         kind, _, constraints = spec.partition(" ")
         constraints = constraints.replace("NOW", f"({self._dialect.now})")
-        return f"{name} {self.types[kind]} {constraints.replace('EPOCH', self._epoch)}".strip()
+        constraints = constraints.replace("EPOCH", self._epoch)
+        return f"{name} {sql_type or self.types[kind]} {constraints}".strip()
 
-    def create_table(self, table: str, columns: Mapping[str, str], key: str) -> str:
-        body = ",\n    ".join(
-            [*map(self.column, columns, columns.values()), f"PRIMARY KEY ({key})"]
-        )
-        return f"CREATE TABLE IF NOT EXISTS {table} (\n    {body}\n){self._table_options}"
+    def create_table(self, table: str, definitions: Sequence[str]) -> str:
+        body = ",\n    ".join(definitions)
+        return f"CREATE TABLE {table} (\n    {body}\n){self._table_options}"
+
+    def add_columns(self, table: str, definitions: Sequence[str]) -> list[str]:
+        return [f"ALTER TABLE {table} ADD COLUMN {one}" for one in definitions]
 
     def create_index(
-        self, table: str, name: str, columns: str, where: str | None, *, online: bool
+        self, table: str, name: str, columns: str, where: str | None, *, online: bool = False
     ) -> str:
-        """With `online`, writes go on meanwhile, and it must run outside a transaction."""
+        """With `online` it is for `alter_online`."""
         return (
             f"CREATE INDEX {self._concurrently * online}IF NOT EXISTS {name} "
             f"ON {table} ({self._indexed(columns)}){f' WHERE {where}' if where else ''}"
@@ -82,8 +98,8 @@ class Ddl:
         """NULLs come first here anyway, and there is no syntax for it."""
         return columns.replace(" NULLS FIRST", "")
 
-    def drop_index(self, table: str, name: str) -> str:
-        return f"DROP INDEX {self._concurrently}IF EXISTS {name}"
+    def drop_index(self, table: str, name: str, *, online: bool = False) -> str:
+        return f"DROP INDEX {self._concurrently * online}IF EXISTS {name}"
 
     def attach(
         self, table: str, columns: Mapping[str, str], index: str, key: Sequence[str]
@@ -91,96 +107,114 @@ class Ddl:
         """Adds the queue's columns to a user's table, and the index for claims."""
         order = f"rowq_priority DESC, rowq_due_at, {', '.join(key)}"
         return [
-            *(f"ALTER TABLE {table} ADD COLUMN {self.column(*one)}" for one in columns.items()),
-            self.create_index(table, index, order, "rowq_status = 'queued'", online=False),
+            *self.add_columns(table, [self.column(*one) for one in columns.items()]),
+            self.create_index(table, index, order, "rowq_status = 'queued'"),
         ]
-
-    def alter(self, statement: str, lock_seconds: int) -> Op[None]:
-        """Run one statement. While it waits for its table's lock every send and claim waits
-        behind it, so it fails with a conflict after `lock_seconds`."""
-        yield Statement(statement)
 
 
 class PostgreSQLDdl(Ddl):
     types = MappingProxyType(
-        {"bigint": "bigint", "int": "integer", "word": "text", "text": "text"}
-        | {"name": 'text COLLATE "C"', "key": 'text COLLATE "C"', "time": "timestamptz"}
+        {"serial": "bigint GENERATED BY DEFAULT AS IDENTITY", "bigint": "bigint", "int": "integer"}
+        | {"word": "text", "text": "text", "time": "timestamptz"}
+        | dict.fromkeys(("name", "key"), 'text COLLATE "C"')
     )
-    index_names = (
+    leaves_broken_indexes = True
+    _index_query = (
         "SELECT c.relname::text AS name FROM pg_index i JOIN pg_class c ON c.oid = i.indexrelid "
         "WHERE i.indisvalid AND starts_with(c.relname, 'rowq_') AND pg_table_is_visible(c.oid)"
     )
-    # A transaction's lock, because a pooler would hand a session's lock to its next client. It is
-    # polled: a statement that waited for it would hold a snapshot, which an index build waits for.
-    migrator_lock = (
-        "BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL idle_in_transaction_session_timeout = 0",
-        "SELECT pg_try_advisory_xact_lock(hashtext('rowq revisions'), 0)",
+    _column_query = (
+        "SELECT c.relname::text, a.attname::text FROM pg_class c JOIN pg_attribute a "
+        "ON a.attrelid = c.oid AND a.attnum > 0 AND NOT a.attisdropped WHERE c.relkind IN "
+        "('r', 'p', 'v') AND starts_with(c.relname, 'rowq_') AND pg_table_is_visible(c.oid)"
     )
     _epoch = "'1970-01-01 00:00:00Z'"
     _concurrently = "CONCURRENTLY "
-    leaves_broken_indexes = True
-    uncompressed_columns = (
-        "SELECT c.relname::text, a.attname::text FROM pg_attribute a "
-        "JOIN pg_class c ON c.oid = a.attrelid WHERE a.attstorage = 'e' "
-        "AND starts_with(c.relname, 'rowq_') AND pg_table_is_visible(c.oid)"
-    )
-    text_only = ""
+
+    def lock(self) -> Op[None]:
+        # The transaction's, because a pooler would hand a session's lock to its next client.
+        yield Statement(f"SELECT pg_advisory_xact_lock({int.from_bytes(b'rowq')})")
+
+    def changing(self, changes: Op[None], lock_seconds: int) -> Op[None]:
+        [(usual,)] = (yield Statement("SELECT current_setting('lock_timeout')")).rows
+        yield Statement(f"SET LOCAL lock_timeout = '{lock_seconds}s'")
+        yield from changes
+        bind = Binder()  # The transaction may be the caller's, and go on.
+        yield bind.statement(f"SELECT set_config('lock_timeout', {bind(usual)}, TRUE)")
+
+    def before_upgrade(self, tables: Sequence[str], view: str) -> list[str]:
+        """All locks first, so that an upgrade does not fail for one after most of its work."""
+        return [f"DO $$ BEGIN LOCK TABLE {', '.join(tables)}; END $$"]
 
     def _indexed(self, columns: str) -> str:
         return columns
 
-    def alter(self, statement: str, lock_seconds: int) -> Op[None]:
-        if f"INDEX {self._concurrently}" in statement:  # Nobody waits behind these.
-            yield Statement(statement)
-            return
-        try:
-            limit = f"SET LOCAL lock_timeout = '{lock_seconds}s'"
-            for text in ("BEGIN", limit, statement, "COMMIT"):  # asyncpg takes one at a time.
-                yield Statement(text)
-        except DatabaseError:
-            with suppress(DatabaseError):
-                yield Statement("ROLLBACK")
-            raise
-
 
 class MySQLDdl(Ddl):
-    """There are no partial indexes here, so an index covers every row."""
-
     types = MappingProxyType(
-        {"bigint": "BIGINT", "int": "INT", "word": "VARCHAR(16)", "name": "VARCHAR(128)"}
-        | {"key": "VARCHAR(255)", "text": "MEDIUMTEXT", "time": "DATETIME(6)"}
+        {"serial": "BIGINT NOT NULL AUTO_INCREMENT", "bigint": "BIGINT", "int": "INT"}
+        | {"word": "VARCHAR(16)", "name": "VARCHAR(128)", "key": "VARCHAR(255)"}
+        | {"text": "MEDIUMTEXT", "time": "DATETIME(6)"}
     )
-    index_names = (
-        "SELECT index_name AS name FROM information_schema.statistics "
-        "WHERE table_schema = DATABASE() AND table_name LIKE 'rowq%'"
-    )
-    table_comments = (
-        "SELECT table_name, table_comment FROM information_schema.tables "
-        "WHERE table_schema = DATABASE() AND table_name LIKE 'rowq%'"
-    )
-    # A lock's name has at most 64 characters. MySQL 9.6 has no MD5.
-    migrator_lock = (
-        "SELECT GET_LOCK(CONCAT('rowq revisions.', LEFT(SHA2(DATABASE(), 0), 32)), 0)",
-    )
-    text_only = ""
+    _OWN = "WHERE table_schema = DATABASE() AND table_name LIKE 'rowq%'"
+    _index_query = f"SELECT index_name AS name FROM information_schema.statistics {_OWN}"
+    _column_query = f"SELECT table_name, column_name FROM information_schema.columns {_OWN}"
+    _LOCK = "CONCAT('rowq.', LEFT(DATABASE(), 59))"  # A lock's name has at most 64 characters.
 
     def __init__(self, dialect: Dialect) -> None:
         super().__init__(dialect)
         self._table_options = f" ENGINE=InnoDB ROW_FORMAT=DYNAMIC {dialect.text_options}"
         if dialect.name == "mysql":
-            self.versions_rows = True
             # MySQL 8.0.21 takes a default of UTC_TIMESTAMP(6) for a zero date, and under
             # NO_ZERO_DATE, which TRADITIONAL includes, refuses any change to such a table.
             lenient = "REPLACE(REPLACE(@@SESSION.sql_mode, 'NO_ZERO_DATE', ''), 'TRADITIONAL', '')"
             self._set_up = (f"SET @rowq_modes = @@SESSION.sql_mode, SESSION sql_mode = {lenient}",)
             self._restore = ("SET SESSION sql_mode = @rowq_modes",)
 
+    def catalogue(self) -> Op[set[str]]:
+        """Also `table: comment`, since InnoDB takes settings from a table's comment."""
+        query = f"SELECT table_name, table_comment FROM information_schema.tables {self._OWN}"
+        comments = {f"{table}: {text}" for table, text in (yield Statement(query)).rows}
+        return comments | (yield from super().catalogue())
+
+    def lock(self) -> Op[None]:
+        if not (yield Statement(f"SELECT GET_LOCK({self._LOCK}, 600)")).rows[0][0]:
+            raise DatabaseUnavailable("Another migration has been running for ten minutes.")
+        yield Statement("COMMIT")  # An older snapshot would not show what the last holder wrote.
+
+    def unlock(self) -> Op[None]:
+        yield Statement("COMMIT")
+        yield Statement(f"SELECT RELEASE_LOCK({self._LOCK})")
+
+    def changing(self, changes: Op[None], lock_seconds: int) -> Op[None]:
+        [(usual,)] = (yield Statement("SELECT @@SESSION.lock_wait_timeout")).rows
+        for statement in (f"SET SESSION lock_wait_timeout = {lock_seconds}", *self._set_up):
+            yield Statement(statement)
+        restoring = (f"SET SESSION lock_wait_timeout = {int(usual)}", *self._restore)
+        try:
+            yield from changes
+        except DatabaseError:
+            with suppress(DatabaseError):
+                yield from _each(restoring)
+            raise
+        yield from _each(restoring)
+
+    def alter_online(self, statement: str, lock_seconds: int) -> Op[None]:
+        return self.changing(_without_blocking(statement), lock_seconds)
+
+    def before_upgrade(self, tables: Sequence[str], view: str) -> list[str]:
+        return []
+
+    def add_columns(self, table: str, definitions: Sequence[str]) -> list[str]:
+        """In one statement, since the server may have to copy the table for each."""
+        return [f"ALTER TABLE {table} " + ", ".join(f"ADD COLUMN {one}" for one in definitions)]
+
     def create_index(
-        self, table: str, name: str, columns: str, where: str | None, *, online: bool
+        self, table: str, name: str, columns: str, where: str | None, *, online: bool = False
     ) -> str:
         return f"ALTER TABLE {table} ADD INDEX {name} ({self._indexed(columns)})"
 
-    def drop_index(self, table: str, name: str) -> str:
+    def drop_index(self, table: str, name: str, *, online: bool = False) -> str:
         return f"ALTER TABLE {table} DROP INDEX {name}"
 
     def attach(
@@ -196,31 +230,23 @@ class MySQLDdl(Ddl):
         additions.append(f"ADD INDEX {index} (rowq_status, rowq_priority DESC, rowq_due_at)")
         return [f"ALTER TABLE {table}\n    " + ",\n    ".join(additions)]
 
-    def alter(self, statement: str, lock_seconds: int) -> Op[None]:
-        [(usual,)] = (yield Statement("SELECT @@SESSION.lock_wait_timeout")).rows
-        yield Statement(f"SET SESSION lock_wait_timeout = {lock_seconds}")
-        try:
-            yield from self.run(_least_blocking(statement))
-        finally:
-            yield Statement(f"SET SESSION lock_wait_timeout = {int(usual)}")
 
-
-def _least_blocking(statement: str) -> Op[None]:
-    if not (statement.startswith("ALTER") and (yield from _without_blocking(statement))):
+def _each(statements: Sequence[str]) -> Op[None]:
+    for statement in statements:
         yield Statement(statement)
 
 
-def _without_blocking(alter: str) -> Op[bool]:
-    """Run an ALTER in a way that lets writes go on. Returns False if the server has none."""
+def _without_blocking(alter: str) -> Op[None]:
+    """Run an ALTER in a way that lets writes go on, if the server has one."""
     for how in ("ALGORITHM=INSTANT", "LOCK=NONE"):
         try:
             yield Statement(f"{alter}, {how}")
-            return True
+            return
         except DatabaseError as error:
             if fault_of(error) is not Fault.ALTER_UNSUPPORTED:
                 raise
     logger.warning("The server must copy the table, and writes to it will wait for: %s", alter)
-    return False
+    yield Statement(alter)
 
 
 def ddl_of(dialect: Dialect) -> Ddl:

@@ -4,14 +4,12 @@ from collections.abc import Mapping, Sequence
 from itertools import pairwise
 from typing import Any
 
-from rowq.model.errors import DatabaseUnavailable
 from rowq.model.filters import Comparison, Path, Scalar
 from rowq.model.payload import write_json
 from rowq.store.dialects.base import Dialect, Lock, UserColumn, ValueType
 from rowq.store.statement import Binder, Op, Statement
 
 _EPOCH = "TIMESTAMP '1970-01-01 00:00:00.000000'"
-_MIGRATION_LOCK = "CONCAT('rowq.', LEFT(DATABASE(), 59))"
 # From 1,000 on, MariaDB may turn a list into a subquery, and then lock rows that it only passes.
 _FEWEST_LISTED, _MOST_LISTED = 50, 999
 
@@ -180,14 +178,6 @@ class MySQL(Dialect):
             f"FROM information_schema.columns WHERE {here} ORDER BY ordinal_position"
         )
         return [UserColumn(name, kind, positions.get(name), by) for name, kind, by in rows]
-
-    def lock_migrations(self) -> Op[None]:
-        if not (yield Statement(f"SELECT GET_LOCK({_MIGRATION_LOCK}, 600)")).rows[0][0]:
-            raise DatabaseUnavailable("Another migration has been running for ten minutes.")
-
-    def unlock_migrations(self) -> Op[None]:
-        yield Statement("COMMIT")  # Whoever gets the lock next must see what was written.
-        yield Statement(f"SELECT RELEASE_LOCK({_MIGRATION_LOCK})")
 
 
 class MariaDB(MySQL):

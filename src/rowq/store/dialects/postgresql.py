@@ -8,9 +8,8 @@ from rowq.model.filters import Comparison, Path, Scalar
 from rowq.model.payload import write_json
 from rowq.store.dialects.base import Dialect, Lock, UserColumn, ValueType, both_cases
 from rowq.store.dialects.sessions import POSTGRESQL_BY_INDEX, POSTGRESQL_STALL_LIMIT
-from rowq.store.statement import Binder, Op, Statement
+from rowq.store.statement import Binder, Op
 
-_MIGRATION_LOCK = 0x726F7771  # "rowq"
 _LOCKS = {"update": "UPDATE", "renew": "NO KEY UPDATE", "share": "KEY SHARE"}
 
 
@@ -182,9 +181,6 @@ class PostgreSQL(Dialect):
     def insert_with_ids(self, bind: Binder, insert: str, count: int) -> Op[list[int]]:
         bind.has_one_plan = count == 1
         return super().insert_with_ids(bind, insert, count)
-
-    def lock_migrations(self) -> Op[None]:
-        yield Statement(f"SELECT pg_advisory_xact_lock({_MIGRATION_LOCK})")
 
 
 def int_array(bind: Binder, numbers: Sequence[int | None]) -> str:

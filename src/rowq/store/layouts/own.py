@@ -10,7 +10,7 @@ from rowq.store.statement import Binder, Op
 from rowq.store.table import PrimaryKey, Records, Table, split_by_size
 
 # The columns that a send fills from the fields of Prepared that have their names. A new one also
-# needs that field, one in Row, and a column in both tables (store/schema/revisions.py).
+# needs that field, one in Row, and a column in both tables (store/schema/tables.py).
 SENT_COLUMNS: dict[str, ValueType] = {
     **dict.fromkeys(("queue", "kind", "encoding", "dedupe_key", "group_key", "reply_to"), "name"),
     **dict.fromkeys(("payload", "headers"), "text"),

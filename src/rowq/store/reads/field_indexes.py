@@ -15,7 +15,6 @@ from rowq.model.payload import write_json
 from rowq.store.dialects.base import Dialect
 from rowq.store.dialects.ddl import ddl_of
 from rowq.store.dialects.field_tokens import field_tokens_of
-from rowq.store.schema.parts import NewColumn, NewIndex, index_names, lacking
 from rowq.store.statement import Binder, Op, Tx
 
 # What follows the token lets a page be read in order.
@@ -47,46 +46,51 @@ class FieldIndex:
         digest = hashlib.sha256(write_json([self.queue, self.path]).encode()).hexdigest()
         return f"{self.table}_by_{hint}_{digest[:12]}"
 
-    def parts(self, dialect: Dialect) -> list[NewColumn | NewIndex]:
-        tokens, columns = field_tokens_of(dialect), _COLUMNS[self.table]
-        if column := tokens.virtual_column(self.queue, self.path):
-            # In two statements, since one would copy the table and block its writers meanwhile.
-            index = NewIndex(self.table, self.name, columns.format(token=self.name))
-            return [NewColumn(self.table, self.name, column, is_literal=True), index]
-        indexed = columns.format(token=f"({tokens.token('payload', self.path)})")
-        return [NewIndex(self.table, self.name, indexed, tokens.is_of_queue("queue", self.queue))]
-
     def creation(self, dialect: Dialect) -> list[str]:
-        return ddl_of(dialect).script(
-            [part.creation(dialect, online=True) for part in self.parts(dialect)]
-        )
+        return ddl_of(dialect).script([add for add, _ in self.parts(dialect).values()])
 
     def removal(self, dialect: Dialect) -> list[str]:
-        return ddl_of(dialect).script(
-            [part.removal(dialect) for part in reversed(self.parts(dialect))]
-        )
+        return ddl_of(dialect).script([drop for _, drop in reversed(self.parts(dialect).values())])
+
+    def parts(self, dialect: Dialect) -> dict[str, tuple[str, str]]:
+        """The statements that add and drop each part, by its name in the catalogue."""
+        ddl, tokens, table, name = ddl_of(dialect), field_tokens_of(dialect), self.table, self.name
+        parts, where = {}, None
+        if column := tokens.virtual_column(self.queue, self.path):
+            # Apart from the index, since one statement would copy the table and block its writers.
+            [adding], token = ddl.add_columns(table, [f"{name} {column}"]), name
+            parts[f"{table}.{name}"] = adding, f"ALTER TABLE {table} DROP COLUMN {name}"
+        else:
+            token = f"({tokens.token('payload', self.path)})"
+            where = tokens.is_of_queue("queue", self.queue)
+        columns = _COLUMNS[table].format(token=token)
+        building = ddl.create_index(table, name, columns, where, online=True)
+        return parts | {name: (building, ddl.drop_index(table, name, online=True))}
 
 
 def usable(tx: Tx, indexes: Iterable[FieldIndex]) -> Op[set[FieldIndex]]:
-    present = yield from index_names(tx.dialect)
+    present = yield from ddl_of(tx.dialect).index_names()
     return {index for index in indexes if index.name in present}
 
 
 def create(tx: Tx, index: FieldIndex) -> Op[bool]:
     """Run this outside a transaction, except on SQLite. It finishes an interrupted run."""
-    steps = yield from lacking(tx.dialect, index.parts(tx.dialect), online=True)
-    for step in steps:
-        yield from ddl_of(tx.dialect).alter(step, _LOCK_SECONDS)
-    return bool(steps)
+    ddl = ddl_of(tx.dialect)
+    present = yield from ddl.catalogue()
+    for name, (adding, dropping) in index.parts(tx.dialect).items():
+        if name not in present:
+            for statement in [dropping] * ddl.leaves_broken_indexes + [adding]:
+                yield from ddl.alter_online(statement, _LOCK_SECONDS)
+    return index.name not in present
 
 
 def drop(tx: Tx, index: FieldIndex) -> Op[bool]:
-    dialect, existed = tx.dialect, bool((yield from usable(tx, [index])))
-    for part in reversed(index.parts(dialect)):
-        is_present = yield from part.is_present(dialect)
-        for step in [part.removal(dialect)] if is_present else part.cleanup(dialect):
-            yield from ddl_of(dialect).alter(step, _LOCK_SECONDS)
-    return existed
+    ddl = ddl_of(tx.dialect)
+    present = yield from ddl.catalogue()
+    for name, (_, dropping) in reversed(index.parts(tx.dialect).items()):
+        if name in present or ddl.leaves_broken_indexes:
+            yield from ddl.alter_online(dropping, _LOCK_SECONDS)
+    return index.name in present
 
 
 def compile_indexed(dialect: Dialect, bind: Binder, table: str, test: Indexed) -> str:

@@ -1,1 +1,1 @@
-"""The tables: the frozen version 1, later revisions, and the migrator that applies them."""
+"""The declared schema, its numbered upgrades, and the migrator that applies them."""

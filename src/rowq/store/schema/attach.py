@@ -36,10 +36,10 @@ def statements(tx: Tx, table: str) -> Op[list[str]]:
 
 
 def migrate(tx: Tx, table: str) -> Op[None]:
-    yield from tx.dialect.lock_migrations()
+    yield from ddl_of(tx.dialect).lock()
     for step in (yield from statements(tx, table)):
         yield Statement(step)
-    yield from tx.dialect.unlock_migrations()
+    yield from ddl_of(tx.dialect).unlock()
 
 
 def enqueue_page(

@@ -1,109 +1,240 @@
-"""Works out what a database's schema lacks, and adds it.
+"""Works out what a database needs to have the current schema, and does it.
 
-The schema is version 1, which is frozen as SQL in version_1/, and the revisions after it. Older
-releases refuse a database whose `rowq_schema` names a version above 1, so revisions are recorded in
-`rowq_revisions`, which they do not read. A revision newer than this release knows is accepted.
+The plan comes from the database's catalogue, so whatever has been done stays done, also if someone
+did it by hand. On PostgreSQL and SQLite a migration is one transaction. MySQL and MariaDB commit
+each change of a table by itself, and there a migration that was killed goes on where it stopped.
 """
 
-import re
+import logging
+import threading
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from typing import NamedTuple
 
-from rowq.model.errors import SchemaError
+from rowq.model.errors import DatabaseError, SchemaError
+from rowq.model.time import SECOND
 from rowq.store.dialects.base import Dialect
 from rowq.store.dialects.ddl import ddl_of
-from rowq.store.schema.frozen import version_1
-from rowq.store.schema.parts import index_names, lacking
-from rowq.store.schema.revisions import REVISIONS
+from rowq.store.schema.tables import (
+    INDEXES,
+    TABLES,
+    VIEW,
+    column_definition,
+    table_creation,
+    view_creation,
+)
+from rowq.store.schema.upgrades import UPGRADES, VERSION
 from rowq.store.statement import Op, Statement
 
-VERSION = 1
+logger = logging.getLogger("rowq")
+
+LOCK_SECONDS = 4  # How long one try waits for a table. Whoever else wants it waits behind.
+PAGE_ROWS = 50_000
+PROGRESS_SECONDS = 3.0
+# Each kind of process that reports, and the seconds after which its silence means that it is gone.
+_REPORTING = {
+    "worker": ("rowq_workers", 30),
+    "stream": ("rowq_streams", 60),
+    "export": ("rowq_exports", 60),
+}
 
 
-def whole_schema(dialect: Dialect) -> list[str]:
-    steps = [*dialect.schema_creation, *version_1(dialect)]
-    for number, parts in enumerate(REVISIONS, 1):
-        steps += [step for part in parts for step in part.steps(dialect, online=False)]
-        steps.append(_recording(dialect, number))
-    return ddl_of(dialect).script(steps)
+class Change(NamedTuple):
+    what: str
+    statements: Sequence[str]
+    paged: str | None = None  # As in `Move`.
 
 
-def pending(dialect: Dialect, *, online: bool) -> Op[list[str]]:
-    """The statements that this database needs. See `Part.creation` for `online`."""
-    has_version_1, recorded = yield from installed(dialect)
-    steps = [] if has_version_1 else [*dialect.schema_creation, *version_1(dialect)]
-    for number, parts in enumerate(REVISIONS, 1):
-        steps += yield from lacking(dialect, parts, online=online and has_version_1)
-        steps += [_recording(dialect, number)] * (number > recorded)
-    return steps
-
-
-def pending_script(dialect: Dialect) -> Op[list[str]]:
-    """What `pending` finds, for a person to run in one session."""
-    return ddl_of(dialect).script((yield from pending(dialect, online=True)))
-
-
-def migrate_in_transaction(dialect: Dialect) -> Op[bool]:
-    """For new tables, which nobody uses yet, and for SQLite. Returns whether it did anything."""
-    yield from dialect.lock_migrations()
-    steps = yield from pending(dialect, online=False)
-    yield from ddl_of(dialect).run(_each(steps))
-    yield from dialect.unlock_migrations()
-    return bool(steps)
-
-
-def installed(dialect: Dialect) -> Op[tuple[bool, int]]:
-    """Whether the database has version 1, and the number of its latest revision."""
-    if (version := (yield from _highest(dialect, "rowq_schema", "version"))) > VERSION:
+def installed(dialect: Dialect) -> Op[int]:
+    """The latest version whose migration has ended, or 0."""
+    if not (yield from dialect.table_exists("rowq_schema")):
+        return 0
+    rows = (yield Statement("SELECT version, applied_at IS NOT NULL FROM rowq_schema")).rows
+    if (newest := max((version for version, _ in rows), default=0)) > VERSION:
         raise SchemaError(
-            f"The database has rowq schema version {version}, newer than this rowq's "
+            f"The database has rowq schema version {newest}, newer than this rowq's "
             f"{VERSION}. Upgrade rowq."
         )
-    return version == VERSION, (yield from _highest(dialect, "rowq_revisions", "revision"))
+    return max((version for version, has_ended in rows if has_ended), default=0)
 
 
 def shortfall(dialect: Dialect) -> Op[SchemaError | None]:
     """The error to raise if this release cannot run on the database as it is."""
-    has_version_1, revision = yield from installed(dialect)
-    if not has_version_1:
-        return not_migrated()
-    if revision < len(REVISIONS):
-        return not_migrated(f"revision {revision} of rowq's schema, not {len(REVISIONS)}")
-    return None
+    if (version := (yield from installed(dialect))) == VERSION:
+        return None
+    return not_migrated(version)
 
 
-def not_migrated(found: str = "no rowq tables") -> SchemaError:
-    return SchemaError(f"The database has {found}. Run `rowq migrate`, or call broker.migrate().")
+def not_migrated(version: int = 0) -> SchemaError:
+    if not version:
+        return SchemaError(
+            "The database has no rowq tables. Run `rowq migrate`, or call broker.migrate()."
+        )
+    return SchemaError(
+        f"The database has rowq schema version {version}, and this rowq needs {VERSION}. Stop "
+        "every process of the older rowq, then run `rowq migrate`, or call broker.migrate()."
+    )
 
 
-def missing_from_version_1(dialect: Dialect) -> Op[list[str]]:
-    """The names of the tables, views and indexes that someone has dropped."""
-    ddl = "\n".join(version_1(dialect))
-    missing = []
-    for name in dict.fromkeys(re.findall(r"(?:TABLE|VIEW) (?:IF NOT EXISTS )?(rowq_\w+)", ddl)):
-        if not (yield from dialect.table_exists(name)):
-            missing.append(name)
-    present = yield from index_names(dialect)
-    indexes = re.findall(r"INDEX (?:IF NOT EXISTS )?(rowq_\w+)", ddl)
-    return missing + [name for name in indexes if name not in present]
+def missing(dialect: Dialect) -> Op[list[str]]:
+    """The tables, columns, indexes and views that the database lacks."""
+    present = yield from ddl_of(dialect).catalogue()
+    columns = [
+        f"{table}.{one}" for table in TABLES if table in present for one in TABLES[table].columns
+    ]
+    return [name for name in (*TABLES, *columns, *INDEXES, VIEW) if name not in present]
 
 
-def empty_tables(dialect: Dialect) -> Op[None]:
-    """Delete every row, except those that describe the schema."""
-    names = re.findall(r"CREATE TABLE [^(]*\b(rowq_\w+)", "\n".join(whole_schema(dialect)))
-    for name in sorted(set(names) - {"rowq_schema", "rowq_revisions"}):
-        yield Statement(f"DELETE FROM {name}")
+def whole_script(dialect: Dialect) -> list[str]:
+    return _script(dialect, list(_changes(dialect, 0, set())))
 
 
-def _each(steps: list[str]) -> Op[None]:
-    for step in steps:
-        yield Statement(step)
+def pending_script(dialect: Dialect) -> Op[list[str]]:
+    """What `migrate` would do, for a person to run in one session."""
+    return _script(dialect, (yield from pending(dialect)))
 
 
-def _highest(dialect: Dialect, table: str, column: str) -> Op[int]:
-    if not (yield from dialect.table_exists(table)):
-        return 0
-    return (yield Statement(f"SELECT MAX({column}) FROM {table}")).rows[0][0] or 0
+def pending(dialect: Dialect) -> Op[list[Change]]:
+    version = yield from installed(dialect)
+    return list(_changes(dialect, version, (yield from ddl_of(dialect).catalogue())))
 
 
-def _recording(dialect: Dialect, revision: int) -> str:
-    insert = f"INSERT INTO rowq_revisions (revision) VALUES ({revision})"
-    return f"{insert} {dialect.upsert('rowq_revisions', ['revision'], {})}"
+def migrate(dialect: Dialect) -> Op[bool]:
+    """Run it in a transaction. Returns whether there was anything to do."""
+    ddl = ddl_of(dialect)
+    yield from ddl.lock()
+    try:
+        changes = yield from pending(dialect)
+        if 0 < (yield from installed(dialect)) < VERSION:
+            yield from _refuse_beside_older_processes(dialect)
+        yield from ddl.changing(_apply(dialect, changes), LOCK_SECONDS)
+    except GeneratorExit:
+        raise
+    except BaseException:
+        with suppress(DatabaseError):
+            yield from ddl.unlock()
+        raise
+    yield from ddl.unlock()
+    return bool(changes)
+
+
+def empty_tables() -> Op[None]:
+    """Delete every row, except those that give the version."""
+    for table in sorted(TABLES.keys() - {"rowq_schema"}):
+        yield Statement(f"DELETE FROM {table}")
+
+
+def _changes(dialect: Dialect, version: int, present: set[str]) -> Iterator[Change]:
+    ddl = ddl_of(dialect)
+    upgrades = [one for number, one in UPGRADES.items() if 0 < version < number]
+    if not present:
+        yield Change("creating the schema", dialect.schema_creation)
+    if upgrades:
+        # From this row on, no older process can start.
+        yield Change("beginning", [_recording(dialect, "NULL")])
+        yield Change("locking", ddl.before_upgrade([t for t in TABLES if t in present], VIEW))
+    for table, spec in TABLES.items():
+        if table not in present:
+            yield Change(f"creating {table}", table_creation(dialect, table))
+        elif added := [one for one in spec.columns if f"{table}.{one}" not in present]:
+            definitions = [column_definition(dialect, table, one) for one in added]
+            yield Change(f"adding columns to {table}", ddl.add_columns(table, definitions))
+    for move in (move for upgrade in upgrades for move in upgrade.moves):
+        if present.issuperset(move.needs) and (statements := move.statements(dialect)):
+            yield Change(move.what, statements, move.paged)
+    for name in (name for upgrade in upgrades for name in upgrade.dropped if name in present):
+        yield Change(f"dropping {name}", [_removal(dialect, name, present)])
+    for name, (table, columns, where) in INDEXES.items():
+        if name not in present:
+            yield Change(f"building {name}", [ddl.create_index(table, name, columns, where)])
+    if upgrades or VIEW not in present:
+        yield Change(f"creating {VIEW}", [view_creation(dialect)])
+    if version < VERSION:
+        yield Change("recording the version", [_recording(dialect, dialect.now)])
+
+
+def _removal(dialect: Dialect, name: str, present: set[str]) -> str:
+    table, _, column = name.partition(".")
+    if column:
+        return f"ALTER TABLE {table} DROP COLUMN {column}"
+    if any(one.startswith(f"{name}.") for one in present):
+        return f"DROP TABLE {name}"
+    # An index's name is its table's and one more word.
+    return ddl_of(dialect).drop_index(name.rpartition("_")[0], name)
+
+
+def _recording(dialect: Dialect, time: str) -> str:
+    insert = f"INSERT INTO rowq_schema (version, applied_at) VALUES ({VERSION}, {time})"
+    return f"{insert} {dialect.upsert('rowq_schema', ['version'], {'applied_at': time})}"
+
+
+def _script(dialect: Dialect, changes: Sequence[Change]) -> list[str]:
+    statements = (statement for change in changes for statement in change.statements)
+    # A lock outside a transaction is an error, and whoever runs the script may have none.
+    return ddl_of(dialect).script([one for one in statements if not one.startswith("LOCK")])
+
+
+def _refuse_beside_older_processes(dialect: Dialect) -> Op[None]:
+    """They check the schema only at their start, and would misread what the upgrade writes."""
+    live, longest = [], 0
+    for kind, (table, seconds) in _REPORTING.items():
+        lately = f"seen_at > {dialect.after(f'({-seconds * SECOND})')}"
+        names = (yield Statement(f"SELECT name FROM {table} WHERE {lately} ORDER BY name")).rows
+        live += [f"{kind} {name!r}" for (name,) in names]
+        longest = max(longest, seconds * bool(names))
+    if live:
+        more = f" and {len(live) - 20:,} more" if len(live) > 20 else ""
+        raise SchemaError(
+            f"The database cannot be upgraded while an older rowq uses it: {', '.join(live[:20])}"
+            f"{more}. Stop every rowq process, then migrate again. A stream, an export or a "
+            f"killed worker counts for up to {longest} s after its last report."
+        )
+
+
+def _apply(dialect: Dialect, changes: Sequence[Change]) -> Op[None]:
+    with _Progress() as progress:
+        for number, (what, statements, paged) in enumerate(changes, 1):
+            step = f"step {number} of {len(changes)}, {what}"
+            progress.doing = step
+            pages = (yield from _pages(paged)) if paged else [""]
+            for done, page in enumerate(pages):
+                if len(pages) > 1:
+                    progress.doing = f"{step}, {done / len(pages):.0%} done"
+                for statement in statements:
+                    yield Statement(statement + page)
+                if dialect.family == "mysql":
+                    yield Statement("COMMIT")
+
+
+def _pages(table: str) -> Op[list[str]]:
+    """Tests that divide the table's rows among them."""
+    key, pages, after = f"{table}.{TABLES[table].key}", [], "TRUE"
+    while ends := (
+        yield Statement(
+            f"SELECT {key} FROM {table} WHERE {after} ORDER BY {key} LIMIT 1 OFFSET {PAGE_ROWS - 1}"
+        )
+    ).rows:
+        pages.append(f" AND {after} AND {key} <= {ends[0][0]:d}")
+        after = f"{key} > {ends[0][0]:d}"
+    return [*pages, f" AND {after}"]
+
+
+class _Progress:
+    """Says every few seconds what a long migration is doing. A thread does, since one statement
+    can take minutes. It logs warnings, which show under every migration tool's default settings."""
+
+    doing = ""
+
+    def __enter__(self) -> "_Progress":
+        self._ended = threading.Event()
+        threading.Thread(target=self._report, name="rowq-migration", daemon=True).start()
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self._ended.set()
+
+    def _report(self) -> None:
+        started = time.monotonic()
+        while not self._ended.wait(PROGRESS_SECONDS):
+            logger.warning("Migrating for %.0f s: %s.", time.monotonic() - started, self.doing)

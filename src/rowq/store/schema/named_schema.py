@@ -2,7 +2,7 @@
 
 The search path cannot do that: on a caller's connection it is the caller's, and behind a pooler it
 does not last. So all SQL is written with bare names, and on its way to the driver each of rowq's
-names gets the schema put before it. Those names are read from the schema's own DDL, so a new table
+names gets the schema put before it. Those names come from the declared schema, so a new table
 needs nothing here. A catalogue query finds rowq's objects with `pg_table_is_visible(oid)`, which
 is turned into a test of the schema.
 """
@@ -13,17 +13,15 @@ from functools import cache, lru_cache
 
 from rowq.model.errors import InvalidInput
 from rowq.model.limits import brief
-from rowq.store.dialects import DIALECTS
 from rowq.store.dialects.base import Dialect
 from rowq.store.dialects.postgresql import PostgreSQL
-from rowq.store.schema import migrator
+from rowq.store.schema.tables import DOMAINS, TABLES, VIEW
+from rowq.store.schema.upgrades import UPGRADES
 
 _NAME = re.compile(r"(?!pg_)[\w-]+")
 _LONGEST_NAME_BYTES = 63
-_CREATED = re.compile(
-    r"CREATE (?:OR REPLACE |UNLOGGED )?(?:TABLE|VIEW|DOMAIN|TYPE|SEQUENCE|FUNCTION) "
-    r"(?:IF NOT EXISTS )?(rowq_\w+)"
-)
+_DROPPED = [name for upgrade in UPGRADES.values() for name in upgrade.dropped]
+_OWN_NAMES = {*TABLES, *DOMAINS, VIEW, *_DROPPED}
 _PIECES = re.compile(
     r"""EXECUTE\ '(?P<dynamic>[^']*)'
     | '[^']*' | "[^"]*"  # These may hold a user's text, and stay as they are.
@@ -95,12 +93,7 @@ class _InSchema(PostgreSQL):
             )
         if found["dropping"]:
             return f"{found[0]}{self._quoted}."
-        return f"{self._quoted}.{found[0]}" if found["name"] in _own_names() else found[0]
+        return f"{self._quoted}.{found[0]}" if found["name"] in _OWN_NAMES else found[0]
 
 
 _dialect_for = cache(_InSchema)
-
-
-@cache
-def _own_names() -> frozenset[str]:
-    return frozenset(_CREATED.findall("\n".join(migrator.whole_schema(DIALECTS["postgresql"]))))
