@@ -2,9 +2,8 @@ from . import alembic as alembic, server as server, spark as spark, testing as t
 from .client.assignment import Assignment as Assignment
 from .client.attached import AttachedTable as AttachedTable
 from .client.broker import Broker as Broker, connect as connect
-from .client.delivery import Delivery as Delivery
+from .client.delivery import Delivery as Delivery, Lease as Lease
 from .client.find.selection import Page as Page, Selection as Selection
-from .client.lease import Lease as Lease
 from .client.queue import Queue as Queue
 from .client.task import Task as Task
 from .client.tenant import Tenant as Tenant

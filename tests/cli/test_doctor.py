@@ -2,7 +2,7 @@ import pytest
 import sqlalchemy as sa
 
 import rowq
-from rowq.client.admin.database_checks import file_system_of, has_wal_reset_bug, setting_findings
+from rowq.client.doctor import file_system_of, has_wal_reset_bug, setting_findings
 from rowq.client.pipeline.streams import Export, Stream
 from rowq.model.claiming.streaming import Offset
 from tests.support.databases import autocommit

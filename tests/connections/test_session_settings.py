@@ -4,8 +4,8 @@ import pytest
 import sqlalchemy as sa
 
 import rowq
-from rowq.client.admin.database_checks import setting_findings
 from rowq.client.broker import database_of
+from rowq.client.doctor import setting_findings
 from rowq.store.connections.pool import Mode
 from rowq.store.dialects import DIALECTS, diagnostics
 from tests.support.databases import plain_engine

@@ -2,13 +2,15 @@
 
 import pytest
 
-from rowq.client.admin import database_checks, doctor
+from rowq.client import doctor as database_checks
 
 pytestmark = pytest.mark.databases("sqlite")
 
 
 def warnings(broker):
-    return " ".join(one.text for one in doctor.examine(broker, 60) if one.level == "warning")
+    return " ".join(
+        one.text for one in database_checks.examine(broker, 60) if one.level == "warning"
+    )
 
 
 @pytest.mark.parametrize(("kind", "warns"), [("nfs4", True), ("cifs", True), ("ext4", False)])

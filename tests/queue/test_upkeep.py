@@ -1,7 +1,7 @@
 """Upkeep keeps to its caller's time, and says when it has more to do."""
 
-from rowq.client.admin.upkeep import Upkeep
 from rowq.client.broker import backend_of, handle_of
+from rowq.client.upkeep import Upkeep
 from rowq.model.flow import run
 from tests.support.staging import rows, take_all
 

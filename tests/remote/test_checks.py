@@ -6,8 +6,8 @@ from msgspec.structs import replace
 
 import rowq
 from rowq.client.broker import backend_of
+from rowq.client.delivery import settler_of
 from rowq.client.find.selection import so_far
-from rowq.client.lease import settler_of
 from rowq.model.claiming.capacity import Capacity, Route
 from rowq.model.claiming.claims import Claim, Position
 from rowq.model.draft import Prepared

@@ -1,8 +1,8 @@
 import pytest
 
 import rowq
-from rowq.client.admin.doctor import examine
 from rowq.client.broker import database_of
+from rowq.client.doctor import examine
 from rowq.store.dialects import DIALECTS, dialect_of
 from rowq.store.schema import migrator
 from tests.released.catalogue import catalogue

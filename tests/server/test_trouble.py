@@ -8,7 +8,8 @@ import pytest
 import sqlalchemy as sa
 
 import rowq
-from rowq.client.admin import doctor, overview
+from rowq.client import doctor
+from rowq.client.admin import overview
 from rowq.client.broker import backend_of
 from rowq.client.pipeline.streams import Stream
 from rowq.client.queue import address_of

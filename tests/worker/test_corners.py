@@ -10,10 +10,10 @@ import sqlalchemy as sa
 
 import rowq
 from rowq.client import settler
-from rowq.client.admin.upkeep import Upkeep
 from rowq.client.broker import database_of, handle_of
-from rowq.client.lease import settler_of
+from rowq.client.delivery import settler_of
 from rowq.client.queue import address_of
+from rowq.client.upkeep import Upkeep
 from rowq.model.flow import drive, run
 from rowq.store.connections import writer_lock
 from tests.support.staging import in_thread, lapse, open_transaction, payloads, rows, take_all

@@ -7,7 +7,7 @@ import pytest
 
 import rowq
 from rowq.client.broker import database_of
-from rowq.client.lease import settler_of
+from rowq.client.delivery import settler_of
 from tests.support.staging import SERVERS, open_transaction, payloads, rows
 from tests.support.waiting import wait_until
 

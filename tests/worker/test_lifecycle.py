@@ -6,7 +6,7 @@ import time
 import pytest
 
 import rowq
-from rowq.client.lease import settler_of
+from rowq.client.delivery import settler_of
 from rowq.worker import runners
 from tests.support.staging import SERVERS, in_thread, lapse, open_transaction, take_all
 from tests.support.waiting import wait_until

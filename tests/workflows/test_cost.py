@@ -3,8 +3,8 @@
 import re
 
 import rowq
-from rowq.client.admin.upkeep import Upkeep
 from rowq.client.broker import handle_of
+from rowq.client.upkeep import Upkeep
 from rowq.model.flow import run
 from tests.support.recording import recording
 

@@ -6,8 +6,8 @@ from contextlib import ExitStack
 import pytest
 
 import rowq
-from rowq.client.admin.upkeep import Upkeep
-from rowq.client.lease import settler_of
+from rowq.client.delivery import settler_of
+from rowq.client.upkeep import Upkeep
 from tests.support.proxy import Proxy
 from tests.support.staging import rows
 from tests.support.waiting import wait_until

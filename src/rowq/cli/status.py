@@ -61,7 +61,7 @@ def doctor(
     as_json: Json = False,
 ) -> None:
     """Look for trouble, and say what to do about it."""
-    from rowq.client.admin.doctor import examine
+    from rowq.client.doctor import examine
 
     with connected(url) as broker:
         findings = list(examine(broker, patience))

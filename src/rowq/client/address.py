@@ -5,15 +5,15 @@ import threading
 from collections.abc import Callable
 from typing import Any
 
-from rowq.client.forwarding import NeedsDatabase, Remote
+from rowq.client.calls import NeedsDatabase, Remote
 from rowq.model.draft import ATTACHED_PREFIX
 from rowq.model.errors import InvalidInput
 from rowq.model.flow import Flow
 from rowq.model.setup import Setup
+from rowq.store import attach
 from rowq.store.connections.database import Database
 from rowq.store.layouts.base import LiveLayout
 from rowq.store.layouts.own import LIVE
-from rowq.store.schema import attach
 
 
 class DatabaseHandle:

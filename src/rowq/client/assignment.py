@@ -7,7 +7,7 @@ from typing import Any
 
 from rowq.client.address import Address
 from rowq.client.calls import Awaitables, awaitable, blocking
-from rowq.client.lease import Holder
+from rowq.client.delivery import Holder
 from rowq.client.settler import Settler
 from rowq.model.errors import InvalidInput, LeaseLost, RowqError
 from rowq.model.flow import Flow

@@ -12,8 +12,8 @@ from rowq.model.filters import Where, parse_where
 from rowq.model.flow import Flow
 from rowq.model.limits import check_priority
 from rowq.model.time import Duration, to_micros
+from rowq.store import attach
 from rowq.store.layouts.attached import Attached
-from rowq.store.schema import attach
 
 
 class AttachedTable(Queue):

@@ -11,20 +11,19 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Self, TypeVar, cast
 
 from rowq.client.address import Address, DatabaseHandle
 from rowq.client.admin import queue_settings
-from rowq.client.admin.upkeep import Upkeep
 from rowq.client.application import Application, Schedule
 from rowq.client.assignment import Assignment
 from rowq.client.attached import AttachedTable
 from rowq.client.backends.backend import Backend
 from rowq.client.backends.sql_backend import SqlBackend
-from rowq.client.calls import Awaitables, awaitable, blocking, steps
-from rowq.client.forwarding import Remote, is_server_url
-from rowq.client.lease import Lease, settler_of
+from rowq.client.calls import Awaitables, Remote, awaitable, blocking, is_server_url, steps
+from rowq.client.delivery import Lease, settler_of
 from rowq.client.queue import Queue, address_of
 from rowq.client.sending import warn_if_misplaced
 from rowq.client.settler import lease_lost, settle_each, settler_for
 from rowq.client.ticket import Ticket, look_up
 from rowq.client.topic import Topic
+from rowq.client.upkeep import Upkeep
 from rowq.model.cron import parse_cron
 from rowq.model.draft import ATTACHED_PREFIX, Draft, check_destination, prepare
 from rowq.model.errors import InvalidInput

@@ -1,4 +1,4 @@
-"""A message together with its lease."""
+"""A lease is the right to settle one message. A delivery is a message together with its lease."""
 
 from __future__ import annotations
 
@@ -7,18 +7,116 @@ from datetime import datetime
 from typing import Any, Unpack
 
 from rowq.client.address import Address
-from rowq.client.calls import awaitable, blocking
-from rowq.client.lease import AsyncLease, Lease
+from rowq.client.calls import Awaitables, awaitable, blocking
 from rowq.client.sending import send_one
-from rowq.client.settler import Interruption, Settler
+from rowq.client.settler import Interruption, Settler, settle_one
 from rowq.client.ticket import Ticket
 from rowq.model.cron import TICK_HEADER
-from rowq.model.draft import SendOptions, to_draft
+from rowq.model.draft import SendOptions, check_destination, to_draft
 from rowq.model.errors import Interrupted, InvalidInput
 from rowq.model.flow import Flow
-from rowq.model.message import CORRELATION_HEADER, Message, PayloadT
+from rowq.model.limits import brief, fit_text
+from rowq.model.message import CORRELATION_HEADER, Message, PayloadT, encode_progress
+from rowq.model.outcome import Action, Receipt
+from rowq.model.payload import encode_result
 from rowq.model.row import Row
-from rowq.model.time import Duration, to_seconds
+from rowq.model.time import Duration, to_micros, to_seconds
+
+
+class Holder:
+    """What a lease and an assignment have in common."""
+
+    _settler: Settler
+
+    @property
+    def receipt(self) -> str:
+        """Lets any process settle the message: see `Broker.lease`."""
+        return str(Receipt(self._settler.address.queue, self._settler.id, self._settler.token))
+
+    def _settle(self, action: Action, conn: Any, **details: Any) -> Flow[None]:
+        return settle_one(self._settler, self._settler.outcome(action, **details), conn)
+
+    @blocking
+    def move(self, queue: str, *, conn: Any = None) -> Flow[None]:
+        """Hand it to another queue, with its id and trail and fresh attempts."""
+        return self._move(queue, conn)
+
+    def _move(self, queue: str, conn: Any, **details: Any) -> Flow[None]:
+        destination = check_destination(queue)
+        if self._settler.address.table is not None:
+            raise InvalidInput("A row of an attached table cannot move to another queue.")
+        if destination == self._settler.address.queue:
+            raise InvalidInput(f"The message is already in {brief(destination)}.")
+        return self._settle("move", conn, destination=destination, **details)
+
+
+class Lease(Holder):
+    """Each call raises LeaseLost, and changes nothing, if the message is no longer held."""
+
+    def __init__(self, settler: Settler) -> None:
+        self._settler = settler
+
+    @property
+    def id(self) -> Any:
+        return self._settler.id
+
+    @property
+    def queue(self) -> str:
+        return self._settler.address.queue
+
+    @property
+    def aio(self) -> AsyncLease:
+        return AsyncLease(self)
+
+    @blocking
+    def ack(self, result: Any = None, conn: Any = None) -> Flow[None]:
+        """Finish it. With `conn`, that commits or rolls back with the caller's own writes."""
+        return self._settle("ack", conn, result=encode_result(result))
+
+    @blocking
+    def retry(
+        self, error: object = None, delay: Duration | None = None, *, conn: Any = None
+    ) -> Flow[None]:
+        """Spend the attempt. Without a delay it backs off exponentially; at its last, it dies."""
+        wait = None if delay is None else to_micros(delay, "delay")
+        return settle_one(self._settler, self._settler.failure("retry", error, delay=wait), conn)
+
+    @blocking
+    def release(self, delay: Duration = 0, *, conn: Any = None) -> Flow[None]:
+        """Give it back without spending the attempt. With no delay it keeps its place."""
+        return self._settle("release", conn, delay=to_micros(delay, "delay"))
+
+    @blocking
+    def fail(self, error: object, *, conn: Any = None) -> Flow[None]:
+        """Make it dead now, whatever attempts it has left."""
+        return settle_one(self._settler, self._settler.failure("fail", error), conn)
+
+    @blocking
+    def renew(self, lease: Duration = 30) -> Flow[bool]:
+        """Hold it until `lease` from now. Returns whether someone has asked to cancel it."""
+        return self._settler.renew(duration=to_micros(lease, "lease"))
+
+    @blocking
+    def progress(self, fraction: float, note: str | None = None) -> Flow[bool]:
+        """Tell watchers how far it is. Returns whether someone has asked to cancel it."""
+        if not isinstance(fraction, int | float) or not 0 <= fraction <= 1:
+            raise InvalidInput(f"Progress is a number from 0 to 1, not {brief(fraction)}.")
+        progress = encode_progress(float(fraction), None if note is None else fit_text(str(note)))
+        return self._settler.renew(progress=progress)
+
+
+class AsyncLease(Awaitables[Lease]):
+    ack = awaitable(Lease.ack)
+    retry = awaitable(Lease.retry)
+    release = awaitable(Lease.release)
+    fail = awaitable(Lease.fail)
+    renew = awaitable(Lease.renew)
+    progress = awaitable(Lease.progress)
+    move = awaitable(Lease.move)
+
+
+def settler_of(holder: Holder) -> Settler:
+    return holder._settler  # noqa: SLF001
 
 
 class Delivery(Lease, Message[PayloadT]):

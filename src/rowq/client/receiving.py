@@ -7,7 +7,7 @@ from contextlib import suppress
 from msgspec.structs import replace
 
 from rowq.client.address import Address
-from rowq.client.forwarding import forwardable
+from rowq.client.calls import forwardable
 from rowq.client.settler import write_outcomes
 from rowq.model.claiming.claims import Claim, Claimed
 from rowq.model.errors import InvalidInput, RowqError

@@ -10,7 +10,7 @@ from typing import Any
 import msgspec
 
 from rowq.client.address import Address
-from rowq.client.forwarding import forwardable
+from rowq.client.calls import forwardable
 from rowq.client.settler import RunningJob, running_job
 from rowq.client.ticket import Ticket
 from rowq.model.draft import Draft, Prepared, check_destination, prepare

@@ -15,7 +15,7 @@ from typing import Any, Literal, Protocol
 import msgspec
 
 from rowq.client.address import Address
-from rowq.client.forwarding import forwardable
+from rowq.client.calls import forwardable
 from rowq.model.errors import InvalidInput, LeaseLost
 from rowq.model.flow import Flow, GrowingPause, pause
 from rowq.model.outcome import Action, LeaseId, LeaseStatus, Outcome, describe

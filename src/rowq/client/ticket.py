@@ -11,10 +11,9 @@ from functools import partial
 from typing import Any
 
 from rowq.client.address import Address, DatabaseHandle
-from rowq.client.calls import Awaitables, awaitable, blocking, steps as flow_of
+from rowq.client.calls import Awaitables, awaitable, blocking, forwardable, steps as flow_of
 from rowq.client.find.criteria import Criteria
 from rowq.client.find.search import Search
-from rowq.client.forwarding import forwardable
 from rowq.client.settler import running_job
 from rowq.model.errors import InvalidInput, MessageFailed, NotFound, WaitTimeout
 from rowq.model.flow import Flow, GrowingPause, pause, step
@@ -30,7 +29,7 @@ from rowq.store.layouts.own import LIVE
 from rowq.store.messages import edit
 from rowq.store.reads import select
 from rowq.store.statement import Tx
-from rowq.store.workflows import reads, signals
+from rowq.store.workflows import signals, tables
 
 Callback = Callable[[Message[Any]], object]
 
@@ -181,7 +180,7 @@ def timeline_of(
     """With `most_children`, each step lists only that many."""
     if (yield from look_up(handle, message_id, conn)) is None:
         raise NotFound(f"Message {message_id} is neither live nor in history, so it has no steps.")
-    reading = partial(reads.timeline, workflow_id=message_id, most_children=most_children)
+    reading = partial(tables.timeline, workflow_id=message_id, most_children=most_children)
     return (yield from handle.database.read(reading, conn))
 
 

@@ -5,8 +5,7 @@ from __future__ import annotations
 from typing import Any, Unpack
 
 from rowq.client.address import DatabaseHandle
-from rowq.client.calls import Awaitables, awaitable, blocking
-from rowq.client.forwarding import forwardable
+from rowq.client.calls import Awaitables, awaitable, blocking, forwardable
 from rowq.client.sending import Sent, prepare_traced, warn_if_own_duplicate
 from rowq.client.settler import running_job
 from rowq.client.ticket import Ticket

@@ -20,8 +20,7 @@ from django.core.exceptions import ImproperlyConfigured
 from django.utils import timezone
 from django.utils.module_loading import import_string
 
-from rowq.client.delivery import Delivery
-from rowq.client.lease import settler_of
+from rowq.client.delivery import Delivery, settler_of
 from rowq.django.project import broker
 from rowq.model.errors import Fail, Interrupted, InvalidInput
 from rowq.model.limits import brief

@@ -22,7 +22,7 @@ from rowq.client.backends.backend import (
     Statuses,
     WorkflowStore,
 )
-from rowq.client.forwarding import Remote, needs_database
+from rowq.client.calls import Remote, needs_database
 from rowq.client.settler import write_outcomes
 from rowq.model.claiming.claims import LARGEST_CLAIM, Claim, Claimed
 from rowq.model.errors import CommitInDoubt, InvalidInput, RowqError

@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 from rowq.client.address import Address, DatabaseHandle
 from rowq.client.application import Application
 from rowq.client.backends.backend import Backend
-from rowq.client.forwarding import Remote, needs_database
+from rowq.client.calls import Remote, needs_database
 from rowq.client.queue import Queue, address_of
 from rowq.client.sending import Sent, Spool
 from rowq.client.topic import Topic

@@ -13,7 +13,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from rowq.client.broker import Broker, handle_of
-from rowq.client.lease import Lease, settler_of
+from rowq.client.delivery import Lease, settler_of
 from rowq.client.queue import Queue
 from rowq.client.serving import on_behalf
 from rowq.client.ticket import timeline_of

@@ -9,8 +9,8 @@ from typing import Any, Generic, TypeVar
 
 from starlette.requests import Request
 
-from rowq.client.admin.upkeep import Upkeep
 from rowq.client.broker import Broker, handle_of
+from rowq.client.upkeep import Upkeep
 from rowq.model.errors import RowqError
 from rowq.model.flow import run_async
 from rowq.server.access import Access

@@ -10,8 +10,7 @@ from contextlib import suppress
 from functools import partial
 from typing import Any, NamedTuple
 
-from rowq.client.delivery import Delivery
-from rowq.client.lease import Lease, settler_of
+from rowq.client.delivery import Delivery, Lease, settler_of
 from rowq.client.queue import Queue
 from rowq.client.settler import Settler, settle_each, settle_one
 from rowq.model.errors import InvalidInput, RowqError

@@ -14,11 +14,11 @@ from typing import Any, NamedTuple
 
 import msgspec
 
+from rowq.model.confirmation import KEPT_SECONDS, Answer, Confirmation, EditRequest, Tally
 from rowq.model.filters import Filter
 from rowq.model.payload import read_json, write_json
 from rowq.model.row import Row
 from rowq.model.time import SECOND
-from rowq.model.views.confirmation import KEPT_SECONDS, Answer, Confirmation, Request, Tally
 from rowq.store.dialects.base import Dialect
 from rowq.store.layouts.base import Layout, within_budget
 from rowq.store.messages import edit
@@ -53,7 +53,7 @@ class KeyPart(NamedTuple):
     is_applied: bool
 
 
-def create(tx: Tx, name: str, request: Request) -> Op[None]:
+def create(tx: Tx, name: str, request: EditRequest) -> Op[None]:
     bind = Binder()
     values = {"name": name, "request": msgspec.json.encode(request).decode(), "counts": "{}"}
     return CONFIRMATIONS.put(tx.dialect, bind, {key: bind(one) for key, one in values.items()})
@@ -109,7 +109,7 @@ def get(tx: Tx, name: str) -> Op[Confirmation | None]:
     tallies = [part.tally for part in (yield from parts_of(tx, name))]
     return Confirmation(
         name,
-        msgspec.json.decode(request, type=Request),
+        msgspec.json.decode(request, type=EditRequest),
         read_json(counts),
         bool(is_counted),
         error,

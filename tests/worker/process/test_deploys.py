@@ -4,7 +4,7 @@ import pytest
 
 import rowq
 import rowq.testing
-from rowq.client.admin.doctor import examine
+from rowq.client.doctor import examine
 from tests.support.waiting import wait_until
 
 on_sqlite = pytest.mark.databases("sqlite")

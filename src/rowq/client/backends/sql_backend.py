@@ -7,8 +7,6 @@ from functools import partial
 from typing import TypeVar
 
 from rowq.client.address import Address, DatabaseHandle
-from rowq.client.admin.deploys import DeployChores
-from rowq.client.admin.upkeep import Upkeep
 from rowq.client.application import Schedule
 from rowq.client.backends.backend import (
     Chore,
@@ -21,6 +19,7 @@ from rowq.client.backends.backend import (
 )
 from rowq.client.backends.sql_transaction import SqlTransactions
 from rowq.client.settler import write_outcomes
+from rowq.client.upkeep import DeployChores, Upkeep
 from rowq.client.workflows.sql_store import SqlWorkflowStore
 from rowq.model.claiming.claims import Claim, Claimed
 from rowq.model.errors import CommitInDoubt

@@ -12,12 +12,12 @@ from typing import Any
 
 from rowq.client.address import Address
 from rowq.client.find.search import Search
+from rowq.model.confirmation import Answer, Confirmation, EditRequest, Tally
 from rowq.model.errors import RowqError
 from rowq.model.flow import Flow, GrowingPause, pause
 from rowq.model.message import Message
 from rowq.model.row import HOLD
 from rowq.model.time import moment_to_micros
-from rowq.model.views.confirmation import Answer, Confirmation, Request, Tally
 from rowq.store import confirmations
 from rowq.store.messages import edit
 from rowq.store.reads import browse
@@ -41,7 +41,7 @@ _EDITS: dict[str, Callable[[Answer], edit.Edit]] = {
 }
 
 
-def create(address: Address, name: str, request: Request) -> Flow[None]:
+def create(address: Address, name: str, request: EditRequest) -> Flow[None]:
     creating = partial(confirmations.create, name=name, request=request)
     return address.database.transaction(creating, repeatable=True)
 

@@ -18,9 +18,9 @@ from typing import Any, NamedTuple, Self
 import msgspec
 
 from rowq.client.address import Address
+from rowq.client.calls import forwardable
 from rowq.client.find import field_indexes
 from rowq.client.find.criteria import Criteria, Section
-from rowq.client.forwarding import forwardable
 from rowq.model.errors import InvalidInput
 from rowq.model.failures.error_groups import error_group, fixed_parts
 from rowq.model.filters import AnyOf, Column, Filter, Not, all_of

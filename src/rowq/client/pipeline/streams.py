@@ -8,9 +8,9 @@ from contextlib import suppress
 from functools import partial
 from typing import TypeVar
 
-from rowq.client.admin.upkeep import Upkeep
 from rowq.client.broker import Broker, database_of, handle_of
 from rowq.client.pipeline.outages import OUTAGE, OUTAGE_SECONDS, read, write
+from rowq.client.upkeep import Upkeep
 from rowq.model.claiming.streaming import (
     ExportInfo,
     Lag,

@@ -8,9 +8,8 @@ from typing import Any, NoReturn, Protocol, cast
 
 from rowq.client.address import Address
 from rowq.client.arguments import innermost, name_of_callable
-from rowq.client.delivery import Delivery
+from rowq.client.delivery import Delivery, settler_of
 from rowq.client.handlers import Handler, TaskOptions
-from rowq.client.lease import settler_of
 from rowq.client.task import Task
 from rowq.client.workflows.functions import is_async
 from rowq.client.workflows.replay import Replay

@@ -5,8 +5,7 @@ from typing import Annotated, Any
 
 import msgspec
 
-from rowq.client.delivery import Delivery
-from rowq.client.lease import Lease, settler_of
+from rowq.client.delivery import Delivery, Lease, settler_of
 from rowq.client.receiving import kinds_filter
 from rowq.client.settler import Settler, settle_each
 from rowq.model.errors import InvalidInput, LeaseLost

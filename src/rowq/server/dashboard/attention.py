@@ -7,11 +7,11 @@ from typing import NamedTuple
 
 from starlette.concurrency import run_in_threadpool
 
-from rowq.client.admin import doctor, overview, trouble
-from rowq.client.admin.finding import Finding
-from rowq.client.admin.trouble import Roll
+from rowq.client import doctor, trouble
+from rowq.client.admin import overview
 from rowq.client.broker import database_of
 from rowq.client.queue import Queue, address_of
+from rowq.client.trouble import Finding, Roll
 from rowq.model.flow import run_async
 from rowq.model.views.overview import Activity
 from rowq.server.access import Access

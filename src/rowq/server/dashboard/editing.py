@@ -18,12 +18,12 @@ from rowq.client.find import confirmed_edits
 from rowq.client.find.search import Search
 from rowq.client.find.selection import search_of
 from rowq.client.queue import address_of
+from rowq.model.confirmation import Answer, Confirmation, EditRequest
 from rowq.model.draft import check_destination
 from rowq.model.errors import DatabaseError, InvalidInput, NotFound
 from rowq.model.flow import run_async
 from rowq.model.limits import check_name
 from rowq.model.trail import NOBODY, Author
-from rowq.model.views.confirmation import Answer, Confirmation, Request
 from rowq.server.dashboard import login, queues, searching
 from rowq.server.dashboard.visit import Visit
 from rowq.server.problems import Problem, problem_of
@@ -43,7 +43,9 @@ class _EditRun:
 
 
 async def count(visit: Visit) -> Response:
-    request = Request(visit.queue.name, visit.query.get("action", ""), searching.criteria(visit))
+    request = EditRequest(
+        visit.queue.name, visit.query.get("action", ""), searching.criteria(visit)
+    )
     action, state = searching.action_named(request.action), request.criteria["state"]
     try:
         searching.selection(visit.queue, request.criteria)
@@ -153,7 +155,7 @@ async def _confirmation(visit: Visit) -> Confirmation:
     raise NotFound("There is no such confirmation any more. Search again, and choose the edit.")
 
 
-def _search(visit: Visit, request: Request) -> Search:
+def _search(visit: Visit, request: EditRequest) -> Search:
     states = searching.action_named(request.action).among(request.criteria["state"])
     return search_of(searching.selection(visit.queue, request.criteria, states))
 

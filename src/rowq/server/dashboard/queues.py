@@ -5,7 +5,8 @@ from typing import NamedTuple
 
 from starlette.responses import Response
 
-from rowq.client.admin import overview, trouble
+from rowq.client import trouble
+from rowq.client.admin import overview
 from rowq.client.find.timed_search import Found
 from rowq.client.queue import Queue, address_of
 from rowq.model.draft import ATTACHED_PREFIX

@@ -12,8 +12,7 @@ from decimal import Decimal
 from typing import Any, NamedTuple
 
 from rowq.client.broker import Broker
-from rowq.client.delivery import Delivery
-from rowq.client.lease import Lease
+from rowq.client.delivery import Delivery, Lease
 from rowq.model.errors import InvalidInput
 from rowq.model.message import row_of
 from rowq.model.payload import write_json

@@ -1,17 +1,19 @@
 """Finds and locks a queue's due rows in claim order: priority, then due time, then id."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 
 from rowq.model.claiming.claims import Position
-from rowq.model.filters import Filter
+from rowq.model.filters import AnyOf, Filter, Not
 from rowq.model.limits import MAX_PRIORITY
 from rowq.model.row import Row
+from rowq.model.views.stats import Declared
 from rowq.store.dialects.base import Dialect
 from rowq.store.layouts import large_reads
 from rowq.store.layouts.base import Content, LiveLayout
-from rowq.store.reads.filters import where_clause
-from rowq.store.statement import Binder, Op
+from rowq.store.reads.filters import compile_filter, where_clause
+from rowq.store.statement import Binder, Op, Tx
 from rowq.store.table import PrimaryKey, Records
 
 _SMALL_CLAIM = 16
@@ -160,3 +162,25 @@ class DueRows:
     def _is_due(self, bind: Binder) -> str:
         where = where_clause(self._dialect, bind, self._layout, self._queue, self._test)
         return f"{where} AND {self._due_at} <= {self._dialect.now}"
+
+
+# Claims pass over such messages, so they gather at the front of their queue.
+_MOST_LOOKED_AT = 1_000
+
+
+def unhandled_kinds(
+    tx: Tx, layout: LiveLayout, queue: str, live: Sequence[Declared]
+) -> Op[set[str | None]]:
+    """Their kinds. It finds none in a queue that has no worker at all."""
+    tests = [one.tests[queue] for one in live if queue in one.tests]
+    if not tests or None in tests:
+        return set()
+    dialect, bind = tx.dialect, Binder()
+    keys = yield from DueRows(dialect, layout, queue, None, "none").first_keys(_MOST_LOOKED_AT)
+    # By their text, since as values a filter on 1 would equal one on True.
+    handled = AnyOf(tuple({repr(test): test for test in tests if test is not None}.values()))
+    where = compile_filter(dialect, bind, layout, Not(handled))
+    found = yield from layout.table.select(
+        dialect, keys, layout.column("kind"), where=where, bind=bind
+    )
+    return {kind for (kind,) in found}

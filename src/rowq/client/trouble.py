@@ -4,13 +4,12 @@ import shlex
 from collections.abc import Callable, Iterator
 from datetime import datetime, timedelta
 from functools import partial
-from typing import Self
+from typing import Literal, Self
 
 import msgspec
 from msgspec.structs import replace
 
 from rowq.client.address import Address
-from rowq.client.admin.finding import Finding
 from rowq.model.claiming.streaming import ExportInfo, StreamInfo
 from rowq.model.flow import Flow
 from rowq.model.time import to_moment
@@ -19,10 +18,18 @@ from rowq.model.views.stats import Declared, ScheduleInfo, WorkerInfo
 from rowq.store import queues, schedules, workers
 from rowq.store.connections.database import Database
 from rowq.store.dialects import diagnostics
+from rowq.store.messages import due
 from rowq.store.pipeline import exports, streams
-from rowq.store.reads import unhandled
 from rowq.store.statement import Op, Tx
-from rowq.store.workflows.reads import awaited_queues
+from rowq.store.workflows.tables import awaited_queues
+
+
+class Finding(msgspec.Struct, frozen=True):
+    level: Literal["ok", "note", "warning", "error"]
+    check: str
+    text: str
+    remedy: str | None = None
+
 
 PATIENCE_SECONDS = 300  # After this a wait, or a stream's silence, counts as long.
 MOST_PENDING = 10_000  # An export's backlog is counted this far.
@@ -99,7 +106,7 @@ def of_queue(address: Address, depth: Depth, roll: Roll) -> Flow[list[Finding]]:
         findings.append(Finding("warning", "queues", text, cause[1]))
     if ready.value and queue in roll.served():
         layout = yield from address.layout()
-        finding = partial(unhandled.kinds, layout=layout, queue=queue, live=roll.declarations)
+        finding = partial(due.unhandled_kinds, layout=layout, queue=queue, live=roll.declarations)
         if kinds := (yield from address.database.read_by_index(finding)):
             listed = ", ".join(sorted(map(repr, kinds)))
             text = f"No live worker of {queue} takes its due messages of kind {listed}."

@@ -11,7 +11,7 @@ KEPT_SECONDS = 86_400  # How long its page goes on telling what was changed.
 SILENT_SECONDS = 60
 
 
-class Request(msgspec.Struct, frozen=True):
+class EditRequest(msgspec.Struct, frozen=True):
     queue: str
     action: str
     criteria: dict[str, str]  # The search, as it was typed.
@@ -31,7 +31,7 @@ class Tally(msgspec.Struct):
 
 class Confirmation(msgspec.Struct, frozen=True):
     name: str  # Random, and so hard to guess.
-    request: Request
+    request: EditRequest
     counts: dict[str, int]  # By state.
     is_counted: bool
     error: str | None  # Why the count failed.

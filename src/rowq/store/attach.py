@@ -7,8 +7,14 @@ from rowq.model.filters import Filter
 from rowq.model.limits import brief
 from rowq.store.dialects.base import Dialect, UserColumn
 from rowq.store.dialects.ddl import ddl_of
-from rowq.store.layouts.attached import ADDED_COLUMNS, PREFIX, QUEUED, Attached, own_columns
-from rowq.store.layouts.user_columns import UserTable
+from rowq.store.layouts.attached import (
+    ADDED_COLUMNS,
+    PREFIX,
+    QUEUED,
+    Attached,
+    UserTable,
+    own_columns,
+)
 from rowq.store.reads.filters import compile_filter
 from rowq.store.statement import Binder, Op, Statement, Tx
 from rowq.store.table import PrimaryKey
