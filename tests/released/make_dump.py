@@ -9,9 +9,9 @@ import json
 import subprocess
 import sys
 import tempfile
-from pathlib import Path
 
 import sqlalchemy as sa
+from rowq.model.views.confirmation import Request
 
 import rowq
 from rowq.client.broker import handle_of
@@ -24,18 +24,16 @@ from rowq.model.claiming.streaming import Offset
 from rowq.model.draft import Prepared
 from rowq.model.filters import Column
 from rowq.model.flow import run
-from rowq.model.views.confirmation import Request
 from rowq.server import create_app
 from tests.released import dump, program
 from tests.released.program import CENTURY
 from tests.server.serving import serving
 from tests.sqs import clients
-from tests.support import release
 from tests.support.databases import autocommit, plain_engine
 from tests.support.servers import SERVERS, find_or_start
 from tests.support.waiting import wait_until
 
-PAST, LATER_PAST, FUTURE = "'2020-06-01 00:00:00'", "'2020-06-02 00:00:00'", "'2126-01-01 00:00:00'"
+PAST, FUTURE = "'2020-06-01 00:00:00'", "'2126-01-01 00:00:00'"
 CRASH = """
 import os, sys, rowq
 broker = rowq.connect(sys.argv[1])
@@ -59,7 +57,6 @@ def populate(broker, url, conn):
     # Nothing from here on runs upkeep, which would act on the notes that these leave.
     kept |= add_tenants(broker, url)
     broker.ticket(kept["workflows"]["woken"]).signal("paid", "before the dump")
-    damage(broker, url, conn, kept["workflows"])
     for queue in broker.queues():
         if queue.name != broker.attach("invoices").name:
             queue.configure(retention=None)
@@ -99,21 +96,14 @@ def start_workflows(broker):
     broker.queue("parts of dead").receive()[0].fail("broken")
     broker.queue("parts of dead").receive()[0].ack("before the dump")
     rowq.testing.drain(broker, ["flows"])
-    old(
-        broker,
-        """good, bad = broker.queue("parts of requeued by e3d718c").receive(2)
-good.ack("old"); bad.fail("broken")""",
-    )
-    broker.upkeep()
-    rowq.testing.drain(broker, ["flows"])
     tickets |= {name: nap.send(name) for name in ("overdue sleep", "overdue timeout")}
     assert rowq.testing.drain(broker, ["naps"]) == 2
     return {name: ticket.id for name, ticket in tickets.items()}
 
 
 def run_schedules(url):
-    """The second deploy no longer has two of them."""
-    for names in (["kept", "removed", "revived"], ["kept"]):
+    """The second deploy no longer has one of them."""
+    for names in (["kept", "removed"], ["kept"]):
         with rowq.connect(url) as broker, autocommit(url) as conn:
             program.declare_schedules(broker, names)
             counting = "SELECT count(*) - count(removed_at) FROM rowq_schedules"
@@ -230,26 +220,6 @@ def add_tenants(broker, url):
     return {"full": running["full"].receipt}
 
 
-def old(broker, code):
-    with tempfile.TemporaryDirectory() as folder:
-        environment = release.environment(release.install("e3d718c", Path(folder)), old.url)
-        code = f"import rowq; broker = rowq.connect()\n{code}"
-        subprocess.run([sys.executable, "-c", code], env=environment, check=True)
-
-
-def damage(broker, url, conn, ids):
-    """What a process of e3d718c does to the rows of 5bcb1b5."""
-    old(
-        broker,
-        f"""
-for one in broker.queue("parts of children ended by e3d718c").receive(2): one.ack("old")
-broker.queue("flows").find("dead", id={ids["requeued by e3d718c"]}).requeue()
-broker.ticket({ids["cancelled by e3d718c"]}).cancel()""",
-    )
-    broker.queue("flagged").send("cancelled while its lease lapsed")
-    conn.exec_driver_sql("UPDATE rowq_messages SET cancel_requested = 1 WHERE queue = 'flagged'")
-
-
 def fix_times(conn):
     """Makes every process look long gone, and keeps what upkeep would soon delete."""
     for change in (
@@ -258,7 +228,6 @@ def fix_times(conn):
         f"rowq_exports SET seen_at = {PAST}",
         f"rowq_schedules SET seen_at = {PAST}, counted_until = {PAST}",
         f"rowq_schedules SET removed_at = {PAST} WHERE removed_at IS NOT NULL",
-        f"rowq_schedules SET seen_at = {LATER_PAST} WHERE name = 'revived'",
         f"rowq_messages SET due_at = {PAST} WHERE queue = 'suspects'",
         f"rowq_staged SET staged_at = {FUTURE}",
         f"rowq_inboxes SET keep_until = {FUTURE}",
@@ -269,7 +238,6 @@ def fix_times(conn):
 
 def write(url):
     """Returns the dump, and what `load_release` is to return with it."""
-    old.url = url
     with rowq.connect(url) as broker, autocommit(url) as conn:
         create = "CREATE TABLE invoices (id int PRIMARY KEY)"
         conn.exec_driver_sql(create)

@@ -32,14 +32,13 @@ WAITS = {
     "sleep": lambda steps, name: steps.sleep("rest", CENTURY),
     "children": _children,
     "dead": _children,
-    "children ended by e3d718c": _children,
-    "requeued by e3d718c": _children,
-    "cancelled by e3d718c": _children,
 }
 SHORT_WAITS = {
     "overdue sleep": lambda steps, name: steps.sleep("rest", 5),
     "overdue timeout": _timeout,
 }
+# Only in the dump of 5bcb1b5, where a process of e3d718c did this to them.
+DAMAGED = {f"{deed} by e3d718c": _children for deed in ("children ended", "requeued", "cancelled")}
 
 
 def declare_workflows(broker, ran):
@@ -47,7 +46,7 @@ def declare_workflows(broker, ran):
 
     def flow(steps, name):
         steps.run("first", ran.append, (name, "first"))
-        result = (WAITS | SHORT_WAITS)[name](steps, name)
+        result = (WAITS | SHORT_WAITS | DAMAGED)[name](steps, name)
         steps.transaction("last", lambda conn: ran.append((name, "last")))
         return result
 

@@ -20,7 +20,7 @@ from rowq.model.filters import Column
 from rowq.model.flow import run
 from rowq.server import create_app
 from tests.conftest import DATABASES
-from tests.released import dump, program
+from tests.released import dump, make_dump, program
 from tests.server.serving import serving
 from tests.sqs import clients
 from tests.sqs.conftest import isolated  # noqa: F401
@@ -257,3 +257,12 @@ def test_an_sqs_queue_keeps_its_attributes_tags_and_messages(broker):
     assert attributes["ContentBasedDeduplication"] == "true"
     assert tags == {"team": "é"}
     assert (message["Body"], message["MessageAttributes"]["n"]["StringValue"]) == ("hello", "1")
+
+
+@pytest.mark.databases("sqlite")
+def test_the_next_releases_dump_can_be_made_and_loaded(tmp_path):
+    sql, kept = make_dump.write(f"sqlite:///{tmp_path / 'original.db'}")
+    dump.load(copy := f"sqlite:///{tmp_path / 'copy.db'}", sql)
+    with rowq.connect(copy) as broker:
+        assert not broker.migrate()
+        assert dump.contents(broker) == kept["messages"]
