@@ -11,7 +11,6 @@ import sys
 import tempfile
 
 import sqlalchemy as sa
-from rowq.model.views.confirmation import Request
 
 import rowq
 from rowq.client.broker import handle_of
@@ -21,6 +20,7 @@ from rowq.client.pipeline import staging, streams
 from rowq.client.queue import address_of
 from rowq.client.serving.inbox import Inbox
 from rowq.model.claiming.streaming import Offset
+from rowq.model.confirmation import EditRequest
 from rowq.model.draft import Prepared
 from rowq.model.filters import Column
 from rowq.model.flow import run
@@ -150,7 +150,7 @@ def add_cases(broker):
     refunds.take("cy").finish(outcome="reject", comment="No receipt")
     refunds.find(id=refunds.assignments("ann")[1].id).assign("bob", by="mia", comment="Away")
 
-    request = Request("refunds", "cancel", {"state": "ready"})
+    request = EditRequest("refunds", "cancel", {"state": "ready"})
     run(confirmed_edits.create(address_of(refunds), "counted", request))
     run(confirmed_edits.count(search_of(refunds.find("ready")), "counted"))
     return {"case": str(case)}
