@@ -1,8 +1,12 @@
-"""Measures rowq beside its peers. Progress goes to standard error, tables to standard output."""
+"""Measures rowq beside its peers and any commit.
+
+Progress goes to standard error, and tables to standard output.
+"""
 
 import argparse
 import math
 import signal
+import subprocess
 import sys
 import time
 from collections.abc import Callable, Collection
@@ -28,7 +32,8 @@ def main() -> int:
         print(report.markdown(results.latest(results.read(options.output))))
         return 0
     measures = [MEASURES[name] for name in options.only or MEASURES]
-    chosen = list(heats(measures, options.databases, options.rounds, with_peers=options.peers))
+    entrants = {"with_peers": options.peers, "against": options.against}
+    chosen = list(heats(measures, options.databases, options.rounds, **entrants))
     if not chosen:
         parser.error("None of those measures runs on those databases. See --list.")
     found = _run(chosen, options)
@@ -51,7 +56,7 @@ def _run(chosen: list[Heat], options: argparse.Namespace) -> list[results.Result
                 outcome = f"FAILED. {result.error}" if result.error else None
                 _say(
                     f"{time.monotonic() - started:5.0f} s  {result.measure} on {result.database}, "
-                    f"{result.contestant} ({report.given(result)}): "
+                    f"{result.label} ({report.given(result)}): "
                     f"{outcome or report.describe(result.figures)}"
                 )
     return found
@@ -76,6 +81,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--list", action="store_true", help="list the measures")
     add("--only", type=_names(MEASURES), metavar="A,B", help="these measures (default: all)")
     add("--databases", type=_names(DATABASES), metavar="A,B", help="default: as --list shows")
+    add("--against", type=_commit, metavar="REF", help="also run rowq as it is at this git ref")
     add("--rounds", type=_positive(int), help="default: as --list shows")
     add("--scale", type=_positive(float), default=1, help="multiplies every count of messages")
     add("--no-peers", dest="peers", action="store_false", help="leave out other queues")
@@ -84,6 +90,14 @@ def _parser() -> argparse.ArgumentParser:
     add("--output", type=Path, default=ROOT / "out/bench.jsonl", help="results are appended here")
     add("--report", action="store_true", help="only print each measure's last run from --output")
     return parser
+
+
+def _commit(ref: str) -> str:
+    command = ["git", "rev-parse", "--short", "--verify", "--end-of-options", f"{ref}^{{commit}}"]
+    found = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
+    if found.returncode:
+        raise argparse.ArgumentTypeError(f"{ref!r} is no commit, branch or tag of this clone")
+    return found.stdout.strip()
 
 
 def _names(known: Collection[str]) -> Callable[[str], list[str]]:

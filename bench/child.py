@@ -29,13 +29,24 @@ def expect(what: str, found: object, wanted: object) -> None:
 
 
 def run_trial(
-    trial: str, url: str, *, python: str | Path = sys.executable, timeout: float, **arguments: Any
+    trial: str,
+    url: str,
+    *,
+    python: str | Path = sys.executable,
+    rowq_folder: Path | None = None,
+    timeout: float,
+    **arguments: Any,
 ) -> Figures:
-    """Call `module:function` in a new process, and end whatever that leaves running."""
+    """Call `module:function` in a new process, and end whatever that leaves running.
+
+    That process, and those that it starts, import rowq from `rowq_folder` if one is given.
+    """
     with tempfile.TemporaryDirectory(prefix="rowq-trial-") as folder:
         result, log = Path(folder, "result"), Path(folder, "log")
         request = {"trial": trial, "result": str(result), "arguments": {"url": url, **arguments}}
         env = {**os.environ, "TMPDIR": folder}  # So that a killed process leaves no files.
+        if rowq_folder:
+            env["PYTHONPATH"] = str(rowq_folder)
         with log.open("wb") as output:
             process = _start(
                 python, request, stdout=output, stderr=output, env=env, start_new_session=True

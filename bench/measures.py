@@ -10,7 +10,11 @@ _CLOSE_CALL = 5  # Rounds, where a ratio lies nearer to its target than one roun
 _MS, _PEAK, _GROWTH = "ms p50", "MB at peak", "MB of growth"
 
 
-def _ours(name: str, trial: str, count: Scaled = _USUAL, **options: Any) -> Contestant:
+def _ours(name: str, trial: str, count: Scaled | None = _USUAL, **options: Any) -> Contestant:
+    return Contestant(name, f"trials.{trial}", count, options, is_rowq=True)
+
+
+def _yardstick(name: str, trial: str, count: Scaled = _USUAL, **options: Any) -> Contestant:
     return Contestant(name, f"trials.{trial}", count, options)
 
 
@@ -25,8 +29,6 @@ _DRAIN = Measure(
     "One worker process empties a queue with a handler that does nothing",
     [
         _ours("rowq", "drain:plain"),
-        _ours("first release", "released:drain"),
-        _ours("bare loop", "bare:drain"),
         _peer("pgqueuer", "pgqueuer:drain", _USUAL, batch=1000, pool=4),
         _peer("awa-pg", "awa:drain", _USUAL, workers=4096, batch=2048),
         _peer("procrastinate", "procrastinate:drain", Scaled(2000, 100), concurrency=64),
@@ -38,8 +40,6 @@ _DRAIN = Measure(
         Target("rowq", ["procrastinate"], databases=_POSTGRESQL),
         Target("rowq", ["huey"], 10, 20, databases=_SQLITE),
         Target("rowq", ["firm-queue"], 15, 30, databases=_INNODB),
-        Target("rowq", ["first release"], 0.95, 1),
-        Target("rowq", ["bare loop"], 0.65, 0.85),
     ],
     rounds=_CLOSE_CALL,
     usually_on=DATABASES,
@@ -51,7 +51,7 @@ _EXACTLY_ONCE = Measure(
     [
         _ours("rowq", "exactly_once:worker"),
         _ours("rowq, batch=100", "exactly_once:worker", batch=100),
-        _ours("textbook loop", "exactly_once:textbook_loop"),
+        _yardstick("textbook loop", "exactly_once:textbook_loop"),
     ],
     [
         Target("rowq", ["textbook loop"], 0.9, 1.3),
@@ -66,13 +66,11 @@ _BULK_SEND = Measure(
     "One call sends every message",
     [
         _ours("rowq", "send:bulk"),
-        _ours("first release", "released:bulk_send"),
         _peer("awa-pg", "awa:bulk", _USUAL),
         _peer("pgqueuer", "pgqueuer:bulk", _USUAL),
     ],
     [
         Target("rowq", ["awa-pg", "pgqueuer"], 1.5, 2.2, databases=_POSTGRESQL),
-        Target("rowq", ["first release"], 0.95, 1),
     ],
     rounds=_CLOSE_CALL,
     usually_on=DATABASES,
@@ -180,8 +178,8 @@ _LIMITED_RECEIVE = Measure(
     "limited-receive",
     "The time to receive one message from a queue with `max_running`",
     [
-        Contestant("none running", "trials.costs:limited_claim", None, {"running": 0}),
-        Contestant("many running", "trials.costs:limited_claim", None, {"running": Scaled(5000)}),
+        _ours("none running", "costs:limited_claim", None, running=0),
+        _ours("many running", "costs:limited_claim", None, running=Scaled(5000)),
     ],
     [Target("many running", ["none running"], 2, 1, _MS)],
     rounds=3,
@@ -273,7 +271,10 @@ _PRUNING = Measure(
 _SPARK_READ = Measure(
     "spark-read",
     "Spark reads history in two partitions",
-    [_ours(name, "spark:read", _MILLION, source=name.lower()) for name in ("rowq", "JDBC")],
+    [
+        _ours("rowq", "spark:read", _MILLION, source="rowq"),
+        _yardstick("JDBC", "spark:read", _MILLION, source="jdbc"),
+    ],
     [Target("rowq", ["JDBC"], 2, 1, "s")],
     rounds=3,
     possible_on=_POSTGRESQL,
@@ -282,7 +283,10 @@ _SPARK_READ = Measure(
 _SPARK_WRITE = Measure(
     "spark-write",
     "Spark sends messages from two partitions",
-    [_ours(name, "spark:write", _MILLION, sink=name.lower()) for name in ("rowq", "JDBC")],
+    [
+        _ours("rowq", "spark:write", _MILLION, sink="rowq"),
+        _yardstick("JDBC", "spark:write", _MILLION, sink="jdbc"),
+    ],
     [Target("rowq", ["JDBC"], 1.7, 1, "s")],
     rounds=3,
     possible_on=_POSTGRESQL,
@@ -293,7 +297,7 @@ _SPARK_LOAD = Measure(
     "`rowq pipeline load` of one JSON Lines file, beside `spark.read` with the JDBC writer",
     [
         _ours("rowq", "spark:load", Scaled(2_000_000), loader="rowq"),
-        _ours("JDBC", "spark:load", Scaled(2_000_000), loader="jdbc"),
+        _yardstick("JDBC", "spark:load", Scaled(2_000_000), loader="jdbc"),
         _ours("rowq, a tenth of the file", "spark:load", Scaled(200_000), loader="rowq"),
     ],
     [
@@ -307,7 +311,7 @@ _SPARK_LOAD = Measure(
 _HTTP = Measure(
     "http",
     "Clients of `rowq serve` receive and ack, one message a request",
-    [Contestant("rowq", "http:receive_and_ack", None, {"seconds": Scaled(60, 2), "clients": 32})],
+    [_ours("rowq", "http:receive_and_ack", None, seconds=Scaled(60, 2), clients=32)],
     [Target("rowq", must=250, aim=1000, figure="requests/s"), Target("rowq", figure="ms p99")],
 )
 
@@ -322,7 +326,7 @@ _REMOTE = Measure(
 _PAGES = Measure(
     "pages",
     "The dashboard's pages, on a long queue with a long history",
-    [Contestant("rowq", "http:pages", None, {"rows": Scaled(1_000_000, 1000)})],
+    [_ours("rowq", "http:pages", None, rows=Scaled(1_000_000, 1000))],
     [],
 )
 
@@ -382,13 +386,13 @@ _START_UP = Measure(
     "start-up",
     "A new process, from start to exit",
     [
-        _ours(name, "commands:start_up", Scaled(5, 1), command=command)
-        for name, command in {
-            "bare Python": ["python", "-c", "pass"],
-            "import rowq": ["python", "-c", "import rowq"],
-            "rowq.connect": ["python", "-c", "import rowq; rowq.connect()"],
-            "rowq --help": ["rowq", "--help"],
-        }.items()
+        contestant(name, "commands:start_up", Scaled(5, 1), command=command)
+        for contestant, name, command in [
+            (_yardstick, "bare Python", ["python", "-c", "pass"]),
+            (_ours, "import rowq", ["python", "-c", "import rowq"]),
+            (_ours, "rowq.connect", ["python", "-c", "import rowq; rowq.connect()"]),
+            (_ours, "rowq --help", ["rowq", "--help"]),
+        ]
     ],
     [],
     usually_on=_SQLITE,

@@ -27,6 +27,8 @@ class Contestant:
     count: Scaled | None
     options: dict[str, Any] = field(default_factory=dict)
     databases: Sequence[str] = DATABASES
+    is_rowq: bool = False  # Or a yardstick, whose figure does not depend on rowq's commit.
+    commit: str | None = None  # Whose source it runs, in place of the working tree's.
 
     @property
     def is_peer(self) -> bool:
@@ -52,9 +54,9 @@ class Target:
     figure: str = "messages/s"
     databases: Sequence[str] = DATABASES
 
-    @property
-    def more_is_better(self) -> bool:
-        return self.figure in ("messages/s", "requests/s", "drained/s", "pruned/finished")
+
+def more_is_better(figure: str) -> bool:
+    return figure == "pruned/finished" or (figure.endswith("/s") and figure != "statements/s")
 
 
 @dataclass(frozen=True)

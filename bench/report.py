@@ -1,32 +1,33 @@
-"""Results as Markdown: ratios against their targets, then every figure, then the setting."""
+"""Results as Markdown: ratios to targets and to another commit, every figure, and the setting."""
 
 import statistics
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from bench.measures import MEASURES
-from bench.plan import DATABASES, Measure, Target
+from bench.plan import DATABASES, Measure, Target, more_is_better
 from bench.results import Result
 
-Rounds = Mapping[str, Sequence[Result]]  # By contestant.
+Rounds = Mapping[str, Sequence[Result]]  # By label.
 _TIMES = "\N{MULTIPLICATION SIGN}"
 
 
 def markdown(results: Sequence[Result]) -> str:
-    targets, figures = [], []
+    targets, changes, figures = [], [], []
     for measure, database, rounds in _grouped(results):
         where = [measure.name, database]
         for target in measure.targets:
             if database in target.databases:
                 targets.append([*where, *_judge(target, rounds)])
+        changes += [[*where, *row] for row in _changes(rounds)]
         figures += [[*where, name, *_summarise(theirs)] for name, theirs in rounds.items()]
-    return "\n\n".join(
-        [
-            _table("Measure,Database,Of,Beside,Result,Must reach,Aim,Verdict", targets),
-            _table("Measure,Database,Contestant,Given,Rounds,Median,Spread,Also", figures),
-            _table("Setting,Value", _setting(results)),
-        ]
-    )
+    tables = {
+        "Measure,Database,Of,Beside,Result,Must reach,Aim,Verdict": targets,
+        "Measure,Database,Of,Against,Figure,Now,Then,Ratio,Better is": changes,
+        "Measure,Database,Contestant,Given,Rounds,Median,Spread,Also": figures,
+        "Setting,Value": _setting(results),
+    }
+    return "\n\n".join(_table(header, rows) for header, rows in tables.items() if rows)
 
 
 def describe(figures: Mapping[str, float]) -> str:
@@ -45,7 +46,7 @@ def _grouped(results: Sequence[Result]) -> Iterator[tuple[Measure, str, Rounds]]
             rounds = defaultdict(list)
             for result in results:
                 if (result.measure, result.database) == (measure.name, database):
-                    rounds[result.contestant].append(result)
+                    rounds[result.label].append(result)
             if rounds:
                 yield measure, database, dict(rounds)
 
@@ -61,22 +62,38 @@ def _judge(target: Target, rounds: Rounds) -> list[str]:
         if (values := _values(rounds.get(name, ()), target.figure))
     }
     unit = _TIMES if target.beside else ""
-    sign = "≥" if target.more_is_better else "≤"
+    sign = "≥" if more_is_better(target.figure) else "≤"
     bounds = ["" if one is None else f"{sign} {one:g}{unit}" for one in (target.must, target.aim)]
     # Without every rival's figure, the best of them is unknown.
     if len(medians) <= len(target.beside):
         return [target.subject, ", ".join(target.beside), "", *bounds, "not measured"]
     value, rival = medians[target.subject], ""
     if target.beside:
-        rival = (max if target.more_is_better else min)(target.beside, key=medians.__getitem__)
+        rival = (max if more_is_better(target.figure) else min)(
+            target.beside, key=medians.__getitem__
+        )
         value /= medians[rival]
     outcome = f"{_number(value)}{unit} {target.figure}"
     return [target.subject, rival, outcome, *bounds, _verdict(target, value)]
 
 
+def _changes(rounds: Rounds) -> Iterator[list[str]]:
+    """Each figure that both the working tree and the other commit gave."""
+    for theirs in rounds.values():
+        if not (commit := theirs[0].commit):
+            continue
+        name = theirs[0].contestant
+        for figure in dict.fromkeys(figure for result in theirs for figure in result.figures):
+            if ours := _values(rounds.get(name, ()), figure):
+                now, then = statistics.median(ours), statistics.median(_values(theirs, figure))
+                ratio = f"{_number(now / then)}{_TIMES}" if then else ""
+                better = "more" if more_is_better(figure) else "less"
+                yield [name, commit, figure, _number(now), _number(then), ratio, better]
+
+
 def _verdict(target: Target, value: float) -> str:
     def reaches(bound: float) -> bool:
-        return value >= bound if target.more_is_better else value <= bound
+        return value >= bound if more_is_better(target.figure) else value <= bound
 
     if target.must is None:
         return ""

@@ -18,6 +18,11 @@ class Result(msgspec.Struct):
     figures: Figures = {}
     error: str | None = None
     setting: dict[str, str] = {}  # Versions and hardware.
+    commit: str | None = None  # That of `--against`, if the trial ran its source.
+
+    @property
+    def label(self) -> str:
+        return f"{self.contestant} at {self.commit}" if self.commit else self.contestant
 
 
 def append(path: Path, result: Result) -> None:

@@ -7,7 +7,6 @@ import rowq
 from bench.child import Figures, expect
 from bench.timing import QUEUE, wait_for
 from bench.trials.tables import Tables
-from tests.support.recording import recording
 
 _CLAIMS = 200
 _WINDING_DOWN_SECONDS = 3  # A worker polls more often just after it starts.
@@ -56,22 +55,24 @@ def limited_claim(url: str, running: int) -> Figures:
 def idle_worker(url: str, count: int, queues: int = 1) -> Figures:
     """Watched for `count` seconds, then sent a message to show that it was awake."""
     tables = Tables(url)
+    tables.start_counting_statements()
     with rowq.connect(url) as broker:
         for name in [QUEUE, *(f"{QUEUE}-{index}" for index in range(1, queues))]:
             broker.queue(name).handler(lambda delivery: None)
         with rowq.Worker(broker):
-            figures = watch_idle_worker(count)
+            figures = watch_idle_worker(tables, count)
             tables.send(1)
             wait_for(lambda: not tables.last_live_id(), "the worker to wake")
     tables.expect_done(1)
     return figures
 
 
-def watch_idle_worker(seconds: int) -> Figures:
+def watch_idle_worker(tables: Tables, seconds: int) -> Figures:
     """What a worker costs that has just been started in this process."""
     time.sleep(_WINDING_DOWN_SECONDS)
-    with recording() as statements:
-        cpu_before = time.process_time()
-        time.sleep(seconds)
-        cpu = time.process_time() - cpu_before
-    return {"statements/s": len(statements) / seconds, "% of a core": 100 * cpu / seconds}
+    before, cpu_before = tables.statements(), time.process_time()
+    time.sleep(seconds)
+    cpu = {"% of a core": 100 * (time.process_time() - cpu_before) / seconds}
+    return (
+        cpu if before is None else {"statements/s": (tables.statements() - before) / seconds} | cpu
+    )

@@ -1,8 +1,8 @@
 """One worker with its defaults drains a queue through `rowq serve`, on the same machine."""
 
 from bench.child import Figures
-from bench.http import server
 from bench.trials.drain import drain
+from bench.trials.http import server
 from bench.trials.tables import Tables
 
 

@@ -3,6 +3,8 @@
 from datetime import datetime
 from typing import Any
 
+import sqlalchemy as sa
+
 import rowq
 from bench.child import expect
 from bench.timing import QUEUE
@@ -66,6 +68,30 @@ class Tables:
         """Their ids lie below those of live messages, as old ones do."""
         ended = {"id": f"n - {count + 1}", "state": "'done'", "attempts": "1"}
         self.fill("rowq_history", count, **self._message() | ended | columns)
+
+    def copy_row(self, table: str, key: str, value: int, count: int) -> None:
+        """The copies' keys follow its own. They have whatever columns this rowq has."""
+        same = {
+            column["name"]: f"(SELECT {column['name']} FROM {table} WHERE {key} = {value})"
+            for column in sa.inspect(self._conn).get_columns(table)
+            if "computed" not in column
+        }
+        self.fill(table, count, **same | {key: f"{value} + n"})
+
+    def start_counting_statements(self) -> None:
+        """PostgreSQL counts those of the sessions that begin after this."""
+        if self.database == "postgresql":
+            self.run("CREATE EXTENSION pg_stat_statements")
+            name = self._conn.engine.url.database
+            self.run(f"ALTER DATABASE {name} SET pg_stat_statements.track = 'top'")
+
+    def statements(self) -> int | None:
+        """The server's count so far. SQLite keeps none."""
+        if self.database == "sqlite":
+            return None
+        if self.database == "postgresql":
+            return int(self.row("SELECT coalesce(sum(calls), 0) FROM pg_stat_statements")[0])
+        return int(self.row("SHOW GLOBAL STATUS LIKE 'Questions'")[1])
 
     def settle_down(self, table: str = "rowq_messages") -> None:
         """Fresh statistics and no pending writes, as every contestant gets."""

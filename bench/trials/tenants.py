@@ -71,10 +71,8 @@ def claim_beside_idle(url: str, count: int) -> Figures:
             pass
         for name, delay in (("full", None), ("paused", None), ("future", 3600)):
             queue.send_many(rowq.Draft(n, tenant=f"{n} {name}", delay=delay) for n in range(third))
-        tables.run(
-            "INSERT INTO rowq_tenants (queue, tenant, paused_until) SELECT queue, tenant, "
-            "'9000-01-01 00:00:00' FROM rowq_messages WHERE tenant LIKE '_%paused'"
-        )
+        for n in range(third):
+            queue.tenant(f"{n} paused").pause()
         began = time.monotonic()
         expect("Messages of idle tenants that were claimed", queue.receive(), [])
         shelving = time.monotonic() - began

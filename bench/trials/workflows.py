@@ -77,22 +77,15 @@ def fan_out(url: str, count: int) -> Figures:
 def sleeping(url: str, count: int, seconds: int) -> Figures:
     """One workflow really goes to sleep, and SQL makes the others as copies of it."""
     tables = Tables(url)
+    tables.start_counting_statements()
     with rowq.connect(url) as broker:
         nap = broker.queue(QUEUE).workflow(kind="nap")(lambda steps: steps.sleep("nap", _DAY))
         first = nap.send().id
         rowq.testing.drain(broker)
-
-        def copies(table: str, key: str, columns: str) -> None:
-            same = {
-                name: f"(SELECT {name} FROM {table} WHERE {key} = {first})"
-                for name in columns.split()
-            }
-            tables.fill(table, count - 1, **same, **{key: f"{first} + n"})
-
-        copies("rowq_messages", "id", "queue kind payload due_at workflow_state waits_for")
-        copies("rowq_steps", "workflow_id", "name place kind state deadline started_at")
+        tables.copy_row("rowq_messages", "id", first, count - 1)
+        tables.copy_row("rowq_steps", "workflow_id", first, count - 1)
         tables.settle_down()
         with rowq.Worker(broker):
-            figures = watch_idle_worker(seconds)
+            figures = watch_idle_worker(tables, seconds)
         expect("Sleeping workflows", broker.queue(QUEUE).find("scheduled").count(), count)
     return figures
