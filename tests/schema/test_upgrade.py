@@ -253,3 +253,34 @@ def test_an_older_worker_stops_an_upgrade_and_an_older_sender_loses_nothing(
         assert jobs.find().count() == 1 + len(sent)
         assert not any(jobs.send("again", **one).is_new for one in sent if "key" in one)
         assert len(jobs.receive(10)) == 1 + sum("delay" not in one for one in sent)
+
+
+def test_settings_keep_their_text_and_order_however_often_they_are_moved(old_url, database):
+    tags = {"extensions": "é😀"}
+    outcomes = {"zebra": 1.0, "extensions": {"b": 1, "a": 2}, "a": None}
+    stored = {
+        "both": {"tags": tags, "extensions": {"outcomes": outcomes}},
+        "only extensions": {"extensions": {"stages": ["legal"]}},
+        "neither": {"tags": tags},
+    }
+    with autocommit(old_url) as conn:
+        for name, settings in stored.items():
+            text = json.dumps(settings, separators=(",", ":"), ensure_ascii=False)
+            insert = sa.text("INSERT INTO rowq_queues (name, settings) VALUES (:name, :text)")
+            conn.execute(insert, {"name": name, "text": text})
+        [lifting] = upgrades._lift_extensions(DIALECTS[database])
+        conn.exec_driver_sql(lifting, execution_options={"no_parameters": True})
+    with rowq.connect(old_url) as broker:
+        broker.migrate()
+        both, only, neither = (broker.queue(name).settings() for name in stored)
+    assert (both.tags, json.dumps(both.outcomes)) == (tags, json.dumps(outcomes))
+    assert (only, neither) == (rowq.Settings(stages=["legal"]), rowq.Settings(tags=tags))
+
+
+def test_waiting_workflows_and_shared_trials_get_holders_of_their_own(old_url):
+    migrate(old_url)
+    with autocommit(old_url) as conn:
+        waiting = "SELECT holder, due_at, ready_at FROM rowq_messages WHERE id IN (1, 3, 7)"
+        assert set(map(tuple, conn.exec_driver_sql(waiting))) == {("step", None, None)}
+        in_trial = "SELECT holder_name FROM rowq_messages WHERE holder = 'trial'"
+        assert ["trial" in name for (name,) in conn.exec_driver_sql(in_trial)] == [False] * 2

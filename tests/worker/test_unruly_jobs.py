@@ -103,9 +103,19 @@ def test_many_suspects_run_together_and_beside_other_work(broker, queue, engine,
         other.wait(60)
         wait_until(lambda: len(started) == 4)
         assert payloads(queue.find("running")) == [0, 1, 2, 3]
+        assert len(rows(engine, "SELECT id FROM rowq_messages WHERE holder = 'trial'")) == 4
         gate.set()
         wait_until(lambda: not queue.stats().live)
     assert queue.find("all").count_by("state") == {"done": 9}
+
+
+def test_a_crash_in_a_shared_trial_ends_no_suspect(queue, engine):
+    shared, alone = queue.send("shared"), queue.send("alone")
+    queue.receive(2)
+    rows(engine, "UPDATE rowq_messages SET crashes = 2, due_at = sent_at, holder = 'worker'")
+    rows(engine, f"UPDATE rowq_messages SET holder = 'trial' WHERE id = {shared.id}")
+    assert [(one.id, one.crashes) for one in queue.receive(2)] == [(shared.id, 3)]
+    assert alone.get().state == "dead"
 
 
 @on_sqlite

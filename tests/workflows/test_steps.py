@@ -12,6 +12,7 @@ import pytest
 import sqlalchemy as sa
 
 import rowq
+from tests.support.staging import rows
 from tests.support.waiting import wait_until
 from tests.workflows.conftest import states, write
 
@@ -295,6 +296,40 @@ def test_a_held_workflow_keeps_the_wake_up_that_came_meanwhile(broker, queue, dr
     queue.find("held").resume()
     with rowq.Worker(broker):
         wait_until(lambda: ticket.get().result == 1)
+
+
+def test_a_wait_with_no_timeout_outlasts_edits_and_has_no_due_time(broker, queue, others, engine):
+    ticket = queue.workflow(kind="ask")(lambda steps: steps.wait_for("go")).send()
+    rowq.testing.drain(broker)
+
+    def waits():
+        message, stored = ticket.get(), rows(engine, "SELECT state, due_at FROM rowq_all")
+        assert [tuple(one) for one in stored] == [("scheduled", None)]
+        assert (message.waiting_for, message.due_at) == ("go", None)
+
+    waits()
+    assert queue.find().hold().changed == queue.find("held").resume().changed == 1
+    waits()
+    assert queue.find().assign("ann").changed == queue.find("assigned").unassign().changed == 1
+    waits()
+    assert queue.find().move(others).changed == others.find().move(queue).changed == 1
+    waits()
+    queue.find().reschedule()
+    assert ticket.get().state == "ready"
+    rowq.testing.drain(broker)
+    waits()
+    ticket.signal("go", 1)
+    rowq.testing.drain(broker)
+    assert ticket.wait(0) == 1
+
+
+def test_a_wait_with_no_timeout_expires_into_the_dead_letter_queue(broker, queue, others, engine):
+    queue.configure(dead_letter="others")
+    queue.workflow(kind="ask")(lambda steps: steps.wait_for("go")).using(ttl=3600).send()
+    rowq.testing.drain(broker)
+    rows(engine, "UPDATE rowq_messages SET expires_at = sent_at")
+    broker.upkeep()
+    assert [one.crashes for one in others.receive()] == [0]
 
 
 def test_drain_runs_a_workflow_inside_the_tests_own_transaction(broker, queue, engine, effects):

@@ -245,7 +245,7 @@ class Queue:
         postponed = self._address.handle.postponed_setup()
         if postponed is not None and self._address.table is None:
             postponed.settings.setdefault(self.name, {}).update(changes)
-            return Settings(**{n: v for n, v in checked.items() if n in Settings.__struct_fields__})
+            return Settings(**checked)
         settings = yield from queue_settings.configure(self._address, checked)
         if self._address.table is None and settings.idle is None:
             self._address.handle.setup.settings.setdefault(self.name, {}).update(changes)

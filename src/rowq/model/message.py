@@ -9,7 +9,6 @@ from rowq.model.payload import read_json, write_json
 from rowq.model.row import PERSON, Row, State
 from rowq.model.time import to_optional_moment
 from rowq.model.trail import TrailEntry, read_trail
-from rowq.model.workflows import NEVER
 
 PayloadT = TypeVar("PayloadT")
 
@@ -138,8 +137,7 @@ class Message(Generic[PayloadT]):
         """When it may next be taken; while it is leased, when the lease ends. It is None for a
         workflow that waits with no timeout."""
         row = self._row
-        due_at = row.ready_at if row.due_at is None else row.due_at
-        return None if row.workflow_state and due_at == NEVER else to_optional_moment(due_at)
+        return to_optional_moment(row.ready_at if row.due_at is None else row.due_at)
 
     @property
     def first_due_at(self) -> datetime | None:

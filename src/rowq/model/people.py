@@ -21,7 +21,7 @@ _LONGEST_OUTCOME = 2_000  # Every claim reads the settings, so they are kept sma
 _ENDINGS = ("assigned", "unassigned", "deferred", "moved", "finished", "cancelled")
 
 
-def check_outcomes(given: object) -> dict[str, Any] | None:
+def check_outcomes(given: object) -> dict[str, Any]:
     """Results by name. In a list, each name is its own result."""
     if isinstance(given, list | tuple):
         given = {check_name(name, "An outcome's name"): name for name in given}
@@ -35,13 +35,13 @@ def check_outcomes(given: object) -> dict[str, Any] | None:
         if len(text) > _LONGEST_OUTCOME:
             raise InvalidInput(f"An outcome's result is over {_LONGEST_OUTCOME:,} characters.")
         outcomes[check_name(name, "An outcome's name")] = read_json(text)
-    return outcomes or None
+    return outcomes
 
 
-def check_stages(given: object) -> list[str] | None:
+def check_stages(given: object) -> list[str]:
     if given is not None and (not isinstance(given, list | tuple) or len(given) > _MOST_CHOICES):
         raise InvalidInput(f"stages is a list of up to {_MOST_CHOICES} queues.")
-    return list(dict.fromkeys(check_destination(one, "A stage") for one in given or ())) or None
+    return list(dict.fromkeys(check_destination(one, "A stage") for one in given or ()))
 
 
 def result_of(outcomes: Mapping[str, Any], name: str | None, result: str | None) -> str | None:

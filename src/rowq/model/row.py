@@ -15,13 +15,15 @@ FINAL_STATES: tuple[FinalState, ...] = get_args(FinalState)
 # Who, or what, keeps a message from being claimed.
 RECEIVER: Final = "receiver"
 WORKER: Final = "worker"
+TRIAL: Final = "trial"  # A worker that runs it in a shared trial (claiming/capacity.py).
 ONCE: Final = "once"  # A worker that has promised never to run it again.
 STREAM: Final = "stream"
 PERSON: Final = "person"
 HOLD: Final = "hold"
 BEHIND_GROUP: Final = "group"
 BEHIND_KEY: Final = "key"
-LEASED = (RECEIVER, WORKER, ONCE)
+STEP: Final = "step"  # The step at which a workflow waits with no timeout. It has no due time.
+LEASED = (RECEIVER, WORKER, TRIAL, ONCE)
 
 # Other messages may be waiting for one that has any of these, or be its children, so its ending
 # must reach them. store/messages/ending.py does that. One that has none can go straight to history.

@@ -47,57 +47,19 @@ class Settings(msgspec.Struct, frozen=True, omit_defaults=True):
     max_age: float | None = None
     tags: dict[str, str] = {}
     idle: float | None = None  # Set on temporary queues only.
-    # The first release erases any other name that it does not know, so new settings go in here,
-    # as does what a front end keeps about the queue.
-    _extensions: dict[str, Any] = msgspec.field(default={}, name="extensions")
-
-    @property
-    def tenant_max_running(self) -> int | None:
-        """`max_running` for each tenant that has none of its own."""
-        return self._extensions.get("tenant_max_running")
-
-    @property
-    def tenant_rate(self) -> Rate | None:
-        """`rate` for each tenant that has none of its own."""
-        stored = self._extensions.get("tenant_rate")
-        return None if stored is None else Rate(stored["limit"], stored["per"])
-
-    @property
-    def outcomes(self) -> dict[str, Any]:
-        """The results that a person may finish a case with, by name. With none, any result."""
-        return dict(self._extensions.get("outcomes", {}))
-
-    @property
-    def stages(self) -> list[str]:
-        """The queues that a person may move a case to. With none, any queue."""
-        return list(self._extensions.get("stages", ()))
+    # `max_running` and `rate` for each tenant that has none of its own.
+    tenant_max_running: int | None = None
+    tenant_rate: Rate | None = None
+    outcomes: dict[str, Any] = {}  # The results that may finish a case, by name. With none, any.
+    stages: list[str] = []  # The queues that a person may move a case to. With none, any.
+    sqs: dict[str, Any] = {}  # What the SQS front end keeps about the queue.
 
 
-# The settings that are kept among the extensions, with their types.
-TENANT_FIELDS = {"tenant_max_running": int | None, "tenant_rate": Rate | None}
-_EXTENDED = TENANT_FIELDS | {"outcomes": dict[str, Any], "stages": list[str]}
-
-
-def changed(settings: Settings, changes: Mapping[str, Any]) -> Settings:
-    fields = {name: value for name, value in changes.items() if name not in _EXTENDED}
-    settings = msgspec.structs.replace(settings, **fields)
-    extended = {name: changes[name] for name in changes.keys() & _EXTENDED.keys()}
-    extensions = extensions_of(settings) | msgspec.to_builtins(extended)
-    kept = {name: value for name, value in extensions.items() if value is not None}
-    return msgspec.structs.replace(settings, _extensions=kept)
+PUBLIC_FIELDS = {name: kind for name, kind in Settings.__annotations__.items() if name != "sqs"}
 
 
 def is_limited(settings: Settings) -> bool:
     return settings.max_running is not None or settings.rate is not None
-
-
-def extensions_of(settings: Settings) -> dict[str, Any]:
-    return settings._extensions  # noqa: SLF001
-
-
-PUBLIC_FIELDS: dict[str, Any] = {
-    name: kind for name, kind in Settings.__annotations__.items() if not name.startswith("_")
-} | _EXTENDED
 
 
 class Description(msgspec.Struct, frozen=True):
@@ -140,7 +102,7 @@ def check_changes(queue: str, changes: Mapping[str, Any]) -> dict[str, Any]:
     checked = {name: _CHECKS[name](value) for name, value in changes.items()}
     if checked.get("dead_letter") == queue:
         raise InvalidInput("A queue cannot be its own dead-letter queue.")
-    if queue in (checked.get("stages") or ()):
+    if queue in checked.get("stages", ()):
         raise InvalidInput("A queue cannot be one of its own stages.")
     return checked
 

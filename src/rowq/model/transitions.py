@@ -7,16 +7,14 @@ ends the message sets a final `state`. docs/architecture.md has the diagram.
 from collections.abc import Iterable
 
 from rowq.model import people
-from rowq.model.claiming.capacity import is_in_shared_trial
 from rowq.model.claiming.claims import Claim
 from rowq.model.draft import Prepared
 from rowq.model.failures.backoff import exponential_delay
 from rowq.model.outcome import Outcome
-from rowq.model.row import BEHIND_KEY, ONCE, PERSON, RECEIVER, STREAM, WORKER, Row
+from rowq.model.row import BEHIND_KEY, ONCE, PERSON, RECEIVER, STEP, STREAM, TRIAL, WORKER, Row
 from rowq.model.settings import Settings
 from rowq.model.time import SECOND
 from rowq.model.trail import NOBODY, Author, record
-from rowq.model.workflows import NEVER
 
 EXPIRED = "Expired: not finished within its ttl"
 CRASHED = "Crashed: its worker died or froze while holding it"
@@ -83,7 +81,7 @@ def has_lapsed(row: Row) -> bool:
 def count_lapse(row: Row) -> None:
     """Note that a lease ran out, and fence out its holder. Call `lapse` instead, unless the
     message is about to end or to start afresh."""
-    if row.holder == WORKER:
+    if row.holder in (WORKER, TRIAL):
         # It may only have been prefetched beside a job that killed the process, so this costs a
         # crash and not an attempt.
         row.crashes += 1
@@ -98,10 +96,11 @@ def count_lapse(row: Row) -> None:
 
 def lapse(row: Row, settings: Settings) -> None:
     """Count a lease that ran out, and end the message if it may not run again."""
-    holder, may_be_innocent = row.holder, is_in_shared_trial(row)
+    holder = row.holder
     count_lapse(row)
     may_run_again = {
-        WORKER: row.crashes < settings.max_crashes or may_be_innocent,
+        WORKER: row.crashes < settings.max_crashes,
+        TRIAL: True,  # Another suspect may have caused the crash.
         RECEIVER: row.attempts < (row.max_attempts or settings.max_attempts),
     }
     if row.cancel_requested:
@@ -178,17 +177,25 @@ def move(row: Row, queue: str, event: str = "moved", author: Author = NOBODY) ->
     row.moved_from = row.departed = row.queue
     row.queue = queue
     _start_afresh(row)
-    make_claimable(row, due_at)
+    put_back(row, due_at)
 
 
 def dead_letter(row: Row, queue: str) -> None:
     move(row, queue, "dead-lettered")
-    row.state, row.due_at, row.expires_at = "ready", row.now, None
+    make_claimable(row, row.now)
+    row.state, row.expires_at = "ready", None
 
 
 def make_claimable(row: Row, due_at: int | None) -> None:
     row.holder = row.holder_name = row.lease_token = None
     row.due_at = row.now if due_at is None else due_at
+
+
+def put_back(row: Row, due_at: int | None) -> None:
+    """Give a row the place that it had. A waiting workflow that had none goes on waiting."""
+    make_claimable(row, due_at)
+    if due_at is None and row.waits_for is not None:
+        row.holder, row.due_at, row.ready_at = STEP, None, None
 
 
 def park(row: Row, holder: str, name: str | None = None, token: int | None = None) -> None:
@@ -198,7 +205,9 @@ def park(row: Row, holder: str, name: str | None = None, token: int | None = Non
 
 
 def set_due(row: Row, due_at: int) -> None:
-    if row.due_at is None:
+    if row.holder == STEP:
+        make_claimable(row, due_at)
+    elif row.due_at is None:
         row.ready_at = due_at
     else:
         row.due_at = due_at
@@ -250,8 +259,7 @@ def _suspend(row: Row, outcome: Outcome) -> None:
         expire(row)
     else:
         row.attempts = row.crashes = 0
-        deadline = NEVER if step.deadline is None else step.deadline
-        make_claimable(row, deadline if step.state == "waiting" else None)
+        put_back(row, step.deadline if step.state == "waiting" else row.now)
 
 
 def _release(row: Row, outcome: Outcome) -> None:
@@ -269,4 +277,4 @@ def _release(row: Row, outcome: Outcome) -> None:
     if outcome.at is not None:
         make_claimable(row, outcome.at)
     else:
-        make_claimable(row, row.now + outcome.delay if outcome.delay else row.ready_at)
+        put_back(row, row.now + outcome.delay if outcome.delay else row.ready_at)

@@ -4,15 +4,9 @@ from typing import Final, Literal
 
 import msgspec
 
-from rowq.model.time import SECOND
-
 MAX_STEPS = 10_000
 MAX_CHILDREN = 1_000_000  # Of one step.
 MAX_STORED_BYTES = 64 * 1024 * 1024  # Of all of a workflow's results, which each replay reads.
-
-# The due time of a workflow that waits with no timeout: the start of the year 9000. It cannot be
-# left empty, since a message with no due time needs a holder that every release knows.
-NEVER = 221_845_392_000 * SECOND
 
 # A message's `workflow_state`. It has none until its first step is stored.
 STARTED: Final = "started"

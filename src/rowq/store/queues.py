@@ -5,8 +5,8 @@ from typing import Any
 
 import msgspec
 
-from rowq.model.payload import read_json, write_json
-from rowq.model.settings import Description, Settings, changed
+from rowq.model.payload import write_json
+from rowq.model.settings import Description, Settings
 from rowq.model.time import SECOND
 from rowq.store.dialects.base import Dialect
 from rowq.store.statement import Binder, Op, Tx
@@ -54,13 +54,8 @@ def configure(tx: Tx, queue: str, changes: Mapping[str, Any]) -> Op[Settings]:
     dialect, bind = tx.dialect, Binder()
     yield from QUEUES.ensure(dialect, [(queue,)])
     [(text,)] = yield from QUEUES.select(dialect, [(queue,)], "m.settings")
-    settings = changed(parse_settings(text), changes)
-    # A newer release may have written settings that this one does not know. They stay.
-    stored = read_json(text or "{}").items()
-    unknown = {
-        name: value for name, value in stored if name not in Settings.__struct_encode_fields__
-    }
-    written = write_json(unknown | msgspec.to_builtins(settings))
+    settings = msgspec.structs.replace(parse_settings(text), **changes)
+    written = write_json(msgspec.to_builtins(settings))
     values = {"settings": bind(written), "keeps_history": str(int(settings.history))}
     yield from QUEUES.update(dialect, [(queue,)], values, bind)
     yield from keep_alive(dialect, queue, settings)

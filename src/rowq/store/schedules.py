@@ -24,8 +24,6 @@ SCHEDULES = Table("rowq_schedules", name="name")
 CHECK_SECONDS = 60
 _LISTED_SECONDS = 5 * CHECK_SECONDS
 _AWAITED_SECONDS = 7 * 86_400  # After this, its whole application is taken to have been retired.
-# An older release that runs the schedule moves `seen_at`, but does not clear `removed_at`.
-_IS_REMOVED = "CASE WHEN m.removed_at >= m.seen_at THEN 1 ELSE 0 END"
 
 
 def fire_if_due(
@@ -43,9 +41,9 @@ def fire_if_due(
     """
     dialect, bind = tx.dialect, Binder()
     yield from SCHEDULES.ensure(dialect, [(name,)])
-    times = f"{dialect.micros('m.counted_until')}, {dialect.micros(dialect.now)}, {_IS_REMOVED}"
+    times = f"{dialect.micros('m.counted_until')}, {dialect.micros(dialect.now)}"
     [(counted_until, now, was_removed)] = yield from SCHEDULES.select(
-        dialect, [(name,)], times, lock="update"
+        dialect, [(name,)], f"{times}, m.removed_at IS NOT NULL", lock="update"
     )
     if was_removed and is_starting:
         counted_until = max(now, counted_until)
@@ -71,12 +69,11 @@ def _with_tick(draft: Prepared, tick: int) -> Prepared:
 def undeclared(tx: Tx, own: Set[str], worker_queues: Set[str]) -> Op[list[str]]:
     """The schedules that ran beside one of these queues, and that no live worker has now."""
     records = yield from Binder().fetch(
-        "SELECT m.name, m.worker_queues FROM rowq_schedules m "
-        f"WHERE m.worker_queues IS NOT NULL AND {_IS_REMOVED} = 0"
+        "SELECT m.name, m.worker_queues FROM rowq_schedules m WHERE m.removed_at IS NULL"
     )
     names = [n for n, queues in records if n not in own and worker_queues & {*read_json(queues)}]
     for worker in (yield from workers.declarations(tx)) if names else ():
-        names = [] if worker.schedules is None else [n for n in names if n not in worker.schedules]
+        names = [n for n in names if n not in worker.schedules]
     return names
 
 
@@ -93,11 +90,8 @@ def declared(tx: Tx) -> Op[list[ScheduleInfo]]:
 
 
 def expected(tx: Tx) -> Op[list[ScheduleInfo]]:
-    """Those that should fire, also if their workers have gone. An older release does not note a
-    schedule's removal, so its schedules count only while it runs them."""
-    is_awaited = f"m.worker_queues IS NOT NULL AND {_seen_within(tx, _AWAITED_SECONDS)}"
-    is_running = _seen_within(tx, _LISTED_SECONDS)
-    return _listed(tx, f"{_IS_REMOVED} = 0 AND ({is_running} OR ({is_awaited}))")
+    """Those that should fire, also if their workers have gone."""
+    return _listed(tx, f"m.removed_at IS NULL AND {_seen_within(tx, _AWAITED_SECONDS)}")
 
 
 def _seen_within(tx: Tx, seconds: int) -> str:

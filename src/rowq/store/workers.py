@@ -30,17 +30,11 @@ def sign_off(tx: Tx, name: str) -> Op[None]:
 
 
 def declarations(tx: Tx) -> Op[list[Declared]]:
-    """Of the live workers. One of another release may run anything on its queues."""
-    found = []
+    """Of the live workers."""
     records = yield from Binder().fetch(
-        f"SELECT queues, declared FROM rowq_workers WHERE seen_at > {_silent_since(tx)}"
+        f"SELECT declared FROM rowq_workers WHERE seen_at > {_silent_since(tx)}"
     )
-    for queues, declared in records:
-        try:
-            found.append(msgspec.json.decode(declared or "null", type=Declared))
-        except msgspec.ValidationError:
-            found.append(Declared(dict.fromkeys(read_json(queues)), None))
-    return found
+    return [msgspec.json.decode(declared, type=Declared) for (declared,) in records]
 
 
 def alive(tx: Tx) -> Op[list[WorkerInfo]]:

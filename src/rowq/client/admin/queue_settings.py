@@ -6,7 +6,7 @@ from typing import Any
 from rowq.client.address import Address, DatabaseHandle
 from rowq.model.errors import InvalidInput
 from rowq.model.flow import Flow
-from rowq.model.settings import TENANT_FIELDS, Description, Settings
+from rowq.model.settings import Description, Settings
 from rowq.store import queues
 from rowq.store.gates import limit_changes
 from rowq.store.statement import Op, Tx
@@ -17,7 +17,7 @@ _NOT_FOR_TABLES = ("dead_letter", "history", "retention", "dedupe_window", "max_
 def configure(address: Address, changes: dict[str, Any]) -> Flow[Settings]:
     if address.table is not None and (refused := changes.keys() & _NOT_FOR_TABLES):
         raise InvalidInput(f"An attached table keeps its own rows, so it has no {min(refused)}.")
-    if address.table is not None and changes.keys() & TENANT_FIELDS.keys():
+    if address.table is not None and changes.keys() & {"tenant_max_running", "tenant_rate"}:
         raise InvalidInput("The rows of an attached table have no tenants.")
     if address.table is not None and changes.get("stages"):
         raise InvalidInput("The rows of an attached table cannot move, so it has no stages.")

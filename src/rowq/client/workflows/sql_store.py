@@ -25,8 +25,7 @@ class SqlWorkflowStore:
     def load(self, row: Row) -> Flow[list[StoredStep]]:
         if row.workflow_state == STARTED:
             return (yield from self._database.read(partial(checkpoints.load, workflow_id=row.id)))
-        # A requeue by the first release drops `workflow_state`, but it leaves a trail.
-        if row.workflow_state is None and row.trail is None:
+        if row.workflow_state is None:
             return []
         reopening = partial(checkpoints.reopen, lease=_lease(row))
         if (steps := (yield from self._database.transaction(reopening, repeatable=True))) is None:

@@ -24,7 +24,6 @@ from rowq.model.row import Row
 from rowq.model.settings import Settings
 
 SUSPECT_CRASHES = 2
-SHARED_TRIAL = " (shared trial)"  # Ends the `holder_name` of a message that is in one.
 
 
 class Route(msgspec.Struct, frozen=True):
@@ -76,10 +75,6 @@ class Capacity(msgspec.Struct, frozen=True):
 def allows_prefetch(settings: Settings) -> bool:
     """With `max_crashes=1`, one crash would kill every message that was prefetched."""
     return settings.max_crashes > 1
-
-
-def is_in_shared_trial(row: Row) -> bool:
-    return row.holder_name is not None and row.holder_name.endswith(SHARED_TRIAL)
 
 
 def most_suspects(crashes: int, concurrency: int) -> int:

@@ -46,10 +46,10 @@ class WorkerReport(msgspec.Struct, frozen=True):
 
 
 class Declared(msgspec.Struct, frozen=True):
-    """What one worker's code runs, as far as it has said."""
+    """What one worker's code runs."""
 
     tests: dict[str, Filter | None]
-    schedules: list[str] | None
+    schedules: list[str]
 
 
 class WorkerInfo(msgspec.Struct, frozen=True):

@@ -60,7 +60,7 @@ def checked_claim(claim: Claim, holders: tuple[str, ...]) -> Claim:
     if (claim.lease is None) != (claim.holder == PERSON):
         raise InvalidInput("Every claim but a person's needs a lease.")
     if claim.holder_name is not None or claim.holder == PERSON:
-        check_name(claim.holder_name, "The holder's name", 128 if claim.holder == PERSON else 100)
+        check_name(claim.holder_name, "The holder's name")
     check_integer(claim.limit, "limit", 1, MAX_RECEIVE)
     check_micros(claim.lease, "The lease", low=1)
     check_token(claim.token)

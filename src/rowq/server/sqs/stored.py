@@ -4,9 +4,7 @@ from typing import Any, Literal
 
 import msgspec
 
-from rowq.model.settings import Settings, extensions_of
-
-_NAME = "sqs"
+from rowq.model.settings import Settings
 
 
 class MoveTask(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -29,10 +27,10 @@ class Stored(msgspec.Struct, frozen=True, omit_defaults=True):
 
 
 def stored_in(settings: Settings) -> Stored:
-    return msgspec.convert(extensions_of(settings).get(_NAME, {}), Stored)
+    return msgspec.convert(settings.sqs, Stored)
 
 
 def storing(settings: Settings, **fields: Any) -> dict[str, Any]:
     """The change to the settings that replaces some fields of what is stored."""
     stored = msgspec.structs.replace(stored_in(settings), **fields)
-    return {"_extensions": {**extensions_of(settings), _NAME: msgspec.to_builtins(stored)}}
+    return {"sqs": msgspec.to_builtins(stored)}

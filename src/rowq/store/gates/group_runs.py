@@ -19,7 +19,7 @@ from rowq.model.claiming.claims import Claim
 from rowq.model.filters import AllOf, Column, Filter, without_indexes
 from rowq.model.limits import MAX_ID
 from rowq.model.outcome import RETURNING, LeaseId, Outcome
-from rowq.model.row import BEHIND_GROUP, RECEIVER, WORKER, Row
+from rowq.model.row import BEHIND_GROUP, RECEIVER, TRIAL, WORKER, Row
 from rowq.model.settings import Settings, is_limited
 from rowq.store import queues
 from rowq.store.dialects.base import Dialect
@@ -160,7 +160,7 @@ def later_members(
     rows = yield from LIVE.load(dialect, {LIVE.key_of(id_) for id_, _ in returning})
     firsts: dict[tuple[str, str], Row] = {}
     for row in sorted(rows, key=LIVE.key):
-        is_held = (row.id, row.lease_token) in returning and row.holder in (RECEIVER, WORKER)
+        is_held = (row.id, row.lease_token) in returning and row.holder in (RECEIVER, WORKER, TRIAL)
         if is_held and row.group_key is not None:
             firsts.setdefault((row.queue, row.group_key), row)
     later = {}

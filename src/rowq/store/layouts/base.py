@@ -9,7 +9,7 @@ from rowq.model.errors import InvalidInput
 from rowq.model.filters import Exists, Field, Path, with_fields
 from rowq.model.limits import MAX_ID, brief
 from rowq.model.payload import encode_json
-from rowq.model.row import Row
+from rowq.model.row import LEASED, Row
 from rowq.model.settings import Settings
 from rowq.store.dialects.base import Dialect, Lock, ValueType
 from rowq.store.layouts.dependents import is_blocked
@@ -77,7 +77,7 @@ class Layout(ABC):
         holder, due_at = self.column("holder"), self.column("due_at")
         blocked = "FALSE" if self.is_attached else is_blocked(dialect)
         return (
-            f"CASE WHEN {holder} = 'stream' OR ({holder} IN ('receiver', 'worker', 'once') "
+            f"CASE WHEN {holder} = 'stream' OR ({holder} IN {LEASED} "
             f"AND {due_at} > {dialect.now}) THEN 'running' "
             f"WHEN {holder} = 'person' THEN 'assigned' WHEN {holder} = 'hold' THEN 'held' "
             f"WHEN {blocked} THEN 'blocked' "

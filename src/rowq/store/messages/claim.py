@@ -15,11 +15,11 @@ from itertools import takewhile
 from msgspec.structs import replace
 
 from rowq.model import transitions
-from rowq.model.claiming.capacity import SHARED_TRIAL, SUSPECT_CRASHES, Intake
+from rowq.model.claiming.capacity import SUSPECT_CRASHES, Intake
 from rowq.model.claiming.claims import Claim, Claimed, Position, Scan
 from rowq.model.filters import Column, Not, all_of
 from rowq.model.outcome import Outcome
-from rowq.model.row import BEHIND_GROUP, ONCE, PERSON, STREAM, Row
+from rowq.model.row import BEHIND_GROUP, ONCE, PERSON, STREAM, TRIAL, Row
 from rowq.model.settings import Settings, is_limited
 from rowq.model.tenants import TENANT_IS_PAUSED
 from rowq.model.time import SECOND
@@ -335,7 +335,7 @@ class _Claiming:
                 yield from leases.take(self._dialect, self._layout, spent, once, until)
                 rows = [row for row in rows if row.holder != ONCE]
             if self._intake is not None and self._intake.has_shared_trial:
-                trial = replace(request, holder_name=f"{request.holder_name}{SHARED_TRIAL}")
+                trial = replace(request, holder=TRIAL)
                 suspects = [row for row in rows if row.crashes >= SUSPECT_CRASHES]
                 yield from leases.take(self._dialect, self._layout, suspects, trial, until)
                 rows = [row for row in rows if row.crashes < SUSPECT_CRASHES]

@@ -7,9 +7,8 @@ from typing import Any, NamedTuple
 from rowq.model import transitions
 from rowq.model.filters import Filter, Path, without_indexes
 from rowq.model.outcome import new_token
-from rowq.model.row import BEHIND_GROUP, HOLD, PERSON, STREAM, Row
+from rowq.model.row import BEHIND_GROUP, HOLD, PERSON, STEP, STREAM, Row
 from rowq.model.trail import NOBODY, Author, record
-from rowq.model.workflows import NEVER
 from rowq.store import queues
 from rowq.store.gates import groups, keys
 from rowq.store.layouts.base import FinishedLayout, Layout, LiveLayout
@@ -99,14 +98,12 @@ def bring_forward(span: int | None) -> Edit:
     """As if `span` microseconds had passed, or else as many as each message has to wait."""
 
     def passing(row: Row) -> int:
-        if span is not None:
-            return span
-        due_at = transitions.due_time(row) or 0
-        return 0 if due_at == NEVER else max(due_at - row.now, 0)
+        return max((transitions.due_time(row) or 0) - row.now, 0) if span is None else span
 
     def change(row: Row) -> bool:
-        due_at, passed = transitions.due_time(row) or 0, passing(row)
-        transitions.set_due(row, due_at if due_at == NEVER else max(due_at - passed, 0))
+        due_at, passed = transitions.due_time(row), passing(row)
+        if due_at is not None:
+            transitions.set_due(row, max(due_at - passed, 0))
         if row.expires_at is not None:
             row.expires_at = max(row.expires_at - passed, 0)
             if row.is_expired and row.holder != PERSON:
@@ -132,7 +129,7 @@ def prioritize(priority: int) -> Edit:
 
 def hold() -> Edit:
     def change(row: Row) -> bool:
-        if row.holder not in (None, BEHIND_GROUP):
+        if row.holder not in (None, BEHIND_GROUP, STEP):
             return False
         record(row, "held")
         transitions.park(row, HOLD)
@@ -148,7 +145,7 @@ def give_back(holder: str, event: str, author: Author = NOBODY) -> Edit:
         if row.holder != holder:
             return False
         record(row, event, note=row.holder_name, author=author)
-        transitions.make_claimable(row, row.ready_at)
+        transitions.put_back(row, row.ready_at)
         return True
 
     return _live_edit(change)

@@ -6,7 +6,7 @@ from typing import Any
 from rowq.model import transitions
 from rowq.model.errors import LeaseLost
 from rowq.model.outcome import RETURNING, LeaseId, LeaseStatus, Outcome
-from rowq.model.row import Row
+from rowq.model.row import STEP, Row
 from rowq.model.settings import Settings
 from rowq.store import queues
 from rowq.store.gates import group_runs, keys
@@ -72,7 +72,7 @@ def settle(
     busy, refused = yield from ending.write(tx, layout, rows, settings, skip=skip)
     failed |= {leases[row.id]: LeaseStatus.BUSY for row in busy}
     failed |= {leases[row.id]: LeaseStatus.KEY_TAKEN for row in refused}
-    staying = [row for row in rows if row.holder is None and not row.departed]
+    staying = [row for row in rows if row.holder in (None, STEP) and not row.departed]
     stops = {row.id: rest[leases[row.id]].step for row in staying}
     yield from checkpoints.note_suspended(
         tx.dialect, {id_: step for id_, step in stops.items() if step is not None}

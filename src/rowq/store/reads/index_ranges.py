@@ -15,7 +15,7 @@ LiveRange = Literal["due", "ahead", "parked"]
 LIVE_RANGES: dict[LiveRange, tuple[str, ...]] = {
     "due": ("ready", "blocked"),
     "ahead": ("running", "retrying", "scheduled", "blocked"),
-    "parked": ("running", "held", "assigned", "blocked"),
+    "parked": ("running", "scheduled", "held", "assigned", "blocked"),
 }
 
 

@@ -31,9 +31,84 @@ def _on(family: str, *statements: str) -> Callable[[Dialect], Sequence[str]]:
     return lambda dialect: statements if dialect.family == family else ()
 
 
+def _lift_extensions(dialect: Dialect) -> list[str]:
+    """`{…,"extensions":{…}}` becomes `{…,…}`. This edits the text, since a server's JSON functions
+    would reorder a queue's outcomes. An outcome may have that name too, and is left alone."""
+    find, opening = "strpos" if dialect.family == "postgresql" else "instr", '"extensions":{'
+    at, outcomes = f"{find}(settings, '{opening}')", f"""{find}(settings, '"outcomes":{{')"""
+    length = "char_length" if dialect.family == "mysql" else "length"
+    head = f"substr(settings, 1, {at} - 1)"
+    tail = f"substr(settings, {at} + {len(opening)}, {length}(settings) - {at} - {len(opening)})"
+    joined = f"concat({head}, {tail})" if dialect.family == "mysql" else f"{head} || {tail}"
+    where = f"{at} > 0 AND {outcomes} NOT BETWEEN 1 AND {at}"
+    return [f"UPDATE rowq_queues SET settings = {joined} WHERE {where}"]
+
+
+def _year_9000(dialect: Dialect) -> str:
+    """Version 1's due time for a workflow that waits with no timeout."""
+    return dialect.moment("221845392000000000")
+
+
+def _restoring_workflow_state(table: str) -> str:
+    """The first release dropped it when it ended or requeued a workflow."""
+    has_steps = f"EXISTS (SELECT 1 FROM rowq_steps s WHERE s.workflow_id = {table}.id)"
+    return (
+        f"UPDATE {table} SET workflow_state = 'stopped' "
+        f"WHERE workflow_state IS NULL AND {has_steps}"
+    )
+
+
+def _mend_messages(dialect: Dialect) -> list[str]:
+    return [
+        # One that is held or assigned keeps its holder.
+        "UPDATE rowq_messages SET due_at = NULL, ready_at = NULL, shelved = 0, "
+        "holder = COALESCE(NULLIF(holder, 'group'), 'step') "
+        f"WHERE waits_for IS NOT NULL AND COALESCE(due_at, ready_at) = {_year_9000(dialect)}",
+        "UPDATE rowq_messages SET holder = 'trial', "
+        "holder_name = REPLACE(holder_name, ' (shared trial)', '') "
+        "WHERE holder = 'worker' AND holder_name <> REPLACE(holder_name, ' (shared trial)', '')",
+        _restoring_workflow_state("rowq_messages"),
+    ]
+
+
+def _mend_history(dialect: Dialect) -> list[str]:
+    return [
+        _restoring_workflow_state("rowq_history"),
+        "UPDATE rowq_history SET ready_at = NULL "
+        f"WHERE workflow_state IS NOT NULL AND ready_at = {_year_9000(dialect)}",
+    ]
+
+
+def _restore_parents(dialect: Dialect) -> list[str]:
+    """The first release dropped `parent_id` when it ended or requeued a child."""
+    change = "SET parent_id = c.workflow_id"
+    join = (
+        f", rowq_children c {change}"
+        if dialect.family == "mysql"
+        else f" {change} FROM rowq_children c"
+    )
+    return [
+        f"UPDATE {table} AS m{join} WHERE m.id = c.child_id AND m.parent_id IS NULL"
+        for table in ("rowq_messages", "rowq_history")
+    ]
+
+
+def _mend_schedules(dialect: Dialect) -> list[str]:
+    """The first release ran a schedule without writing either of these columns."""
+    return [
+        "UPDATE rowq_schedules SET removed_at = NULL WHERE removed_at < seen_at",
+        "UPDATE rowq_schedules SET worker_queues = '[]' WHERE worker_queues IS NULL",
+    ]
+
+
 # Version 1 was released twice. The second release had tables and columns that the first lacked.
 _TO_2 = Upgrade(
     moves=[
+        Move("rewriting the queues' settings", _lift_extensions),
+        Move("updating live messages", _mend_messages, paged="rowq_messages"),
+        Move("updating history", _mend_history, paged="rowq_history"),
+        Move("linking children to their workflows", _restore_parents),
+        Move("updating schedules", _mend_schedules),
         Move(
             "storing the usage of limits uncompressed",
             _on("postgresql", "ALTER TABLE rowq_queues ALTER limit_usage SET STORAGE EXTERNAL"),

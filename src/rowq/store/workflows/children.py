@@ -74,9 +74,6 @@ def _revive(tx: Tx, workflow_id: int, children: Sequence[StoredChild]) -> Op[lis
     # Someone may have requeued it by hand, and it has succeeded since.
     yield from endings.reconcile(tx, [(workflow_id, r.id) for r in ended if r.state == "done"])
     yield from edit.Requeue(0, 0)(tx, HISTORY, [row for row in ended if row.state != "done"])
-    # The first release drops `parent_id` when it ends a message.
-    orphans = [(row.id,) for row in [*live, *ended] if row.parent_id is None]
-    yield from LIVE.table.update(dialect, orphans, {"parent_id": str(workflow_id)})
     return [child for child in children if child.id in gone]
 
 

@@ -8,8 +8,9 @@ that the suspect can have the process to itself.
 import math
 import time
 
-from rowq.model.claiming.capacity import SUSPECT_CRASHES, Capacity, is_in_shared_trial
+from rowq.model.claiming.capacity import SUSPECT_CRASHES, Capacity
 from rowq.model.claiming.claims import Claimed
+from rowq.model.row import TRIAL
 
 # Claims pause this long for running jobs to finish. If they do not, the worker claims past suspects
 # for a while before it tries again.
@@ -41,7 +42,7 @@ class Suspects:
             return False
         self._clearing_until, self._full_at = -math.inf, math.inf
         suspects = [row for row in claimed.rows if row.crashes >= SUSPECT_CRASHES]
-        if suspects and not is_in_shared_trial(suspects[0]):
+        if suspects and suspects[0].holder != TRIAL:
             self._runs_alone = True
             return False
         if in_trial := capacity.suspects + len(suspects):
