@@ -14,17 +14,17 @@ import sqlalchemy as sa
 
 import rowq
 from rowq.client.broker import handle_of
-from rowq.client.find import confirmed_edits
 from rowq.client.find.selection import search_of
-from rowq.client.pipeline import staging, streams
 from rowq.client.queue import address_of
-from rowq.client.serving.inbox import Inbox
 from rowq.model.claiming.streaming import Offset
 from rowq.model.confirmation import EditRequest
 from rowq.model.draft import Prepared
 from rowq.model.filters import Column
 from rowq.model.flow import run
+from rowq.pipeline import staging, streams
 from rowq.server import create_app
+from rowq.server.database import confirmed_edits
+from rowq.server.database.cases import Inbox
 from tests.released import dump, program
 from tests.released.program import CENTURY
 from tests.server.serving import serving

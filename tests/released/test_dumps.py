@@ -10,15 +10,15 @@ import pytest
 
 import rowq
 from rowq.client.broker import handle_of
-from rowq.client.find import confirmed_edits
 from rowq.client.find.selection import search_of
-from rowq.client.pipeline import staging, streams
 from rowq.client.queue import address_of
-from rowq.client.serving.inbox import Inbox
 from rowq.model.claiming.streaming import Offset
 from rowq.model.filters import Column
 from rowq.model.flow import run
+from rowq.pipeline import staging, streams
 from rowq.server import create_app
+from rowq.server.database import confirmed_edits
+from rowq.server.database.cases import Inbox
 from tests.conftest import DATABASES
 from tests.released import dump, make_dump, program
 from tests.server.serving import serving

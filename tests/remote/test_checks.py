@@ -8,6 +8,15 @@ import rowq
 from rowq.client.broker import backend_of
 from rowq.client.delivery import settler_of
 from rowq.client.find.selection import so_far
+from rowq.client.remote.protocol import (
+    METHODS,
+    PATH,
+    ExchangeRequest,
+    HasWorkRequest,
+    MethodCall,
+    ReceiveRequest,
+    RenewRequest,
+)
 from rowq.model.claiming.capacity import Capacity, Route
 from rowq.model.claiming.claims import Claim, Position
 from rowq.model.draft import Prepared
@@ -15,7 +24,6 @@ from rowq.model.filters import Column, Field, Indexed, Not
 from rowq.model.message import row_of
 from rowq.model.outcome import Outcome
 from rowq.model.views.stats import WorkerReport
-from rowq.remote.protocol import METHODS, PATH, Call, Exchange, HasWork, Receive, Renew
 from rowq.server import remote
 from tests.remote.conftest import TOKEN
 from tests.remote.test_faults import Losing
@@ -98,15 +106,15 @@ def test_faulty_requests_are_refused_and_change_nothing(serve, scene):
     ]
     report = WorkerReport("w", "h", 1, ["mine"], 1, 0)
     requests = [
-        *(("exchange", Exchange(claim=claim)) for claim in claims),
-        *(("exchange", Exchange({"mine": [one]})) for one in outcomes),
+        *(("exchange", ExchangeRequest(claim=claim)) for claim in claims),
+        *(("exchange", ExchangeRequest({"mine": [one]})) for one in outcomes),
         *(("send", draft) for draft in drafts),
-        *((name, Call(["tuple", owner], kwargs)) for name, owner, kwargs in calls),
-        ("receive", Receive(CLAIM)),
-        ("receive", Receive(replace(CLAIM, holder="receiver"), wait=10**6)),
-        ("renew", Renew({"mine": [lease]}, -1)),
-        ("renew", Renew({"mine": [lease]}, None, '{"fraction": 2}')),
-        ("has_work", HasWork("mine", IN_SQL)),
+        *((name, MethodCall(["tuple", owner], kwargs)) for name, owner, kwargs in calls),
+        ("receive", ReceiveRequest(CLAIM)),
+        ("receive", ReceiveRequest(replace(CLAIM, holder="receiver"), wait=10**6)),
+        ("renew", RenewRequest({"mine": [lease]}, -1)),
+        ("renew", RenewRequest({"mine": [lease]}, None, '{"fraction": 2}')),
+        ("has_work", HasWorkRequest("mine", IN_SQL)),
         ("report", replace(report, pid=2**40)),
         ("report", replace(report, tests={"mine": IN_SQL})),
         ("Queue.stats", b"\x82\xa4args" + b"\x91" * 100_000),
@@ -118,7 +126,7 @@ def test_faulty_requests_are_refused_and_change_nothing(serve, scene):
             answer = post(http, operation, request)
             assert answer.status_code in (400, 413), (operation, str(request)[:300], answer.text)
         assert scene.stored() == before
-        assert post(http, "exchange", Exchange(claim=CLAIM)).status_code == 200
+        assert post(http, "exchange", ExchangeRequest(claim=CLAIM)).status_code == 200
 
 
 def test_each_operation_needs_its_scope(serve):
@@ -186,7 +194,7 @@ def test_no_operation_reaches_another_queue(serve, connect, scene):
         with pytest.raises(rowq.RowqError, match=r"token is not for|No queue of this token"):
             call()
     with client(url, "limited") as http:
-        abandoning = Exchange(abandoned={"theirs": [settler_of(leases[0]).token]})
+        abandoning = ExchangeRequest(abandoned={"theirs": [settler_of(leases[0]).token]})
         assert post(http, "exchange", abandoning).status_code == 403
         assert post(http, "wait", ["theirs"]).status_code == 403
     assert (broker.get(scene.id), mine.get(scene.id), mine.find(id=scene.id).count()) == (

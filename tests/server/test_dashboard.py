@@ -4,8 +4,8 @@ import pytest
 from playwright.sync_api import expect, sync_playwright
 
 import rowq
-from rowq.client.pipeline.streams import Export, Stream
 from rowq.model.claiming.streaming import Offset
+from rowq.pipeline.streams import Export, Stream
 from tests.support.process import MissingServer
 from tests.support.waiting import wait_until
 

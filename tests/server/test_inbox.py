@@ -9,11 +9,11 @@ import pytest
 import rowq
 from rowq.client.broker import handle_of
 from rowq.client.queue import address_of
-from rowq.client.serving.inbox import CaseChanged, Inbox, Settling, count_holders, fingerprint
 from rowq.model.flow import run
 from rowq.model.message import row_of
 from rowq.model.outcome import Outcome
 from rowq.server import create_app
+from rowq.server.database.cases import CaseChanged, Inbox, Settling, count_holders, fingerprint
 from tests.server.forms import load
 from tests.server.serving import client, serving
 from tests.support.databases import plain_engine

@@ -9,15 +9,15 @@ from botocore.exceptions import ClientError
 
 import rowq
 from rowq.client.broker import backend_of
-from rowq.client.serving.inbox import fingerprint
+from rowq.client.remote.protocol import PATH
 from rowq.model.message import row_of
 from rowq.model.outcome import Receipt
 from rowq.model.views.stats import WorkerReport
-from rowq.remote.protocol import PATH
 from rowq.server import create_app, dashboard, remote
 from rowq.server.api import OPERATIONS
 from rowq.server.api.operation import Routes
 from rowq.server.dashboard.visit import PageRoute
+from rowq.server.database.cases import fingerprint
 from rowq.server.sqs.endpoint import ACTIONS, SqsAction
 from rowq.server.tokens import Tokens
 from tests.server.pages import count

@@ -9,14 +9,14 @@ import sqlalchemy as sa
 
 import rowq
 from rowq.client import doctor
-from rowq.client.admin import overview
 from rowq.client.broker import backend_of
-from rowq.client.pipeline.streams import Stream
 from rowq.client.queue import address_of
 from rowq.model.claiming.streaming import Offset
 from rowq.model.flow import run
 from rowq.model.views.stats import WorkerReport
+from rowq.pipeline.streams import Stream
 from rowq.server.dashboard import queues
+from rowq.server.database import overview
 from tests.server.pages import confirm, count, text_of
 from tests.support.staging import ack_all, rows
 from tests.support.waiting import wait_until

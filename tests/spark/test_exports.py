@@ -5,8 +5,8 @@ from operator import itemgetter
 
 import pytest
 
-from rowq.client.pipeline.streams import list_exports, prune_exported, release
 from rowq.model.claiming.streaming import StreamError
+from rowq.pipeline.streams import list_exports, prune_exported, release
 from rowq.store.pipeline import exports
 from tests.spark.driving import START, count, finish, payloads
 

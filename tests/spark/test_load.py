@@ -5,8 +5,8 @@ import json
 import pytest
 
 import rowq.spark
-from rowq.client.pipeline import staging
 from rowq.files import read_records
+from rowq.pipeline import staging
 from tests.spark.driving import count, payloads
 
 pytestmark = [pytest.mark.spark, pytest.mark.databases("sqlite"), pytest.mark.timeout(900)]

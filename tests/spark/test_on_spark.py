@@ -13,8 +13,8 @@ from pyspark import TaskContext
 from pyspark.errors import PySparkException
 
 import rowq
-from rowq.client.pipeline.streams import release
 from rowq.model.claiming.streaming import StreamError
+from rowq.pipeline.streams import release
 from tests.spark.driving import count, payloads, python_in
 from tests.support.waiting import wait_until
 

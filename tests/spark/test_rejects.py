@@ -3,8 +3,8 @@
 import pytest
 from pyspark.sql import types
 
-from rowq.client.pipeline.streams import list_streams
 from rowq.model.claiming.streaming import StreamError
+from rowq.pipeline.streams import list_streams
 from tests.spark.driving import START, count, payloads, schema_of
 
 NARROW = schema_of("id", payload=types.StructType().add("n", types.IntegerType()))

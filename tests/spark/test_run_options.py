@@ -13,7 +13,7 @@ from deltalake import DeltaTable
 
 import rowq
 import rowq.spark
-from rowq.client.pipeline.streams import list_streams, release
+from rowq.pipeline.streams import list_streams, release
 from rowq.spark.folder_output import read_folder
 from tests.spark.driving import finish, payloads, python_in
 

@@ -6,8 +6,8 @@ import pyarrow as pa
 import pytest
 
 import rowq
-from rowq.client.pipeline import staging
 from rowq.model.claiming.streaming import StreamError
+from rowq.pipeline import staging
 from tests.spark.driving import count, payloads, read_table, task, write, writer_for
 from tests.support.proxy import Proxy
 

@@ -5,8 +5,8 @@ from dataclasses import replace
 import pyarrow as pa
 import pytest
 
-from rowq.client.pipeline.streams import release
 from rowq.model.claiming.streaming import StreamError
+from rowq.pipeline.streams import release
 from tests.spark.driving import START, payloads, task, writer_for
 
 

@@ -285,7 +285,7 @@ def streams(url: Url = None, as_json: Json = False) -> None:
     """List the streams and exports, with what they hold and what they have yet to take."""
     import msgspec
 
-    from rowq.client.pipeline.streams import export_lag, list_exports, list_streams, stream_lag
+    from rowq.pipeline.streams import export_lag, list_exports, list_streams, stream_lag
 
     with connected(url) as broker:
         found = [(one, stream_lag(broker, one.name)) for one in list_streams(broker)]
@@ -323,7 +323,7 @@ def release(
     name: Annotated[str, typer.Argument(metavar="NAME")], url: Url = None, as_json: Json = False
 ) -> None:
     """Give a stream's messages back, or drop an export. Its checkpoint is then of no use."""
-    from rowq.client.pipeline.streams import release as release_stream
+    from rowq.pipeline.streams import release as release_stream
 
     with connected(url) as broker:
         count = release_stream(broker, name)

@@ -43,7 +43,7 @@ class Cluster(OptionGroup):
     @contextmanager
     def running(self, url: str | None) -> Iterator[tuple["SparkSession", Callable[[int], None]]]:
         """A session and a meter of rows. The database is tried first: Spark starts slowly."""
-        from rowq.client.pipeline.streams import list_streams
+        from rowq.pipeline.streams import list_streams
         from rowq.spark import sessions
 
         conf = pairs_of(self.conf, "--conf")

@@ -46,7 +46,7 @@ from rowq.store.schema.named_schema import check_schema_name, chosen_schema_name
 if TYPE_CHECKING:
     from sqlalchemy import URL, Engine
 
-    from rowq.remote.server import Server
+    from rowq.client.remote.server import RemoteServer
 
 M = TypeVar("M", bound=Callable[..., Any])
 
@@ -116,9 +116,9 @@ class Broker:
         def open_target(target: object) -> Database | Remote:
             if not is_server_url(target):
                 return Database(target, *options, schema_name)
-            from rowq.remote.server import Server
+            from rowq.client.remote.server import RemoteServer
 
-            return Server(str(target), token, *options[:3], timeout or default_timeout())
+            return RemoteServer(str(target), token, *options[:3], timeout or default_timeout())
 
         self._handle = DatabaseHandle(open_target, url)
         self._application = Application()
@@ -309,7 +309,7 @@ class Broker:
             return address_of(self.queue(name))
 
         if isinstance(target := self._handle.target, Remote):
-            return cast("Server", target).backend(address, self._application)
+            return cast("RemoteServer", target).backend(address, self._application)
         return SqlBackend(self._handle, address, self._application.schedules)
 
     def _inline(self, conn: Any) -> AbstractContextManager[Inline]:

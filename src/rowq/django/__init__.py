@@ -4,7 +4,7 @@
 """
 
 import importlib.util
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from rowq.model.errors import missing_extra
 
@@ -19,9 +19,7 @@ if TYPE_CHECKING:
 __all__ = ["Backend", "broker"]
 
 if not TYPE_CHECKING:
+    import lazy_loader
 
-    def __getattr__(name: str) -> Any:
-        if name != "Backend":
-            raise AttributeError(f"module 'rowq.django' has no attribute {name!r}")
-        # Late, since Django 5.2 has the tasks framework only if its backport is installed.
-        return importlib.import_module("rowq.django.tasks_backend").Backend
+    # Late, since Django 5.2 has the tasks framework only if its backport is installed.
+    __getattr__, _, _ = lazy_loader.attach(__name__, submod_attrs={"tasks_backend": ["Backend"]})

@@ -4,7 +4,9 @@ from importlib.util import find_spec
 
 from rowq.model.errors import missing_extra
 
-if not all(map(find_spec, ("fastapi", "uvicorn", "jinja2", "prometheus_client", "pygal"))):
+if not all(
+    map(find_spec, ("fastapi", "itsdangerous", "jinja2", "prometheus_client", "pygal", "uvicorn"))
+):
     raise missing_extra("server", "The HTTP server")
 
 from rowq.server.app import create_app

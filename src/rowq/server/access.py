@@ -15,7 +15,6 @@ from msgspec.structs import replace
 from rowq.client.broker import Broker, handle_of
 from rowq.client.delivery import Lease, settler_of
 from rowq.client.queue import Queue
-from rowq.client.serving import on_behalf
 from rowq.client.ticket import timeline_of
 from rowq.client.topic import Topic
 from rowq.model.draft import ATTACHED_PREFIX, Draft
@@ -26,6 +25,7 @@ from rowq.model.message import Message
 from rowq.model.outcome import LeaseId
 from rowq.model.timeline import Timeline
 from rowq.model.views.stats import ScheduleInfo, WorkerInfo
+from rowq.server.database import on_behalf
 from rowq.server.problems import Forbidden
 from rowq.server.tokens import Token
 

@@ -16,7 +16,6 @@ from starlette.routing import Route
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
-from rowq.client.admin import overview
 from rowq.client.broker import Broker, database_of
 from rowq.model.errors import InvalidInput, RowqError
 from rowq.model.flow import run
@@ -24,6 +23,7 @@ from rowq.model.limits import brief
 from rowq.server import dashboard, guards, monitoring, remote, sqs
 from rowq.server.api import OPERATIONS, openapi
 from rowq.server.api.operation import ApiEndpoint, json_response
+from rowq.server.database import overview
 from rowq.server.guards import is_loopback
 from rowq.server.names import keeping_slashes
 from rowq.server.problems import logger, problem_response

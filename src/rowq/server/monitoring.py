@@ -9,7 +9,6 @@ from prometheus_client.registry import Collector
 from starlette.requests import Request
 from starlette.responses import Response
 
-from rowq.client.admin import overview
 from rowq.client.broker import database_of
 from rowq.client.queue import address_of
 from rowq.client.tenant import count_paused
@@ -18,8 +17,9 @@ from rowq.model.flow import run_async
 from rowq.server import guards
 from rowq.server.access import Access
 from rowq.server.api.operation import json_response
+from rowq.server.database import overview
+from rowq.server.database.overview import figures_of
 from rowq.server.problems import logger
-from rowq.server.queue_figures import figures_of
 from rowq.server.service import Service
 
 _HEALTH_SECONDS = 5

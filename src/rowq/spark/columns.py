@@ -4,9 +4,9 @@ import pyarrow as pa
 import pyarrow.csv
 from pyspark.sql.types import StringType, StructType
 
-from rowq.client.pipeline.bulk_reads import Page
 from rowq.model.errors import InvalidInput
 from rowq.model.limits import brief
+from rowq.pipeline.bulk_reads import Page
 from rowq.spark.options import Options
 from rowq.spark.typed import PayloadReader
 from rowq.spark.versions import arrow_schema

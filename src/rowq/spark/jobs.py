@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 
 from pyspark.sql import SparkSession, functions as F
 
-from rowq.client.pipeline import outages, streams
 from rowq.model.time import Duration
+from rowq.pipeline import outages, streams
 from rowq.spark.folder_output import folder_output
 from rowq.spark.locations import Folder as Folder, located as located
 from rowq.spark.options import Target

@@ -23,8 +23,6 @@ from pyspark.sql import Column, DataFrame, SparkSession, functions as F
 from pyspark.sql.types import BinaryType
 
 from rowq.client.broker import Broker
-from rowq.client.pipeline import staging
-from rowq.client.pipeline.staging import Attempt, Batch, Chunk
 from rowq.files import Guesses, ReadOptions, Record, pieces, read_records
 from rowq.files.pieces import Piece
 from rowq.files.record import text_at
@@ -33,6 +31,8 @@ from rowq.model.errors import InvalidInput, RowqError
 from rowq.model.filters import Path
 from rowq.model.limits import check_integer, check_key, check_name
 from rowq.model.payload import encode_json
+from rowq.pipeline import staging
+from rowq.pipeline.staging import Attempt, Batch, Chunk
 from rowq.spark import locations
 from rowq.spark.locations import File
 from rowq.spark.options import Target

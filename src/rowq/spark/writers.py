@@ -15,10 +15,10 @@ from pyspark.sql.datasource import (
 )
 from pyspark.sql.types import StructType
 
-from rowq.client.pipeline import staging
-from rowq.client.pipeline.staging import Attempt, Batch
 from rowq.model.errors import InvalidInput
 from rowq.model.limits import MAX_ID, check_name
+from rowq.pipeline import staging
+from rowq.pipeline.staging import Attempt, Batch
 from rowq.spark import drafts
 from rowq.spark.options import Options
 

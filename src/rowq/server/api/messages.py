@@ -9,7 +9,6 @@ import msgspec
 from msgspec import Meta
 
 from rowq.client.sending import prepare_each
-from rowq.client.serving.on_behalf import send_each
 from rowq.model.draft import Draft, OnDuplicate, check_destination
 from rowq.model.errors import InvalidInput, NotFound, WaitTimeout
 from rowq.model.flow import run_async
@@ -19,6 +18,7 @@ from rowq.model.payload import Portable, read_json
 from rowq.model.timeline import Timeline
 from rowq.server.api import operation
 from rowq.server.api.operation import ApiCall, Duration, Given, Moment, Routes, optional_seconds
+from rowq.server.database.on_behalf import send_each
 from rowq.server.names import read_id
 
 routes = Routes()

@@ -8,7 +8,6 @@ from typing import NamedTuple
 from starlette.concurrency import run_in_threadpool
 
 from rowq.client import doctor, trouble
-from rowq.client.admin import overview
 from rowq.client.broker import database_of
 from rowq.client.queue import Queue, address_of
 from rowq.client.trouble import Finding, Roll
@@ -16,7 +15,8 @@ from rowq.model.flow import run_async
 from rowq.model.views.overview import Activity
 from rowq.server.access import Access
 from rowq.server.dashboard.rendering import WINDOW_SECONDS
-from rowq.server.queue_figures import QueueFigures, figures_of
+from rowq.server.database import overview
+from rowq.server.database.overview import QueueFigures, figures_of
 from rowq.server.service import Background
 
 # How many rows and index entries a count may read.

@@ -8,7 +8,6 @@ from typing import Any
 from starlette.responses import Response
 
 from rowq.client.queue import address_of
-from rowq.client.serving.inbox import CaseChanged, Settling, expiry, fingerprint
 from rowq.model import people
 from rowq.model.draft import check_destination
 from rowq.model.errors import InvalidInput, LeaseLost
@@ -25,6 +24,7 @@ from rowq.server.dashboard import login
 from rowq.server.dashboard.inbox import read_visible, receipt_of
 from rowq.server.dashboard.login import Person
 from rowq.server.dashboard.visit import Visit
+from rowq.server.database.cases import CaseChanged, Settling, expiry, fingerprint
 from rowq.server.names import read_id, write_id
 from rowq.server.problems import Forbidden
 from rowq.text.times import parse_moment

@@ -14,7 +14,6 @@ from typing import Any
 from msgspec.structs import replace
 from starlette.responses import Response
 
-from rowq.client.find import confirmed_edits
 from rowq.client.find.search import Search
 from rowq.client.find.selection import search_of
 from rowq.client.queue import address_of
@@ -26,6 +25,7 @@ from rowq.model.limits import check_name
 from rowq.model.trail import NOBODY, Author
 from rowq.server.dashboard import login, queues, searching
 from rowq.server.dashboard.visit import Visit
+from rowq.server.database import confirmed_edits
 from rowq.server.problems import Problem, problem_of
 from rowq.server.service import background_of
 from rowq.text.times import parse_moment

@@ -12,7 +12,6 @@ from starlette.responses import Response
 
 from rowq.client.assignment import read_case
 from rowq.client.queue import address_of
-from rowq.client.serving.inbox import Inbox, live_rows
 from rowq.model import people
 from rowq.model.errors import InvalidInput, RowqError
 from rowq.model.flow import run_async
@@ -22,6 +21,7 @@ from rowq.model.outcome import Receipt, new_token
 from rowq.model.row import Row
 from rowq.server.dashboard import login, team
 from rowq.server.dashboard.visit import Visit
+from rowq.server.database.cases import Inbox, live_rows
 from rowq.server.names import write_id
 
 _MOST_CHECKED = 500

@@ -12,12 +12,12 @@ from starlette.concurrency import run_in_threadpool
 from starlette.responses import RedirectResponse, Response
 
 from rowq.client.broker import handle_of
-from rowq.client.serving.inbox import Inbox
 from rowq.model.errors import InvalidInput, RowqError
 from rowq.model.limits import brief, check_name
 from rowq.model.trail import Author, check_comment
 from rowq.server.dashboard import sessions
 from rowq.server.dashboard.visit import Visit
+from rowq.server.database.cases import Inbox
 from rowq.server.problems import problem_of
 from rowq.server.tokens import Token
 

@@ -6,8 +6,6 @@ from typing import NamedTuple
 from starlette.responses import Response
 
 from rowq.client import trouble
-from rowq.client.admin import overview
-from rowq.client.find.timed_search import Found
 from rowq.client.queue import Queue, address_of
 from rowq.model.draft import ATTACHED_PREFIX
 from rowq.model.errors import InvalidInput, NotFound
@@ -17,6 +15,8 @@ from rowq.model.row import FINAL_STATES, LIVE_STATES
 from rowq.model.tenants import TenantStats
 from rowq.server.dashboard import attention, rendering, searching
 from rowq.server.dashboard.visit import Visit
+from rowq.server.database import overview
+from rowq.server.database.timed_search import Found
 from rowq.server.names import read_id
 from rowq.server.service import background_of
 

@@ -19,8 +19,8 @@ from starlette.responses import HTMLResponse, Response
 from rowq.model.message import Message, row_of
 from rowq.model.row import FINAL_STATES
 from rowq.model.views.overview import TICK_SECONDS, Count
+from rowq.server.database.overview import QueueFigures
 from rowq.server.names import write_id
-from rowq.server.queue_figures import QueueFigures
 from rowq.text.charts import time_series
 
 # Controls, lone surrogates, and the marks that would reorder the text around them.

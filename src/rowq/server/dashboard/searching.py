@@ -4,13 +4,13 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from rowq.client.find.selection import Selection, search_of
-from rowq.client.find.timed_search import Found, search
 from rowq.client.queue import Queue, address_of
 from rowq.model.errors import InvalidInput
 from rowq.model.flow import run_async
 from rowq.model.limits import brief
 from rowq.model.row import FINAL_STATES, LIVE_STATES
 from rowq.server.dashboard.visit import Visit
+from rowq.server.database.timed_search import Found, search
 from rowq.server.names import read_id
 from rowq.text.where import parse_where_text
 

@@ -3,17 +3,19 @@
 A login is a signed cookie, so making one writes nothing. Only a logout is stored in the database.
 """
 
+import hashlib
 import hmac
 import secrets
 import time
 
+from itsdangerous import Signer
 from starlette.requests import Request
 
-from rowq.client.broker import Broker, handle_of
-from rowq.client.serving import logouts
+from rowq.client.broker import Broker, database_of
 from rowq.model.flow import run_async
 from rowq.server.problems import Forbidden
 from rowq.server.tokens import Token, Tokens
+from rowq.store import logouts
 
 COOKIE = "rowq_session"
 LIFETIME_SECONDS = 12 * 3600
@@ -22,14 +24,13 @@ LIFETIME_SECONDS = 12 * 3600
 def new_session(token: Token) -> str:
     """A session is signed with the token but does not contain it, so it cannot open the API."""
     claim = f"{int(time.time()) + LIFETIME_SECONDS}.{secrets.token_hex(12)}"
-    return f"{claim}.{_sign(token, 'session', claim)}"
+    return _signer(token, "session").sign(claim).decode()
 
 
 def token_of(session: str, tokens: Tokens) -> Token | None:
-    claim, _, signature = session.rpartition(".")
     for token in tokens:
-        if is_same(_sign(token, "session", claim), signature):
-            return token if time.time() < int(claim.partition(".")[0]) else None
+        if _signer(token, "session").validate(session):
+            return token if time.time() < int(session.partition(".")[0]) else None
     return None
 
 
@@ -38,15 +39,18 @@ async def end(broker: Broker, session: str) -> None:
     expiry, login, _ = session.split(".")
     # With a margin, since another server's clock may be behind this one's.
     seconds = int(expiry) - int(time.time()) + LIFETIME_SECONDS
-    await run_async(logouts.end_login(handle_of(broker), login, seconds))
+    await run_async(
+        database_of(broker).transaction(lambda tx: logouts.add(tx, login, seconds), repeatable=True)
+    )
 
 
 async def has_ended(broker: Broker, session: str) -> bool:
-    return await run_async(logouts.has_ended(handle_of(broker), session.split(".")[1]))
+    _, login, _ = session.split(".")
+    return await run_async(database_of(broker).read(lambda tx: logouts.has(tx, login)))
 
 
 def form_key(token: Token, session: str) -> str:
-    return _sign(token, "form", session)
+    return _signer(token, "form").get_signature(session).decode()
 
 
 def check_same_site(request: Request) -> None:
@@ -61,6 +65,5 @@ def is_same(expected: str, offered: str) -> bool:
     return offered.isascii() and hmac.compare_digest(expected, offered)
 
 
-def _sign(token: Token, purpose: str, text: str) -> str:
-    signed = f"rowq {purpose} {text}".encode(errors="replace")
-    return hmac.new(token.secret.encode(), signed, "sha256").hexdigest()
+def _signer(token: Token, purpose: str) -> Signer:
+    return Signer(token.secret, salt=f"rowq {purpose}", digest_method=hashlib.sha256)

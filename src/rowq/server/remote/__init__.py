@@ -1,10 +1,10 @@
-"""The routes for remote brokers and workers. remote/protocol.py describes what they carry."""
+"""The routes for remote brokers and workers. client/remote/protocol.py says what they carry."""
 
 from functools import partial
 
 from starlette.routing import Route
 
-from rowq.remote.protocol import PATH
+from rowq.client.remote.protocol import PATH
 from rowq.server.remote import methods, sending, working
 from rowq.server.remote.endpoint import answer
 from rowq.server.service import Service

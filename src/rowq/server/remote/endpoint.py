@@ -8,11 +8,11 @@ import msgspec
 from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
 
+from rowq.client.remote import values as wire_rows
+from rowq.client.remote.protocol import MAX_BODY_BYTES, MEDIA_TYPE, OPERATION_HEADER
 from rowq.model.errors import InvalidInput
 from rowq.model.limits import fit_text
 from rowq.model.row import Row
-from rowq.remote import rows as wire_rows
-from rowq.remote.protocol import MAX_BODY_BYTES, MEDIA_TYPE, OPERATION_HEADER
 from rowq.server import guards
 from rowq.server.access import Access
 from rowq.server.problems import problem_response
@@ -20,14 +20,16 @@ from rowq.server.service import BaseCall, Service
 from rowq.server.tokens import Scope
 
 
-class Operation(NamedTuple):
+class RemoteOperation(NamedTuple):
     scope: Scope
     takes: Any  # The body's type. With None, the handler reads the body itself.
     handler: Callable[..., Awaitable[Any]]
     checks_reach: bool = False  # As for a route of the REST API.
 
 
-async def answer(service: Service, name: str, operation: Operation, request: Request) -> Response:
+async def answer(
+    service: Service, name: str, operation: RemoteOperation, request: Request
+) -> Response:
     try:
         guards.require(token := guards.bearer(request, service.tokens), operation.scope)
         call = BaseCall(service, request, Access(service.broker, token))
@@ -60,7 +62,7 @@ def misfit(reason: object) -> InvalidInput:
 
 def with_rows(result: object, rows: list[Row]) -> msgspec.Raw:
     """Encodes an answer that holds these rows."""
-    wire_rows.prepare_to_send(rows)
+    wire_rows.pack_rows(rows)
     try:
         return msgspec.Raw(msgspec.msgpack.encode(result))
     except UnicodeError:

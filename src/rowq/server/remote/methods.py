@@ -11,6 +11,8 @@ from rowq.client.calls import steps
 from rowq.client.find.search import Search
 from rowq.client.find.selection import Selection
 from rowq.client.queue import address_of
+from rowq.client.remote.protocol import METHODS, MethodCall, TimelineRequest
+from rowq.client.remote.values import Builders, pack, pack_object, search_builder, unpack
 from rowq.client.ticket import Ticket
 from rowq.model.flow import run_async
 from rowq.model.limits import name_of
@@ -18,17 +20,14 @@ from rowq.model.message import Message, row_of
 from rowq.model.people import check_stages
 from rowq.model.row import PERSON
 from rowq.model.settings import TEMPORARY_PREFIX
-from rowq.remote.objects import pack_object, search_builder
-from rowq.remote.protocol import METHODS, Call, ReadTimeline
-from rowq.remote.values import Builders, pack, unpack
 from rowq.server.access import Access
-from rowq.server.remote.endpoint import Operation, misfit, with_rows
+from rowq.server.remote.endpoint import RemoteOperation, misfit, with_rows
 from rowq.server.service import BaseCall
 
 _NAMING_A_QUEUE = ("queue", "dead_letter")  # Arguments that say where messages will go.
 
 
-async def call_method(name: str, call: BaseCall, given: Call) -> Any:
+async def call_method(name: str, call: BaseCall, given: MethodCall) -> Any:
     access = call.access
     owner, args, kwargs = _read(name, access, given)
     method_name = name.partition(".")[2]
@@ -54,11 +53,11 @@ async def call_method(name: str, call: BaseCall, given: Call) -> Any:
     return _packed(access, await run_async(flow(*args, **kwargs)))
 
 
-async def timeline(call: BaseCall, given: ReadTimeline) -> Any:
+async def timeline(call: BaseCall, given: TimelineRequest) -> Any:
     return _packed(call.access, await call.access.timeline(given.id, given.most_children))
 
 
-def _read(name: str, access: Access, given: Call) -> tuple[Any, list[Any], dict[str, Any]]:
+def _read(name: str, access: Access, given: MethodCall) -> tuple[Any, list[Any], dict[str, Any]]:
     builders: Builders = {
         "Broker": lambda: access.broker,
         "Queue": access.queue,
@@ -90,6 +89,6 @@ def _packed(access: Access, result: object) -> Any:
 
 
 OPERATIONS = {
-    name: Operation(method.scope, Call, partial(call_method, name), checks_reach=True)
+    name: RemoteOperation(method.scope, MethodCall, partial(call_method, name), checks_reach=True)
     for name, method in METHODS.items()
-} | {"timeline": Operation("read", ReadTimeline, timeline, checks_reach=True)}
+} | {"timeline": RemoteOperation("read", TimelineRequest, timeline, checks_reach=True)}

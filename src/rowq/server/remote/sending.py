@@ -21,7 +21,7 @@ from rowq.model.json_limits import build
 from rowq.model.payload import Verbatim, read_json
 from rowq.model.time import to_optional_moment
 from rowq.server.api.messages import read_payload
-from rowq.server.remote.endpoint import Operation, decode, misfit
+from rowq.server.remote.endpoint import RemoteOperation, decode, misfit
 from rowq.server.service import BaseCall
 
 MAX_UPLOAD_BYTES = 1024**3
@@ -124,7 +124,7 @@ def _duration(micros: int | None) -> timedelta | None:
 
 
 OPERATIONS = {
-    "send": Operation("send", list[Any], send, checks_reach=True),
-    "publish": Operation("send", list[Any], publish, checks_reach=True),
-    "send_many": Operation("send", None, send_many, checks_reach=True),
+    "send": RemoteOperation("send", list[Any], send, checks_reach=True),
+    "publish": RemoteOperation("send", list[Any], publish, checks_reach=True),
+    "send_many": RemoteOperation("send", None, send_many, checks_reach=True),
 }

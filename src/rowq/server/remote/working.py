@@ -11,7 +11,15 @@ from starlette.concurrency import run_in_threadpool
 from rowq.client import receiving
 from rowq.client.broker import handle_of
 from rowq.client.queue import address_of
-from rowq.client.serving import for_remote
+from rowq.client.remote.protocol import (
+    LONGEST_WAIT,
+    ExchangeRequest,
+    HasWorkRequest,
+    ReceiveRequest,
+    RenewRequest,
+    Statuses,
+)
+from rowq.client.remote.values import as_id
 from rowq.model.claiming.claims import Claim
 from rowq.model.errors import InvalidInput, RowqError
 from rowq.model.flow import run_async
@@ -19,17 +27,16 @@ from rowq.model.limits import check_name
 from rowq.model.outcome import LeaseId, Outcome
 from rowq.model.row import PERSON, RECEIVER, WORKER, Row
 from rowq.model.views.stats import WorkerReport
-from rowq.remote.protocol import LONGEST_WAIT, Exchange, HasWork, Receive, Renew, Statuses
-from rowq.remote.rows import as_id
+from rowq.server.database import remote_work
 from rowq.server.remote import checks
-from rowq.server.remote.endpoint import Operation, with_rows
+from rowq.server.remote.endpoint import RemoteOperation, with_rows
 from rowq.server.service import BaseCall
 
 _MOST_QUEUES = 1_000
 _MOST_TOKENS = 1_000
 
 
-async def exchange(call: BaseCall, given: Exchange) -> msgspec.Raw:
+async def exchange(call: BaseCall, given: ExchangeRequest) -> msgspec.Raw:
     claim = given.claim and checks.checked_claim(given.claim, (WORKER,))
     names = [*given.outcomes, *given.abandoned, *([claim.queue] if claim else [])]
     queues = await _queues(call, names)
@@ -56,7 +63,7 @@ async def exchange(call: BaseCall, given: Exchange) -> msgspec.Raw:
     return with_rows((statuses, claimed), rows)
 
 
-async def receive(call: BaseCall, given: Receive) -> msgspec.Raw:
+async def receive(call: BaseCall, given: ReceiveRequest) -> msgspec.Raw:
     claim = checks.checked_claim(given.claim, (RECEIVER, PERSON))
     claim = replace(claim, capacity=None, cursor=None, since=None)
     if not 0 <= given.wait <= LONGEST_WAIT:
@@ -72,7 +79,7 @@ async def receive(call: BaseCall, given: Receive) -> msgspec.Raw:
     return with_rows(rows or [], rows or [])
 
 
-async def renew(call: BaseCall, given: Renew) -> Statuses:
+async def renew(call: BaseCall, given: RenewRequest) -> Statuses:
     checks.check_micros(given.duration, "The lease")
     progress, queues = checks.checked_progress(given.progress), await _queues(call, given.leases)
     leases: dict[str, list[LeaseId]] = {
@@ -87,14 +94,14 @@ async def renew(call: BaseCall, given: Renew) -> Statuses:
 
 async def wait(call: BaseCall, given: list[str]) -> list[str]:
     names = {call.access.queue(name).name for name in given}
-    waiting = for_remote.wait_for_work(handle_of(call.broker), names, LONGEST_WAIT)
+    waiting = remote_work.wait_for_work(handle_of(call.broker), names, LONGEST_WAIT)
     return await call.service.while_connected(call.request, run_async(waiting)) or []
 
 
-async def has_work(call: BaseCall, given: HasWork) -> bool:
+async def has_work(call: BaseCall, given: HasWorkRequest) -> bool:
     checks.check_filter(given.test)
     address = address_of(call.access.queue(given.queue))
-    return await run_in_threadpool(for_remote.has_work, address, given.test)
+    return await run_in_threadpool(remote_work.has_work, address, given.test)
 
 
 async def seconds_until_due(call: BaseCall, given: list[str]) -> dict[str, float]:
@@ -106,12 +113,12 @@ async def report(call: BaseCall, given: WorkerReport) -> None:
     for name in (*given.queues, *given.tests):
         call.access.queue(name)
     await _check_worker(call, given.name)
-    await run_async(for_remote.report(handle_of(call.broker), given))
+    await run_async(remote_work.report(handle_of(call.broker), given))
 
 
 async def sign_off(call: BaseCall, given: str) -> None:
     await _check_worker(call, check_name(given, "The worker's name"))
-    await run_async(for_remote.sign_off(handle_of(call.broker), given))
+    await run_async(remote_work.sign_off(handle_of(call.broker), given))
 
 
 async def _check_worker(call: BaseCall, name: str) -> None:
@@ -121,19 +128,19 @@ async def _check_worker(call: BaseCall, name: str) -> None:
             call.access.queue(queue)
 
 
-async def _queues(call: BaseCall, names: Iterable[str]) -> for_remote.Queues:
+async def _queues(call: BaseCall, names: Iterable[str]) -> remote_work.WorkedQueues:
     if len(distinct := set(names)) > _MOST_QUEUES:
         raise InvalidInput(f"One request may name {_MOST_QUEUES:,} queues.")
     addresses = [address_of(call.access.queue(name)) for name in distinct]
-    return await run_async(for_remote.Queues.at(handle_of(call.broker), addresses))
+    return await run_async(remote_work.WorkedQueues.at(handle_of(call.broker), addresses))
 
 
-def _checked_id(queues: for_remote.Queues, queue: str, message_id: Any) -> Any:
+def _checked_id(queues: remote_work.WorkedQueues, queue: str, message_id: Any) -> Any:
     queues.check_id(queue, message_id)
     return as_id(message_id)
 
 
-def _check_cursor(queues: for_remote.Queues, claim: Claim) -> None:
+def _check_cursor(queues: remote_work.WorkedQueues, claim: Claim) -> None:
     key = claim.cursor.key if claim.cursor else ()
     queues.check_id(claim.queue, key[0] if len(key) == 1 else key)
 
@@ -146,7 +153,7 @@ def _check_abandoned(abandoned: Mapping[str, Sequence[int]]) -> None:
             checks.check_token(token)
 
 
-async def _give_back(queues: for_remote.Queues, rows: list[Row]) -> None:
+async def _give_back(queues: remote_work.WorkedQueues, rows: list[Row]) -> None:
     releases = [Outcome(row.id, row.lease_token or 0, "release", is_unstarted=True) for row in rows]
     with suppress(RowqError):  # Then their leases run out.
         await run_async(queues.exchange({rows[0].queue: releases} if rows else {}, None))
@@ -155,13 +162,13 @@ async def _give_back(queues: for_remote.Queues, rows: list[Row]) -> None:
 _QueueNames = Annotated[list[str], msgspec.Meta(max_length=_MOST_QUEUES)]
 
 OPERATIONS = {
-    handler.__name__: Operation("work", takes, handler, checks_reach=True)
+    handler.__name__: RemoteOperation("work", takes, handler, checks_reach=True)
     for handler, takes in (
-        (exchange, Exchange),
-        (receive, Receive),
-        (renew, Renew),
+        (exchange, ExchangeRequest),
+        (receive, ReceiveRequest),
+        (renew, RenewRequest),
         (wait, _QueueNames),
-        (has_work, HasWork),
+        (has_work, HasWorkRequest),
         (seconds_until_due, _QueueNames),
         (report, WorkerReport),
         (sign_off, str),

@@ -14,11 +14,11 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from rowq.client.serving import on_behalf
 from rowq.model.errors import RowqError
 from rowq.model.flow import run_async
 from rowq.model.settings import Description
 from rowq.model.time import SECOND
+from rowq.server.database import on_behalf
 from rowq.server.problems import logger
 from rowq.server.sqs.call import Reply, SqsCall, SqsQueue, split_arn
 from rowq.server.sqs.errors import SqsError, invalid, invalid_value, no_such_queue

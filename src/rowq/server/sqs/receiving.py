@@ -9,11 +9,11 @@ from typing import Any
 from rowq.client.admin import removal
 from rowq.client.delivery import Delivery
 from rowq.client.queue import address_of
-from rowq.client.serving import on_behalf
 from rowq.model.errors import LeaseLost
 from rowq.model.flow import run_async
 from rowq.model.message import row_of
 from rowq.model.time import SECOND
+from rowq.server.database import on_behalf
 from rowq.server.sqs import attributes, content
 from rowq.server.sqs.call import EntryBatch, Params, Reply, SqsCall, SqsQueue
 from rowq.server.sqs.content import Handle, read_handle

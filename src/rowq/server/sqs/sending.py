@@ -5,12 +5,12 @@ import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from rowq.client.serving import on_behalf
 from rowq.model.draft import Draft, Prepared, prepare
 from rowq.model.errors import InvalidInput
 from rowq.model.flow import run_async
 from rowq.model.limits import MAX_PAYLOAD_BYTES
 from rowq.model.payload import Verbatim
+from rowq.server.database import on_behalf
 from rowq.server.sqs import attributes, content
 from rowq.server.sqs.call import EntryBatch, Params, Reply, SqsCall, SqsQueue
 from rowq.server.sqs.errors import SqsError, invalid, invalid_value

@@ -16,9 +16,9 @@ from pyspark.sql.datasource import DataSourceStreamReader, InputPartition
 from pyspark.sql.types import StructType
 
 from rowq.client.find.criteria import FindOptions
-from rowq.client.pipeline import bulk_reads, samples
 from rowq.model.claiming.streaming import StreamError
 from rowq.model.errors import InvalidInput
+from rowq.pipeline import bulk_reads
 from rowq.spark.columns import Batches
 from rowq.spark.datasource import RowqDataSource
 from rowq.spark.options import Options
@@ -68,7 +68,7 @@ class BackfillReader(DataSourceStreamReader, SupportsTriggerAvailableNow):
         with self._target.connect() as broker:
             if self._last_key is None:
                 self._last_key = bulk_reads.extent(broker, scan).stop - 1
-            keys = samples.first_keys(broker, scan, self._limit, start["after"])
+            keys = bulk_reads.first_keys(broker, scan, self._limit, start["after"])
         if not keys or keys.start > self._last_key:
             return start
         return start | {"after": min(keys[-1], self._last_key)}
@@ -76,7 +76,7 @@ class BackfillReader(DataSourceStreamReader, SupportsTriggerAvailableNow):
     def partitions(self, start: dict[str, Any], end: dict[str, Any]) -> Sequence[InputPartition]:
         scan = self._scan(end)
         with self._target.connect() as broker:
-            first = samples.first_keys(broker, scan, 1, start["after"])
+            first = bulk_reads.first_keys(broker, scan, 1, start["after"])
         keys = range(first.start, end["after"] + 1) if first else first
         count = min(self._options.partitions, len(keys) // _SMALLEST_PARTITION + 1)
         return [InputPartition((scan, part)) for part in split(keys, count)]

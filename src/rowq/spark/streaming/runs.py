@@ -11,10 +11,10 @@ from typing import NamedTuple
 from pyspark.sql import SparkSession
 
 from rowq.client.broker import Broker
-from rowq.client.pipeline import outages, streams
 from rowq.model.claiming.streaming import StreamError
 from rowq.model.errors import InvalidInput
 from rowq.model.time import Duration
+from rowq.pipeline import outages, streams
 from rowq.spark.folder_output import folder_output
 from rowq.spark.locations import Folder
 from rowq.spark.options import Target

@@ -20,12 +20,12 @@ from pyspark.sql import DataFrame, SparkSession, functions as F, types
 from pyspark.sql.types import StructType
 
 from rowq.client.broker import Broker
-from rowq.client.pipeline import bulk_reads, samples, streams
-from rowq.client.pipeline.bulk_reads import Scan
 from rowq.model.errors import InvalidInput
 from rowq.model.filters import AllOf, Column, Exists, Field, Filter, Path, json_type
 from rowq.model.limits import MAX_ID, brief, check_integer, check_name
 from rowq.model.payload import read_json
+from rowq.pipeline import bulk_reads, streams
+from rowq.pipeline.bulk_reads import Scan
 from rowq.spark.columns import MESSAGE_COLUMNS, Batches
 from rowq.spark.options import Options, Target
 from rowq.spark.streaming.backfill import BackfillSource, history_scan
@@ -65,7 +65,7 @@ def absent_fields(broker: Broker, scan: Scan, schema: types.StructType) -> list[
     payloads, warnings = list(_first_payloads(broker, scan)), []
     for path, is_in_array, neighbours in _absent(schema, payloads, (), False):
         # A filter cannot look into an array, so there the first messages speak for all.
-        if is_in_array or not samples.has_any(broker, scan, Exists(path)):
+        if is_in_array or not bulk_reads.has_any(broker, scan, Exists(path)):
             similar = {name.lower(): name for name in neighbours}
             close = difflib.get_close_matches(path[-1].lower(), similar, n=1)
             warnings.append(
@@ -86,13 +86,13 @@ def numbers_against_text(broker: Broker, unfiltered: Scan, test: Filter | None) 
         f"--where compares {brief('.'.join(path))} with a number, but the messages hold it as "
         "text, so none matches. Send them with --schema, or filter with --schema and --query."
         for path in paths
-        if not samples.has_any(broker, unfiltered, Field(path, ">=", -sys.float_info.max))
-        and samples.has_any(broker, unfiltered, Field(path, ">=", ""))
+        if not bulk_reads.has_any(broker, unfiltered, Field(path, ">=", -sys.float_info.max))
+        and bulk_reads.has_any(broker, unfiltered, Field(path, ">=", ""))
     ]
 
 
 def has_expiring(broker: Broker, scan: Scan) -> bool:
-    return samples.has_any(broker, scan, Column("expires_at", ">", 0))
+    return bulk_reads.has_any(broker, scan, Column("expires_at", ">", 0))
 
 
 def _conditions(test: Filter | None) -> Iterator[Filter | None]:
@@ -104,7 +104,7 @@ def _conditions(test: Filter | None) -> Iterator[Filter | None]:
 
 
 def _first_keys(broker: Broker, scan: Scan) -> range:
-    return samples.first_keys(broker, scan, SAMPLE_ROWS)
+    return bulk_reads.first_keys(broker, scan, SAMPLE_ROWS)
 
 
 def _first_payloads(broker: Broker, scan: Scan) -> Iterator[Any]:
@@ -176,8 +176,8 @@ class Source:
         else:
             if self._given.keys() & {"since", "until"}:
                 raise InvalidInput("--since and --until choose from history. Add --from-history.")
-            self._unfiltered = samples.for_stream(self.queue, self.stream)
-            self._scan = samples.narrowed(self._unfiltered, self._test)
+            self._unfiltered = bulk_reads.sample_for_stream(self.queue, self.stream)
+            self._scan = bulk_reads.narrowed(self._unfiltered, self._test)
         self._began_at = datetime.now(UTC)
         self._next_look: float | None = 0.0  # None once it has seen messages.
         self._schema = StructType()
@@ -224,7 +224,7 @@ class Source:
         self._next_look = time.monotonic() + _SECONDS_BETWEEN_LOOKS
         warnings = numbers_against_text(broker, self._unfiltered, self._test)
         for scan in (self._scan, self._done_meanwhile()):
-            if samples.first_keys(broker, scan, 1):
+            if bulk_reads.first_keys(broker, scan, 1):
                 self._next_look = None
                 if isinstance(fields := self._schema["payload"].dataType, StructType):
                     warnings += absent_fields(broker, scan, fields)
@@ -249,7 +249,7 @@ class Source:
 
     def _done_meanwhile(self) -> bulk_reads.Scan:
         scan = bulk_reads.select(self.queue, ["done"], {"since": self._began_at}, history=True)
-        return samples.narrowed(scan, self._test)
+        return bulk_reads.narrowed(scan, self._test)
 
     def _is_new(self, broker: Broker) -> bool:
         return not any(

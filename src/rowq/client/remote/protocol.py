@@ -27,24 +27,24 @@ Exchanged = tuple[Statuses, Claimed | None]
 Effect = Literal["read", "repeatable", "once"]
 
 
-class Request(msgspec.Struct, forbid_unknown_fields=True, omit_defaults=True):
+class RemoteRequest(msgspec.Struct, forbid_unknown_fields=True, omit_defaults=True):
     pass
 
 
-class Exchange(Request):
+class ExchangeRequest(RemoteRequest):
     outcomes: dict[str, list[Outcome]] = {}
     claim: Claim | None = None
     is_repeat: bool = False  # An earlier request with these outcomes got no answer.
     abandoned: dict[str, list[int]] = {}  # By queue, the tokens of claims that got no answer.
 
 
-class Receive(Request):
+class ReceiveRequest(RemoteRequest):
     claim: Claim
     wait: float = 0
     abandoned: list[int] = []
 
 
-class Renew(Request):
+class RenewRequest(RemoteRequest):
     """With neither a duration nor progress, it only asks how the leases stand."""
 
     leases: dict[str, list[LeaseId]]
@@ -52,17 +52,17 @@ class Renew(Request):
     progress: str | None = None
 
 
-class HasWork(Request):
+class HasWorkRequest(RemoteRequest):
     queue: str
     test: Filter | None = None
 
 
-class ReadTimeline(Request):
+class TimelineRequest(RemoteRequest):
     id: int
     most_children: Annotated[int, msgspec.Meta(ge=0)] | None = None
 
 
-class Call(Request):
+class MethodCall(RemoteRequest):
     """A public method's arguments, its object first, as values.py packs them."""
 
     args: Any

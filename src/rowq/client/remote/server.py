@@ -20,13 +20,11 @@ from rowq.model.row import Row
 from rowq.model.settings import Settings
 
 try:
-    from rowq.remote import leases, rows
-    from rowq.remote.backend import HttpBackend
-    from rowq.remote.link import Link
-    from rowq.remote.objects import pack_object, search_builder
-    from rowq.remote.protocol import METHODS, Call, ReadTimeline
-    from rowq.remote.requests import Requests, decode
-    from rowq.remote.values import pack, unpack
+    from rowq.client.remote import leases, values
+    from rowq.client.remote.backend import HttpBackend
+    from rowq.client.remote.protocol import METHODS, MethodCall, TimelineRequest
+    from rowq.client.remote.requests import Link, Requests, decode
+    from rowq.client.remote.values import pack, pack_object, search_builder, unpack
 except ModuleNotFoundError as error:
     if error.name != "httpx":
         raise
@@ -35,7 +33,7 @@ except ModuleNotFoundError as error:
 T = TypeVar("T")
 
 
-class Server(Remote):
+class RemoteServer(Remote):
     def __init__(
         self,
         url: str,
@@ -73,7 +71,12 @@ class Server(Remote):
 def _call(
     requests: Requests, name: str, args: Sequence[Any], kwargs: Mapping[str, Any]
 ) -> Flow[Any]:
-    owner, request = args[0], Call(pack(args, pack_object), pack(kwargs, pack_object))
+    owner, is_brokers = args[0], name.startswith("Broker.")
+
+    def pack_argument(value: object) -> list[Any]:
+        return ["Broker"] if is_brokers and value is owner else pack_object(value)
+
+    request = MethodCall(pack(args, pack_argument), pack(kwargs, pack_object))
     answer = yield from requests.ask(name, request, Any, METHODS[name].effect)
     builders = {
         "Message": _message,
@@ -86,7 +89,7 @@ def _call(
 
 def _message(encoded: bytes) -> Message[Any]:
     row = decode(encoded, Row)
-    rows.restore([row], decodes=True)
+    values.unpack_rows([row], decodes=True)
     return Message(row)
 
 
@@ -101,7 +104,9 @@ def _publish(requests: Requests, topic: Topic, draft: Prepared, conn: None) -> F
 def _timeline(
     requests: Requests, handle: DatabaseHandle, id_: int, most: int | None, conn: None = None
 ) -> Flow[Any]:
-    return unpack((yield from requests.ask("timeline", ReadTimeline(id_, most), Any, "read")), {})
+    return unpack(
+        (yield from requests.ask("timeline", TimelineRequest(id_, most), Any, "read")), {}
+    )
 
 
 def _send_many(

@@ -9,7 +9,6 @@ from functools import partial
 from typing import TypeVar
 
 from rowq.client.broker import Broker, database_of, handle_of
-from rowq.client.pipeline.outages import OUTAGE, OUTAGE_SECONDS, read, write
 from rowq.client.upkeep import Upkeep
 from rowq.model.claiming.streaming import (
     ExportInfo,
@@ -24,6 +23,7 @@ from rowq.model.filters import Column, Filter, all_of
 from rowq.model.flow import GrowingPause, run
 from rowq.model.limits import MAX_ID, brief, check_name, fit_text
 from rowq.model.outcome import new_token
+from rowq.pipeline.outages import OUTAGE, OUTAGE_SECONDS, read, write
 from rowq.store.layouts.own import LIVE
 from rowq.store.pipeline import exports, lag, streams
 from rowq.store.pipeline.scans import Scan

@@ -24,14 +24,14 @@ from rowq.store.messages.next_due import seconds_until_due
 from rowq.store.statement import Op, Tx
 
 
-class Queues:
+class WorkedQueues:
     """The queues that one request is about."""
 
     def __init__(self, handle: DatabaseHandle, layouts: Mapping[str, LiveLayout]) -> None:
         self._database, self._layouts = handle.database, layouts
 
     @classmethod
-    def at(cls, handle: DatabaseHandle, addresses: Collection[Address]) -> Flow["Queues"]:
+    def at(cls, handle: DatabaseHandle, addresses: Collection[Address]) -> Flow["WorkedQueues"]:
         layouts = {}
         for address in addresses:
             layouts[address.queue] = yield from address.layout()

@@ -1,26 +1,31 @@
-"""Single requests to a server, and the error that each kind of failure is.
+"""Requests to a server: single ones with the error that each failure is, and their retries.
 
 What matters is whether the server may have acted. A request that was never sent raises NotSent, and
-one whose answer was lost raises NoAnswer. Requests go straight to httpx's transport, below the
+one whose answer was lost raises AnswerLost. Requests go straight to httpx's transport, below the
 layer that would follow redirects, keep cookies, read ~/.netrc and log every URL.
 """
 
+import asyncio
 import os
+import random
 import re
 import ssl
 import time
 import urllib.request
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import asynccontextmanager, contextmanager
-from functools import cached_property
+from functools import cache, cached_property, partial
 from typing import Any
 
 import httpx
 import msgspec
 
+from rowq.client.remote.protocol import MEDIA_TYPE, OPERATION_HEADER, PATH, Effect
 from rowq.model import errors
+from rowq.model.errors import CommitInDoubt, DatabaseUnavailable, InvalidInput
+from rowq.model.flow import Flow, GrowingPause, pause, step
 from rowq.model.limits import brief
-from rowq.remote.protocol import MEDIA_TYPE, OPERATION_HEADER, PATH
 
 Body = bytes | Iterable[bytes]
 
@@ -42,7 +47,7 @@ class NotSent(errors.DatabaseUnavailable):
     pass
 
 
-class NoAnswer(errors.CommitInDoubt):
+class AnswerLost(errors.CommitInDoubt):
     pass
 
 
@@ -126,7 +131,7 @@ class Link:
                 ) from None
             raise NotSent(f"{self} cannot be reached: {_reason(error)}.") from None
         except httpx.RequestError as error:
-            raise NoAnswer(f"{self} did not answer: {_reason(error)}.") from None
+            raise AnswerLost(f"{self} did not answer: {_reason(error)}.") from None
 
     def _read(self, operation: str, response: httpx.Response, body: bytes) -> bytes:
         status, is_rowq = response.status_code, OPERATION_HEADER in response.headers
@@ -157,7 +162,7 @@ class Link:
         if status == 429:
             return NotSent(f"{said}: too many requests.")
         if status >= 500:
-            return NoAnswer(f"{said}, as a proxy does when the server behind it is away.")
+            return AnswerLost(f"{said}, as a proxy does when the server behind it is away.")
         if status == 413:
             return errors.TooLarge(f"{said}: a proxy allows less than this request's size.")
         if 300 <= status < 400:
@@ -206,3 +211,90 @@ def _is_untrusted(error: BaseException | None) -> bool:
 
 def _reason(error: Exception) -> str:
     return str(error).rstrip(".") or type(error).__name__
+
+
+_FIRST_CONTACT_SECONDS = 2  # A server that has never answered is more likely a mistake in the URL.
+
+
+class Requests:
+    def __init__(self, link: Link, pool_size: int, timeout: float) -> None:
+        self.link, self.timeout = link, timeout
+        self._pool_size = pool_size
+        self._threads: dict[int, ThreadPoolExecutor] = {}  # By process.
+
+    def ask(self, operation: str, request: object, answer: Any, effect: Effect) -> Flow[Any]:
+        body = encode(request)
+        return decode(
+            (yield from self.retrying(lambda _: self.once(operation, body), effect)), answer
+        )
+
+    def retrying(self, attempt: Callable[[bool], Flow[bytes]], effect: Effect) -> Flow[bytes]:
+        """`attempt` is told whether an earlier try may have gone through."""
+        pauses, failing_since = GrowingPause(1), None
+        doubt: CommitInDoubt | None = None
+        while True:
+            try:
+                return (yield from attempt(doubt is not None))
+            except (NotSent, AnswerLost) as error:
+                if isinstance(error, AnswerLost) and effect != "read":
+                    doubt = CommitInDoubt(f"{error} The change may or may not have been made.")
+                patience = self.timeout if self.link.has_answered else _FIRST_CONTACT_SECONDS
+                failing_since = failing_since or time.monotonic()
+                is_late = time.monotonic() - failing_since >= min(patience, self.timeout)
+                if is_late or (doubt and effect == "once"):
+                    raise doubt or DatabaseUnavailable(str(error)) from None
+            except DatabaseUnavailable as error:
+                raise doubt or error from None
+            yield from pause(pauses.next() * random.uniform(0.5, 1))
+
+    def once(
+        self, operation: str, body: Body, *, wait: float = 0, undo: Callable[[], None] | None = None
+    ) -> Flow[bytes]:
+        """An async caller borrows a thread, so one pool serves every event loop. A request that
+        will `wait` at the server holds none. `undo` follows a request whose awaiter was cancelled.
+        """
+        posting = partial(self.link.post, operation, body, self.timeout + wait)
+
+        async def run_async() -> bytes:
+            future = None
+            try:
+                if wait and isinstance(body, bytes):
+                    async with self.link.own_connection() as post:
+                        return await post(operation, body, self.timeout + wait)
+                return await asyncio.wrap_future(future := self._executor().submit(posting))
+            except asyncio.CancelledError:
+                if undo and future:
+                    future.add_done_callback(lambda _: self._executor().submit(undo))
+                elif undo:
+                    self._executor().submit(undo)
+                raise
+
+        return step(posting, run_async)
+
+    def close(self) -> None:
+        if threads := self._threads.pop(os.getpid(), None):
+            threads.shutdown(wait=False)
+        self.link.close()
+
+    def _executor(self) -> ThreadPoolExecutor:
+        if (threads := self._threads.get(pid := os.getpid())) is None:
+            threads = self._threads.setdefault(pid, ThreadPoolExecutor(self._pool_size, "rowq-aio"))
+        return threads
+
+
+def encode(request: object) -> bytes:
+    try:
+        return msgspec.msgpack.encode(request)
+    except UnicodeError:
+        raise InvalidInput("Text with a lone surrogate cannot be sent to a server.") from None
+    except (OverflowError, TypeError) as error:
+        raise InvalidInput(f"This cannot be sent to a server: {error}.") from None
+
+
+def decode(body: bytes, answer: Any) -> Any:
+    return _decoder(answer).decode(body)
+
+
+@cache
+def _decoder(answer: Any) -> msgspec.msgpack.Decoder[Any]:
+    return msgspec.msgpack.Decoder(answer)

@@ -1,11 +1,17 @@
-"""The worker's backend on a server. client/backends/backend.py explains each method.
+"""The worker's backend on a server, and the signals that wake an idle worker.
 
 The worker's loop and heartbeat try again by themselves, and must hear of a failure while there is
 still time to act. So their requests are made once, and wait for a third of a lease at most.
+
+While the worker sleeps, one long poll waits at the server for a signal on any of its queues. It
+claims nothing, so it can be dropped at any moment. A signal is only a hint: the worker also polls.
 """
 
-from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager, nullcontext, suppress
+import asyncio
+import logging
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from typing import Any
 
 from msgspec.structs import replace
@@ -23,6 +29,15 @@ from rowq.client.backends.backend import (
     WorkflowStore,
 )
 from rowq.client.calls import Remote, needs_database
+from rowq.client.remote import leases as remote_leases, values
+from rowq.client.remote.protocol import (
+    LONGEST_WAIT,
+    Exchanged,
+    ExchangeRequest,
+    HasWorkRequest,
+    RenewRequest,
+)
+from rowq.client.remote.requests import Link, Requests, decode, encode
 from rowq.client.settler import write_outcomes
 from rowq.model.claiming.claims import LARGEST_CLAIM, Claim, Claimed
 from rowq.model.errors import CommitInDoubt, InvalidInput, RowqError
@@ -32,14 +47,11 @@ from rowq.model.limits import brief
 from rowq.model.outcome import LeaseId, Outcome
 from rowq.model.time import SECOND
 from rowq.model.views.stats import WorkerReport
-from rowq.remote import leases as remote_leases, rows
-from rowq.remote.protocol import Exchange, Exchanged, HasWork, Renew
-from rowq.remote.requests import Requests, decode, encode
-from rowq.remote.signals import Signals
 
 _LEAST_SECONDS = 2
 _MOST_QUEUES = 1_000  # In one request.
 _MOST_ABANDONED = 100  # For each queue. The leases of older claims are left to run out.
+logger = logging.getLogger("rowq.worker")
 
 
 class HttpBackend:
@@ -73,7 +85,7 @@ class HttpBackend:
             if handler.guarantee == "exactly_once":
                 raise self._refusal(f"{handler.name}, which is exactly_once,", queue)
         if not self._has_reported:  # So that a wrong token or filter stops it from starting.
-            run(self._requests.ask("has_work", HasWork(queue, test), bool, "read"))
+            run(self._requests.ask("has_work", HasWorkRequest(queue, test), bool, "read"))
 
     def workflows(self, queue: str) -> WorkflowStore:
         raise self._refusal(f"A workflow of {brief(queue)}", queue)
@@ -105,7 +117,7 @@ class HttpBackend:
 
     def _exchange(self, outcomes: dict[str, list[Outcome]], claim: Claim | None) -> Exchanged:
         is_repeat = bool(self._in_doubt and self._in_doubt & _leases_of(outcomes))
-        request = Exchange(outcomes, claim, is_repeat)
+        request = ExchangeRequest(outcomes, claim, is_repeat)
         if claim is None:
             answer: Exchanged = self._post("exchange", request, Exchanged)
             for queue, theirs in outcomes.items():
@@ -124,7 +136,7 @@ class HttpBackend:
             self._abandoned[claim.queue] = tokens[-_MOST_ABANDONED:]
             raise
         self._abandoned = {}
-        rows.restore(claimed.rows, decodes=False)
+        values.unpack_rows(claimed.rows, decodes=False)
         return statuses, claimed
 
     def before_long_wait(self, call: Callable[[float], None]) -> None:
@@ -140,11 +152,11 @@ class HttpBackend:
         return self._renew(leases, None) if leases else {}
 
     def _renew(self, leases: Leases, duration: int | None) -> Statuses:
-        request = Renew({queue: list(theirs) for queue, theirs in leases.items()}, duration)
+        request = RenewRequest({queue: list(theirs) for queue, theirs in leases.items()}, duration)
         return self._post("renew", request, Statuses)  # type: ignore[no-any-return]
 
     def has_work(self, queue: str, test: Filter | None) -> bool:
-        return bool(self._post("has_work", HasWork(queue, test), bool))
+        return bool(self._post("has_work", HasWorkRequest(queue, test), bool))
 
     def seconds_until_due(self, queues: list[str]) -> dict[str, float]:
         waits: dict[str, float] = {}
@@ -160,7 +172,7 @@ class HttpBackend:
     def sign_off(self, name: str) -> None:
         if self._abandoned:
             with suppress(RowqError):
-                self._post("exchange", Exchange(abandoned=self._abandoned), Exchanged)
+                self._post("exchange", ExchangeRequest(abandoned=self._abandoned), Exchanged)
         self._post("sign_off", name, None)
 
     def chores(self) -> dict[str, Chore]:
@@ -204,3 +216,74 @@ class _NoTransactions:
 
     async def close_for_tasks(self) -> None:
         pass
+
+
+_RETRY_SECONDS = 1
+
+
+class Signals:
+    def __init__(self, link: Link, timeout: float) -> None:
+        self._link, self._timeout = link, timeout
+        self._wakes: dict[str, Callable[[], None]] = {}
+        self._listener: _Listener | None = None
+
+    @contextmanager
+    def watching(self, queue: str, wake: Callable[[], None]) -> Iterator[None]:
+        self._watch({**self._wakes, queue: wake})
+        try:
+            yield
+        finally:
+            self._watch({name: one for name, one in self._wakes.items() if name != queue})
+
+    def expect(self) -> None:
+        if self._listener is None:
+            try:
+                self._listener = _Listener(self._link, self._timeout, self._wakes)
+            except (RuntimeError, OSError) as error:  # No thread or file to spare, for now.
+                logger.debug("Waiting for a signal failed: %s", error)
+                return
+        self._listener.expect()
+
+    def _watch(self, wakes: dict[str, Callable[[], None]]) -> None:
+        if self._listener is not None:
+            self._listener.stop()
+        self._wakes, self._listener = wakes, None
+
+
+class _Listener:
+    """A thread with an event loop, since a blocking request could not be cut short."""
+
+    def __init__(self, link: Link, timeout: float, wakes: dict[str, Callable[[], None]]) -> None:
+        self._link, self._timeout, self._wakes = link, timeout, wakes
+        self._is_expected = asyncio.Event()
+        self._loop = asyncio.new_event_loop()
+        self._is_stopped = asyncio.Event()
+        threading.Thread(target=self._run, name="rowq-signals", daemon=True).start()
+
+    def expect(self) -> None:
+        if not self._is_expected.is_set():
+            self._loop.call_soon_threadsafe(self._is_expected.set)
+
+    def stop(self) -> None:
+        with suppress(RuntimeError):  # Its loop has closed.
+            self._loop.call_soon_threadsafe(self._is_stopped.set)
+
+    def _run(self) -> None:
+        with asyncio.Runner(loop_factory=lambda: self._loop) as runner:
+            listening = self._loop.create_task(self._listen())
+            runner.run(self._is_stopped.wait())
+            listening.cancel()
+
+    async def _listen(self) -> None:
+        body = encode(list(self._wakes))
+        async with self._link.own_connection() as post:
+            while await self._is_expected.wait():
+                try:
+                    answer = await post("wait", body, LONGEST_WAIT + self._timeout)
+                except RowqError as error:  # The worker's own requests report the trouble.
+                    logger.debug("Waiting for a signal failed: %s", error)
+                    await asyncio.sleep(_RETRY_SECONDS)
+                    continue
+                for queue in decode(answer, list[str]):
+                    self._is_expected.clear()  # A busy worker needs no signals.
+                    self._wakes[queue]()

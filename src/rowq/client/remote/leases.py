@@ -13,15 +13,21 @@ from typing import Any
 from msgspec.structs import replace
 
 from rowq.client.address import Address
+from rowq.client.remote import values as wire_rows
+from rowq.client.remote.protocol import (
+    LONGEST_WAIT,
+    Exchanged,
+    ExchangeRequest,
+    ReceiveRequest,
+    RenewRequest,
+    Statuses,
+)
+from rowq.client.remote.requests import NotSent, Requests, decode, encode
 from rowq.model.claiming.claims import Claim
 from rowq.model.errors import InvalidInput, RowqError
 from rowq.model.flow import Flow
 from rowq.model.outcome import LeaseId, LeaseStatus, Outcome, new_token
 from rowq.model.row import Row
-from rowq.remote import rows as wire_rows
-from rowq.remote.link import NotSent
-from rowq.remote.protocol import LONGEST_WAIT, Exchange, Exchanged, Receive, Renew, Statuses
-from rowq.remote.requests import Requests, decode, encode
 
 # A character is at most four bytes, and one more outcome fits beside this within a request's limit.
 _PART_CHARS = 2 * 1024 * 1024
@@ -33,7 +39,7 @@ def receive(requests: Requests, address: Address, claim: Claim, seconds: float) 
     rows = yield from _receive(requests, claim, 0)  # On a pooled connection, even under aio.
     while not rows and (left := deadline - time.monotonic()) > 0:
         rows = yield from _receive(requests, claim, min(left, LONGEST_WAIT))
-    wire_rows.restore(rows, decodes=True)
+    wire_rows.unpack_rows(rows, decodes=True)
     return rows
 
 
@@ -50,11 +56,11 @@ def _receive(requests: Requests, claim: Claim, wait: float) -> Flow[list[Row]]:
 
     def give_back() -> None:
         with suppress(RowqError):  # Then their leases run out.
-            body = encode(Exchange(abandoned={claim.queue: tokens}))
+            body = encode(ExchangeRequest(abandoned={claim.queue: tokens}))
             requests.link.post("exchange", body, requests.timeout)
 
     def attempt(_: bool) -> Flow[bytes]:
-        body = encode(Receive(replace(claim, token=(token := new_token())), wait, tokens))
+        body = encode(ReceiveRequest(replace(claim, token=(token := new_token())), wait, tokens))
         tokens.append(token)
         try:
             return (yield from requests.once("receive", body, wait=wait, undo=give_back))
@@ -73,7 +79,7 @@ def settle(
     for part in in_parts({address.queue: outcomes}):
 
         def attempt(is_repeat: bool, part: Any = part) -> Flow[bytes]:
-            return requests.once("exchange", encode(Exchange(part, is_repeat=is_repeat)))
+            return requests.once("exchange", encode(ExchangeRequest(part, is_repeat=is_repeat)))
 
         statuses, _ = decode((yield from requests.retrying(attempt, "repeatable")), Exchanged)
         failed |= statuses.get(address.queue, {})
@@ -83,7 +89,7 @@ def settle(
 def renew(
     requests: Requests, address: Address, lease: LeaseId, duration: int | None, progress: str | None
 ) -> Flow[LeaseStatus | None]:
-    request = Renew({address.queue: [lease]}, duration, progress)
+    request = RenewRequest({address.queue: [lease]}, duration, progress)
     statuses: Statuses = yield from requests.ask("renew", request, Statuses, "repeatable")
     return statuses.get(address.queue, {}).get(lease)
 

@@ -1,12 +1,16 @@
-"""Python values in a form that MessagePack carries without loss.
+"""Python values, the client's objects and rows, in a form that MessagePack carries without loss.
 
 A scalar stands for itself. Anything else is a list whose first item names its type, and a record's
 fields are packed by name, so a new field needs no code here. Only the types listed below can be
 built, and building one runs nothing that the sender chose.
+
+A payload travels once, as its stored text, and the client decodes it. An attached table's row has
+no text, so its columns are packed instead.
 """
 
 import dataclasses
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import replace
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
 from typing import Any
@@ -14,10 +18,19 @@ from uuid import UUID
 
 import msgspec
 
-from rowq.client.find.selection import Page
+from rowq.client.address import Address
+from rowq.client.find.criteria import Criteria
+from rowq.client.find.search import Search
+from rowq.client.find.selection import Page, Selection, search_of
+from rowq.client.queue import Queue
+from rowq.client.tenant import Tenant
+from rowq.client.ticket import Ticket
+from rowq.client.topic import Topic
 from rowq.model.errors import InvalidInput
 from rowq.model.filters import Column, Typed
-from rowq.model.limits import MAX_ID, brief
+from rowq.model.limits import MAX_ID, brief, check_integer, is_storable
+from rowq.model.payload import to_plain
+from rowq.model.row import Row
 from rowq.model.settings import Rate, Settings
 from rowq.model.tenants import TenantStats
 from rowq.model.timeline import Child, Signal, Step, Timeline
@@ -101,3 +114,74 @@ _BUILDERS: dict[str, Callable[..., Any]] = {
     **{name: _sequence_builder(kind) for name, kind in _SEQUENCES.items()},
     **{kind.__name__: _record_builder(kind) for kind in _RECORDS},
 }
+
+
+def pack_object(value: object) -> list[Any]:
+    match value:
+        case Queue():
+            return ["Queue", value.name]
+        case Tenant():
+            return ["Tenant", value.queue, value.name]
+        case Topic():
+            return ["Topic", value.name]
+        case Ticket():
+            return ["Ticket", value.id]
+        case Selection():
+            return ["Selection", search_of(value)]
+        case Search(address, criteria, newest, ids):
+            return ["Search", address.queue, criteria.states, criteria.options, ids, newest]
+    return ["plain", to_plain(value, "An argument")]
+
+
+def search_builder(address_of: Callable[[str], Address]) -> Callable[..., Search]:
+    """The search is made again from `find`'s arguments, so no filter is taken on trust."""
+
+    def build(queue: str, states: Any, options: Any, ids: Any, newest: Any) -> Search:
+        search = Search(address_of(queue), Criteria(states, options))
+        for test in filter(None, newest.values()):
+            if test not in [Column(name, "<=", test.value) for name in ("id", "history_id")]:
+                raise InvalidInput("A search can be cut off only at an id.")
+            check_integer(test.value, "An id", 0, MAX_ID)
+        return replace(search if ids is None else search.with_ids(ids), newest=newest)
+
+    return build
+
+
+_UNDECODABLE = "undecodable"  # Then its text stands for its value, as Row.decode has it.
+
+
+def pack_rows(rows: Iterable[Row]) -> None:
+    for row in rows:
+        if row.payload is None:
+            row.value = pack(row.value, _as_text)
+        else:
+            row.value = _UNDECODABLE if row.value is row.payload else None
+
+
+def escape_bad_text(rows: Iterable[Row]) -> None:
+    """SQLite can hold text that is not UTF-8. Escaped, such a payload is still refused as JSON."""
+    for row in rows:
+        for name, value in msgspec.structs.asdict(row).items():
+            if isinstance(value, str) and not is_storable(value):
+                setattr(row, name, value.encode(errors="backslashreplace").decode())
+
+
+def unpack_rows(rows: Iterable[Row], *, decodes: bool) -> None:
+    for row in rows:
+        if row.payload is None:
+            row.id, row.value = as_id(row.id), unpack(row.value, {})
+        elif row.value == _UNDECODABLE:
+            row.value = row.payload
+        elif decodes:
+            row.decode()
+
+
+def as_id(message_id: Any) -> Any:
+    """A key of several columns arrives as a list."""
+    return tuple(message_id) if type(message_id) is list else message_id
+
+
+def _as_text(value: object) -> list[Any]:
+    """For a driver's own types, such as PostgreSQL's ranges."""
+    is_bytes = isinstance(value, bytearray | memoryview)
+    return ["plain", bytes(value) if is_bytes else str(value)]  # type: ignore[call-overload]

@@ -1,11 +1,14 @@
-"""A queue at a glance, for front ends that must answer quickly however long it is."""
+"""A queue at a glance, for pages and metrics that must answer quickly however long it is."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass, field
 from functools import partial
 
 from rowq.client.address import Address
+from rowq.client.queue import Queue, address_of
+from rowq.model.errors import DatabaseUnavailable, RowqError
 from rowq.model.failures.error_groups import count_groups
-from rowq.model.flow import Flow
+from rowq.model.flow import Flow, run_async
 from rowq.model.views.overview import Activity, Depth, Endings, ErrorGroups
 from rowq.store.connections.database import Database
 from rowq.store.reads import overview
@@ -57,3 +60,31 @@ def ping(database: Database) -> Flow[None]:
     """Raises unless the database answers and is migrated."""
     if error := (yield from database.read(lambda tx: migrator.shortfall(tx.dialect))):
         raise error
+
+
+@dataclass
+class QueueFigures:
+    name: str
+    depth: Depth | None = None
+    endings: dict[str, Endings] = field(default_factory=dict)
+    error: str | None = None
+
+    @property
+    def is_capped(self) -> bool:
+        """Whether any count stopped at its bound."""
+        counts = self.depth.counts.values() if self.depth else ()
+        return any(one.is_capped for one in (*counts, *self.endings.values()))
+
+
+async def figures_of(queue: Queue, *, seconds: int, rows: int, entries: int) -> QueueFigures:
+    address = address_of(queue)
+    try:
+        return QueueFigures(
+            queue.name,
+            await run_async(depth(address, rows=rows, entries=entries)),
+            await run_async(endings(address, seconds=seconds, entries=entries)),
+        )
+    except RowqError as error:
+        if address.table is None or isinstance(error, DatabaseUnavailable):
+            raise
+        return QueueFigures(queue.name, error=str(error))  # Its owner dropped or altered the table.

@@ -1,18 +1,21 @@
-"""Reads many messages for Spark, consuming nothing."""
+"""Reads messages for Spark and consumes nothing: many at a time, or a sample ahead of a run."""
 
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 
 from rowq.client.broker import Broker, database_of
 from rowq.client.find.criteria import Criteria, FindOptions
-from rowq.client.pipeline import outages
 from rowq.model.errors import InvalidInput
-from rowq.model.filters import AnyOf
+from rowq.model.filters import AllOf, AnyOf, Column, Filter, all_of
+from rowq.model.row import STREAM
+from rowq.pipeline import outages
 from rowq.store.connections.bulk_read import read_bulk
 from rowq.store.dialects.base import Dialect
 from rowq.store.layouts.own import HISTORY, LIVE
 from rowq.store.pipeline import scans
-from rowq.store.pipeline.scans import Scan as Scan
+from rowq.store.pipeline.scans import WAITING, Scan as Scan
+from rowq.store.reads.select import count as count_rows
 from rowq.store.statement import Statement
 from rowq.store.table import Records
 
@@ -50,3 +53,23 @@ def read_held(broker: Broker, ids: Sequence[int], token: int, fields: Sequence[s
 
 def _fetch(broker: Broker, build: Callable[[Dialect], Statement]) -> Page:
     return outages.patiently(lambda: read_bulk(database_of(broker), build))
+
+
+def sample_for_stream(queue: str, stream: str) -> Scan:
+    """What is waiting in a queue, with the batch that the stream holds."""
+    held = AllOf((Column("holder", "=", STREAM), Column("holder_name", "=", stream)))
+    return Scan(False, queue, AnyOf((WAITING, held)))
+
+
+def narrowed(scan: Scan, test: Filter | None) -> Scan:
+    return replace(scan, test=all_of(scan.test, test))
+
+
+def first_keys(broker: Broker, scan: Scan, most: int, after: int = 0) -> range:
+    """A range of keys that holds the first `most` matching rows beyond the key `after`."""
+    return outages.read(broker, partial(scans.first_matches, scan=scan, most=most, after=after))
+
+
+def has_any(broker: Broker, scan: Scan, test: Filter) -> bool:
+    count = partial(count_rows, layout=scan.layout, queue=scan.queue or "", most=1)
+    return bool(outages.read(broker, partial(count, test=all_of(scan.test, test))))

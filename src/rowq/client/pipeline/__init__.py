@@ -1,1 +1,0 @@
-"""The database's side of the Spark pipeline. Nothing here imports Spark."""

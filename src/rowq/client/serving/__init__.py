@@ -1,1 +1,0 @@
-"""What only `rowq serve` needs of the database, beyond the public API."""
