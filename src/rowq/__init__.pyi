@@ -9,7 +9,8 @@ from .client.task import Task as Task
 from .client.tenant import Tenant as Tenant
 from .client.ticket import Ticket as Ticket
 from .client.topic import Topic as Topic
-from .client.workflows.steps import Steps as Steps
+from .client.workflow import Steps as Steps
+from .model.backoff import exponential as exponential, fixed as fixed
 from .model.draft import Draft as Draft
 from .model.errors import (
     CommitInDoubt as CommitInDoubt,
@@ -19,7 +20,6 @@ from .model.errors import (
     Interrupted as Interrupted,
     InvalidInput as InvalidInput,
     LeaseLost as LeaseLost,
-    MessageFailed as MessageFailed,
     MissingExtra as MissingExtra,
     NotFound as NotFound,
     Retry as Retry,
@@ -31,20 +31,19 @@ from .model.errors import (
     TransactionAborted as TransactionAborted,
     WaitTimeout as WaitTimeout,
 )
-from .model.failures.backoff import exponential as exponential, fixed as fixed
-from .model.limits import UNLIMITED as UNLIMITED
-from .model.message import Message as Message, Progress as Progress
-from .model.payload import Verbatim as Verbatim
-from .model.settings import Rate as Rate, Settings as Settings
-from .model.tenants import TenantStats as TenantStats
-from .model.timeline import Step as Step
-from .model.trail import TrailEntry as TrailEntry
-from .model.views.stats import (
+from .model.figures import (
     EditResult as EditResult,
     ScheduleInfo as ScheduleInfo,
     Stats as Stats,
     Subscription as Subscription,
     WorkerInfo as WorkerInfo,
 )
+from .model.limits import UNLIMITED as UNLIMITED
+from .model.message import Message as Message, MessageFailed as MessageFailed, Progress as Progress
+from .model.payload import Verbatim as Verbatim
+from .model.settings import Rate as Rate, Settings as Settings
+from .model.tenants import TenantStats as TenantStats
+from .model.timeline import Step as Step
+from .model.trail import TrailEntry as TrailEntry
 from .worker.job import current_delivery as current_delivery
 from .worker.worker import Worker as Worker

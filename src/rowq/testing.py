@@ -17,7 +17,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from rowq.client.backends.backend import Backend
+from rowq.client.backend import WorkerBackend
 from rowq.client.broker import (
     Broker,
     Inline,
@@ -30,13 +30,12 @@ from rowq.client.broker import (
 from rowq.client.find.selection import search_of
 from rowq.client.queue import Queue
 from rowq.client.settler import lease_lost
-from rowq.model.claiming.capacity import Capacity
+from rowq.model.claims import Capacity
 from rowq.model.errors import Interrupted, InvalidInput, Retry, RowqError
 from rowq.model.flow import Flow, run, run_async
 from rowq.model.message import row_of
 from rowq.model.outcome import Outcome
-from rowq.model.settings import Settings
-from rowq.model.setup import Setup
+from rowq.model.settings import Settings, Setup
 from rowq.model.time import SECOND, Duration, to_micros
 from rowq.model.transitions import due_time
 from rowq.worker.claiming.consumer import Consumer, consumers_of
@@ -150,7 +149,7 @@ def _joining(broker: Broker, conn: Any) -> ExitStack:
     return stack
 
 
-def _claim_one(backend: Backend, consumer: Consumer) -> list[Job]:
+def _claim_one(backend: WorkerBackend, consumer: Consumer) -> list[Job]:
     capacity = Capacity(slots=1, prefetch_seconds=0, prefetch_count=0, bytes=2**26, is_idle=True)
     request = consumer.request(capacity, "rowq.testing", _LEASE, skip_suspects=False)
     while True:
@@ -204,7 +203,7 @@ class _InlineRunner(ExitStack):
 class _Savepoint:
     """Stands for an `exactly_once` handler's transaction inside the test's own."""
 
-    def __init__(self, backend: Backend, conn: Any) -> None:
+    def __init__(self, backend: WorkerBackend, conn: Any) -> None:
         self._backend = backend
         self._conn = conn.connection() if hasattr(conn, "get_bind") else conn
 

@@ -3,7 +3,7 @@ import sqlalchemy as sa
 
 import rowq
 from rowq.client.doctor import file_system_of, has_wal_reset_bug, setting_findings
-from rowq.model.claiming.streaming import Offset
+from rowq.model.streaming import Offset
 from rowq.pipeline.streams import Export, Stream
 from tests.support.databases import autocommit
 from tests.support.waiting import wait_until

@@ -10,7 +10,7 @@ from sqlalchemy.ext.asyncio import create_async_engine
 
 import rowq
 from rowq.client.broker import database_of
-from rowq.store.connections.logins import mysql, postgresql
+from rowq.store.connections import urls
 from tests.support.databases import plain_engine
 from tests.support.process import free_port
 from tests.support.staging import SERVERS, rows, take_all
@@ -94,7 +94,7 @@ def test_mysqls_tls_parameters_are_understood(tls_url, own_mariadb):
 @pytest.mark.slow
 @pytest.mark.databases("mariadb")
 def test_tls_is_preferred_without_loading_authorities_for_each_login(tls_url, monkeypatch):
-    mysql.pymysql_class()
+    urls.pymysql_class()
     monkeypatch.delattr(ssl, "create_default_context")
     with (
         rowq.connect(tls_url) as broker,
@@ -129,7 +129,7 @@ def test_a_certificate_from_another_authority_is_refused(tls_url, query, strange
     ],
 )
 def test_pymysqls_switches_say_how_far_a_ca_is_checked(strangers_ca, given, verifies, checks_name):
-    context = mysql.for_pymysql({"ssl": {"ca": str(strangers_ca)}, **given})["ssl"]
+    context = urls.for_pymysql({"ssl": {"ca": str(strangers_ca)}, **given})["ssl"]
     assert (context.verify_mode == ssl.CERT_REQUIRED) is verifies
     assert context.check_hostname is checks_name
     assert len(context.get_ca_certs()) == 1
@@ -158,7 +158,7 @@ def test_a_url_cannot_turn_text_into_bytes(url):
 
 
 def test_asyncpgs_context_keeps_its_authorities_and_checks(strangers_ca):
-    found = postgresql.for_psycopg([], {"ssl": ssl.create_default_context(cafile=strangers_ca)})
+    found = urls.for_psycopg([], {"ssl": ssl.create_default_context(cafile=strangers_ca)})
     assert found["sslmode"] == "verify-full"
     with open(found["sslrootcert"]) as copy:
         assert copy.read() == strangers_ca.read_text()

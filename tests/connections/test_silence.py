@@ -23,7 +23,7 @@ from tests.support.waiting import wait_until
 pytestmark = pytest.mark.databases(*SERVERS)
 HANGS_ONCE = """
 import os, threading, rowq
-from rowq.client.backends.sql_backend import SqlBackend
+from rowq.client.sql_backend import SqlBackend
 
 if not os.path.exists("has_hung"):
     open("has_hung", "w").close()

@@ -4,7 +4,7 @@ import pytest
 
 import rowq
 from rowq.client.broker import backend_of
-from rowq.model.claiming.claims import Claim
+from rowq.model.claims import Claim
 from tests.support.databases import autocommit
 from tests.support.recording import recording
 from tests.support.staging import (

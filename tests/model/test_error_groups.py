@@ -1,6 +1,6 @@
 import pytest
 
-from rowq.model.failures.error_groups import MAX_GROUP_CHARS, error_group, fixed_parts
+from rowq.model.error_text import MAX_GROUP_CHARS, error_group, fixed_parts
 
 GROUPS = {
     "TimeoutError: order 4711 took 30.2 s": "TimeoutError: order * took * s",

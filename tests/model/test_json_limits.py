@@ -5,7 +5,7 @@ import json
 import pytest
 from hypothesis import given, strategies as st
 
-from rowq.model import json_limits
+from rowq.model import payload
 from rowq.model.errors import InvalidInput, TooLarge
 from rowq.model.filters import parse_where
 from rowq.model.payload import encode_json, encode_result
@@ -24,10 +24,10 @@ values = st.recursive(
 def test_value_is_refused_only_when_its_text_is_over_the_limit(value):
     text = encode_json(value, "It")
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(json_limits, "MAX_PAYLOAD_BYTES", len(text.encode()))
+        patch.setattr(payload, "MAX_PAYLOAD_BYTES", len(text.encode()))
         assert encode_json(value, "It") == text
-        assert not json_limits.is_surely_too_large(json.dumps(value, indent=4))
-        patch.setattr(json_limits, "MAX_PAYLOAD_BYTES", len(text.encode()) - 1)
+        assert not payload.is_surely_too_large(json.dumps(value, indent=4))
+        patch.setattr(payload, "MAX_PAYLOAD_BYTES", len(text.encode()) - 1)
         with pytest.raises(TooLarge):
             encode_json(value, "It")
 
@@ -56,9 +56,9 @@ def test_long_text_is_parsed_without_the_collector_which_is_left_as_it_was(was_o
     text = " " * 100_000
     gc.enable() if was_on else gc.disable()
     try:
-        assert json_limits.build(lambda _: gc.isenabled(), text) is False
+        assert payload.build(lambda _: gc.isenabled(), text) is False
         with pytest.raises(json.JSONDecodeError):
-            json_limits.build(json.loads, text)
+            payload.build(json.loads, text)
         assert gc.isenabled() is was_on
     finally:
         gc.enable()

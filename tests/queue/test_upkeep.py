@@ -35,7 +35,7 @@ def test_max_age_counts_from_a_move_however_long_the_trail_grows(broker, queue, 
 
 def test_a_worker_does_not_rest_while_there_is_more_to_prune(broker, queue, engine, monkeypatch):
     monkeypatch.setattr("rowq.store.upkeep._PRUNED_AT_ONCE", 4)
-    monkeypatch.setattr("rowq.client.backends.sql_backend._UPKEEP_SLICE_SECONDS", 0)
+    monkeypatch.setattr("rowq.client.sql_backend._UPKEEP_SLICE_SECONDS", 0)
     queue.send_many(range(10))
     take_all(queue)
     rows(engine, f"UPDATE rowq_history SET finished_at = {LONG_AGO}")

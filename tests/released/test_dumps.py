@@ -12,9 +12,9 @@ import rowq
 from rowq.client.broker import handle_of
 from rowq.client.find.selection import search_of
 from rowq.client.queue import address_of
-from rowq.model.claiming.streaming import Offset
 from rowq.model.filters import Column
 from rowq.model.flow import run
+from rowq.model.streaming import Offset
 from rowq.pipeline import staging, streams
 from rowq.server import create_app
 from rowq.server.database import confirmed_edits
@@ -235,9 +235,9 @@ def test_a_stream_buries_its_rejects_and_an_export_goes_on(broker, kept):
 
 
 def test_staged_chunks_are_published_once(broker, kept):
-    attempts = [staging.Attempt(*attempt) for attempt in kept["staged"]]
+    attempts = [staging.TaskRun(*attempt) for attempt in kept["staged"]]
     for number in (0, 1, 1):
-        staging.publish(broker, staging.Batch("loader", number, True), "loaded", attempts)
+        staging.publish(broker, staging.StagedBatch("loader", number, True), "loaded", attempts)
         if number == 0:  # It was published before the dump.
             assert payloads(broker.queue("loaded").find()) == ["published"]
     assert [(one.payload, one.key, one.tenant) for one in broker.queue("loaded").find()] == [

@@ -17,13 +17,12 @@ from rowq.client.remote.protocol import (
     ReceiveRequest,
     RenewRequest,
 )
-from rowq.model.claiming.capacity import Capacity, Route
-from rowq.model.claiming.claims import Claim, Position
+from rowq.model.claims import Capacity, Claim, Position, Route
 from rowq.model.draft import Prepared
+from rowq.model.figures import WorkerReport
 from rowq.model.filters import Column, Field, Indexed, Not
 from rowq.model.message import row_of
 from rowq.model.outcome import Outcome
-from rowq.model.views.stats import WorkerReport
 from rowq.server import remote
 from tests.remote.conftest import TOKEN
 from tests.remote.test_faults import Losing

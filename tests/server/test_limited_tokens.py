@@ -10,9 +10,9 @@ from botocore.exceptions import ClientError
 import rowq
 from rowq.client.broker import backend_of
 from rowq.client.remote.protocol import PATH
+from rowq.model.figures import WorkerReport
 from rowq.model.message import row_of
 from rowq.model.outcome import Receipt
-from rowq.model.views.stats import WorkerReport
 from rowq.server import create_app, dashboard, remote
 from rowq.server.api import OPERATIONS
 from rowq.server.api.operation import Routes

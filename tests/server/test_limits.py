@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from rowq.model import json_limits, payload
+from rowq.model import payload
 from rowq.server.guards import MAX_BODY_BYTES
 from tests.server.serving import begin, finish
 
@@ -68,8 +68,7 @@ def test_the_largest_payload_fits_however_it_is_escaped(http, queue):
 
 def test_a_payload_is_walked_once_and_an_oversized_one_never(http, monkeypatch):
     walked = []
-    for module in (json_limits, payload):
-        monkeypatch.setattr(module, "check_value", lambda value, _: walked.append(value))
+    monkeypatch.setattr(payload, "check_value", lambda value, _: walked.append(value))
     http.post(SEND, json={"payload": [[], []]}).raise_for_status()
     oversized = b'{"payload": [%s"%s"]}' % (b"[]," * 400_000, b"\\n" * 300_000)
     assert http.post(SEND, content=oversized).status_code == 413

@@ -11,9 +11,9 @@ import rowq
 from rowq.client import doctor
 from rowq.client.broker import backend_of
 from rowq.client.queue import address_of
-from rowq.model.claiming.streaming import Offset
+from rowq.model.figures import WorkerReport
 from rowq.model.flow import run
-from rowq.model.views.stats import WorkerReport
+from rowq.model.streaming import Offset
 from rowq.pipeline.streams import Stream
 from rowq.server.dashboard import queues
 from rowq.server.database import overview

@@ -3,7 +3,7 @@
 import pytest
 
 import rowq
-from rowq.model.claiming.streaming import StreamError
+from rowq.model.streaming import StreamError
 from rowq.pipeline.streams import export_lag, list_streams, stream_lag
 from tests.spark.driving import START, finish, schema_of
 

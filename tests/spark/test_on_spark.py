@@ -13,7 +13,7 @@ from pyspark import TaskContext
 from pyspark.errors import PySparkException
 
 import rowq
-from rowq.model.claiming.streaming import StreamError
+from rowq.model.streaming import StreamError
 from rowq.pipeline.streams import release
 from tests.spark.driving import count, payloads, python_in
 from tests.support.waiting import wait_until

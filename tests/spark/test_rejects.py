@@ -3,7 +3,7 @@
 import pytest
 from pyspark.sql import types
 
-from rowq.model.claiming.streaming import StreamError
+from rowq.model.streaming import StreamError
 from rowq.pipeline.streams import list_streams
 from tests.spark.driving import START, count, payloads, schema_of
 

@@ -6,7 +6,7 @@ import pyarrow as pa
 import pytest
 
 import rowq
-from rowq.model.claiming.streaming import StreamError
+from rowq.model.streaming import StreamError
 from rowq.pipeline import staging
 from tests.spark.driving import count, payloads, read_table, task, write, writer_for
 from tests.support.proxy import Proxy
@@ -64,7 +64,7 @@ def test_a_commit_with_a_chunk_missing_sends_nothing(url, queue, engine):
 
 def test_a_streaming_batch_that_runs_again_is_published_once(broker, queue, engine):
     def run(number, payload):
-        batch = staging.Batch("query", number, recurs=True)
+        batch = staging.StagedBatch("query", number, recurs=True)
         attempt = staging.stage(broker, batch, staging.chunks_of_lines([payload]))
         staging.publish(broker, batch, "jobs", [attempt])
 
@@ -150,7 +150,7 @@ def test_a_copy_of_a_scheduled_message_stays_scheduled(url, broker, queue):
 
 def test_payloads_keep_their_exact_spelling(broker, queue):
     lines = ['{"b":\t1.0,\r "a": "\\n\\\\n\\u00e9é😀\u2028"}', "null", '""', "1E2", '"\\",\\""']
-    batch = staging.Batch("job-1", 0, recurs=False)
+    batch = staging.StagedBatch("job-1", 0, recurs=False)
     attempt = staging.stage(broker, batch, staging.chunks_of_lines([*map(str.encode, lines)]))
     staging.publish(broker, batch, "jobs", [attempt])
     assert [message.body for message in queue.find()] == lines

@@ -7,7 +7,7 @@ import pytest
 from pyspark.sql import types
 
 import rowq
-from rowq.model.claiming.streaming import StreamError
+from rowq.model.streaming import StreamError
 from rowq.pipeline.streams import list_streams, release
 from tests.spark.driving import START, Query, count, ids, payloads, schema_of
 from tests.support.proxy import Proxy

@@ -5,7 +5,7 @@ from dataclasses import replace
 import pyarrow as pa
 import pytest
 
-from rowq.model.claiming.streaming import StreamError
+from rowq.model.streaming import StreamError
 from rowq.pipeline.streams import release
 from tests.spark.driving import START, payloads, task, writer_for
 

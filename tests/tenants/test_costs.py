@@ -7,8 +7,7 @@ import pytest
 import rowq
 from rowq.client.queue import address_of
 from rowq.client.receiving import claim_now
-from rowq.model.claiming.capacity import Capacity, Route
-from rowq.model.claiming.claims import Claim
+from rowq.model.claims import Capacity, Claim, Route
 from rowq.model.flow import run
 from rowq.model.row import RECEIVER, WORKER
 from rowq.model.time import SECOND

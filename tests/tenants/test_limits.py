@@ -8,7 +8,7 @@ import sqlalchemy as sa
 import rowq
 from rowq.client.queue import address_of
 from rowq.client.receiving import claim_now
-from rowq.model.claiming.claims import Claim
+from rowq.model.claims import Claim
 from rowq.model.flow import run
 from rowq.model.row import RECEIVER
 from rowq.model.time import SECOND

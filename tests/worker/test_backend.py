@@ -5,7 +5,7 @@ import typing
 import msgspec
 
 import rowq
-from rowq.client.backends.backend import Backend
+from rowq.client.backend import WorkerBackend
 from tests.support.staging import in_thread
 from tests.support.waiting import wait_until
 
@@ -19,7 +19,7 @@ class Serializing:
     def __getattr__(self, name):
         if name not in CROSSING:
             return getattr(self._backend, name)
-        *types, answer = typing.get_type_hints(getattr(Backend, name)).values()
+        *types, answer = typing.get_type_hints(getattr(WorkerBackend, name)).values()
 
         def call(*arguments):
             self._used.add(name)

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import pytest
 
 import rowq
-from rowq.model.claiming.claims import Claimed
+from rowq.model.claims import Claimed
 from tests.support.waiting import wait_until
 
 pytestmark = pytest.mark.databases("sqlite")

@@ -6,7 +6,7 @@ import time
 import pytest
 
 import rowq
-from rowq.client.backends.sql_backend import SqlBackend
+from rowq.client.sql_backend import SqlBackend
 from rowq.model.message import row_of
 from rowq.store.connections.database import Database
 from rowq.worker.heartbeat import Heartbeat

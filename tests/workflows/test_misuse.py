@@ -56,8 +56,8 @@ MISTAKES = {
 
 @pytest.fixture(autouse=True)
 def small_limits(monkeypatch):
-    monkeypatch.setattr("rowq.client.workflows.replay.MAX_STEPS", 3)
-    monkeypatch.setattr("rowq.client.workflows.replay.MAX_STORED_BYTES", 1000)
+    monkeypatch.setattr("rowq.client.replay.MAX_STEPS", 3)
+    monkeypatch.setattr("rowq.client.replay.MAX_STORED_BYTES", 1000)
 
 
 @pytest.mark.parametrize("text", MISTAKES)

@@ -31,7 +31,7 @@ from rowq.cli.options import (
 )
 from rowq.cli.output import WrongUsage, json_text, printable_lines, without_passwords
 from rowq.model.errors import InvalidInput
-from rowq.model.failures.message_log import RECORD_FIELDS
+from rowq.model.message_log import RECORD_FIELDS
 from rowq.worker.process.supervision import Limits, parse_size
 
 if TYPE_CHECKING:

@@ -9,7 +9,7 @@ from rowq.client.calls import NeedsDatabase, Remote
 from rowq.model.draft import ATTACHED_PREFIX
 from rowq.model.errors import InvalidInput
 from rowq.model.flow import Flow
-from rowq.model.setup import Setup
+from rowq.model.settings import Setup
 from rowq.store import attach
 from rowq.store.connections.database import Database
 from rowq.store.layouts.base import LiveLayout

@@ -14,7 +14,7 @@ from collections.abc import Callable
 from typing import Any
 
 from rowq.model.errors import InvalidInput
-from rowq.model.json_limits import check_value
+from rowq.model.payload import check_value
 from rowq.model.values import (
     Chooser,
     can_be_built,

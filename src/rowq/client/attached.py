@@ -5,7 +5,7 @@ from __future__ import annotations
 from functools import partial
 from typing import Any, cast
 
-from rowq.client.admin import queue_settings
+from rowq.client import queue_admin
 from rowq.client.calls import awaitable, blocking
 from rowq.client.queue import AsyncQueue, Queue
 from rowq.model.filters import Where, parse_where
@@ -32,7 +32,7 @@ class AttachedTable(Queue):
         """Add the queue's columns and index to the table. That queues no row."""
         yield from self._address.database.transaction(lambda tx: attach.migrate(tx, self.table))
         self._address.forget_layout()
-        yield from queue_settings.configure(self._address, {})  # Lists it among the queues.
+        yield from queue_admin.configure(self._address, {})  # Lists it among the queues.
 
     @blocking
     def migration_sql(self) -> Flow[str]:

@@ -9,33 +9,32 @@ from collections.abc import Callable, Coroutine, Iterable
 from contextlib import AbstractContextManager, nullcontext
 from typing import TYPE_CHECKING, Any, NamedTuple, Self, TypeVar, cast
 
+from rowq.client import queue_admin
 from rowq.client.address import Address, DatabaseHandle
-from rowq.client.admin import queue_settings
 from rowq.client.application import Application, Schedule
 from rowq.client.assignment import Assignment
 from rowq.client.attached import AttachedTable
-from rowq.client.backends.backend import Backend
-from rowq.client.backends.sql_backend import SqlBackend
+from rowq.client.backend import WorkerBackend
 from rowq.client.calls import Awaitables, Remote, awaitable, blocking, is_server_url, steps
 from rowq.client.delivery import Lease, settler_of
 from rowq.client.queue import Queue, address_of
 from rowq.client.sending import warn_if_misplaced
 from rowq.client.settler import lease_lost, settle_each, settler_for
+from rowq.client.sql_backend import SqlBackend
 from rowq.client.ticket import Ticket, look_up
 from rowq.client.topic import Topic
 from rowq.client.upkeep import Upkeep
 from rowq.model.cron import parse_cron
 from rowq.model.draft import ATTACHED_PREFIX, Draft, check_destination, prepare
 from rowq.model.errors import InvalidInput
+from rowq.model.figures import ScheduleInfo, WorkerInfo
 from rowq.model.flow import Flow
 from rowq.model.limits import check_integer, check_name
 from rowq.model.message import Message, row_of
 from rowq.model.outcome import Receipt
 from rowq.model.row import PERSON
-from rowq.model.settings import new_temporary_name
-from rowq.model.setup import Setup
+from rowq.model.settings import Setup, new_temporary_name
 from rowq.model.time import Duration, to_seconds
-from rowq.model.views.stats import ScheduleInfo, WorkerInfo
 from rowq.store import queues, schedules, subscriptions, workers
 from rowq.store.connections.database import Database, default_timeout
 from rowq.store.dialects import dialect_named
@@ -85,7 +84,7 @@ def connect(
 class Inline(NamedTuple):
     """How `drain` runs jobs in a test's thread."""
 
-    backend: Backend
+    backend: WorkerBackend
     conn: Any  # The test's connection, which every call is to join.
     run_coroutine: Callable[[Coroutine[Any, Any, Any]], Any] | None  # None leaves it to asyncio.
 
@@ -206,7 +205,7 @@ class Broker:
         """A new queue, deleted once nobody has received from it for `idle`."""
         queue = self.queue(new_temporary_name())
         changes = {"idle": to_seconds(idle, "idle", positive=True)}
-        yield from queue_settings.configure(address_of(queue), changes)
+        yield from queue_admin.configure(address_of(queue), changes)
         return queue
 
     @blocking
@@ -302,7 +301,7 @@ class Broker:
         """Expire, prune and tidy now, as workers, servers and streams do by themselves."""
         return Upkeep(self._handle).run(math.inf, everything=True)
 
-    def _backend(self) -> Backend:
+    def _backend(self) -> WorkerBackend:
         """A subclass can give its workers another backend, or other handler transactions."""
 
         def address(name: str) -> Address:
@@ -331,7 +330,7 @@ def application_of(broker: Broker) -> Application:
     return broker._application  # noqa: SLF001
 
 
-def backend_of(broker: Broker) -> Backend:
+def backend_of(broker: Broker) -> WorkerBackend:
     return broker._backend()  # noqa: SLF001
 
 

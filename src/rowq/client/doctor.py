@@ -14,9 +14,9 @@ from rowq.client.broker import Broker, database_of
 from rowq.client.queue import address_of
 from rowq.client.trouble import Finding
 from rowq.model.errors import DatabaseError, RowqError, SchemaError
+from rowq.model.figures import Count, Depth
 from rowq.model.flow import run
 from rowq.model.row import LIVE_STATES
-from rowq.model.views.overview import Count, Depth
 from rowq.store.connections.database import Database
 from rowq.store.connections.pool import Mode
 from rowq.store.dialects import diagnostics

@@ -12,12 +12,12 @@ from sqlalchemy import URL
 
 from rowq.client.address import Address, DatabaseHandle
 from rowq.client.application import Application
-from rowq.client.backends.backend import Backend
-from rowq.client.backends.sql_backend import SqlBackend
+from rowq.client.backend import WorkerBackend
 from rowq.client.broker import Broker, database_of
 from rowq.client.queue import address_of
+from rowq.client.sql_backend import SqlBackend
 from rowq.model.flow import run
-from rowq.model.setup import Setup
+from rowq.model.settings import Setup
 from rowq.store.connections.database import Database
 from rowq.store.connections.hosted import Host
 from rowq.store.schema import migrator
@@ -68,7 +68,7 @@ class HostedBroker(Broker):
         self._framework = framework
         self._handle: HostedHandle = HostedHandle(framework)
 
-    def _backend(self) -> Backend:
+    def _backend(self) -> WorkerBackend:
         login = self._framework.login()
         own = DatabaseHandle(lambda _: _open(login), login.url)
 

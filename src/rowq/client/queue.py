@@ -5,10 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable, Collection, Iterable
 from typing import Any, Concatenate, ParamSpec, TypeVar, Unpack, overload
 
-from rowq.client import receiving
+from rowq.client import queue_admin, receiving
 from rowq.client.address import Address
-from rowq.client.admin import queue_settings, removal
-from rowq.client.application import Application
+from rowq.client.application import Application, HandlerOptions, TaskOptions, make_handler
 from rowq.client.assignment import Assignment
 from rowq.client.calls import Awaitables, awaitable, blocking, steps
 from rowq.client.delivery import Delivery, received
@@ -16,15 +15,14 @@ from rowq.client.find import field_indexes
 from rowq.client.find.criteria import Criteria, FindOptions, message_filter
 from rowq.client.find.search import Search
 from rowq.client.find.selection import AsyncSelection, Selection
-from rowq.client.handlers import HandlerOptions, TaskOptions, make_handler
 from rowq.client.sending import Spool, send_one
 from rowq.client.task import Task, handler_of
 from rowq.client.tenant import AsyncTenant, Tenant, list_tenants
 from rowq.client.ticket import Ticket
-from rowq.client.workflows.steps import Steps
-from rowq.client.workflows.workflow import Workflow
-from rowq.model.claiming.claims import Claim
+from rowq.client.workflow import Steps, Workflow
+from rowq.model.claims import Claim
 from rowq.model.draft import SendOptions, check_destination, to_draft
+from rowq.model.figures import EditResult, Stats
 from rowq.model.filters import Where, all_of, parse_where
 from rowq.model.flow import Flow
 from rowq.model.limits import MAX_ID, MAX_RECEIVE, check_flag, check_integer, check_name
@@ -33,7 +31,6 @@ from rowq.model.row import PERSON, RECEIVER
 from rowq.model.settings import SettingChanges, Settings, check_changes
 from rowq.model.tenants import TenantStats, tenant_filter
 from rowq.model.time import Duration, to_micros, to_seconds
-from rowq.model.views.stats import EditResult, Stats
 from rowq.store import queues
 from rowq.store.dialects.sessions import LONGEST_STALL
 from rowq.store.reads import select
@@ -246,7 +243,7 @@ class Queue:
         if postponed is not None and self._address.table is None:
             postponed.settings.setdefault(self.name, {}).update(changes)
             return Settings(**checked)
-        settings = yield from queue_settings.configure(self._address, checked)
+        settings = yield from queue_admin.configure(self._address, checked)
         if self._address.table is None and settings.idle is None:
             self._address.handle.setup.settings.setdefault(self.name, {}).update(changes)
         return settings
@@ -254,11 +251,11 @@ class Queue:
     @blocking
     def pause(self) -> Flow[None]:
         """Stop claims. Sends go on, and running messages finish."""
-        yield from queue_settings.configure(self._address, {"paused": True})
+        yield from queue_admin.configure(self._address, {"paused": True})
 
     @blocking
     def resume(self) -> Flow[None]:
-        yield from queue_settings.configure(self._address, {"paused": False})
+        yield from queue_admin.configure(self._address, {"paused": False})
 
     @blocking
     def index(self, field: str | tuple[str, ...]) -> Flow[bool]:
@@ -272,13 +269,13 @@ class Queue:
     @blocking
     def purge(self) -> Flow[EditResult]:
         """Delete every live message, leased ones too, but for those that a stream holds."""
-        return removal.purge(self._address, "live")
+        return queue_admin.purge(self._address, "live")
 
     @blocking
     def delete(self) -> Flow[None]:
         """Delete the queue: its messages, history, settings and subscriptions."""
         self._address.handle.setup.forget_queue(self.name)
-        return removal.delete_queue(self._address)
+        return queue_admin.delete_queue(self._address)
 
 
 def address_of(queue: Queue) -> Address:

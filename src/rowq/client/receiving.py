@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from rowq.client.address import Address
 from rowq.client.calls import forwardable
 from rowq.client.settler import write_outcomes
-from rowq.model.claiming.claims import Claim, Claimed
+from rowq.model.claims import Claim, Claimed
 from rowq.model.errors import InvalidInput, RowqError
 from rowq.model.filters import MAX_CONDITIONS, Column, Filter
 from rowq.model.flow import Flow, GrowingPause, run

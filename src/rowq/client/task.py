@@ -9,8 +9,8 @@ from collections.abc import Callable
 from typing import Any, Generic, ParamSpec, TypeVar, Unpack, cast
 
 from rowq.client.address import Address
+from rowq.client.application import Handler, HandlerOptions, TaskOptions, make_handler
 from rowq.client.arguments import Arguments
-from rowq.client.handlers import Handler, HandlerOptions, TaskOptions, make_handler
 from rowq.client.sending import send_one
 from rowq.client.ticket import Ticket
 from rowq.model.draft import Draft, SendOptions, to_draft

@@ -15,21 +15,21 @@ from rowq.client.calls import Awaitables, awaitable, blocking, forwardable, step
 from rowq.client.find.criteria import Criteria
 from rowq.client.find.search import Search
 from rowq.client.settler import running_job
-from rowq.model.errors import InvalidInput, MessageFailed, NotFound, WaitTimeout
+from rowq.model.errors import InvalidInput, NotFound, WaitTimeout
+from rowq.model.figures import EditResult
 from rowq.model.flow import Flow, GrowingPause, pause, step
 from rowq.model.limits import check_name
-from rowq.model.message import Message, row_of
+from rowq.model.message import Message, MessageFailed, row_of
 from rowq.model.outcome import new_token
 from rowq.model.payload import encode_converted
 from rowq.model.time import Duration, to_seconds
 from rowq.model.timeline import Step, Timeline
 from rowq.model.trail import TrailEntry
-from rowq.model.views.stats import EditResult
 from rowq.store.layouts.own import LIVE
-from rowq.store.messages import edit
+from rowq.store.messages import edit, waiting_steps
 from rowq.store.reads import select
 from rowq.store.statement import Tx
-from rowq.store.workflows import signals, tables
+from rowq.store.workflows import tables
 
 Callback = Callable[[Message[Any]], object]
 
@@ -149,7 +149,9 @@ class Ticket:
         name, token = check_name(name, "The signal's name"), new_token()
         text = None if value is None else encode_converted(value, "The signal's value")
         is_first = yield from self._handle.database.transaction(
-            lambda tx: signals.send(tx, self.id, name, text, token), conn=conn, repeatable=True
+            lambda tx: waiting_steps.send_signal(tx, self.id, name, text, token),
+            conn=conn,
+            repeatable=True,
         )
         if is_first is None:
             raise NotFound(

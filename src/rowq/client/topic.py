@@ -10,9 +10,9 @@ from rowq.client.sending import Sent, prepare_traced, warn_if_own_duplicate
 from rowq.client.settler import running_job
 from rowq.client.ticket import Ticket
 from rowq.model.draft import Prepared, SendOptions, check_destination, to_draft
+from rowq.model.figures import Subscription
 from rowq.model.filters import Where, parse_where
 from rowq.model.flow import Flow
-from rowq.model.views.stats import Subscription
 from rowq.store import subscriptions
 
 

@@ -10,11 +10,10 @@ import msgspec
 from msgspec.structs import replace
 
 from rowq.client.address import Address
-from rowq.model.claiming.streaming import ExportInfo, StreamInfo
+from rowq.model.figures import Count, Declared, Depth, ScheduleInfo, WorkerInfo
 from rowq.model.flow import Flow
+from rowq.model.streaming import ExportInfo, StreamInfo
 from rowq.model.time import to_moment
-from rowq.model.views.overview import Count, Depth
-from rowq.model.views.stats import Declared, ScheduleInfo, WorkerInfo
 from rowq.store import queues, schedules, workers
 from rowq.store.connections.database import Database
 from rowq.store.dialects import diagnostics

@@ -15,8 +15,8 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
+from rowq.client import queue_admin
 from rowq.client.address import Address, DatabaseHandle
-from rowq.client.admin import removal
 from rowq.client.application import Schedule
 from rowq.model.flow import Flow, run
 from rowq.store import confirmations, queues, schedules, upkeep, workers
@@ -89,7 +89,7 @@ class Upkeep:
 
     def _expire(self) -> Flow[list[Flow[None]]]:
         names = yield from self._handle.database.read(upkeep.abandoned_queues)
-        deletions = [removal.delete_queue(Address(self._handle, name)) for name in names]
+        deletions = [queue_admin.delete_queue(Address(self._handle, name)) for name in names]
         return [self._in_batches(upkeep.expire), self._wake_workflows(), *deletions]
 
     def _wake_workflows(self) -> Flow[None]:
@@ -104,7 +104,7 @@ class Upkeep:
         batches: list[Batch] = [upkeep.forget_stale, limit_changes.forget_unused, staging.sweep]
         batches.append(confirmations.sweep)
         return [
-            *(removal.delete_old(Address(self._handle, name)) for name in aging),
+            *(queue_admin.delete_old(Address(self._handle, name)) for name in aging),
             *map(self._in_batches, batches + histories),
             self._repair_workflows(),
         ]

@@ -9,7 +9,7 @@ from asgiref.sync import async_to_sync
 from django.apps import apps
 from django.db import connections
 
-from rowq.client.backends.backend import Backend
+from rowq.client.backend import WorkerBackend
 from rowq.client.broker import Broker, Inline, apply_setup, database_of, handle_of
 from rowq.client.hosted import HostedBroker, declared_setup, empty_tables
 from rowq.django import conf, jobs
@@ -24,7 +24,7 @@ class DjangoBroker(HostedBroker):
             'or ROWQ["DATABASE"]. In tests it is on the test database already.'
         )
 
-    def _backend(self) -> Backend:
+    def _backend(self) -> WorkerBackend:
         connection = current_connection()
         if connection.in_atomic_block:
             raise InvalidInput(

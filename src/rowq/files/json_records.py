@@ -14,9 +14,8 @@ import msgspec
 from rowq.files.record import SURELY_FITS_CHARS, Record, check_record, refusal, too_large
 from rowq.model.errors import InvalidInput
 from rowq.model.filters import Path
-from rowq.model.json_limits import MAX_DIGITS, is_surely_too_large
 from rowq.model.limits import MAX_NESTING, MAX_PAYLOAD_BYTES, brief
-from rowq.model.payload import read_json
+from rowq.model.payload import MAX_DIGITS, is_surely_too_large, read_json
 
 # Indentation and escapes make a record's text longer than the payload that it becomes.
 _MAX_RECORD_CHARS = 8 * MAX_PAYLOAD_BYTES

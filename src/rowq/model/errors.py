@@ -1,12 +1,9 @@
-"""Every error that rowq raises, and the two that handlers raise to rowq."""
+"""The errors that rowq raises, and the two that handlers raise to rowq.
 
-from __future__ import annotations
+`MessageFailed` holds a message, so it is in message.py.
+"""
 
-from typing import TYPE_CHECKING, Any
-
-if TYPE_CHECKING:
-    from rowq.model.message import Message
-    from rowq.model.time import Duration
+from datetime import timedelta
 
 
 class RowqError(Exception):
@@ -61,18 +58,6 @@ class WaitTimeout(RowqError, TimeoutError):
     """The message had not finished in time. It is still queued."""
 
 
-class MessageFailed(RowqError):
-    """The awaited message went dead or was cancelled."""
-
-    def __init__(self, message: Message[Any]) -> None:
-        super().__init__(message)
-        self.message = message
-
-    def __str__(self) -> str:
-        reason = f": {self.message.last_error}" if self.message.last_error else ""
-        return f"Message {self.message.id} is {self.message.state}{reason}"
-
-
 class Interrupted(RowqError):
     """Raised inside a handler that was told to stop; the text is the reason."""
 
@@ -80,7 +65,9 @@ class Interrupted(RowqError):
 class Retry(RowqError):
     """Raise in a handler to spend this attempt and try again after `delay`."""
 
-    def __init__(self, delay: Duration | None = None, reason: str = "Retry requested") -> None:
+    def __init__(
+        self, delay: float | timedelta | None = None, reason: str = "Retry requested"
+    ) -> None:
         super().__init__(reason)
         self.delay = delay
 

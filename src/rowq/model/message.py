@@ -5,6 +5,7 @@ from typing import Any, Generic, TypeVar, cast
 
 import msgspec
 
+from rowq.model.errors import RowqError
 from rowq.model.payload import read_json, write_json
 from rowq.model.row import PERSON, Row, State
 from rowq.model.time import to_optional_moment
@@ -206,3 +207,15 @@ _FIELDS = (
     *("last_attempt_at", "expires_at", "finished_at", "last_error", "result", "trail"),
     *("tenant", "parent", "waiting_for"),
 )
+
+
+class MessageFailed(RowqError):
+    """The awaited message went dead or was cancelled."""
+
+    def __init__(self, message: Message[Any]) -> None:
+        super().__init__(message)
+        self.message = message
+
+    def __str__(self) -> str:
+        reason = f": {self.message.last_error}" if self.message.last_error else ""
+        return f"Message {self.message.id} is {self.message.state}{reason}"

@@ -7,8 +7,8 @@ from typing import Any, Literal
 
 import msgspec
 
+from rowq.model.error_text import summary_of, traceback_of
 from rowq.model.errors import InvalidInput
-from rowq.model.failures.error_text import summary_of, traceback_of
 from rowq.model.limits import MAX_ID, brief, fit_text, is_storable
 from rowq.model.workflows import StoredStep
 

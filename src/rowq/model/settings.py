@@ -3,13 +3,14 @@
 import os
 import re
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, TypedDict
 
 import msgspec
 
 from rowq.model.draft import check_destination
 from rowq.model.errors import InvalidInput
+from rowq.model.filters import Where
 from rowq.model.limits import UNLIMITED, brief, check_integer, check_max_attempts
 from rowq.model.payload import encode_json
 from rowq.model.people import check_outcomes, check_stages
@@ -153,3 +154,17 @@ _CHECKS: dict[str, Callable[[Any], Any]] = {
     "outcomes": check_outcomes,
     "stages": check_stages,
 }
+
+
+@dataclass
+class Setup:
+    """The settings and subscriptions that a program has made, to give a test's database."""
+
+    settings: dict[str, dict[str, Any]] = field(default_factory=dict)  # By queue.
+    # By topic and queue.
+    subscriptions: dict[tuple[str, str], Where | None] = field(default_factory=dict)
+
+    def forget_queue(self, queue: str) -> None:
+        self.settings.pop(queue, None)
+        for subscription in [one for one in list(self.subscriptions) if one[1] == queue]:
+            self.subscriptions.pop(subscription, None)

@@ -7,9 +7,9 @@ ends the message sets a final `state`. docs/architecture.md has the diagram.
 from collections.abc import Iterable
 
 from rowq.model import people
-from rowq.model.claiming.claims import Claim
+from rowq.model.backoff import exponential_delay
+from rowq.model.claims import Claim
 from rowq.model.draft import Prepared
-from rowq.model.failures.backoff import exponential_delay
 from rowq.model.outcome import Outcome
 from rowq.model.row import BEHIND_KEY, ONCE, PERSON, RECEIVER, STEP, STREAM, TRIAL, WORKER, Row
 from rowq.model.settings import Settings

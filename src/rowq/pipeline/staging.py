@@ -11,8 +11,12 @@ from rowq.model.outcome import new_token
 from rowq.model.payload import write_json
 from rowq.pipeline.outages import read, write
 from rowq.store.messages.send import CHUNK_ROWS, in_chunks
-from rowq.store.pipeline import origins, staging
-from rowq.store.pipeline.staging import Attempt as Attempt, Batch as Batch, Chunk as Chunk
+from rowq.store.pipeline import staging
+from rowq.store.pipeline.staging import (
+    Chunk as Chunk,
+    StagedBatch as StagedBatch,
+    TaskRun as TaskRun,
+)
 from rowq.store.statement import Op, Tx
 from rowq.store.table import STATEMENT_CHARS
 
@@ -37,14 +41,14 @@ def chunks_of_lines(payloads: Sequence[bytes]) -> Iterator[Chunk]:
         yield Chunk("lines", b"\n".join(payloads).decode(), len(payloads))
 
 
-def stage(broker: Broker, batch: Batch, chunks: Iterable[Chunk]) -> Attempt:
+def stage(broker: Broker, batch: StagedBatch, chunks: Iterable[Chunk]) -> TaskRun:
     """Store chunks where no consumer sees them."""
-    attempt = Attempt(new_token(), 0, 0)
+    attempt = TaskRun(new_token(), 0, 0)
     try:
         for index, chunk in enumerate(chunks):
             step = partial(staging.stage, batch=batch, attempt=attempt.id, index=index, chunk=chunk)
             write(broker, step)
-            attempt = Attempt(attempt.id, index + 1, attempt.size + chunk.size)
+            attempt = TaskRun(attempt.id, index + 1, attempt.size + chunk.size)
     except BaseException:
         with suppress(RowqError):  # Then the batch's end, or the sweep, deletes them.
             discard(broker, [attempt])
@@ -54,10 +58,10 @@ def stage(broker: Broker, batch: Batch, chunks: Iterable[Chunk]) -> Attempt:
 
 def publish(
     broker: Broker,
-    batch: Batch,
+    batch: StagedBatch,
     queue: str,
-    attempts: Sequence[Attempt],
-    alias: Batch | None = None,
+    attempts: Sequence[TaskRun],
+    alias: StagedBatch | None = None,
     query_id: str | None = None,
 ) -> None:
     """Send the attempts' messages in order, unless this batch, or its alias, was published.
@@ -68,7 +72,7 @@ def publish(
     def step(tx: Tx) -> Op[None]:
         if alias and alias.recurs:
             has_rows = any(attempt.size for attempt in attempts)
-            yield from origins.check(tx, alias, query_id, has_rows)
+            yield from staging.check_origin(tx, alias, query_id, has_rows)
         yield from staging.publish(tx, batch, queue, attempts, alias)
 
     while write(broker, staging.sweep):
@@ -76,12 +80,12 @@ def publish(
     write(broker, step)
 
 
-def abandon(broker: Broker, batch: Batch) -> None:
+def abandon(broker: Broker, batch: StagedBatch) -> None:
     """Drop what was staged for a batch that will not run again, and whatever is yet to be."""
     write(broker, partial(staging.close, batch=batch), seconds=0)
 
 
-def discard(broker: Broker, attempts: Iterable[Attempt]) -> None:
+def discard(broker: Broker, attempts: Iterable[TaskRun]) -> None:
     for attempt in attempts:
         write(broker, partial(staging.discard, attempt=attempt.id), seconds=0)
 

@@ -10,19 +10,12 @@ from typing import TypeVar
 
 from rowq.client.broker import Broker, database_of, handle_of
 from rowq.client.upkeep import Upkeep
-from rowq.model.claiming.streaming import (
-    ExportInfo,
-    Lag,
-    Offset,
-    Plan,
-    StreamInfo,
-    groups_reordered,
-)
 from rowq.model.errors import NotFound
 from rowq.model.filters import Column, Filter, all_of
 from rowq.model.flow import GrowingPause, run
 from rowq.model.limits import MAX_ID, brief, check_name, fit_text
 from rowq.model.outcome import new_token
+from rowq.model.streaming import BatchPlan, ExportInfo, Lag, Offset, StreamInfo, groups_reordered
 from rowq.pipeline.outages import OUTAGE, OUTAGE_SECONDS, read, write
 from rowq.store.layouts.own import LIVE
 from rowq.store.pipeline import exports, lag, streams
@@ -156,7 +149,7 @@ class Stream(_Run):
             else:
                 time.sleep(pauses.next())
 
-    def plan(self, end: Offset) -> Plan:
+    def plan(self, end: Offset) -> BatchPlan:
         plan = self._step(partial(streams.plan, end=end, is_first_read=end != self._planned))
         self._planned = end
         return plan

@@ -19,12 +19,12 @@ from rowq.client.ticket import timeline_of
 from rowq.client.topic import Topic
 from rowq.model.draft import ATTACHED_PREFIX, Draft
 from rowq.model.errors import NotFound
+from rowq.model.figures import ScheduleInfo, WorkerInfo
 from rowq.model.flow import run_async
 from rowq.model.limits import brief
 from rowq.model.message import Message
 from rowq.model.outcome import LeaseId
 from rowq.model.timeline import Timeline
-from rowq.model.views.stats import ScheduleInfo, WorkerInfo
 from rowq.server.database import on_behalf
 from rowq.server.problems import Forbidden
 from rowq.server.tokens import Token

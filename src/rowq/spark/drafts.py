@@ -16,9 +16,15 @@ from pyspark.sql.types import StructType
 
 from rowq.model.draft import Draft, Prepared, SendOptions, prepare
 from rowq.model.errors import InvalidInput
-from rowq.model.json_limits import is_surely_too_large, too_large
 from rowq.model.limits import MAX_NESTING, MAX_PAYLOAD_BYTES, brief
-from rowq.model.payload import Verbatim, decode_payload, encode_json, read_json
+from rowq.model.payload import (
+    Verbatim,
+    decode_payload,
+    encode_json,
+    is_surely_too_large,
+    read_json,
+    too_large,
+)
 from rowq.model.time import SECOND, moment_to_micros
 from rowq.spark.columns import HISTORY
 

@@ -32,7 +32,7 @@ from rowq.model.filters import Path
 from rowq.model.limits import check_integer, check_key, check_name
 from rowq.model.payload import encode_json
 from rowq.pipeline import staging
-from rowq.pipeline.staging import Attempt, Batch, Chunk
+from rowq.pipeline.staging import Chunk, StagedBatch, TaskRun
 from rowq.spark import locations
 from rowq.spark.locations import File
 from rowq.spark.options import Target
@@ -153,7 +153,7 @@ class Load:
             if self._text is None:
                 self._load_parquet(spark, job)
             else:
-                batch = staging.Batch(job, 0, recurs=False)
+                batch = staging.StagedBatch(job, 0, recurs=False)
                 TextLoad(
                     self._target, self._queue, batch, self._text, self._envelope, self._partitions
                 ).run(spark, self._listing.files)
@@ -186,7 +186,7 @@ class _Part(NamedTuple):
 
 
 class _StagedPiece(NamedTuple):
-    attempt: Attempt | None  # None if a piece was refused.
+    attempt: TaskRun | None  # None if a piece was refused.
     guesses: Guesses
 
 
@@ -194,7 +194,7 @@ class _StagedPiece(NamedTuple):
 class TextLoad:
     target: Target
     queue: str
-    batch: Batch
+    batch: StagedBatch
     options: ReadOptions
     envelope: Envelope | None
     partitions: int

@@ -16,11 +16,11 @@ from pyspark.sql.datasource import DataSourceReader, DataSourceStreamReader, Inp
 from pyspark.sql.types import StructType
 
 from rowq.client.broker import Broker, database_of
-from rowq.model.claiming import streaming
-from rowq.model.claiming.streaming import Offset
+from rowq.model import streaming
 from rowq.model.errors import InvalidInput
 from rowq.model.flow import GrowingPause
 from rowq.model.limits import MAX_ID, check_name
+from rowq.model.streaming import Offset
 from rowq.pipeline import bulk_reads, outages, streams
 from rowq.spark.columns import Batches
 from rowq.spark.options import Options, Target

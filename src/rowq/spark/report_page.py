@@ -7,10 +7,10 @@ from typing import Any
 
 import msgspec
 
-from rowq.model.failures.error_groups import MAX_GROUP_CHARS
+from rowq.model.error_text import MAX_GROUP_CHARS
+from rowq.model.figures import Stats
 from rowq.model.limits import fit_text
 from rowq.model.row import LIVE_STATES
-from rowq.model.views.stats import Stats
 from rowq.text.charts import time_series
 
 

@@ -12,12 +12,12 @@ from msgspec.structs import asdict
 from pyspark.errors import AnalysisException
 from pyspark.sql import Column, DataFrame, SparkSession, Window, functions as F
 
+from rowq.model.error_text import error_group
 from rowq.model.errors import InvalidInput, RowqError
-from rowq.model.failures.error_groups import error_group
+from rowq.model.figures import Stats
 from rowq.model.limits import check_name
 from rowq.model.row import FINAL_STATES
 from rowq.model.time import SECOND, moment_to_micros, to_moment
-from rowq.model.views.stats import Stats
 from rowq.spark.columns import HISTORY
 from rowq.spark.folder_output import read_folder
 from rowq.spark.locations import Folder, located

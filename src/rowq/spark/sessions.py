@@ -18,8 +18,7 @@ from pyspark.errors import AnalysisException, PySparkException
 from pyspark.logger import PySparkLogger
 from pyspark.sql import SparkSession, is_remote
 
-from rowq.model import errors
-from rowq.model.claiming import streaming
+from rowq.model import errors, streaming
 from rowq.model.errors import InvalidInput, RowqError
 from rowq.spark.datasource import register
 from rowq.spark.options import SQLITE_IS_LOCAL, Target

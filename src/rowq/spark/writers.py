@@ -18,7 +18,7 @@ from pyspark.sql.types import StructType
 from rowq.model.errors import InvalidInput
 from rowq.model.limits import MAX_ID, check_name
 from rowq.pipeline import staging
-from rowq.pipeline.staging import Attempt, Batch
+from rowq.pipeline.staging import StagedBatch, TaskRun
 from rowq.spark import drafts
 from rowq.spark.options import Options
 
@@ -29,8 +29,8 @@ JOB_PREFIX = "job-"
 
 @dataclass
 class _Staged(WriterCommitMessage):
-    batch: Batch
-    attempt: Attempt
+    batch: StagedBatch
+    attempt: TaskRun
     query_id: str | None
 
 
@@ -50,7 +50,7 @@ class _Sink:
         else:
             drafts.check_writable(schema)
 
-    def _stage(self, batch: Batch, rows: Iterator[pa.RecordBatch]) -> _Staged:
+    def _stage(self, batch: StagedBatch, rows: Iterator[pa.RecordBatch]) -> _Staged:
         with self._target.connect() as broker:
             chunks = chain.from_iterable(map(self._chunks, rows))
             return _Staged(batch, staging.stage(broker, batch, chunks), _query_id())
@@ -60,7 +60,9 @@ class _Sink:
             return staging.chunks_of_drafts(drafts.drafts(rows, self._queue, self._keeps_expiry))
         return staging.chunks_of_lines(drafts.payloads(rows))
 
-    def _publish(self, batch: Batch, messages: Messages, alias: Batch | None = None) -> None:
+    def _publish(
+        self, batch: StagedBatch, messages: Messages, alias: StagedBatch | None = None
+    ) -> None:
         query_id = next((one.query_id for one in messages if isinstance(one, _Staged)), None)
         with self._target.connect() as broker:
             staging.publish(broker, batch, self._queue, _attempts(messages), alias, query_id)
@@ -70,14 +72,14 @@ class JobWriter(_Sink, DataSourceArrowWriter):
     def __init__(self, options: Options, schema: StructType) -> None:
         options.only("A write", "queue", "layout", "keepExpiry", "txnAppId", "txnVersion")
         super().__init__(options, schema)
-        self._batch = Batch(JOB_PREFIX + uuid.uuid4().hex, 0, recurs=False)
-        self._alias: Batch | None = None
+        self._batch = StagedBatch(JOB_PREFIX + uuid.uuid4().hex, 0, recurs=False)
+        self._alias: StagedBatch | None = None
         app, version = options.text("txnAppId"), options.integer("txnVersion", -1, 0, MAX_ID)
         if (app is None) != (version < 0):
             raise InvalidInput("Give both txnAppId and txnVersion, or neither.")
         if app is not None:
             name = check_name(app, "The option txnAppId")
-            self._alias = Batch(name, version, recurs=not name.startswith(JOB_PREFIX))
+            self._alias = StagedBatch(name, version, recurs=not name.startswith(JOB_PREFIX))
         with self._target.connect() as broker:  # Fail now on a wrong URL; a task would retry.
             broker.queue(self._queue).settings()
 
@@ -101,7 +103,7 @@ class StreamWriter(_Sink, DataSourceStreamArrowWriter):
 
     def write(self, iterator: Iterator[pa.RecordBatch]) -> WriterCommitMessage:
         query, number = current_micro_batch()
-        return self._stage(Batch(f"query-{query}", number, recurs=True), iterator)
+        return self._stage(StagedBatch(f"query-{query}", number, recurs=True), iterator)
 
     def commit(self, messages: Messages, batchId: int) -> None:
         if messages:
@@ -130,5 +132,5 @@ def _task_property(name: str) -> str | None:
     return None if task is None else task.getLocalProperty(name)
 
 
-def _attempts(messages: Messages) -> list[Attempt]:
+def _attempts(messages: Messages) -> list[TaskRun]:
     return [message.attempt for message in messages if isinstance(message, _Staged)]

@@ -12,9 +12,9 @@ from msgspec.structs import replace
 
 from rowq.model.cron import TICK_HEADER, Cron
 from rowq.model.draft import Prepared
+from rowq.model.figures import ScheduleInfo
 from rowq.model.payload import read_json, write_json
 from rowq.model.time import SECOND, to_moment, to_optional_moment
-from rowq.model.views.stats import ScheduleInfo
 from rowq.store import workers
 from rowq.store.messages.send import send
 from rowq.store.statement import Binder, Op, Tx

@@ -3,9 +3,9 @@
 import msgspec
 
 from rowq.model.draft import Prepared
+from rowq.model.figures import Subscription
 from rowq.model.filters import Where, matches, parse_path, parse_where
 from rowq.model.payload import decode_payload, read_json, to_plain, write_json
-from rowq.model.views.stats import Subscription
 from rowq.store.messages import send
 from rowq.store.statement import Binder, Op, Tx
 from rowq.store.table import Table

@@ -7,17 +7,16 @@ from rowq.model import transitions
 from rowq.model.settings import TEMPORARY_PREFIX, is_temporary_name
 from rowq.model.time import SECOND
 from rowq.store import queues
-from rowq.store.connections.waiters import WAITERS
+from rowq.store.awaited_queues import WAITERS
+from rowq.store.dashboard import INBOXES, LOGOUTS
 from rowq.store.gates.groups import GROUPS
 from rowq.store.gates.keys import KEYS, unpark
-from rowq.store.inboxes import INBOXES
 from rowq.store.layouts.own import EXPORTED, HISTORY, LIVE
-from rowq.store.logouts import LOGOUTS
 from rowq.store.messages import ending
 from rowq.store.statement import Binder, Op, Tx
 from rowq.store.table import PrimaryKey, Table
 from rowq.store.workers import WORKERS
-from rowq.store.workflows import edits as workflows
+from rowq.store.workflows import endings
 
 BATCH = 500
 # Several times what a worker finishes in one commit, so that pruning keeps up when they take turns.
@@ -54,7 +53,7 @@ def prune_history(tx: Tx, queue: str) -> Op[bool]:
         )
         oldest = f"ORDER BY m.finished_at LIMIT {_PRUNED_AT_ONCE}"
         keys = yield from HISTORY.table.lock_matching(dialect, bind, where, oldest)
-        yield from workflows.prune(dialect, keys)
+        yield from endings.prune(dialect, keys)
         yield from HISTORY.table.delete(dialect, keys)
         if len(keys) == _PRUNED_AT_ONCE:
             return True

@@ -4,9 +4,9 @@ from collections.abc import Sequence
 
 import msgspec
 
+from rowq.model.figures import REPORT_SECONDS, Declared, WorkerInfo, WorkerReport
 from rowq.model.payload import read_json, write_json
 from rowq.model.time import SECOND, to_moment
-from rowq.model.views.stats import REPORT_SECONDS, Declared, WorkerInfo, WorkerReport
 from rowq.store.statement import Binder, Op, Tx
 from rowq.store.table import Table
 

@@ -8,12 +8,12 @@ from typing import Any, Literal
 
 from msgspec.structs import replace
 
+from rowq.client.application import Handler
 from rowq.client.delivery import Delivery
-from rowq.client.handlers import Handler
+from rowq.client.replay import Replay
 from rowq.client.settler import Interruption, Settler
-from rowq.client.workflows.replay import Replay
 from rowq.model.errors import Interrupted, InvalidInput, Retry
-from rowq.model.failures.message_log import Subject, fate
+from rowq.model.message_log import Subject, fate
 from rowq.model.outcome import Action, Outcome, describe
 from rowq.model.row import Row
 from rowq.model.settings import Settings

@@ -13,9 +13,9 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
 
-from rowq.client.backends.backend import Backend, Chore
+from rowq.client.backend import Chore, WorkerBackend
 from rowq.model.errors import RowqError
-from rowq.model.views.stats import REPORT_SECONDS, WorkerReport
+from rowq.model.figures import REPORT_SECONDS, WorkerReport
 from rowq.worker.claiming.consumer import Consumer
 from rowq.worker.job import Job
 from rowq.worker.slots import Slots
@@ -29,7 +29,7 @@ _JOIN_SECONDS = 1
 
 
 class Services:
-    def __init__(self, backend: Backend, wake_loop: Callable[[], None]) -> None:
+    def __init__(self, backend: WorkerBackend, wake_loop: Callable[[], None]) -> None:
         self._backend, self._wake_loop = backend, wake_loop
         self._watches = ExitStack()
 
@@ -76,7 +76,9 @@ def run_chores(chores: Mapping[str, Chore], stopped: threading.Event) -> None:
 
 
 class Reporter:
-    def __init__(self, backend: Backend, consumers: Mapping[str, Consumer], slots: Slots) -> None:
+    def __init__(
+        self, backend: WorkerBackend, consumers: Mapping[str, Consumer], slots: Slots
+    ) -> None:
         self._backend, self._consumers, self._slots = backend, consumers, slots
         self.name = f"{socket.gethostname()[:64]}-{os.getpid()}-{os.urandom(3).hex()}"
         self.reported_at = -math.inf

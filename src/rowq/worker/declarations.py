@@ -9,7 +9,7 @@ import time
 from collections.abc import Callable, Iterable
 
 from rowq.client.application import Middleware
-from rowq.client.backends.backend import Backend, Chore
+from rowq.client.backend import Chore, WorkerBackend
 from rowq.client.broker import Broker, application_of
 from rowq.client.queue import Queue, address_of
 from rowq.model.errors import InvalidInput, RowqError
@@ -26,7 +26,7 @@ class Declarations:
     """`consumers`, `middleware` and `chores` are changed in place, so others may keep them."""
 
     def __init__(
-        self, broker: Broker, backend: Backend, queues: Iterable[str | Queue] | None
+        self, broker: Broker, backend: WorkerBackend, queues: Iterable[str | Queue] | None
     ) -> None:
         self._broker, self._backend, self._takes_any_queue = broker, backend, not queues
         self._application = application = application_of(broker)

@@ -12,9 +12,9 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from rowq.client.application import Middleware
-from rowq.client.backends.backend import Backend, HandlerTransaction
+from rowq.client.backend import HandlerTransaction, WorkerBackend
+from rowq.client.replay import Replay
 from rowq.client.settler import in_transaction, running_job
-from rowq.client.workflows.replay import Replay
 from rowq.model.errors import (
     CommitInDoubt,
     DatabaseError,
@@ -45,7 +45,7 @@ class _WrongResults(Fail):
 class Executor:
     def __init__(
         self,
-        backend: Backend,
+        backend: WorkerBackend,
         middleware: Sequence[Middleware],
         new_transaction: Callable[[], HandlerTransaction],
         submit: Submit,

@@ -13,7 +13,7 @@ import time
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 
-from rowq.client.backends.backend import Backend, Renewal, Statuses
+from rowq.client.backend import Renewal, Statuses, WorkerBackend
 from rowq.model.errors import RowqError
 from rowq.model.outcome import LeaseId, LeaseStatus
 from rowq.model.time import SECOND
@@ -25,7 +25,9 @@ _LOOK_SECONDS = 0.5  # How soon a cancel reaches its handler.
 
 
 class Heartbeat:
-    def __init__(self, backend: Backend, lease: float, leased: Callable[[], list[Job]]) -> None:
+    def __init__(
+        self, backend: WorkerBackend, lease: float, leased: Callable[[], list[Job]]
+    ) -> None:
         self._backend, self.lease, self._leased = backend, lease, leased
         self._tick = min(lease / 8, _LOOK_SECONDS)
         # Whatever keeps SQLite's one write lock from the heartbeat keeps it from every claim too.

@@ -12,11 +12,11 @@ from typing import Any, NamedTuple
 
 import msgspec
 
+from rowq.client.application import Handler
 from rowq.client.delivery import Delivery
-from rowq.client.handlers import Handler
 from rowq.client.settler import Interruption, running_job
 from rowq.model.errors import Interrupted, InvalidInput
-from rowq.model.failures.message_log import Subject
+from rowq.model.message_log import Subject
 from rowq.model.outcome import Outcome
 from rowq.model.settings import Settings
 from rowq.worker import forks

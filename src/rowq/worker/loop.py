@@ -14,9 +14,8 @@ from operator import attrgetter
 
 from msgspec.structs import replace
 
-from rowq.client.backends.backend import Backend
-from rowq.model.claiming.capacity import Capacity, allows_prefetch
-from rowq.model.claiming.claims import Claim, Claimed
+from rowq.client.backend import WorkerBackend
+from rowq.model.claims import Capacity, Claim, Claimed, allows_prefetch
 from rowq.model.errors import (
     CommitInDoubt,
     DatabaseError,
@@ -63,7 +62,7 @@ class Bell:
 
 @dataclass(eq=False)
 class Loop:
-    _backend: Backend
+    _backend: WorkerBackend
     _by_queue: Mapping[str, Consumer]
     _slots: Slots
     _bell: Bell

@@ -1,37 +1,45 @@
-"""A worker's life: it is assembled, it works, and it stops."""
+"""A worker's life: it is assembled, it works inside the application's lifespans, and it stops."""
 
 import logging
 import math
 import threading
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future
-from contextlib import ExitStack
+from contextlib import (
+    AbstractAsyncContextManager,
+    AbstractContextManager,
+    ExitStack,
+    contextmanager,
+)
 from dataclasses import dataclass
 from functools import partial
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
+from rowq.client.application import Lifespan
 from rowq.client.broker import Broker, application_of, backend_of
 from rowq.client.queue import Queue
 from rowq.client.settler import running_job
 from rowq.model.errors import InvalidInput
-from rowq.model.views.stats import REPORT_SECONDS
+from rowq.model.figures import REPORT_SECONDS
 from rowq.worker.background import Reporter, Services, WaitingSlots, run_chores
+from rowq.worker.calling import Submit
 from rowq.worker.claiming.consumer import Consumer
 from rowq.worker.declarations import Declarations
 from rowq.worker.executor import Executor
 from rowq.worker.heartbeat import Heartbeat
-from rowq.worker.lifespan import living
 from rowq.worker.loop import Bell, Loop
 from rowq.worker.process.supervision import Supervision
 from rowq.worker.slots import Slots
 from rowq.worker.stopping import Stopping
 from rowq.worker.watchdog import Watchdog
 
+logger = logging.getLogger("rowq.worker")
+
+
 if TYPE_CHECKING:
     from asyncio import AbstractEventLoop
 
-logger = logging.getLogger("rowq.worker")
 
 _WRITE_LOCK_SECONDS = 60  # A wait for SQLite's write lock is no stall, up to this long.
 _BLIP_SECONDS = 2  # Errors that pass within this long leave it healthy.
@@ -201,3 +209,55 @@ class Runtime:
     def _add(self, consumer: Consumer) -> None:
         self._services.watch(consumer)
         self._loop.add(consumer)
+
+
+_BLOCKED_SECONDS = 5
+
+
+@contextmanager
+def living(lifespans: Sequence[Lifespan], submit: Submit) -> Iterator[None]:
+    """The first is outermost. If one fails to begin, those before it are ended."""
+    with ExitStack() as stack:
+        for lifespan in list(lifespans):
+            manager = lifespan()
+            if isinstance(manager, AbstractAsyncContextManager):
+                manager = _on_loop(manager, submit)
+            elif not isinstance(manager, AbstractContextManager):
+                name = getattr(lifespan, "__qualname__", lifespan)
+                raise InvalidInput(f"The lifespan {name} must yield once, and it did not.")
+            manager.__enter__()
+            # It is not shown errors, so that the code after a bare `yield` always runs.
+            stack.callback(manager.__exit__, None, None, None)
+        yield
+
+
+@contextmanager
+def _on_loop(manager: AbstractAsyncContextManager[Any], submit: Submit) -> Iterator[None]:
+    """On the loop of the async handlers, so that they can use what it opens, and in one task from
+    beginning to end, as task groups require."""
+    import asyncio
+
+    begun: Future[None] = Future()
+    may_end: Future[None] = Future()
+    ended: Future[None] = Future()
+    is_ending = threading.Event()
+
+    async def live() -> None:
+        try:
+            async with manager:
+                begun.set_result(None)
+                await asyncio.shield(asyncio.wrap_future(may_end))
+                is_ending.set()
+        except BaseException as error:
+            (ended if begun.done() else begun).set_exception(error)
+        else:
+            ended.set_result(None)
+
+    submit(live())
+    begun.result()
+    yield
+    may_end.set_result(None)
+    if ended.done() or is_ending.wait(_BLOCKED_SECONDS):
+        ended.result()
+    else:
+        logger.error("A lifespan could not be ended, since a handler blocks the event loop.")

@@ -9,9 +9,8 @@ from collections.abc import Callable, Coroutine, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from rowq.client.backends.backend import HandlerTransactions
-from rowq.model.claiming.capacity import SUSPECT_CRASHES, Capacity
-from rowq.model.claiming.claims import LARGEST_CLAIM
+from rowq.client.backend import HandlerTransactions
+from rowq.model.claims import LARGEST_CLAIM, SUSPECT_CRASHES, Capacity
 from rowq.model.flow import Flow, run, run_async
 from rowq.model.outcome import Outcome
 from rowq.worker.claiming.consumer import BRIEF_SECONDS

@@ -21,12 +21,12 @@ from rowq.client.address import Address
 from rowq.client.calls import forwardable
 from rowq.client.find import field_indexes
 from rowq.client.find.criteria import Criteria, Section
+from rowq.model.error_text import error_group, fixed_parts
 from rowq.model.errors import InvalidInput
-from rowq.model.failures.error_groups import error_group, fixed_parts
+from rowq.model.figures import EditResult
 from rowq.model.filters import AnyOf, Column, Filter, Not, all_of
 from rowq.model.flow import Flow, GrowingPause, pause
 from rowq.model.limits import check_name
-from rowq.model.views.stats import EditResult
 from rowq.store.layouts.base import within_budget
 from rowq.store.messages import edit
 from rowq.store.reads import select

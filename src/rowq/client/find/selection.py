@@ -18,8 +18,9 @@ from rowq.client.calls import Awaitables, awaitable, blocking, steps
 from rowq.client.find.criteria import Section
 from rowq.client.find.search import Search, apply_edit
 from rowq.model.draft import check_destination
+from rowq.model.error_text import count_groups
 from rowq.model.errors import InvalidInput
-from rowq.model.failures.error_groups import count_groups
+from rowq.model.figures import EditResult
 from rowq.model.filters import parse_path
 from rowq.model.flow import Flow, run
 from rowq.model.limits import MAX_ID, MAX_RECEIVE, brief, check_integer, check_name, check_priority
@@ -28,7 +29,6 @@ from rowq.model.payload import encode_converted, read_json
 from rowq.model.row import HOLD, PERSON
 from rowq.model.time import Duration, moment_to_micros, to_micros
 from rowq.model.trail import check_author
-from rowq.model.views.stats import EditResult
 from rowq.store.messages import edit
 from rowq.store.reads import select
 from rowq.store.table import PrimaryKey

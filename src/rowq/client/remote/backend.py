@@ -18,7 +18,7 @@ from msgspec.structs import replace
 
 from rowq.client.address import Address
 from rowq.client.application import Application
-from rowq.client.backends.backend import (
+from rowq.client.backend import (
     Chore,
     HandlerTransaction,
     HandlerTransactions,
@@ -39,14 +39,14 @@ from rowq.client.remote.protocol import (
 )
 from rowq.client.remote.requests import Link, Requests, decode, encode
 from rowq.client.settler import write_outcomes
-from rowq.model.claiming.claims import LARGEST_CLAIM, Claim, Claimed
+from rowq.model.claims import LARGEST_CLAIM, Claim, Claimed
 from rowq.model.errors import CommitInDoubt, InvalidInput, RowqError
+from rowq.model.figures import WorkerReport
 from rowq.model.filters import Filter
 from rowq.model.flow import Flow, run
 from rowq.model.limits import brief
 from rowq.model.outcome import LeaseId, Outcome
 from rowq.model.time import SECOND
-from rowq.model.views.stats import WorkerReport
 
 _LEAST_SECONDS = 2
 _MOST_QUEUES = 1_000  # In one request.

@@ -23,7 +23,7 @@ from rowq.client.remote.protocol import (
     Statuses,
 )
 from rowq.client.remote.requests import NotSent, Requests, decode, encode
-from rowq.model.claiming.claims import Claim
+from rowq.model.claims import Claim
 from rowq.model.errors import InvalidInput, RowqError
 from rowq.model.flow import Flow
 from rowq.model.outcome import LeaseId, LeaseStatus, Outcome, new_token

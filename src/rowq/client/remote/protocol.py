@@ -9,7 +9,7 @@ from typing import Annotated, Any, Literal, NamedTuple
 
 import msgspec
 
-from rowq.model.claiming.claims import Claim, Claimed
+from rowq.model.claims import Claim, Claimed
 from rowq.model.filters import Filter
 from rowq.model.outcome import LeaseId, LeaseStatus, Outcome
 

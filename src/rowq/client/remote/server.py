@@ -6,12 +6,12 @@ from typing import Any, TypeVar
 
 from rowq.client.address import Address, DatabaseHandle
 from rowq.client.application import Application
-from rowq.client.backends.backend import Backend
+from rowq.client.backend import WorkerBackend
 from rowq.client.calls import Remote, needs_database
 from rowq.client.queue import Queue, address_of
 from rowq.client.sending import Sent, Spool
 from rowq.client.topic import Topic
-from rowq.model.claiming.claims import Claim, Claimed
+from rowq.model.claims import Claim, Claimed
 from rowq.model.draft import Prepared, check_destination
 from rowq.model.errors import InvalidInput, missing_extra
 from rowq.model.flow import Flow
@@ -52,7 +52,9 @@ class RemoteServer(Remote):
     def close(self) -> None:
         self._requests.close()
 
-    def backend(self, address_of: Callable[[str], Address], application: Application) -> Backend:
+    def backend(
+        self, address_of: Callable[[str], Address], application: Application
+    ) -> WorkerBackend:
         return HttpBackend(self, self._requests, address_of, application, listens=self._notify)
 
     def forward(

@@ -26,6 +26,7 @@ from rowq.client.queue import Queue
 from rowq.client.tenant import Tenant
 from rowq.client.ticket import Ticket
 from rowq.client.topic import Topic
+from rowq.model import figures
 from rowq.model.errors import InvalidInput
 from rowq.model.filters import Column, Typed
 from rowq.model.limits import MAX_ID, brief, check_integer, is_storable
@@ -34,7 +35,6 @@ from rowq.model.row import Row
 from rowq.model.settings import Rate, Settings
 from rowq.model.tenants import TenantStats
 from rowq.model.timeline import Child, Signal, Step, Timeline
-from rowq.model.views import stats
 
 # Packs what is not plain data, as [its type's name, *its parts]. That name's builder undoes it.
 Packer = Callable[[Any], list[Any]]
@@ -52,7 +52,13 @@ _AS_TEXT: dict[type, Callable[[str], Any]] = {
 }
 _RECORDS: tuple[type, ...] = (
     *(Child, Column, Page, Rate, Settings, Signal, Step, TenantStats, Timeline, Typed),
-    *(stats.EditResult, stats.ScheduleInfo, stats.Stats, stats.Subscription, stats.WorkerInfo),
+    *(
+        figures.EditResult,
+        figures.ScheduleInfo,
+        figures.Stats,
+        figures.Subscription,
+        figures.WorkerInfo,
+    ),
 )
 
 

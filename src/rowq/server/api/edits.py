@@ -9,7 +9,7 @@ from msgspec import Meta
 
 from rowq.client.find.selection import AsyncSelection, Selection
 from rowq.model.errors import InvalidInput
-from rowq.model.views.stats import EditResult
+from rowq.model.figures import EditResult
 from rowq.server.api import operation
 from rowq.server.api.operation import (
     ApiCall,

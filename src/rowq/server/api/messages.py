@@ -12,9 +12,15 @@ from rowq.client.sending import prepare_each
 from rowq.model.draft import Draft, OnDuplicate, check_destination
 from rowq.model.errors import InvalidInput, NotFound, WaitTimeout
 from rowq.model.flow import run_async
-from rowq.model.json_limits import build, is_portable_json, is_surely_too_large, too_large
 from rowq.model.limits import MAX_PAYLOAD_BYTES, brief
-from rowq.model.payload import Portable, read_json
+from rowq.model.payload import (
+    Portable,
+    build,
+    is_portable_json,
+    is_surely_too_large,
+    read_json,
+    too_large,
+)
 from rowq.model.timeline import Timeline
 from rowq.server.api import operation
 from rowq.server.api.operation import ApiCall, Duration, Given, Moment, Routes, optional_seconds

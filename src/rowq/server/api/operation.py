@@ -21,9 +21,9 @@ from rowq.client.queue import Queue
 from rowq.client.topic import Topic
 from rowq.model import message as model
 from rowq.model.errors import InvalidInput
-from rowq.model.json_limits import build
 from rowq.model.limits import fit_text
 from rowq.model.message import row_of
+from rowq.model.payload import build
 from rowq.model.row import State
 from rowq.model.time import to_seconds
 from rowq.model.trail import TrailEntry

@@ -6,9 +6,9 @@ import msgspec
 from msgspec import UNSET, UnsetType
 
 from rowq.client.tenant import AsyncTenant
+from rowq.model.figures import ScheduleInfo, Stats, WorkerInfo
 from rowq.model.settings import PUBLIC_FIELDS, Rate, Settings
 from rowq.model.tenants import TenantStats
-from rowq.model.views.stats import ScheduleInfo, Stats, WorkerInfo
 from rowq.server.api.operation import (
     ApiCall,
     Duration,

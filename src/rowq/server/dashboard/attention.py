@@ -11,8 +11,8 @@ from rowq.client import doctor, trouble
 from rowq.client.broker import database_of
 from rowq.client.queue import Queue, address_of
 from rowq.client.trouble import Finding, Roll
+from rowq.model.figures import Activity
 from rowq.model.flow import run_async
-from rowq.model.views.overview import Activity
 from rowq.server.access import Access
 from rowq.server.dashboard.rendering import WINDOW_SECONDS
 from rowq.server.database import overview

@@ -15,7 +15,7 @@ from rowq.client.broker import Broker, database_of
 from rowq.model.flow import run_async
 from rowq.server.problems import Forbidden
 from rowq.server.tokens import Token, Tokens
-from rowq.store import logouts
+from rowq.store import dashboard
 
 COOKIE = "rowq_session"
 LIFETIME_SECONDS = 12 * 3600
@@ -40,13 +40,15 @@ async def end(broker: Broker, session: str) -> None:
     # With a margin, since another server's clock may be behind this one's.
     seconds = int(expiry) - int(time.time()) + LIFETIME_SECONDS
     await run_async(
-        database_of(broker).transaction(lambda tx: logouts.add(tx, login, seconds), repeatable=True)
+        database_of(broker).transaction(
+            lambda tx: dashboard.add_logout(tx, login, seconds), repeatable=True
+        )
     )
 
 
 async def has_ended(broker: Broker, session: str) -> bool:
     _, login, _ = session.split(".")
-    return await run_async(database_of(broker).read(lambda tx: logouts.has(tx, login)))
+    return await run_async(database_of(broker).read(lambda tx: dashboard.has_logout(tx, login)))
 
 
 def form_key(token: Token, session: str) -> str:

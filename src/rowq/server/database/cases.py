@@ -19,7 +19,7 @@ from rowq.client.find.search import apply_to_keys
 from rowq.client.find.selection import search_of
 from rowq.client.queue import Queue, address_of
 from rowq.client.settler import key_taken
-from rowq.model.claiming.claims import Claim
+from rowq.model.claims import Claim
 from rowq.model.errors import LeaseLost, RowqError
 from rowq.model.flow import Flow, GrowingPause, pause
 from rowq.model.message import Message
@@ -29,11 +29,11 @@ from rowq.model.row import PERSON, Row
 from rowq.model.settings import Settings
 from rowq.model.time import to_moment
 from rowq.model.trail import Author
-from rowq.store import inboxes
+from rowq.store import dashboard
 from rowq.store.layouts.base import LiveLayout
 from rowq.store.messages import edit, settle
 from rowq.store.messages.claim import claim
-from rowq.store.messages.old_messages import arrived_at
+from rowq.store.messages.edit import arrived_at
 from rowq.store.reads import browse, overview
 from rowq.store.statement import Op, Tx
 
@@ -67,7 +67,7 @@ class Inbox:
 
         def taking(tx: Tx) -> Op[tuple[Receipt | None, bool]]:
             own = request
-            while (entry := (yield from inboxes.lock(tx, self.person, own.token))).receipt:
+            while (entry := (yield from dashboard.lock(tx, self.person, own.token))).receipt:
                 earlier = Receipt.parse(entry.receipt)
                 if earlier.queue == address.queue and entry.report is None:
                     return earlier, False
@@ -77,7 +77,7 @@ class Inbox:
             if not claimed.rows:
                 return None, claimed.has_more
             taken = Receipt(address.queue, claimed.rows[0].id, own.token)
-            yield from inboxes.save(tx, self.person, own.token, inboxes.Entry(str(taken)))
+            yield from dashboard.save(tx, self.person, own.token, dashboard.Entry(str(taken)))
             return taken, False
 
         while has_more:
@@ -96,26 +96,30 @@ class Inbox:
 
     def settled(self, token: int) -> Flow[Settled | None]:
         """How the person lately settled the case that they held under `token`."""
-        entry = yield from self.handle.database.read(lambda tx: inboxes.get(tx, self.person, token))
+        entry = yield from self.handle.database.read(
+            lambda tx: dashboard.get(tx, self.person, token)
+        )
         if entry.receipt is None or entry.request is None or entry.report is None:
             return None
         return Settled(Receipt.parse(entry.receipt).queue, entry.request, entry.report)
 
     def shown(self) -> Flow[list[Receipt]]:
         """The cases that the person was shown as theirs, and has not settled here."""
-        found = yield from self.handle.database.read(lambda tx: inboxes.unsettled(tx, self.person))
+        found = yield from self.handle.database.read(
+            lambda tx: dashboard.unsettled(tx, self.person)
+        )
         return list(map(Receipt.parse, found))
 
     def remember(self, receipts: Iterable[Receipt]) -> Flow[None]:
         if by_token := {receipt.token: str(receipt) for receipt in receipts}:
             yield from self.handle.database.transaction(
-                lambda tx: inboxes.remember(tx, self.person, by_token), repeatable=True
+                lambda tx: dashboard.remember(tx, self.person, by_token), repeatable=True
             )
 
     def forget(self, tokens: Collection[int]) -> Flow[None]:
         if tokens:
             yield from self.handle.database.transaction(
-                lambda tx: inboxes.forget(tx, self.person, tokens), repeatable=True
+                lambda tx: dashboard.forget(tx, self.person, tokens), repeatable=True
             )
 
     def holds(self, row: Row | None) -> bool:
@@ -126,7 +130,7 @@ class Inbox:
     def _settle(self, tx: Tx, layout: LiveLayout, queue: str, settling: Settling) -> Op[bool]:
         """Returns False if another transaction has a lock that it needs."""
         outcome = settling.outcome
-        if (yield from inboxes.lock(tx, self.person, outcome.token)).report is not None:
+        if (yield from dashboard.lock(tx, self.person, outcome.token)).report is not None:
             return True
         key = [layout.key_of(outcome.id)]
         locked = yield from layout.load(tx.dialect, key, lock="update", skip=True, content="all")
@@ -143,8 +147,8 @@ class Inbox:
             raise key_taken()
         if not failed:
             receipt = str(Receipt(queue, row.id, outcome.token))
-            entry = inboxes.Entry(receipt, settling.request, settling.report)
-            yield from inboxes.save(tx, self.person, outcome.token, entry)
+            entry = dashboard.Entry(receipt, settling.request, settling.report)
+            yield from dashboard.save(tx, self.person, outcome.token, entry)
         return not failed
 
 

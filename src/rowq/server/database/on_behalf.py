@@ -13,7 +13,7 @@ from rowq.client.delivery import Delivery, received
 from rowq.client.find.selection import search_of
 from rowq.client.queue import Queue, address_of
 from rowq.client.settler import Settler
-from rowq.model.claiming.claims import Claim
+from rowq.model.claims import Claim
 from rowq.model.draft import Prepared
 from rowq.model.errors import LeaseLost
 from rowq.model.filters import Column, all_of
@@ -21,12 +21,12 @@ from rowq.model.flow import Flow
 from rowq.model.outcome import LeaseId
 from rowq.model.row import RECEIVER, Row
 from rowq.model.time import SECOND, to_micros
-from rowq.store.gates import group_runs
 from rowq.store.layouts.own import LIVE
+from rowq.store.messages import group_runs, leases
 from rowq.store.messages.claim import claim
-from rowq.store.messages.resend import resend
+from rowq.store.messages.edit import resend
 from rowq.store.messages.send import Sent, send_all
-from rowq.store.reads import leases, select
+from rowq.store.reads import select
 from rowq.store.statement import Op, Tx
 
 

@@ -6,10 +6,10 @@ from functools import partial
 
 from rowq.client.address import Address
 from rowq.client.queue import Queue, address_of
+from rowq.model.error_text import count_groups
 from rowq.model.errors import DatabaseUnavailable, RowqError
-from rowq.model.failures.error_groups import count_groups
+from rowq.model.figures import Activity, Depth, Endings, ErrorGroups
 from rowq.model.flow import Flow, run_async
-from rowq.model.views.overview import Activity, Depth, Endings, ErrorGroups
 from rowq.store.connections.database import Database
 from rowq.store.reads import overview
 from rowq.store.schema import migrator

@@ -6,14 +6,14 @@ from contextlib import ExitStack
 from functools import partial
 
 from rowq.client.address import Address, DatabaseHandle
-from rowq.client.backends.backend import Leases, Outcomes, Statuses
-from rowq.client.backends.sql_backend import SqlBackend
-from rowq.model.claiming.claims import Claim, Claimed
+from rowq.client.backend import Leases, Outcomes, Statuses
+from rowq.client.sql_backend import SqlBackend
+from rowq.model.claims import Claim, Claimed
+from rowq.model.figures import WorkerReport
 from rowq.model.filters import Filter
 from rowq.model.flow import Flow
 from rowq.model.limits import MAX_RECEIVE
 from rowq.model.time import SECOND
-from rowq.model.views.stats import WorkerReport
 from rowq.store import workers
 from rowq.store.connections.wakeups import Alarm
 from rowq.store.layouts.base import LiveLayout

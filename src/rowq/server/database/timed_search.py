@@ -11,17 +11,16 @@ import msgspec
 from rowq.client.calls import steps
 from rowq.client.find.search import Search, resembling_error
 from rowq.client.find.selection import Selection, search_of
+from rowq.model.error_text import error_group
 from rowq.model.errors import InvalidInput
-from rowq.model.failures.error_groups import error_group
 from rowq.model.flow import Flow
 from rowq.model.limits import brief
 from rowq.model.message import Message
 from rowq.model.row import FINAL_STATES
 from rowq.model.time import to_optional_moment
 from rowq.store.layouts.base import LiveLayout
-from rowq.store.reads import browse, index_ranges
-from rowq.store.reads.browse import Mark, Range
-from rowq.store.reads.index_ranges import LIVE_RANGES
+from rowq.store.reads import browse
+from rowq.store.reads.browse import LIVE_RANGES, IndexRange, Mark
 from rowq.store.table import PrimaryKey
 
 _ORDER: list[str] = [*LIVE_RANGES, *FINAL_STATES]
@@ -84,7 +83,7 @@ def search(selection: Selection, limit: int, after: str | None, seconds: float) 
     return found
 
 
-def _ranges(wanted: Search, live: LiveLayout) -> Flow[list[Range]]:
+def _ranges(wanted: Search, live: LiveLayout) -> Flow[list[IndexRange]]:
     address, criteria = wanted.address, wanted.criteria
     # Sorting out a whole group of errors would read the queue. `search` tests what it loads.
     if criteria.error_group and (words := resembling_error(criteria.error_group)):
@@ -95,19 +94,21 @@ def _ranges(wanted: Search, live: LiveLayout) -> Flow[list[Range]]:
     if len(sections) > len(finals):
         test = sections.pop(0).test
         levels = yield from address.database.read_by_index(
-            lambda tx: index_ranges.priorities(tx.dialect, live, address.queue)
+            lambda tx: browse.priorities(tx.dialect, live, address.queue)
         )
         for live_range, states in LIVE_RANGES.items():
             if criteria.states.intersection(states):
-                ranges += [Range(live_range, level, test) for level in levels]
-    return ranges + [Range(state, 0, one.test) for state, one in zip(finals, sections, strict=True)]
+                ranges += [IndexRange(live_range, level, test) for level in levels]
+    return ranges + [
+        IndexRange(state, 0, one.test) for state, one in zip(finals, sections, strict=True)
+    ]
 
 
-def _rank(part: Range) -> _Rank:
+def _rank(part: IndexRange) -> _Rank:
     return _ORDER.index(part.name), -part.priority
 
 
-def _token(part: Range, mark: Mark | None) -> str:
+def _token(part: IndexRange, mark: Mark | None) -> str:
     return base64.urlsafe_b64encode(msgspec.json.encode([_rank(part), mark])).decode()
 
 

@@ -10,13 +10,12 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
-from rowq.model.claiming.capacity import Capacity
-from rowq.model.claiming.claims import Claim
+from rowq.model.claims import Capacity, Claim
 from rowq.model.draft import ATTACHED_PREFIX, check_destination
+from rowq.model.error_text import TRACEBACK_CHARS
 from rowq.model.errors import InvalidInput
-from rowq.model.failures.error_text import TRACEBACK_CHARS
+from rowq.model.figures import WorkerReport
 from rowq.model.filters import AllOf, AnyOf, Column, Exists, Field, Filter, Not, parse_where
-from rowq.model.json_limits import build, check_size, is_portable_json
 from rowq.model.limits import (
     MAX_ID,
     MAX_RECEIVE,
@@ -30,11 +29,10 @@ from rowq.model.limits import (
 )
 from rowq.model.message import Progress, encode_progress
 from rowq.model.outcome import Outcome
-from rowq.model.payload import encode_json, read_json
+from rowq.model.payload import build, check_size, encode_json, is_portable_json, read_json
 from rowq.model.row import PERSON
 from rowq.model.time import LONGEST_SECONDS, SECOND
 from rowq.model.trail import check_comment
-from rowq.model.views.stats import WorkerReport
 
 _MOST_CLAIMED_BYTES = 64 * 1024 * 1024
 _MOST_TESTS = 20_000  # Of all a worker's handlers together.

@@ -17,8 +17,7 @@ from starlette.concurrency import run_in_threadpool
 from rowq.client.sending import CHUNK_LENGTH
 from rowq.model.draft import Draft, Prepared, prepare
 from rowq.model.errors import InvalidInput, TooLarge
-from rowq.model.json_limits import build
-from rowq.model.payload import Verbatim, read_json
+from rowq.model.payload import Verbatim, build, read_json
 from rowq.model.time import to_optional_moment
 from rowq.server.api.messages import read_payload
 from rowq.server.remote.endpoint import RemoteOperation, decode, misfit

@@ -20,13 +20,13 @@ from rowq.client.remote.protocol import (
     Statuses,
 )
 from rowq.client.remote.values import as_id
-from rowq.model.claiming.claims import Claim
+from rowq.model.claims import Claim
 from rowq.model.errors import InvalidInput, RowqError
+from rowq.model.figures import WorkerReport
 from rowq.model.flow import run_async
 from rowq.model.limits import check_name
 from rowq.model.outcome import LeaseId, Outcome
 from rowq.model.row import PERSON, RECEIVER, WORKER, Row
-from rowq.model.views.stats import WorkerReport
 from rowq.server.database import remote_work
 from rowq.server.remote import checks
 from rowq.server.remote.endpoint import RemoteOperation, with_rows

@@ -9,14 +9,14 @@ from dataclasses import dataclass
 from typing import Any, TypeVar
 from urllib.parse import quote, unquote
 
-from rowq.client.admin import queue_settings
+from rowq.client import queue_admin
 from rowq.client.broker import handle_of
 from rowq.client.queue import Queue, address_of
 from rowq.model.draft import check_destination
 from rowq.model.errors import InvalidInput
 from rowq.model.flow import run_async
-from rowq.model.json_limits import build
 from rowq.model.limits import MAX_PAYLOAD_BYTES
+from rowq.model.payload import build
 from rowq.model.settings import Description, Settings
 from rowq.server.service import BaseCall
 from rowq.server.sqs.errors import SqsError, invalid, invalid_value, missing, no_such_queue, shown
@@ -117,7 +117,7 @@ class SqsQueue:
                 raise no_such_queue()
             return decide(current)
 
-        return await run_async(queue_settings.revise(address_of(self.queue), if_it_exists))
+        return await run_async(queue_admin.revise(address_of(self.queue), if_it_exists))
 
 
 @dataclass
@@ -149,11 +149,11 @@ class SqsCall(BaseCall):
             queue = self.access.queue(check_destination(name))
         except InvalidInput:
             return None
-        described = await run_async(queue_settings.describe(address_of(queue)))
+        described = await run_async(queue_admin.describe(address_of(queue)))
         return None if described is None else SqsQueue(queue, described)
 
     async def sources_of(self, dead_letter_queue: str) -> list[str]:
-        everything = await run_async(queue_settings.all_settings(handle_of(self.broker)))
+        everything = await run_async(queue_admin.all_settings(handle_of(self.broker)))
         return sorted(
             n for n, found in everything.items() if found.dead_letter == dead_letter_queue
         )

@@ -6,7 +6,7 @@ from typing import Any
 
 import msgspec
 
-from rowq.client.admin import queue_settings, removal
+from rowq.client import queue_admin
 from rowq.client.queue import address_of
 from rowq.model.draft import ATTACHED_PREFIX
 from rowq.model.flow import run_async
@@ -57,7 +57,7 @@ async def create_queue(call: SqsCall) -> Reply:
         changes["tags"] = merged_tags(settings.tags, new_tags)
         return msgspec.structs.asdict(settings) | changes
 
-    await run_async(queue_settings.revise(address_of(queue), decide))
+    await run_async(queue_admin.revise(address_of(queue), decide))
     return {"QueueUrl": call.url_of(name)}
 
 
@@ -167,7 +167,7 @@ async def get_queue_attributes(call: SqsCall) -> Reply:
 
 
 async def _count(target: SqsQueue) -> tuple[int, int, int]:
-    await run_async(removal.delete_old(address_of(target.queue)))
+    await run_async(queue_admin.delete_old(address_of(target.queue)))
     stats = await target.queue.aio.stats()
     blocked_and_delayed = 0
     if stats.blocked and (delay := attributes.number(target.settings, "DelaySeconds")):

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
 
-from rowq.client.admin import removal
+from rowq.client import queue_admin
 from rowq.client.delivery import Delivery
 from rowq.client.queue import address_of
 from rowq.model.errors import LeaseLost
@@ -63,10 +63,10 @@ async def _receive(
             )
         else:
             found = await target.queue.aio.receive(limit, held_for, left)
-        old = [one for one in found if removal.is_too_old(one, target.settings.max_age)]
+        old = [one for one in found if queue_admin.is_too_old(one, target.settings.max_age)]
         await _end_leases(old if lease else found)
         if old:
-            await run_async(removal.delete_old(address_of(target.queue)))
+            await run_async(queue_admin.delete_old(address_of(target.queue)))
         if len(old) < len(found) or not old:
             return [one for one in found if one not in old]
 

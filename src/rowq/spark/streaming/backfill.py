@@ -16,8 +16,8 @@ from pyspark.sql.datasource import DataSourceStreamReader, InputPartition
 from pyspark.sql.types import StructType
 
 from rowq.client.find.criteria import FindOptions
-from rowq.model.claiming.streaming import StreamError
 from rowq.model.errors import InvalidInput
+from rowq.model.streaming import StreamError
 from rowq.pipeline import bulk_reads
 from rowq.spark.columns import Batches
 from rowq.spark.datasource import RowqDataSource

@@ -11,8 +11,8 @@ from typing import NamedTuple
 from pyspark.sql import SparkSession
 
 from rowq.client.broker import Broker
-from rowq.model.claiming.streaming import StreamError
 from rowq.model.errors import InvalidInput
+from rowq.model.streaming import StreamError
 from rowq.model.time import Duration
 from rowq.pipeline import outages, streams
 from rowq.spark.folder_output import folder_output

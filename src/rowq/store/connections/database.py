@@ -23,9 +23,9 @@ from rowq.model.errors import (
 )
 from rowq.model.flow import Flow, step
 from rowq.model.time import to_seconds
-from rowq.store.connections import borrowed, waiters
+from rowq.store import awaited_queues
+from rowq.store.connections import borrowed, urls
 from rowq.store.connections.hosted import Host, on_host
-from rowq.store.connections.logins import urls
 from rowq.store.connections.pool import Mode, Pool
 from rowq.store.connections.wakeups import Wakeups
 from rowq.store.dialects import DIALECTS, diagnostics, identify, sessions
@@ -280,7 +280,7 @@ class Database:
         statement = next(op)
         [queue] = tx.woken or [""]  # A workflow's checkpoint wakes nobody.
         if queue and not self.wakeups.is_quiet(queue):
-            statement = replace(statement, follow_up=waiters.notification(tx.dialect, queue))
+            statement = replace(statement, follow_up=awaited_queues.notification(tx.dialect, queue))
         result = yield statement
         if result.follow_up is not None:
             self.wakeups.worth_notifying([queue])  # Starts the pause before its next NOTIFY.
@@ -296,7 +296,7 @@ class Database:
         self.wakeups.ring(tx.woken)
         if tx.dialect.has_notify and (queues := self.wakeups.worth_notifying(tx.woken)):
             with suppress(DatabaseError):  # The write stands, and polling will find it.
-                unheard = self.pool.run(waiters.notify(tx.dialect, queues), Mode.ONE_WRITE)
+                unheard = self.pool.run(awaited_queues.notify(tx.dialect, queues), Mode.ONE_WRITE)
                 self.wakeups.unheard(unheard)
 
     def retrying(self, attempt: Callable[[bool], T], repeatable: bool = False) -> T:
@@ -385,7 +385,7 @@ class Database:
         for death in tx.deaths:  # Now, since rowq never learns whether the caller commits.
             death.log()
         if dialect.has_notify and self.notify:
-            yield from waiters.notify(dialect, tx.woken)
+            yield from awaited_queues.notify(dialect, tx.woken)
         return result
 
 

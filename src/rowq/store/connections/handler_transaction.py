@@ -13,7 +13,8 @@ from sqlalchemy.exc import SQLAlchemyError
 
 from rowq.model.errors import DatabaseError, InvalidInput, RowqError, TransactionAborted
 from rowq.model.flow import Flow, drive, run_async, step
-from rowq.store.connections import opening, waiters
+from rowq.store import awaited_queues
+from rowq.store.connections import opening
 from rowq.store.connections.database import Build, Database
 from rowq.store.connections.drivers import AsyncSqlAlchemy, Driver, Psycopg
 from rowq.store.connections.engines import LONGEST_LOGIN_SECONDS
@@ -281,7 +282,7 @@ class SharedTransaction:
             raise TransactionAborted(f"{_ENDED} {error}") from error.__cause__
         yield from build(tx)
         if tx.woken and self._dialect.has_notify and self._database.notify:
-            yield from waiters.notify(self._dialect, tx.woken)
+            yield from awaited_queues.notify(self._dialect, tx.woken)
 
     def _send_commit(self, connection: Connection, another_follows: bool) -> None:
         if another_follows and self._can_chain and not connection.in_nested_transaction():

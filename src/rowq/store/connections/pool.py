@@ -19,7 +19,7 @@ from rowq.model.errors import DatabaseError
 from rowq.model.flow import drive
 from rowq.store.connections import engines, opening
 from rowq.store.connections.drivers import Driver
-from rowq.store.connections.logins.application_engine import ApplicationEngine
+from rowq.store.connections.engines import ApplicationEngine
 from rowq.store.connections.opening import (
     activity_of,
     connect,

@@ -13,7 +13,7 @@ from collections.abc import Callable, Hashable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 
 from rowq.model.flow import Flow, GrowingPause, drive, step
-from rowq.store.connections import waiters
+from rowq.store import awaited_queues
 from rowq.store.connections.drivers import Driver
 from rowq.store.connections.engines import is_pooled
 from rowq.store.connections.opening import discard
@@ -25,7 +25,7 @@ logger = logging.getLogger("rowq")
 
 RingQueues = Callable[[Iterable[str]], None]
 
-_RENEW_SECONDS = waiters.AWAITED_SECONDS / 2
+_RENEW_SECONDS = awaited_queues.AWAITED_SECONDS / 2
 
 
 class Listener(ABC):
@@ -58,7 +58,7 @@ class Listener(ABC):
 
     def _awaited(self) -> list[str]:
         with self._lock:
-            oldest = time.monotonic() - waiters.AWAITED_SECONDS
+            oldest = time.monotonic() - awaited_queues.AWAITED_SECONDS
             self._expected = {queue: at for queue, at in self._expected.items() if at > oldest}
             return [] if self._closed.is_set() else list(self._expected)
 
@@ -146,10 +146,10 @@ class PostgreSQLListener(Listener):
         for channel in [name for name, queue in channels.items() if renews and queue not in queues]:
             driver.execute(Statement(f"UNLISTEN {channel}"))
             del channels[channel]
-        if added := {waiters.channel(dialect, queue): queue for queue in new}:
+        if added := {awaited_queues.channel(dialect, queue): queue for queue in new}:
             channels |= added
             driver.execute(Statement("; ".join(f"LISTEN {channel}" for channel in added)))
-        registering = waiters.register(dialect, queues if renews else new)
+        registering = awaited_queues.register(dialect, queues if renews else new)
         drive(dialect.qualified(registering), driver.execute)
         self._ring(new)  # For whatever was sent before it listened.
 

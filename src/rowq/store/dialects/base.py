@@ -7,7 +7,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from typing import Any, Literal, NamedTuple, TypeVar
 
-from rowq.model.claiming.claims import LARGEST_CLAIM
+from rowq.model.claims import LARGEST_CLAIM
 from rowq.model.filters import Comparison, Path, Scalar
 from rowq.store.statement import Binder, Op, rewritten
 

@@ -13,7 +13,7 @@ from typing import Any
 
 import msgspec
 
-from rowq.model.claiming.claims import Claim
+from rowq.model.claims import Claim
 from rowq.model.limits import UNLIMITED
 from rowq.model.payload import write_json
 from rowq.model.row import PERSON, Row

@@ -15,8 +15,7 @@ from itertools import takewhile
 from msgspec.structs import replace
 
 from rowq.model import transitions
-from rowq.model.claiming.capacity import SUSPECT_CRASHES, Intake
-from rowq.model.claiming.claims import Claim, Claimed, Position, Scan
+from rowq.model.claims import SUSPECT_CRASHES, Claim, Claimed, FullScan, Intake, Position
 from rowq.model.filters import Column, Not, all_of
 from rowq.model.outcome import Outcome
 from rowq.model.row import BEHIND_GROUP, ONCE, PERSON, STREAM, TRIAL, Row
@@ -25,11 +24,11 @@ from rowq.model.tenants import TENANT_IS_PAUSED
 from rowq.model.time import SECOND
 from rowq.store import queues
 from rowq.store.dialects.tenant_scans import scans_of
-from rowq.store.gates import group_runs, groups
+from rowq.store.gates import groups
 from rowq.store.gates.tenants.turns import Turns
 from rowq.store.gates.throttles import Throttles
 from rowq.store.layouts.base import Content, LiveLayout, within_budget
-from rowq.store.messages import ending, leases, settle
+from rowq.store.messages import ending, group_runs, leases, settle
 from rowq.store.messages.due import ALL_PRIORITIES, WIDEST_SCAN, DueRows, priorities_between
 from rowq.store.reads import select
 from rowq.store.statement import Binder, Op, Tx
@@ -193,7 +192,7 @@ class _Claiming:
 
     def _note_end(self) -> None:
         if self._turns is None:  # Tenants' messages are not read in the order of due times.
-            self._claimed.scan = Scan(self._now, self._scan_seconds, self._due.since is None)
+            self._claimed.scan = FullScan(self._now, self._scan_seconds, self._due.since is None)
 
     def _take(self, priorities: range, after: Position | None) -> Op[None]:
         claimed = self._claimed

@@ -4,13 +4,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 
-from rowq.model.claiming.claims import Position
+from rowq.model.claims import Position
+from rowq.model.figures import Declared
 from rowq.model.filters import AnyOf, Filter, Not
 from rowq.model.limits import MAX_PRIORITY
 from rowq.model.row import Row
-from rowq.model.views.stats import Declared
 from rowq.store.dialects.base import Dialect
-from rowq.store.layouts import large_reads
+from rowq.store.layouts import own
 from rowq.store.layouts.base import Content, LiveLayout
 from rowq.store.reads.filters import compile_filter, where_clause
 from rowq.store.statement import Binder, Op, Tx
@@ -103,7 +103,7 @@ class DueRows:
             lock = dialect.lock("update", skip=True)
             scan = partial(self._scan, priorities=priorities, after=after, limit=limit, lock=lock)
             if limit > _SMALL_CLAIM and not layout.is_attached:
-                rows = yield from large_reads.read_many(dialect, self._content, scan)
+                rows = yield from own.read_many(dialect, self._content, scan)
             else:
                 columns = layout.select_list(dialect, self._content, state=False)
                 rows = layout.to_rows((yield from scan(columns)))

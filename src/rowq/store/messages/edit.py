@@ -5,18 +5,22 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from rowq.model import transitions
+from rowq.model.draft import Prepared
 from rowq.model.filters import Filter, Path, without_indexes
 from rowq.model.outcome import new_token
 from rowq.model.row import BEHIND_GROUP, HOLD, PERSON, STEP, STREAM, Row
-from rowq.model.trail import NOBODY, Author, record
+from rowq.model.time import moment_to_micros
+from rowq.model.trail import NOBODY, Author, last_arrival, read_trail, record
 from rowq.store import queues
 from rowq.store.gates import groups, keys
 from rowq.store.layouts.base import FinishedLayout, Layout, LiveLayout
+from rowq.store.layouts.own import SENT_COLUMNS
 from rowq.store.messages import ending
+from rowq.store.messages.send import in_chunks, send
 from rowq.store.reads.filters import where_clause
 from rowq.store.statement import Binder, Op, Tx
 from rowq.store.table import PrimaryKey
-from rowq.store.workflows import edits as workflows
+from rowq.store.workflows import endings
 
 
 class Edited(NamedTuple):
@@ -112,7 +116,7 @@ def bring_forward(span: int | None) -> Edit:
 
     def edit(tx: Tx, layout: Layout, rows: list[Row]) -> Op[Edited]:
         spans = {row.id: passing(row) for row in _not_running(rows) if row.workflow_state}
-        yield from workflows.bring_deadlines_forward(tx.dialect, spans)
+        yield from endings.bring_deadlines_forward(tx.dialect, spans)
         return (yield from _live_edit(change)(tx, layout, rows))
 
     return edit
@@ -184,7 +188,7 @@ def cancel(tx: Tx, layout: Layout, rows: list[Row]) -> Op[Edited]:
 def delete(tx: Tx, layout: Layout, rows: list[Row]) -> Op[Edited]:
     if not isinstance(layout, LiveLayout):
         yield from layout.remove(tx.dialect, rows)
-        yield from workflows.removed_from_history(tx.dialect, rows)
+        yield from endings.removed_from_history(tx.dialect, rows)
         return Edited(len(rows))
     rows = _not_running(rows)
     busy, _ = yield from ending.delete(tx, layout, rows, {})
@@ -234,5 +238,46 @@ class Requeue:
             transitions.requeue(row, row.now + self.first_delay + round(index * self.step))
             tx.woken.add(row.queue)
         yield from layout.restore(tx.dialect, rows)
-        yield from workflows.requeued(tx.dialect, rows)
+        yield from endings.requeued(tx.dialect, rows)
         return Edited(len(rows))
+
+
+def arrived_at(row: Row) -> int:
+    """Age counts in this queue alone, or an old message would vanish as it came in."""
+    if entry := last_arrival(read_trail(row.trail)):
+        return moment_to_micros(entry.at, "A trail entry's time")
+    return row.sent_at or row.now
+
+
+def delete_arrived_before(cutoff: int) -> Edit:
+    """It leaves running and assigned messages, which may still be finished."""
+
+    def delete(tx: Tx, layout: Layout, rows: list[Row]) -> Op[Edited]:
+        old = [row for row in rows if row.holder != PERSON and arrived_at(row) < cutoff]
+        return delete(tx, layout, old)
+
+    return delete
+
+
+_CARRIED = SENT_COLUMNS.keys() - {"queue", "payload", "dedupe_key", "parent_id"}
+
+
+def resend(destination_of: Callable[[str | None], str]) -> Edit:
+    """The copies have no keys, or one whose key is taken in the destination would be lost."""
+
+    def change(tx: Tx, layout: Layout, rows: list[Row]) -> Op[Edited]:
+        rows = [row for row in rows if not row.is_running]
+        yield from layout.fill_content(tx.dialect, rows)
+        deleted = yield from delete(tx, layout, rows)
+        staying = {row.id for row in deleted.busy}
+        copies = [_copy(r, destination_of(r.moved_from)) for r in rows if r.id not in staying]
+        for chunk in in_chunks(copies):
+            yield from send(tx, chunk)
+        return deleted
+
+    return change
+
+
+def _copy(row: Row, queue: str) -> Prepared:
+    assert row.payload is not None
+    return Prepared(queue, row.payload, **{name: getattr(row, name) for name in _CARRIED})

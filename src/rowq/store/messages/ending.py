@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from rowq.model import transitions
-from rowq.model.failures.message_log import Death, Subject
+from rowq.model.message_log import Death, Subject
 from rowq.model.row import PERSON, Row
 from rowq.model.settings import Settings
 from rowq.store.gates import groups, keys

@@ -6,7 +6,7 @@ from functools import partial
 
 from msgspec import structs
 
-from rowq.model.claiming.claims import Claim, Claimed
+from rowq.model.claims import Claim, Claimed
 from rowq.model.outcome import LeaseId, LeaseStatus, Outcome
 from rowq.store.layouts.base import LiveLayout
 from rowq.store.messages import resuming, settle

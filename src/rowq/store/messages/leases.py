@@ -1,13 +1,18 @@
-"""Takes the leases of locked rows, for every kind of claim."""
+"""Takes the leases of locked rows, for every kind of claim, and finds where leases are.
 
-from collections.abc import Sequence
+A receipt names its queue, but only its id and token are a proof.
+"""
+
+from collections.abc import Collection, Sequence
 
 from rowq.model import transitions
-from rowq.model.claiming.claims import Claim
+from rowq.model.claims import Claim
+from rowq.model.outcome import LeaseId
 from rowq.model.row import PERSON, Row
 from rowq.store.dialects.base import Dialect
 from rowq.store.layouts.base import LiveLayout
-from rowq.store.statement import Binder, Op
+from rowq.store.layouts.own import LIVE
+from rowq.store.statement import Binder, Op, Tx
 
 
 def take(
@@ -39,3 +44,10 @@ def take(
     transitions.lease(rows, claim, until)
     if claim.holder == PERSON:  # The trail now says who took it.
         yield from layout.save(dialect, rows)
+
+
+def queues_of(tx: Tx, leases: Collection[LeaseId]) -> Op[set[str]]:
+    """The queues of the messages that are still held under these leases."""
+    keys = {LIVE.key_of(message_id) for message_id, _ in leases}
+    found = yield from LIVE.table.select(tx.dialect, keys, "m.id, m.lease_token, m.queue")
+    return {queue for message_id, token, queue in found if (message_id, token) in leases}

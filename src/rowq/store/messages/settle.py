@@ -9,11 +9,11 @@ from rowq.model.outcome import RETURNING, LeaseId, LeaseStatus, Outcome
 from rowq.model.row import STEP, Row
 from rowq.model.settings import Settings
 from rowq.store import queues
-from rowq.store.gates import group_runs, keys
+from rowq.store.gates import keys
 from rowq.store.gates.tenants import shelves
 from rowq.store.layouts.base import LiveLayout
 from rowq.store.layouts.own import LIVE
-from rowq.store.messages import ending
+from rowq.store.messages import ending, group_runs
 from rowq.store.messages.acks import shortcut
 from rowq.store.messages.acks.postgresql import ack_or_abort
 from rowq.store.messages.acks.postgresql_dependents import Freed, ack_and_free

@@ -6,15 +6,15 @@ order. Every export reads the same stamps, and remembers the last that it has ta
 
 import msgspec
 
-from rowq.model.claiming import streaming
-from rowq.model.claiming.streaming import ExportInfo, Offset
+from rowq.model import streaming
 from rowq.model.outcome import new_token
+from rowq.model.streaming import ExportInfo, Offset
 from rowq.model.time import to_moment
 from rowq.store.layouts.own import EXPORTED, HISTORY
 from rowq.store.pipeline.streams import QueryRun
 from rowq.store.statement import Binder, Op, Tx
 from rowq.store.table import PrimaryKey, Table
-from rowq.store.workflows import edits as workflows
+from rowq.store.workflows import endings
 
 EXPORTS = Table("rowq_exports", name="name")
 BATCH_ROWS = 10_000
@@ -87,7 +87,7 @@ def prune(tx: Tx, name: str) -> Op[int]:
     taken = f"(SELECT x.taken_batch FROM rowq_exports x WHERE x.name = {bind(name)})"
     where = f"m.export_batch <= {taken} AND m.state <> 'dead' AND {EXPORTED}"
     keys = yield from _lock_rows(tx, bind, where)
-    yield from workflows.prune(tx.dialect, keys)
+    yield from endings.prune(tx.dialect, keys)
     yield from HISTORY.table.delete(tx.dialect, keys)
     return len(keys)
 

@@ -4,8 +4,8 @@ from typing import Any
 
 import msgspec
 
-from rowq.model.claiming.streaming import Lag
 from rowq.model.filters import Filter, all_of
+from rowq.model.streaming import Lag
 from rowq.model.time import SECOND
 from rowq.store.dialects.base import Dialect
 from rowq.store.layouts.own import LIVE

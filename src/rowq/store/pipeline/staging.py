@@ -2,6 +2,15 @@
 
 A task stages whole chunks, each one row, so staging costs next to nothing per message. The
 writer's row names its last closed batch, which can be neither staged nor published again.
+
+A write is skipped unless its version is higher than the last. But `foreachBatch` passes its batch
+number as the version, and a new checkpoint counts from 0 again: its rows would be skipped, and the
+source would mark them done. So a writer remembers where its last write came from, and a skip that
+comes from elsewhere is refused.
+
+The origin is the id of the streaming query, which lasts as long as its checkpoint. Spark Connect
+does not give that to the tasks of a `foreachBatch`. There a write with a first version number is
+put down to the streams that are reading their first batch at that moment.
 """
 
 from collections.abc import Sequence
@@ -9,8 +18,9 @@ from typing import Literal, NamedTuple
 
 import msgspec
 
-from rowq.model.claiming.streaming import StreamError
+from rowq.model import streaming
 from rowq.model.draft import Prepared
+from rowq.model.streaming import StreamError
 from rowq.model.time import SECOND
 from rowq.store.messages.send import send
 from rowq.store.statement import Binder, Op, Tx
@@ -30,13 +40,13 @@ class Chunk(NamedTuple):
     size: int
 
 
-class Batch(NamedTuple):
+class StagedBatch(NamedTuple):
     writer: str
     number: int
     recurs: bool  # A stream's row in rowq_writers is kept for ever; a single job's, for a week.
 
 
-class Attempt(NamedTuple):
+class TaskRun(NamedTuple):
     """What one run of one task has staged."""
 
     id: int
@@ -44,7 +54,7 @@ class Attempt(NamedTuple):
     size: int
 
 
-def stage(tx: Tx, batch: Batch, attempt: int, index: int, chunk: Chunk) -> Op[None]:
+def stage(tx: Tx, batch: StagedBatch, attempt: int, index: int, chunk: Chunk) -> Op[None]:
     dialect, bind = tx.dialect, Binder()
     format_: str = chunk.format
     body = chunk.body
@@ -63,7 +73,7 @@ def stage(tx: Tx, batch: Batch, attempt: int, index: int, chunk: Chunk) -> Op[No
 
 
 def publish(
-    tx: Tx, batch: Batch, queue: str, attempts: Sequence[Attempt], alias: Batch | None
+    tx: Tx, batch: StagedBatch, queue: str, attempts: Sequence[TaskRun], alias: StagedBatch | None
 ) -> Op[None]:
     """Send what the attempts staged, unless the batch is closed under either of its names."""
     names = [batch, alias] if alias else [batch]
@@ -87,7 +97,7 @@ def publish(
         yield from close(tx, name)
 
 
-def close(tx: Tx, batch: Batch) -> Op[None]:
+def close(tx: Tx, batch: StagedBatch) -> Op[None]:
     if not (yield from _lock_is_closed(tx, batch)):
         closed = {"closed_batch": str(int(batch.number))}
         yield from WRITERS.update(tx.dialect, [(batch.writer,)], closed)
@@ -119,7 +129,7 @@ def sweep(tx: Tx) -> Op[bool]:
     return more
 
 
-def _lock_is_closed(tx: Tx, batch: Batch) -> Op[bool]:
+def _lock_is_closed(tx: Tx, batch: StagedBatch) -> Op[bool]:
     dialect, bind = tx.dialect, Binder()
     keep_until = "NULL" if batch.recurs else dialect.after(bind(_KEPT))
     yield from WRITERS.put(dialect, bind, {"name": bind(batch.writer), "keep_until": keep_until})
@@ -150,3 +160,41 @@ def _delete(tx: Tx, bind: Binder, where: str) -> Op[None]:
     """By key: a range would make MySQL wait for chunks that are still being staged."""
     found = yield from bind.fetch(f"SELECT attempt, chunk FROM rowq_staged WHERE {where}")
     yield from STAGED.delete(tx.dialect, map(tuple, found))
+
+
+_LAST_FIRST_VERSION = 1  # Batch 0 is empty if the queue was empty when the query began.
+
+
+class _Origin(msgspec.Struct):
+    query_id: str | None = None
+    new_streams: frozenset[int] = frozenset()  # Their lease tokens, which a release renews.
+
+
+def check_origin(tx: Tx, write: StagedBatch, query_id: str | None, has_rows: bool) -> Op[None]:
+    """Record the origin of a write that will count. Refuse one that would be skipped wrongly."""
+    dialect, key = tx.dialect, [(write.writer,)]
+    yield from WRITERS.ensure(dialect, key)
+    [(closed, stored)] = yield from WRITERS.select(dialect, key, "m.closed_batch, m.origin")
+    origin = _Origin(query_id)
+    if write.number <= _LAST_FIRST_VERSION:
+        tokens = yield from Binder().fetch(
+            "SELECT lease_token FROM rowq_streams "
+            "WHERE previous_mark = 0 AND planned = 1 AND held > 0"
+        )
+        origin.new_streams = frozenset(token for (token,) in tokens)
+    if write.number > closed:
+        bind = Binder()
+        changes = {"origin": bind(msgspec.json.encode(origin).decode())}
+        yield from WRITERS.update(dialect, key, changes, bind)
+    elif has_rows:
+        last = msgspec.json.decode(stored or "{}", type=_Origin)
+        if _is_restart(origin, last, is_lower=write.number < closed):
+            raise streaming.versions_restarted(write.writer, write.number, closed)
+
+
+def _is_restart(origin: _Origin, last: _Origin, is_lower: bool) -> bool:
+    if origin.query_id and last.query_id:
+        return origin.query_id != last.query_id
+    if origin.query_id and is_lower:  # A query repeats only its last batch.
+        return True
+    return bool(origin.new_streams) and origin.new_streams.isdisjoint(last.new_streams)

@@ -23,13 +23,13 @@ from typing import NamedTuple
 
 import msgspec
 
-from rowq.model.claiming import streaming
-from rowq.model.claiming.claims import Claim, Claimed
-from rowq.model.claiming.streaming import Offset, Plan, StreamError, StreamInfo
+from rowq.model import streaming
+from rowq.model.claims import Claim, Claimed
 from rowq.model.filters import Column, Filter, all_of
 from rowq.model.outcome import LeaseId, LeaseStatus, Outcome, new_token
 from rowq.model.payload import read_json, write_json
 from rowq.model.row import STREAM, Row
+from rowq.model.streaming import BatchPlan, Offset, StreamError, StreamInfo
 from rowq.model.time import to_moment
 from rowq.store.layouts.own import LIVE
 from rowq.store.messages.claim import claim
@@ -167,7 +167,7 @@ def assign(tx: Tx, query: QueryRun, intake: StreamIntake, start: Offset) -> Op[A
     return Assigned(Offset(state.batch, state.mark), has_more, met_groups)
 
 
-def plan(tx: Tx, query: QueryRun, end: Offset, is_first_read: bool) -> Op[Plan]:
+def plan(tx: Tx, query: QueryRun, end: Offset, is_first_read: bool) -> Op[BatchPlan]:
     """Note that the sink is reading the batch. Each run of a query judges the rejects afresh."""
     state = yield from _lock(tx, query.name)
     if state is None:
@@ -181,7 +181,7 @@ def plan(tx: Tx, query: QueryRun, end: Offset, is_first_read: bool) -> Op[Plan]:
     if is_first_read and left_out:
         keys = [(query.name, id_) for id_ in left_out]
         yield from REJECTS.update(tx.dialect, keys, {"reason": "NULL"})
-    return Plan(state.lease_token, read_json(state.pages), frozenset(left_out), state.rejected)
+    return BatchPlan(state.lease_token, read_json(state.pages), frozenset(left_out), state.rejected)
 
 
 def reject(

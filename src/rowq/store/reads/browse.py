@@ -1,15 +1,80 @@
-"""Tests rows in the order of an index, a stretch at a time, so that a search can stop anywhere."""
+"""Tests rows in the order of an index, a stretch at a time, so that a search can stop anywhere.
 
-from typing import NamedTuple
+The claim index has three ranges, and each can have only some of the states.
+
+A state is worked out from a row, so it has no index. But a million ready messages all lie in one
+range of `due_at`, and a search for the few running or held ones need not read that range.
+"""
+
+from typing import Literal, NamedTuple
 
 from rowq.model.filters import Filter
 from rowq.model.row import Row
+from rowq.store.dialects.base import Dialect
 from rowq.store.layouts.base import Layout, LiveLayout
-from rowq.store.reads import index_ranges
 from rowq.store.reads.filters import compile_filter
-from rowq.store.reads.index_ranges import LIVE_RANGES
 from rowq.store.statement import Binder, Op, Tx
 from rowq.store.table import PrimaryKey
+
+LiveRange = Literal["due", "ahead", "parked"]
+
+LIVE_RANGES: dict[LiveRange, tuple[str, ...]] = {
+    "due": ("ready", "blocked"),
+    "ahead": ("running", "retrying", "scheduled", "blocked"),
+    "parked": ("running", "scheduled", "held", "assigned", "blocked"),
+}
+
+
+def in_range(
+    dialect: Dialect,
+    bind: Binder,
+    layout: LiveLayout,
+    queue: str,
+    live_range: LiveRange,
+    priority: int,
+) -> str:
+    """FROM and WHERE, for one priority."""
+    test = {"due": f"<= {dialect.now}", "ahead": f"> {dialect.now}", "parked": "IS NULL"}[
+        live_range
+    ]
+    return (
+        f"{_in_queue(dialect, bind, layout, queue)} "
+        f"AND {layout.column('priority')} = {bind(priority)} AND {layout.column('due_at')} {test}"
+    )
+
+
+def in_state(dialect: Dialect, bind: Binder, layout: LiveLayout, queue: str, state: str) -> str:
+    """FROM and WHERE, for a final state."""
+    finished = layout.finished
+    table = finished.table.name
+    # An attached table's index may hold its live rows only.
+    source = f"{table} m" if layout.is_attached else dialect.using_index(table, f"{table}_finished")
+    return (
+        f"FROM {source} "
+        f"WHERE {finished.scope(bind, queue)} AND {finished.state(dialect)} = {bind(state)}"
+    )
+
+
+def priorities(dialect: Dialect, layout: LiveLayout, queue: str) -> Op[list[int]]:
+    """Those in use, highest first."""
+    found: list[int] = []
+    priority = layout.column("priority")
+    while True:
+        bind = Binder()
+        lower = f"AND {priority} < {bind(found[-1])}" if found else ""
+        rows = yield from bind.fetch(
+            f"SELECT {priority} {_in_queue(dialect, bind, layout, queue)} {lower} "
+            f"ORDER BY {priority} DESC LIMIT 1"
+        )
+        if not rows:
+            return found
+        found.append(rows[0][0])
+
+
+def _in_queue(dialect: Dialect, bind: Binder, layout: LiveLayout, queue: str) -> str:
+    source = dialect.using_index(layout.table.name, layout.claim_index)
+    return f"FROM {source} WHERE {layout.scope(bind, queue)}"
+
 
 _HEAD_CHARS = 1_000  # Enough for a line, even if each letter is written as an escape.
 
@@ -21,7 +86,7 @@ class Mark(NamedTuple):
     key: PrimaryKey
 
 
-class Range(NamedTuple):
+class IndexRange(NamedTuple):
     """A live_range at one priority, in claim order; or a final state, latest first."""
 
     name: str
@@ -33,17 +98,17 @@ class Range(NamedTuple):
 
 
 def scan(
-    tx: Tx, live: LiveLayout, queue: str, part: Range, after: Mark | None, rows: int
+    tx: Tx, live: LiveLayout, queue: str, part: IndexRange, after: Mark | None, rows: int
 ) -> Op[list[tuple[Mark, bool]]]:
     """The next `rows` rows, each with whether it passes the range's test."""
     dialect, bind, layout = tx.dialect, Binder(), part.layout_in(live)
     keys = [f"m.{column}" for column in layout.table.key_columns]
     if part.name in LIVE_RANGES:
         time, direction = layout.column("due_at"), "ASC"
-        source = index_ranges.in_range(dialect, bind, live, queue, part.name, part.priority)
+        source = in_range(dialect, bind, live, queue, part.name, part.priority)
     else:
         time, direction = layout.column("finished_at"), "DESC"
-        source = index_ranges.in_state(dialect, bind, live, queue, part.name)
+        source = in_state(dialect, bind, live, queue, part.name)
     is_timed = part.name in LIVE_RANGES or not live.is_attached  # Else only the key has an index.
     if after is not None:
         columns, values = keys, layout.table.bind_key(dialect, bind, after.key)

@@ -3,22 +3,22 @@
 from collections import Counter
 from collections.abc import Sequence
 
+from rowq.model.figures import TICK_SECONDS, Activity, Count, Depth, Endings
 from rowq.model.row import FINAL_STATES, LIVE_STATES, PERSON
 from rowq.model.time import SECOND
-from rowq.model.views.overview import TICK_SECONDS, Activity, Count, Depth, Endings
 from rowq.store import queues
 from rowq.store.dialects.base import Dialect
 from rowq.store.layouts.base import LiveLayout
 from rowq.store.layouts.own import LIVE
-from rowq.store.reads import index_ranges
-from rowq.store.reads.index_ranges import LIVE_RANGES, LiveRange
+from rowq.store.reads import browse
+from rowq.store.reads.browse import LIVE_RANGES, LiveRange
 from rowq.store.statement import Binder, Op, Tx
 
 
 def depth(tx: Tx, layout: LiveLayout, queue: str, *, rows: int, entries: int) -> Op[Depth]:
     """Reads up to `rows` rows of each range, and up to `entries` index entries for a long count."""
     dialect = tx.dialect
-    levels = yield from index_ranges.priorities(dialect, layout, queue)
+    levels = yield from browse.priorities(dialect, layout, queue)
     totals: Counter[str] = Counter()
     capped: set[str] = set()
     for live_range in LIVE_RANGES if levels else ():
@@ -33,9 +33,7 @@ def depth(tx: Tx, layout: LiveLayout, queue: str, *, rows: int, entries: int) ->
         totals += seen
     counts = {state: Count(totals[state], state in capped) for state in LIVE_STATES}
     bind = Binder()
-    dead = yield from bind.count(
-        index_ranges.in_state(dialect, bind, layout, queue, "dead"), entries
-    )
+    dead = yield from bind.count(browse.in_state(dialect, bind, layout, queue, "dead"), entries)
     return Depth(
         counts | {"dead": Count(dead, dead == entries)},
         (yield from _oldest_age(dialect, layout, queue, levels)) if totals["ready"] else None,
@@ -56,7 +54,7 @@ def endings(
         records = yield from bind.fetch(
             f"SELECT {age} {dialect.integer_division} {TICK_SECONDS * SECOND}, "
             f"COUNT(*) FROM (SELECT {finished_at} AS ended "
-            f"{index_ranges.in_state(dialect, bind, layout, queue, state)} "
+            f"{browse.in_state(dialect, bind, layout, queue, state)} "
             f"AND {finished_at} > {dialect.moment(bind(now - seconds * SECOND))} "
             f"AND {finished_at} <= {dialect.moment(bind(now))} "
             f"ORDER BY {finished_at} DESC LIMIT {bind(entries)}) latest GROUP BY 1"
@@ -83,7 +81,7 @@ def _sample(
         share = max(most - seen.total(), most // len(levels), 1)
         records = yield from bind.fetch(
             f"SELECT state, COUNT(*) FROM (SELECT {layout.state(dialect)} AS state "
-            f"{index_ranges.in_range(dialect, bind, layout, queue, live_range, level)} "
+            f"{browse.in_range(dialect, bind, layout, queue, live_range, level)} "
             f"ORDER BY {layout.column('due_at')} LIMIT {bind(share)}) head GROUP BY state"
         )
         counts = Counter({state: int(count) for state, count in records})
@@ -98,7 +96,7 @@ def _backlog(
     total = 0
     for level in levels:
         bind = Binder()
-        source = index_ranges.in_range(dialect, bind, layout, queue, "due", level)
+        source = browse.in_range(dialect, bind, layout, queue, "due", level)
         total += yield from bind.count(source, most - total)
     return total
 
@@ -107,7 +105,7 @@ def _oldest_age(dialect: Dialect, layout: LiveLayout, queue: str, levels: list[i
     bind, due_at = Binder(), layout.column("due_at")
     firsts = [
         f"(SELECT {dialect.micros(due_at)} "
-        f"{index_ranges.in_range(dialect, bind, layout, queue, 'due', level)} "
+        f"{browse.in_range(dialect, bind, layout, queue, 'due', level)} "
         # An attached table's default is no real time.
         f"AND {due_at} > {dialect.moment('0')} ORDER BY {due_at} LIMIT 1)"
         for level in levels
@@ -154,14 +152,14 @@ def errors(
     dead = yield from _count_errors(
         bind,
         f"SELECT {finished.column('last_error')} AS label "
-        f"{index_ranges.in_state(dialect, bind, layout, queue, 'dead')} "
+        f"{browse.in_state(dialect, bind, layout, queue, 'dead')} "
         f"ORDER BY {finished.column('finished_at')} DESC LIMIT {rows}",
     )
     retrying: Counter[str | None] = Counter()
     is_capped = False
-    for level in (yield from index_ranges.priorities(dialect, layout, queue)):
+    for level in (yield from browse.priorities(dialect, layout, queue)):
         bind = Binder()
-        ahead = index_ranges.in_range(dialect, bind, layout, queue, "ahead", level)
+        ahead = browse.in_range(dialect, bind, layout, queue, "ahead", level)
         retrying += yield from _count_errors(
             bind,
             f"SELECT label FROM (SELECT {layout.column('last_error')} AS label, "
@@ -212,7 +210,7 @@ def _count_errors(bind: Binder, labels: str) -> Op[Counter[str | None]]:
 def _waits(dialect: Dialect, bind: Binder, queue: str, state: str, end: int, seconds: int) -> str:
     return (
         f"SELECT {dialect.micros('m.first_attempt_at')} - {dialect.micros('m.first_due_at')} "
-        f"AS wait {index_ranges.in_state(dialect, bind, LIVE, queue, state)} "
+        f"AS wait {browse.in_state(dialect, bind, LIVE, queue, state)} "
         f"AND m.finished_at > {dialect.moment(bind(end - seconds * SECOND))} "
         f"AND m.finished_at <= {dialect.moment(bind(end))} "
         f"ORDER BY m.finished_at DESC LIMIT {_WAITS_A_SPAN}"
@@ -224,13 +222,13 @@ def count_by_holder(
 ) -> Op[tuple[Counter[str], bool]]:
     """Also returns whether it saw them all. Held and blocked rows count towards `most`."""
     counts: Counter[str] = Counter()
-    for priority in (yield from index_ranges.priorities(tx.dialect, layout, queue)):
+    for priority in (yield from browse.priorities(tx.dialect, layout, queue)):
         bind = Binder()
         person = (
             f"CASE WHEN {layout.column('holder')} = {bind(PERSON)} "
             f"THEN {layout.column('holder_name')} END"
         )
-        parked = index_ranges.in_range(tx.dialect, bind, layout, queue, "parked", priority)
+        parked = browse.in_range(tx.dialect, bind, layout, queue, "parked", priority)
         found = yield from bind.fetch(
             f"SELECT person, COUNT(*) FROM (SELECT {person} AS person {parked} "
             f"LIMIT {bind(most)}) parked GROUP BY person"

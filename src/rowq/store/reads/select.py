@@ -2,10 +2,10 @@
 
 from collections import Counter
 
+from rowq.model.figures import Stats
 from rowq.model.filters import Column, Filter
 from rowq.model.row import Row
 from rowq.model.time import SECOND
-from rowq.model.views.stats import Stats
 from rowq.store import queues
 from rowq.store.layouts.base import Content, Layout, LiveLayout, within_budget
 from rowq.store.reads.filters import where_clause

@@ -1,4 +1,4 @@
-"""What the ending of a message means to workflows: a child reports, and a workflow stops waiting.
+"""What a message's ending or edit means to workflows: a child reports, a parent stops waiting.
 
 messages/ending.py calls this, in any kind of transaction. So nothing here waits for a workflow's
 lock, and whatever needs a fresh snapshot is left to a wake-up.
@@ -14,8 +14,9 @@ from rowq.model.settings import Settings
 from rowq.model.workflows import STOPPED, UNENDED
 from rowq.store import queues
 from rowq.store.dialects.base import Dialect
-from rowq.store.layouts.own import LIVE
+from rowq.store.layouts.own import HISTORY, LIVE
 from rowq.store.statement import Binder, Op, Tx
+from rowq.store.table import PrimaryKey
 from rowq.store.workflows import tables
 from rowq.store.workflows.tables import CHILDREN, STEPS
 
@@ -173,3 +174,41 @@ def _waiting_steps(ids: Collection[int]) -> Op[list[tuple[int, str, int]]]:
         f"WHERE m.workflow_id IN {tables.listed(ids)} AND m.state = 'waiting'"
     )
     return [(workflow, name, position) for workflow, name, position in records]
+
+
+def requeued(dialect: Dialect, rows: Sequence[Row]) -> Op[None]:
+    """Call once the rows are live again. Each still has the `state` that it ended in."""
+    yield from rejoin(dialect, rows)
+    workflows = [row for row in rows if row.workflow_state is not None]
+    afresh = [row.id for row in workflows if row.state == "done"]
+    yield from tables.forget(dialect, afresh)
+    states = [(row.id, None if row.state == "done" else STOPPED) for row in workflows]
+    yield from LIVE.table.update(dialect, states, {"workflow_state": "g.state"}, state="name")
+
+
+def removed_from_history(dialect: Dialect, rows: Sequence[Row]) -> Op[None]:
+    workflows = [row.id for row in rows if row.workflow_state is not None]
+    return tables.leave_wakeups(dialect, workflows, cancels=True)
+
+
+def prune(dialect: Dialect, keys: Sequence[PrimaryKey]) -> Op[None]:
+    """Call before deleting rows of history. A withdrawn one may be of a workflow that lives on."""
+    if not keys or not (yield from Binder().fetch("SELECT 1 FROM rowq_steps LIMIT 1")):
+        return
+    has_steps = "m.workflow_state IS NOT NULL AND m.withdrawn = 0"
+    found = yield from HISTORY.table.select(dialect, keys, "m.id", where=has_steps)
+    yield from tables.forget(dialect, [id_ for (id_,) in found])
+
+
+def bring_deadlines_forward(dialect: Dialect, spans: Mapping[int, int]) -> Op[None]:
+    """For tests that skip ahead. `spans` gives the microseconds that pass for each workflow."""
+    if not spans:
+        return
+    found = yield from Binder().fetch(
+        f"SELECT m.workflow_id, m.name, {dialect.micros('m.deadline')} FROM rowq_steps m "
+        f"WHERE m.workflow_id IN {tables.listed(spans)} AND m.state = 'waiting' "
+        "AND m.deadline IS NOT NULL"
+    )
+    records = [(id_, name, max(deadline - spans[id_], 0)) for id_, name, deadline in found]
+    changes = {"deadline": dialect.moment("g.deadline")}
+    yield from tables.STEPS.update(dialect, records, changes, deadline="int")

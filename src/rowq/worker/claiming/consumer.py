@@ -8,12 +8,19 @@ from contextlib import suppress
 from msgspec.structs import replace
 
 from rowq.client.address import Address
-from rowq.client.backends.backend import Backend
+from rowq.client.application import Handler
+from rowq.client.backend import WorkerBackend
 from rowq.client.broker import Broker, application_of
-from rowq.client.handlers import Handler
 from rowq.client.queue import Queue, address_of
-from rowq.model.claiming.capacity import SUSPECT_CRASHES, Capacity, Route, allows_prefetch
-from rowq.model.claiming.claims import Claim, Claimed, Position
+from rowq.model.claims import (
+    SUSPECT_CRASHES,
+    Capacity,
+    Claim,
+    Claimed,
+    Position,
+    Route,
+    allows_prefetch,
+)
 from rowq.model.errors import InvalidInput, RowqError
 from rowq.model.filters import AnyOf, Column, Filter, all_of
 from rowq.model.flow import GrowingPause
@@ -32,7 +39,11 @@ BRIEF_SECONDS = 0.002  # A job that takes less is over sooner than a claim.
 
 class Consumer:
     def __init__(
-        self, backend: Backend, address: Address, handlers: Sequence[Handler], shared: SharedPace
+        self,
+        backend: WorkerBackend,
+        address: Address,
+        handlers: Sequence[Handler],
+        shared: SharedPace,
     ) -> None:
         self._backend, self._address = backend, address
         self.queue = address.queue
@@ -199,7 +210,7 @@ class Consumer:
 
 
 def consumers_of(
-    broker: Broker, backend: Backend, wanted: Iterable[str | Queue] | None, shared: SharedPace
+    broker: Broker, backend: WorkerBackend, wanted: Iterable[str | Queue] | None, shared: SharedPace
 ) -> dict[str, Consumer]:
     """A consumer for each wanted queue, or else for each that has a handler."""
     handled = application_of(broker).handlers

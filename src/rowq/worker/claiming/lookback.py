@@ -13,7 +13,7 @@ One scan may be slow by chance, so it takes two in a row. One very slow scan get
 import math
 import time
 
-from rowq.model.claiming.claims import Scan
+from rowq.model.claims import FullScan
 from rowq.model.time import SECOND
 
 _SLOW_SECONDS, _VERY_SLOW_SECONDS = 0.002, 0.02
@@ -73,7 +73,7 @@ class Lookback:
     def forget(self) -> None:
         self._since = None
 
-    def note(self, scan: Scan, rows: int) -> None:
+    def note(self, scan: FullScan, rows: int) -> None:
         seconds = max(scan.seconds - rows * _ROW_SECONDS, 0)
         if scan.was_whole:
             self._whole_seconds = (self._whole_seconds[1], seconds)

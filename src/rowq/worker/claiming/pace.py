@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from itertools import groupby
 from operator import attrgetter
 
-from rowq.client.handlers import Handler
+from rowq.client.application import Handler
 from rowq.worker.job import Job
 
 _MEMORY = 0.95  # How much of an estimate is left after one more job.

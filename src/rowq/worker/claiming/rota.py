@@ -9,14 +9,14 @@ import time
 from collections import deque
 from collections.abc import Iterable, Iterator
 
-from rowq.client.backends.backend import Backend
+from rowq.client.backend import WorkerBackend
 from rowq.worker.claiming.consumer import Consumer
 
 _WORTH_ASKING = 3  # For fewer queues than this, claiming from each is as cheap.
 
 
 class Rota:
-    def __init__(self, backend: Backend, consumers: Iterable[Consumer]) -> None:
+    def __init__(self, backend: WorkerBackend, consumers: Iterable[Consumer]) -> None:
         self._backend, self._consumers = backend, deque(consumers)
 
     def __iter__(self) -> Iterator[Consumer]:

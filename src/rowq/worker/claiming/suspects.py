@@ -1,6 +1,6 @@
 """Makes room in a worker for messages that are suspected of crashing workers.
 
-model/claiming/capacity.py says which suspects a claim may take. When it stops at one that has to
+model/claims.py says which suspects a claim may take. When it stops at one that has to
 wait, the worker either claims past the suspects until one of its own ends, or pauses its claims so
 that the suspect can have the process to itself.
 """
@@ -8,8 +8,7 @@ that the suspect can have the process to itself.
 import math
 import time
 
-from rowq.model.claiming.capacity import SUSPECT_CRASHES, Capacity
-from rowq.model.claiming.claims import Claimed
+from rowq.model.claims import SUSPECT_CRASHES, Capacity, Claimed
 from rowq.model.row import TRIAL
 
 # Claims pause this long for running jobs to finish. If they do not, the worker claims past suspects

@@ -15,7 +15,7 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from rowq.model.claiming.claims import Claim, Position
+from rowq.model.claims import Claim, Position
 from rowq.model.filters import AllOf, Column, Filter
 from rowq.model.row import Row
 from rowq.model.throttle import Throttle, Usage

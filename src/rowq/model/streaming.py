@@ -15,7 +15,7 @@ class Offset(NamedTuple):
     mark: int = 0
 
 
-class Plan(NamedTuple):
+class BatchPlan(NamedTuple):
     """What executors need to read a stream's batch."""
 
     token: int

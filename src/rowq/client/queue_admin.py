@@ -1,14 +1,20 @@
-"""Reads and changes a queue's settings."""
+"""Reads and changes a queue's settings, and deletes a queue or its messages."""
 
 from collections.abc import Callable
 from typing import Any
 
 from rowq.client.address import Address, DatabaseHandle
+from rowq.client.find.criteria import Criteria
+from rowq.client.find.search import Search
 from rowq.model.errors import InvalidInput
+from rowq.model.figures import EditResult
 from rowq.model.flow import Flow
+from rowq.model.message import Message, row_of
 from rowq.model.settings import Description, Settings
+from rowq.model.time import SECOND, to_moment
 from rowq.store import queues
 from rowq.store.gates import limit_changes
+from rowq.store.messages import edit
 from rowq.store.statement import Op, Tx
 
 _NOT_FOR_TABLES = ("dead_letter", "history", "retention", "dedupe_window", "max_age")
@@ -54,3 +60,25 @@ def describe(address: Address) -> Flow[Description | None]:
 
 def all_settings(handle: DatabaseHandle) -> Flow[dict[str, Settings]]:
     return handle.database.read(queues.all_settings)
+
+
+def purge(address: Address, state: str) -> Flow[EditResult]:
+    return Search(address, Criteria(state, {})).edit(edit.purge)
+
+
+def delete_queue(address: Address) -> Flow[None]:
+    yield from purge(address, "all")
+    yield from address.database.transaction(lambda tx: queues.forget(tx, address.queue))
+
+
+def is_too_old(message: Message[Any], max_age: float | None) -> bool:
+    row = row_of(message)
+    return max_age is not None and edit.arrived_at(row) < row.now - max_age * SECOND
+
+
+def delete_old(address: Address) -> Flow[None]:
+    described = yield from describe(address)
+    if described is not None and (max_age := described.settings.max_age) is not None:
+        cutoff = max(described.now - round(max_age * SECOND), 0)
+        sent_before = Search(address, Criteria("live", {"until": to_moment(cutoff)}))
+        yield from sent_before.edit(edit.delete_arrived_before(cutoff))

@@ -3,7 +3,7 @@
 import logging
 from typing import Any, NamedTuple
 
-from rowq.model.failures.error_text import is_fit_for_logs, own_frames, summary_of, traceback_of
+from rowq.model.error_text import is_fit_for_logs, own_frames, summary_of, traceback_of
 from rowq.model.row import Row
 
 # The prefix keeps them apart from an application's `extra=`, which may not overwrite an attribute.

@@ -8,14 +8,14 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from typing import Any, NamedTuple, Protocol
 
-from rowq.model.claiming.claims import Claim, Claimed
+from rowq.model.claims import Claim, Claimed
 from rowq.model.draft import Prepared
+from rowq.model.figures import WorkerReport
 from rowq.model.filters import Filter
 from rowq.model.flow import Flow
 from rowq.model.outcome import LeaseId, LeaseStatus, Outcome
 from rowq.model.row import Row
 from rowq.model.settings import Settings
-from rowq.model.views.stats import WorkerReport
 from rowq.model.workflows import StoredStep, Wait
 
 Leases = Mapping[str, Sequence[LeaseId]]  # By queue, as are the next two.
@@ -65,7 +65,7 @@ class WorkflowStore(Protocol):
         """Begin a step that waits, sending its children once, and finish it if it can be."""
 
 
-class Backend(Protocol):
+class WorkerBackend(Protocol):
     poll_interval: float
     has_one_writer: bool  # Then a second connection could only wait for the first.
     fires_schedules: bool

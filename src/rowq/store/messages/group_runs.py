@@ -15,7 +15,7 @@ from dataclasses import dataclass
 from itertools import takewhile
 
 from rowq.model import transitions
-from rowq.model.claiming.claims import Claim
+from rowq.model.claims import Claim
 from rowq.model.filters import AllOf, Column, Filter, without_indexes
 from rowq.model.limits import MAX_ID
 from rowq.model.outcome import RETURNING, LeaseId, Outcome

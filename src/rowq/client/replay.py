@@ -16,9 +16,9 @@ from typing import Any, NoReturn, TypeVar
 
 from msgspec.structs import replace
 
-from rowq.client.backends.backend import HandlerTransaction, WorkflowStore
+from rowq.client import step_calls
+from rowq.client.backend import HandlerTransaction, WorkflowStore
 from rowq.client.settler import Settler
-from rowq.client.workflows import children, functions
 from rowq.model.draft import Prepared
 from rowq.model.errors import (
     CommitInDoubt,
@@ -30,9 +30,9 @@ from rowq.model.errors import (
     StepFailed,
     StepTimeout,
 )
-from rowq.model.failures.message_log import Subject
 from rowq.model.flow import Flow, run, run_async
 from rowq.model.limits import brief, check_flag, check_name
+from rowq.model.message_log import Subject
 from rowq.model.outcome import Outcome
 from rowq.model.payload import read_json
 from rowq.model.row import Row
@@ -187,7 +187,7 @@ class Replay:
 
     def run(self, name: str, *call: Any) -> Flow[Any]:
         with self._refusing(name):
-            results = functions.Results(call[0])
+            results = step_calls.Results(call[0])
         if (stored := self._look_up(name, "run")) is not None:
             return self._replayed(stored, results)
         step, value = yield from self._call_function(name, "run", call, results)
@@ -200,7 +200,7 @@ class Replay:
 
     def transaction(self, name: str, *call: Any) -> Flow[Any]:
         with self._refusing(name):
-            results = functions.Results(call[0])
+            results = step_calls.Results(call[0])
         if (stored := self._look_up(name, "transaction")) is not None:
             return self._replayed(stored, results)
         transaction = self._new_transaction()
@@ -221,12 +221,14 @@ class Replay:
         return value
 
     def call(self, name: str, draft: object, timeout: object) -> Flow[Any]:
-        return children.answers((yield from self._wait(name, "call", timeout, [draft])))[0]
+        return step_calls.answers_of_children(
+            (yield from self._wait(name, "call", timeout, [draft]))
+        )[0]
 
     def gather(self, name: str, drafts: object, timeout: object, tolerant: bool) -> Flow[list[Any]]:
         with self._refusing(name):
             check_flag(tolerant, "return_exceptions")
-        answers = children.answers(
+        answers = step_calls.answers_of_children(
             (yield from self._wait(name, "gather", timeout, drafts, tolerant))
         )
         for answer in () if tolerant else answers:  # It may have finished under other code.
@@ -254,22 +256,22 @@ class Replay:
         self._settler.check()
         return None
 
-    def _replayed(self, step: StoredStep, results: functions.Results) -> Any:
+    def _replayed(self, step: StoredStep, results: step_calls.Results) -> Any:
         try:
             return results.decode(step.result)
         except InvalidInput as error:  # It is retried, since another release may be able to.
             raise InvalidInput(f"Step {step.name!r} was stored by other code: {error}") from None
 
     def _call_function(
-        self, name: str, kind: StepKind, call: Call, results: functions.Results, *conn: Any
+        self, name: str, kind: StepKind, call: Call, results: step_calls.Results, *conn: Any
     ) -> Flow[tuple[StoredStep, Any]]:
         step, began = StoredStep(name, self._position(name), kind, "done"), time.monotonic()
         self._running = (step, began)
         try:
-            result = yield from functions.call(
+            result = yield from step_calls.call_step(
                 *call, *conn, host=self._settler.address.database.host
             )
-        except functions.NotAwaited as error:
+        except step_calls.NotAwaited as error:
             self._refuse(name, str(error))
         if self._error is not None:  # It called a step, and swallowed the refusal.
             raise Unwinding
@@ -296,7 +298,9 @@ class Replay:
         with self._refusing(name):
             span = None if timeout is None else to_micros(timeout, "timeout")
             if name not in self._stored or self._stored[name].state != "waiting":
-                prepared = children.prepare_children(children.list_drafts(drafts), self._row.queue)
+                prepared = step_calls.prepare_children(
+                    step_calls.list_drafts(drafts), self._row.queue
+                )
             room = MAX_STORED_BYTES - self._size
             wait = Wait(name, self._position(name), kind, span, room, tolerant)
             with self._storing():

@@ -2,13 +2,14 @@
 
 import math
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, ExitStack
+from dataclasses import dataclass
 from functools import partial
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from rowq.client.address import Address, DatabaseHandle
 from rowq.client.application import Schedule
-from rowq.client.backends.backend import (
+from rowq.client.backend import (
     Chore,
     HandlerTransactions,
     Leases,
@@ -17,30 +18,37 @@ from rowq.client.backends.backend import (
     Statuses,
     WorkflowStore,
 )
-from rowq.client.backends.sql_transaction import SqlTransactions
-from rowq.client.settler import write_outcomes
+from rowq.client.settler import lease_lost, write_outcomes
 from rowq.client.upkeep import DeployChores, Upkeep
-from rowq.client.workflows.sql_store import SqlWorkflowStore
-from rowq.model.claiming.claims import Claim, Claimed
+from rowq.model.claims import Claim, Claimed
+from rowq.model.draft import Prepared
 from rowq.model.errors import CommitInDoubt
+from rowq.model.figures import WorkerReport
 from rowq.model.filters import Column, Filter, Not, all_of
 from rowq.model.flow import Flow, run
-from rowq.model.outcome import LeaseId, Outcome
-from rowq.model.row import STREAM
+from rowq.model.outcome import LeaseId, LeaseStatus, Outcome
+from rowq.model.row import STREAM, Row
+from rowq.model.settings import Settings
 from rowq.model.tenants import TENANT_AWAITS_RESUME
 from rowq.model.time import SECOND
-from rowq.model.views.stats import WorkerReport
+from rowq.model.workflows import STARTED, StoredStep, Wait
 from rowq.store import queues, workers
-from rowq.store.connections.database import Database
+from rowq.store.connections.database import Build, Database
+from rowq.store.connections.handler_transaction import HandlerConnections, SharedTransaction
+from rowq.store.connections.hosted import HostTransaction
+from rowq.store.connections.pool import Mode
+from rowq.store.dialects.base import Dialect
 from rowq.store.layouts.base import LiveLayout
-from rowq.store.messages import resuming, settle
+from rowq.store.messages import resuming, settle, waiting_steps
 from rowq.store.messages.claim import give_back
 from rowq.store.messages.exchange import exchange
 from rowq.store.messages.next_due import seconds_until_due
 from rowq.store.reads import select
 from rowq.store.statement import Op, Tx
+from rowq.store.workflows import checkpoints
 
 T = TypeVar("T")
+
 
 _UPKEEP_SLICE_SECONDS = 0.25
 
@@ -198,3 +206,95 @@ class SqlBackend:
 
     def _write(self, build: Callable[[Tx], Op[T]]) -> T:
         return run(self._database.transaction(build, repeatable=True, lease=self._lease))
+
+
+@dataclass
+class SqlTransactions(HandlerConnections):
+    database: Database
+    dialect: Dialect
+    layouts: Mapping[str, LiveLayout]
+    renewing: Callable[[], Build[object] | None]
+    has_backlog: Callable[[], bool]
+    for_handlers: Database
+
+    def __post_init__(self) -> None:
+        super().__init__(self.database)
+
+    def open(self) -> "_SqlTransaction":
+        if (host := self.for_handlers.host) is None:
+            return _SqlTransaction(self, SharedTransaction(self, self.dialect))
+        # A worker's own connections and its handlers take turns. `drain` has only the one.
+        turns = None if self.database is self.for_handlers else self.database.pool.writer_lock
+        return _SqlTransaction(self, HostTransaction(host, self.for_handlers.run_on, turns))
+
+    def close_for_thread(self) -> None:
+        super().close_for_thread()
+        if host := self.for_handlers.host:
+            host.close_for_thread()
+
+
+class _SqlTransaction:
+    """On SQLite it has the only write lock. So rowq's calls inside it join it, and as it ends it
+    renews the process's leases, which no heartbeat could do meanwhile."""
+
+    def __init__(self, source: SqlTransactions, inner: SharedTransaction | HostTransaction) -> None:
+        self._source, self._inner = source, inner
+        self._joining = ExitStack()
+
+    def begin(self) -> Flow[Any]:
+        yield from self._inner.begin()
+        if self._source.dialect.single_writer:
+            self._joining.enter_context(self._source.database.joining(self._inner.conn))
+        return self._inner.conn
+
+    def commit(self, queue: str, acks: Sequence[Outcome], settings: Settings) -> Flow[None]:
+        def finishing(tx: Tx) -> Op[None]:
+            yield from settle.settle_before_commit(tx, self._source.layouts[queue], acks, settings)
+            if renewing := self._source.renewing():
+                yield from renewing(tx)
+
+        self._joining.close()
+        # After a step the job goes on, and must not leave a transaction open meanwhile.
+        another_follows = not any(one.step for one in acks) and self._source.has_backlog()
+        return self._inner.commit(finishing, another_follows=another_follows)
+
+    def abort(self) -> Flow[None]:
+        self._joining.close()
+        return self._inner.abort(self._source.renewing())
+
+
+class SqlWorkflowStore:
+    """client/backend.py explains each method."""
+
+    def __init__(self, database: Database, dialect: Dialect) -> None:
+        self._database = database
+        self._recording = Mode.ONE_WRITE if dialect.has_writable_ctes else Mode.WRITE
+
+    def load(self, row: Row) -> Flow[list[StoredStep]]:
+        if row.workflow_state == STARTED:
+            return (yield from self._database.read(partial(checkpoints.load, workflow_id=row.id)))
+        if row.workflow_state is None:
+            return []
+        reopening = partial(checkpoints.reopen, lease=_lease(row))
+        if (steps := (yield from self._database.transaction(reopening, repeatable=True))) is None:
+            raise lease_lost(row.id)
+        return steps
+
+    def record(self, row: Row, step: StoredStep) -> Flow[bool]:
+        recording = partial(checkpoints.record, lease=_lease(row), step=step)
+        status = yield from self._database.transaction(
+            recording, mode=self._recording, repeatable=True
+        )
+        if status is LeaseStatus.LOST:
+            raise lease_lost(row.id)
+        return status is LeaseStatus.CANCEL_REQUESTED
+
+    def advance(self, row: Row, wait: Wait, drafts: Sequence[Prepared]) -> Flow[StoredStep]:
+        advancing = partial(waiting_steps.advance, lease=_lease(row), wait=wait, drafts=drafts)
+        if (step := (yield from self._database.transaction(advancing, repeatable=True))) is None:
+            raise lease_lost(row.id)
+        return step
+
+
+def _lease(row: Row) -> LeaseId:
+    return (row.id, row.lease_token or 0)

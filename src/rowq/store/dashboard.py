@@ -1,4 +1,6 @@
-"""What the dashboard's inbox remembers: a row for each case that a person has been shown.
+"""What the dashboard remembers: the cases that each person has been shown, and early logouts.
+
+A logout is kept until its login would have expired.
 
 A message says who holds it now, so only these rows can tell someone that a case was taken from
 them. A row is also the lock and the record that make a form take effect once, however often and to
@@ -69,3 +71,16 @@ def forget(tx: Tx, person: str, tokens: Iterable[int]) -> Op[None]:
         if entry and entry.report is None:
             keys.append((person, token))
     yield from INBOXES.delete(tx.dialect, keys)
+
+
+LOGOUTS = Table("rowq_logouts", login="name")
+
+
+def add_logout(tx: Tx, login: str, seconds: int) -> Op[None]:
+    bind = Binder()
+    values = {"login": bind(login), "keep_until": tx.dialect.after(bind(seconds * SECOND))}
+    return LOGOUTS.put(tx.dialect, bind, values)
+
+
+def has_logout(tx: Tx, login: str) -> Op[bool]:
+    return bool((yield from LOGOUTS.existing(tx.dialect, [(login,)])))

@@ -1,1 +1,0 @@
-"""Looking after queues: their settings, upkeep, figures and health."""

@@ -1,1 +1,0 @@
-"""What a worker knows of storage, and its implementation in SQL."""

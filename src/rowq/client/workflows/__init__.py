@@ -1,1 +1,0 @@
-"""Workflows: their declaration, their steps, and the replay that runs them."""

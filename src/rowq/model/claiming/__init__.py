@@ -1,1 +1,0 @@
-"""What a claim asks for, what limits it, and what it gets."""

@@ -1,1 +1,0 @@
-"""Read-only records that describe queues, edits and workflows to people."""
