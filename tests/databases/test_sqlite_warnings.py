@@ -2,20 +2,18 @@
 
 import pytest
 
-from rowq.client import doctor as database_checks
+from rowq.client import doctor
 
 pytestmark = pytest.mark.databases("sqlite")
 
 
 def warnings(broker):
-    return " ".join(
-        one.text for one in database_checks.examine(broker, 60) if one.level == "warning"
-    )
+    return " ".join(one.text for one in doctor.examine(broker, 60) if one.level == "warning")
 
 
 @pytest.mark.parametrize(("kind", "warns"), [("nfs4", True), ("cifs", True), ("ext4", False)])
 def test_a_file_on_a_network_file_system_is_warned_of(broker, monkeypatch, kind, warns):
-    monkeypatch.setattr(database_checks, "file_system_of", lambda path, mounts: kind)
+    monkeypatch.setattr(doctor, "file_system_of", lambda path, mounts: kind)
     assert (f"network file system ({kind})" in warnings(broker)) == warns
 
 
@@ -27,5 +25,5 @@ def test_a_version_with_the_wal_reset_bug_is_warned_of(tmp_path, version, warns)
         "page_count": "1",
         "freelist_count": "0",
     }
-    findings = database_checks.sqlite_findings(str(tmp_path / "app.db"), version, settings)
+    findings = doctor.sqlite_findings(str(tmp_path / "app.db"), version, settings)
     assert any("can corrupt" in one.text for one in findings if one.level == "warning") == warns
