@@ -32,7 +32,7 @@ from rowq.cli.options import (
 from rowq.cli.output import WrongUsage, json_text, printable_lines, without_passwords
 from rowq.model.errors import InvalidInput
 from rowq.model.message_log import RECORD_FIELDS
-from rowq.worker.process.supervision import Limits, parse_size
+from rowq.worker.supervision import Limits, parse_size
 
 if TYPE_CHECKING:
     from rowq import Worker

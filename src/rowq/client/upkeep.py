@@ -1,10 +1,11 @@
 """Housekeeping, which workers, the server and streams all run.
 
-Workers also notice what a deploy has changed: schedules, and kinds of messages.
-
 Its callers have other things to do, such as firing schedules, and any chore may have millions of
 rows to go through. So each chore is a flow of short transactions, and the chores take one step
 each in turn. When the caller's time is up, they stay where they are until the next call.
+
+`DeployChores` are a worker's alone. They notice what a deploy has changed: schedules, and kinds of
+messages.
 """
 
 import logging

@@ -1,9 +1,7 @@
 """An exception as the text that a message keeps, and the groups that such texts fall into.
 
-Errors are in one group if they differ only in particulars, such as an id, a time or an address.
-
-The room is small, and the real error is often the innermost. So each exception gets an equal share,
-where cutting Python's own report to length would drop some of them whole.
+The text has little room, and the real error is often the innermost. So each exception gets an equal
+share, where cutting Python's own report to length would drop some of them whole.
 
 Counted by exact text, a thousand timeouts that each name an order hide behind any error that
 repeats. An error's group is its first line with each particular replaced by `*`. What tells one

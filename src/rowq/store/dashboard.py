@@ -1,10 +1,10 @@
 """What the dashboard remembers: the cases that each person has been shown, and early logouts.
 
-A logout is kept until its login would have expired.
+A message says who holds it now, so only the inbox's rows can tell someone that a case was taken
+from them. Such a row is also the lock and the record that make a form take effect once, however
+often and to whichever server it is sent. Nothing else depends on them.
 
-A message says who holds it now, so only these rows can tell someone that a case was taken from
-them. A row is also the lock and the record that make a form take effect once, however often and to
-whichever server it is sent. Nothing else depends on them.
+A logout is kept until its login would have expired.
 """
 
 from collections.abc import Iterable, Mapping

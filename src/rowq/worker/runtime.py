@@ -29,9 +29,9 @@ from rowq.worker.declarations import Declarations
 from rowq.worker.executor import Executor
 from rowq.worker.heartbeat import Heartbeat
 from rowq.worker.loop import Bell, Loop
-from rowq.worker.process.supervision import Supervision
 from rowq.worker.slots import Slots
 from rowq.worker.stopping import Stopping
+from rowq.worker.supervision import Supervision
 from rowq.worker.watchdog import Watchdog
 
 logger = logging.getLogger("rowq.worker")

@@ -14,8 +14,8 @@ from rowq.model.errors import Interrupted
 from rowq.worker.job import Job
 from rowq.worker.loop import Loop
 from rowq.worker.outcomes import failure
-from rowq.worker.process.supervision import Supervision
 from rowq.worker.slots import Slots
+from rowq.worker.supervision import Supervision
 
 logger = logging.getLogger("rowq.worker")
 

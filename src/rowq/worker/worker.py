@@ -10,7 +10,7 @@ from rowq.client.broker import Broker
 from rowq.client.queue import Queue
 from rowq.model.limits import check_integer
 from rowq.model.time import Duration, to_seconds
-from rowq.worker.process.main_thread import handling_signals, sparing_old_objects
+from rowq.worker.main_thread import handling_signals, sparing_old_objects
 from rowq.worker.runtime import Runtime
 
 

@@ -1,8 +1,9 @@
 """rowq's own tables: live messages, and the history that they move to.
 
-Drivers pay for each column, and most messages are as they were sent. So the scan leaves out
-attempts, errors and the like, and the few rows that have any are read again, whole. Where the
-server builds JSON more cheaply than the driver reads columns, the rest come as one array.
+`read_many` reads many messages in few columns, since drivers pay for each column and most messages
+are as they were sent. It leaves out attempts, errors and the like, and the few rows that have any
+are read again, whole. Where the server builds JSON more cheaply than the driver reads columns, the
+rest come as one array.
 """
 
 from collections.abc import Callable, Mapping, Sequence

@@ -3,10 +3,10 @@
 A task stages whole chunks, each one row, so staging costs next to nothing per message. The
 writer's row names its last closed batch, which can be neither staged nor published again.
 
-A write is skipped unless its version is higher than the last. But `foreachBatch` passes its batch
-number as the version, and a new checkpoint counts from 0 again: its rows would be skipped, and the
-source would mark them done. So a writer remembers where its last write came from, and a skip that
-comes from elsewhere is refused.
+A write under a `txnAppId` is skipped unless its version is higher than the last. But `foreachBatch`
+passes its batch number as the version, and a new checkpoint counts from 0 again: its rows would be
+skipped, and the source would mark them done. So a writer remembers its last write's *origin*, and a
+skip that comes from elsewhere is refused.
 
 The origin is the id of the streaming query, which lasts as long as its checkpoint. Spark Connect
 does not give that to the tasks of a `foreachBatch`. There a write with a first version number is

@@ -1,9 +1,8 @@
 """Tests rows in the order of an index, a stretch at a time, so that a search can stop anywhere.
 
-The claim index has three ranges, and each can have only some of the states.
-
-A state is worked out from a row, so it has no index. But a million ready messages all lie in one
-range of `due_at`, and a search for the few running or held ones need not read that range.
+A state is worked out from a row, so it has no index. But the claim index has three ranges, and each
+can have only some of the states. A million ready messages all lie in one range of `due_at`, and a
+search for the few running or held ones need not read that range.
 """
 
 from typing import Literal, NamedTuple

@@ -16,9 +16,9 @@ from typing import TYPE_CHECKING, NamedTuple, NoReturn
 
 from rowq.model.errors import RowqError
 from rowq.worker.forks import exit_at_once
+from rowq.worker.main_thread import handling_signals, sparing_old_objects
 from rowq.worker.process import programs
-from rowq.worker.process.main_thread import handling_signals, sparing_old_objects
-from rowq.worker.process.supervision import Limits, Supervision
+from rowq.worker.supervision import Limits, Supervision
 
 if TYPE_CHECKING:
     from multiprocessing.connection import Connection

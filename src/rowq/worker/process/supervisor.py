@@ -23,8 +23,8 @@ from multiprocessing.connection import wait
 from typing import NamedTuple
 
 from rowq.model.errors import InvalidInput, RowqError
+from rowq.worker.main_thread import handling_signals
 from rowq.worker.process import child, programs
-from rowq.worker.process.main_thread import handling_signals
 
 logger = logging.getLogger("rowq.supervisor")
 
