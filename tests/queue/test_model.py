@@ -20,8 +20,8 @@ from tests.support.databases import autocommit
 # Each database walks its own way, which searches four times as far in the same time.
 SEEDS = {"sqlite": "0:12", "postgresql": "100:108", "mysql": "200:206", "mariadb": "300:306"}
 WORKFLOW_SEEDS = {
-    "sqlite": "0:4",
-    "postgresql": "100:103",
+    "sqlite": "0:5",
+    "postgresql": "100:102",
     "mysql": "200:202",
     "mariadb": "300:302",
 }

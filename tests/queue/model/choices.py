@@ -163,8 +163,8 @@ workflow_edits = one_of(
     *[(name, None) for name in ("delete", "delete", "hold", "resume", "resume")],
     *[("reschedule", 0), ("prioritize", 1), ("patch", {"n": 2})],
 )
-# No turn for the worker, a plain one, or one in which something befalls the first workflow.
-turns = one_of(None, None, *[""] * 5, "signal", "signal", "cancel")
+# No turn for the worker, a plain one, or one in which something befalls workflows as they run.
+turns = one_of(None, None, *[""] * 4, *["signal"] * 3, "cancel")
 # As `thens`, for the children of a step. Most of them end.
 _fate = one_of(*["ack"] * 6, "fail", "fail", "retry", "move", "lapse", "renew")
 fates = list_of(pair_of(one_of(*[""] * 12, "cancel", "ttl"), pair_of(_fate, ways)), 2, 3)

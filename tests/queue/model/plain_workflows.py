@@ -131,7 +131,7 @@ class WorkflowModel(Model):
         for message in self.live(FLOWS):
             message.due -= LATER
             message.sent -= LATER
-            for step in self.run_of(message).steps.values():
+            if step := self.waiting_step(message):
                 step.deadline -= LATER
         for message in self.live(FLOWS):
             if message.ttl == "passed":

@@ -39,6 +39,12 @@ class Follower:
             finally:
                 self._meanwhile(subject.broker.ticket(self._id))
 
+        subject.broker.queue("idle").workflow(kind="follow")(lambda steps: None)
+
+    def look_elsewhere(self):
+        """Another worker, which has nothing to run, acts on wake-ups."""
+        assert rowq.testing.drain(self._subject.broker, ["idle"]) == 0
+
     def reset(self):
         self.calls = Counter()
         self._subject.sql("DELETE FROM effects")
@@ -116,6 +122,11 @@ def _has_children(machine):
     return any(message.parent for message in machine.model.messages)
 
 
+def _failures(machine):
+    workflows = [message for message in machine.model.messages if message.plan]
+    return [m for m in workflows if m.queue == ASIDE or m.ended in ("dead", "cancelled")]
+
+
 class WorkflowMachine(Machine):
     new_model = WorkflowModel
 
@@ -128,15 +139,17 @@ class WorkflowMachine(Machine):
         0,
         **Machine.begin.choices,
         own_settings=any_.workflow_settings,
+        sets_aside=any_.booleans,
+        then=any_.turns,
         drafts=any_.list_of(any_.workflows, 3, 3),
     )
-    def begin(self, own_settings, drafts, **others):
+    def begin(self, own_settings, sets_aside, then, drafts, **others):
         super().begin(**others)
-        self.configure(FLOWS, own_settings)
+        self.configure(FLOWS, {"dead_letter": sets_aside or None} | own_settings)
         for draft in drafts:
             self.after_each_step()
             self.start(draft, "plainly", None)
-        self.work("")
+        self.work(then)
 
     def end(self):
         self.work("")
@@ -215,6 +228,14 @@ class WorkflowMachine(Machine):
         self.edit_many(FLOWS, state, 0, change, way)
         self.work(then)
 
+    @rule(20, _failures, pick=any_.picks, way=any_.ways, then=any_.turns)
+    def bring_back_a_failure(self, pick, way, then):
+        message = _pick(_failures(self), pick)
+        found = self.broker.queue(message.queue).find("all", id=message.id)
+        name = "requeue" if message.ended else "move"
+        self._edit(found, message.queue, [message], name, None, way)
+        self.work(then)
+
     @rule(3, changes=any_.workflow_settings)
     def configure_workflows(self, changes):
         self.configure(FLOWS, changes)
@@ -229,7 +250,8 @@ class WorkflowMachine(Machine):
 
     @rule(6, event=any_.one_of("", "signal", "cancel"))
     def work(self, event):
-        """Run workflows until none can start. `event` befalls the first as its function ends."""
+        """Run workflows until none can start. As its function ends, each gets the signal that it
+        has just missed, or the first is cancelled, if that is the `event`."""
         while event is not None:
             self.after_each_step()
             late = left_out.running_past_a_timeout(self.model)
@@ -237,7 +259,9 @@ class WorkflowMachine(Machine):
             self._act_on(held, [("", ("ack", "plainly"))] * len(held))
             if left_out.running_past_a_timeout(self.model):
                 return
-            event = "" if self._follow_an_attempt(event) else None
+            if not self._follow_an_attempt(event):
+                return
+            event = "" if event == "cancel" else event
 
     def _follow_an_attempt(self, event):
         """Returns whether there was one."""
@@ -250,6 +274,7 @@ class WorkflowMachine(Machine):
                 signalled.extend(s.name for s in ticket.steps() if s.kind == "wait_for")
                 for name in signalled:
                     ticket.signal(name, "just in time")
+                self.follower.look_elsewhere()
 
         id_, holders = self.follower.run_one(meanwhile)
         model.wake(model.answered())
