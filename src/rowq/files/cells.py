@@ -3,7 +3,7 @@
 Types have Spark's DDL spelling: "id BIGINT, `Cost $` DECIMAL(10, 2), day DATE". Numbers may be
 written as spreadsheets write them: 1234.5, 1,234.5, 1.234,5 or 1 234,5.
 
-A file's cells are read by it, and so is text in the payloads that Spark types. What does not fit
+One grammar reads both a file's cells and the text in payloads that Spark types. What does not fit
 raises ValueError, with the rest of a sentence that starts by naming the cell.
 """
 

@@ -1,7 +1,6 @@
 """Sends the records of users' files.
 
 For CSV and JSON, each task reads files, or pieces of them, and stages their records itself.
-
 Spark only schedules the tasks, and no record passes through its JVM. A task returns what it staged,
 and the driver publishes all of that in the order of the files. A large file is cut into pieces as
 `rowq.files.pieces` describes. If its pieces turn out to be unsound, what they staged is left

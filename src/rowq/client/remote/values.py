@@ -4,8 +4,8 @@ A scalar stands for itself. Anything else is a list whose first item names its t
 fields are packed by name, so a new field needs no code here. Only the types listed below can be
 built, and building one runs nothing that the sender chose.
 
-A payload travels once, as its stored text, and the client decodes it. An attached table's row has
-no text, so its columns are packed instead.
+A row's payload travels once, as its stored text, and the client decodes it. An attached table's
+row has no text, so its columns are packed instead.
 """
 
 import dataclasses

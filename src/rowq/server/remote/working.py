@@ -1,5 +1,11 @@
-"""Claims, settles and renews for remote workers and receivers."""
+"""Checks what remote workers and receivers ask, then claims, settles and renews for them.
 
+Decoding checks only the types in a claim or an outcome. The store trusts the rest, since a worker
+in its own process makes them from checked arguments. Some of their parts even become the text of a
+statement, such as a filter's column names. So every part is checked here.
+"""
+
+import math
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from typing import Annotated, Any
@@ -20,28 +26,195 @@ from rowq.client.remote.protocol import (
     Statuses,
 )
 from rowq.client.remote.values import as_id
-from rowq.model.claims import Claim
+from rowq.model.claims import Capacity, Claim
+from rowq.model.draft import ATTACHED_PREFIX, check_destination
+from rowq.model.error_text import TRACEBACK_CHARS
 from rowq.model.errors import InvalidInput, RowqError
 from rowq.model.figures import WorkerReport
+from rowq.model.filters import AllOf, AnyOf, Column, Exists, Field, Filter, Not, parse_where
 from rowq.model.flow import run_async
-from rowq.model.limits import check_name
+from rowq.model.limits import (
+    MAX_ID,
+    MAX_RECEIVE,
+    UNLIMITED,
+    brief,
+    check_integer,
+    check_max_attempts,
+    check_name,
+    check_priority,
+    fit_text,
+)
+from rowq.model.message import Progress, encode_progress
 from rowq.model.outcome import LeaseId, Outcome
+from rowq.model.payload import build, check_size, encode_json, is_portable_json, read_json
 from rowq.model.row import PERSON, RECEIVER, WORKER, Row
+from rowq.model.time import LONGEST_SECONDS, SECOND
+from rowq.model.trail import check_comment
 from rowq.server.database import remote_work
-from rowq.server.remote import checks
 from rowq.server.remote.endpoint import RemoteOperation, with_rows
 from rowq.server.service import BaseCall
+
+_MOST_CLAIMED_BYTES = 64 * 1024 * 1024
+_MOST_TESTS = 20_000  # Of all a worker's handlers together.
+_DEEPEST_FILTER = 12
+_LONGEST_LOOK_AHEAD = 3_600
+_LATEST = 253_370_764_800 * SECOND  # The start of the year 9999.
+_OPERATORS = {"=": "$eq", ">": "$gt", ">=": "$gte", "<": "$lt", "<=": "$lte"}
+_ACTIONS = ("ack", "retry", "release", "fail", "cancel", "move", "spend", "finish")
+
+
+def check_token(token: int) -> None:
+    check_integer(token, "A lease's token", 0, MAX_ID)
+
+
+def check_micros(micros: int | None, what: str, low: int = 0) -> None:
+    if micros is not None:
+        check_integer(micros, f"{what}, in microseconds,", low, LONGEST_SECONDS * SECOND)
+
+
+def checked_claim(claim: Claim, holders: tuple[str, ...]) -> Claim:
+    if claim.holder not in holders:
+        raise InvalidInput(f"This claim cannot be made for {brief(claim.holder)}.")
+    if (claim.lease is None) != (claim.holder == PERSON):
+        raise InvalidInput("Every claim but a person's needs a lease.")
+    if claim.holder_name is not None or claim.holder == PERSON:
+        check_name(claim.holder_name, "The holder's name")
+    check_integer(claim.limit, "limit", 1, MAX_RECEIVE)
+    check_micros(claim.lease, "The lease", low=1)
+    check_token(claim.token)
+    check_filter(claim.test)
+    if claim.cursor is not None:
+        check_priority(claim.cursor.priority)
+        check_integer(claim.cursor.due_at, "The cursor's time", -_LATEST, _LATEST)
+    if claim.since is not None:
+        check_integer(claim.since, "The time to read from", -_LATEST, _LATEST)
+    if claim.capacity is not None:
+        _check_capacity(claim.capacity)
+    if not claim.look_ahead >= 0:
+        raise InvalidInput("look_ahead must be at least 0.")
+    return replace(
+        claim,
+        byte_budget=min(claim.byte_budget, _MOST_CLAIMED_BYTES),
+        look_ahead=min(claim.look_ahead, _LONGEST_LOOK_AHEAD),
+    )
+
+
+def _check_capacity(capacity: Capacity) -> None:
+    if not capacity.routes or not math.isfinite(capacity.prefetch_seconds):
+        raise InvalidInput("A worker's claim needs its handlers, and a time to prefetch for.")
+    check_integer(capacity.concurrency, "concurrency", 1, MAX_RECEIVE)
+    check_integer(capacity.prefetched, "prefetched", 0, 10 * MAX_RECEIVE)
+    for route in capacity.routes:
+        if route.batch is not None:
+            check_integer(route.batch, "batch", 1, MAX_RECEIVE)
+    wheres = tuple(route.where for route in capacity.routes if route.where is not None)
+    check_filter(AnyOf(wheres), columns=False)
+
+
+def check_filter(test: Filter | None, *, columns: bool = True) -> None:
+    """Only what handlers and `receive` ask: tests of the payload, kind, tenant and crashes."""
+    waiting, seen = [] if test is None else [(test, 0)], 0
+    while waiting:
+        test, depth = waiting.pop()
+        seen += 1
+        match test:
+            case AllOf(parts) | AnyOf(parts):
+                waiting += [(part, depth + 1) for part in parts]
+            case Not(part):
+                waiting.append((part, depth + 1))
+            case Field(path, comparison, value):
+                parse_where({path: {_OPERATORS[comparison]: value}})
+            case Exists(path):
+                parse_where({path: {"$exists": True}})
+            case Column("kind" | "tenant" as column, "=", name) if columns:
+                check_name(name, column)
+            case Column("kind", "in", [*kinds]) if columns:
+                seen += len([check_name(kind, "kind") for kind in kinds])
+            case Column("crashes", "<", most) if columns:
+                check_integer(most, "crashes", 0, UNLIMITED)
+            case _:
+                raise InvalidInput("A claim can test only the payload, kind, tenant and crashes.")
+        if seen > _MOST_TESTS or depth > _DEEPEST_FILTER:
+            raise InvalidInput("The claim's filter is too large.")
+
+
+def checked_outcome(queue: str, given: Outcome) -> Outcome:
+    """It is made afresh, so that a field which is not checked here has no effect."""
+    if given.action not in _ACTIONS:
+        raise InvalidInput(f"A remote holder cannot {given.action}.")
+    if not 0 <= given.token <= MAX_ID:
+        check_token(given.token)
+    # That it has no dependents is never believed; that it has some only picks the general way.
+    outcome = Outcome(given.id, given.token, given.action, None, given.has_dependents or None)
+    if given.result is not None and given.action in ("ack", "finish"):
+        outcome.result = _checked_json(given.result, "Result")
+    if given.action == "ack":  # By far the most, so the rest is not looked at.
+        if given.run_micros is not None:
+            outcome.run_micros = min(max(given.run_micros, 0), MAX_ID)
+        return outcome
+    check_micros(given.delay, "The delay")
+    outcome.delay, outcome.comment = given.delay, check_comment(given.comment)
+    if given.choice is not None:
+        outcome.choice = check_name(given.choice, "outcome")
+    outcome.is_unstarted = given.is_unstarted
+    if given.at is not None:
+        outcome.at = check_integer(given.at, "The time", 0, _LATEST - 1)
+    if given.max_attempts is not None:
+        outcome.max_attempts = check_max_attempts(given.max_attempts)
+    if given.error is not None:
+        outcome.error = fit_text(given.error)
+    if given.traceback is not None:
+        outcome.traceback = fit_text(given.traceback, 2 * TRACEBACK_CHARS)
+    if given.action == "move":
+        outcome.destination = check_destination(given.destination)
+        if queue.startswith(ATTACHED_PREFIX) or outcome.destination == queue:
+            raise InvalidInput(f"A message of {brief(queue)} cannot move there.")
+    return outcome
+
+
+def checked_progress(text: str | None) -> str | None:
+    if text is None:
+        return None
+    try:
+        progress = msgspec.json.decode(text, type=Progress)
+    except msgspec.MsgspecError:
+        progress = Progress(-1)
+    if not 0 <= progress.fraction <= 1:
+        raise InvalidInput("Progress is a number from 0 to 1, and a note.")
+    return encode_progress(progress.fraction, progress.note and fit_text(progress.note))
+
+
+def check_report(report: WorkerReport) -> None:
+    check_name(report.name, "The worker's name")
+    check_name(report.host, "The worker's host", 255)
+    for name in ("pid", "concurrency", "running"):
+        check_integer(getattr(report, name), name, 0, UNLIMITED)
+    encode_json(report.queues, "The worker's queues")
+    for test in report.tests.values():  # Other workers, and the doctor, search with these.
+        check_filter(test)
+
+
+def _checked_json(text: str, what: str) -> str:
+    check_size(len(text.encode()), what)
+    if is_portable_json(text):
+        return text
+    try:
+        value: Any = build(read_json, text)
+    except (msgspec.MsgspecError, ValueError) as error:
+        raise InvalidInput(f"{what} is not JSON: {error}.") from None
+    return encode_json(value, what)
+
 
 _MOST_QUEUES = 1_000
 _MOST_TOKENS = 1_000
 
 
 async def exchange(call: BaseCall, given: ExchangeRequest) -> msgspec.Raw:
-    claim = given.claim and checks.checked_claim(given.claim, (WORKER,))
+    claim = given.claim and checked_claim(given.claim, (WORKER,))
     names = [*given.outcomes, *given.abandoned, *([claim.queue] if claim else [])]
     queues = await _queues(call, names)
     outcomes = {
-        queue: [checks.checked_outcome(queue, one) for one in theirs]
+        queue: [checked_outcome(queue, one) for one in theirs]
         for queue, theirs in given.outcomes.items()
     }
     for queue, theirs in outcomes.items():
@@ -64,7 +237,7 @@ async def exchange(call: BaseCall, given: ExchangeRequest) -> msgspec.Raw:
 
 
 async def receive(call: BaseCall, given: ReceiveRequest) -> msgspec.Raw:
-    claim = checks.checked_claim(given.claim, (RECEIVER, PERSON))
+    claim = checked_claim(given.claim, (RECEIVER, PERSON))
     claim = replace(claim, capacity=None, cursor=None, since=None)
     if not 0 <= given.wait <= LONGEST_WAIT:
         raise InvalidInput(f"wait is from 0 to {LONGEST_WAIT} seconds. Ask again when it ends.")
@@ -80,8 +253,8 @@ async def receive(call: BaseCall, given: ReceiveRequest) -> msgspec.Raw:
 
 
 async def renew(call: BaseCall, given: RenewRequest) -> Statuses:
-    checks.check_micros(given.duration, "The lease")
-    progress, queues = checks.checked_progress(given.progress), await _queues(call, given.leases)
+    check_micros(given.duration, "The lease")
+    progress, queues = checked_progress(given.progress), await _queues(call, given.leases)
     leases: dict[str, list[LeaseId]] = {
         queue: [(_checked_id(queues, queue, id_), token) for id_, token in theirs]
         for queue, theirs in given.leases.items()
@@ -99,7 +272,7 @@ async def wait(call: BaseCall, given: list[str]) -> list[str]:
 
 
 async def has_work(call: BaseCall, given: HasWorkRequest) -> bool:
-    checks.check_filter(given.test)
+    check_filter(given.test)
     address = address_of(call.access.queue(given.queue))
     return await run_in_threadpool(remote_work.has_work, address, given.test)
 
@@ -109,7 +282,7 @@ async def seconds_until_due(call: BaseCall, given: list[str]) -> dict[str, float
 
 
 async def report(call: BaseCall, given: WorkerReport) -> None:
-    checks.check_report(given)
+    check_report(given)
     for name in (*given.queues, *given.tests):
         call.access.queue(name)
     await _check_worker(call, given.name)
@@ -150,7 +323,7 @@ def _check_abandoned(abandoned: Mapping[str, Sequence[int]]) -> None:
         if len(tokens) > _MOST_TOKENS:
             raise InvalidInput(f"One request may give back {_MOST_TOKENS:,} claims of a queue.")
         for token in tokens:
-            checks.check_token(token)
+            check_token(token)
 
 
 async def _give_back(queues: remote_work.WorkedQueues, rows: list[Row]) -> None:

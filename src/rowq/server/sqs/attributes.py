@@ -10,9 +10,8 @@ from typing import Any, NamedTuple
 
 from rowq.model.limits import MAX_PAYLOAD_BYTES, UNLIMITED, is_storable
 from rowq.model.settings import Settings
-from rowq.server.sqs.call import SqsCall, SqsQueue, is_fifo, split_arn
+from rowq.server.sqs.call import SqsCall, SqsQueue, is_fifo, split_arn, stored_in, storing
 from rowq.server.sqs.errors import SqsError, invalid_value, shown, unknown_attribute, unsupported
-from rowq.server.sqs.stored import stored_in, storing
 
 
 class AttributeRange(NamedTuple):

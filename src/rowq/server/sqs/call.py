@@ -1,4 +1,7 @@
-"""One request: its parameters, the queues that its URLs and ARNs name, and its batch entries."""
+"""One request: its parameters, its batch entries, and the queues that its URLs and ARNs name.
+
+SQS keeps some facts about a queue that mean nothing to the core. Their times are microseconds.
+"""
 
 from __future__ import annotations
 
@@ -6,8 +9,10 @@ import json
 import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any, Literal, TypeVar
 from urllib.parse import quote, unquote
+
+import msgspec
 
 from rowq.client import queue_admin
 from rowq.client.broker import handle_of
@@ -21,9 +26,38 @@ from rowq.model.settings import Description, Settings
 from rowq.server.service import BaseCall
 from rowq.server.sqs.errors import SqsError, invalid, invalid_value, missing, no_such_queue, shown
 from rowq.server.sqs.signature import region_of
-from rowq.server.sqs.stored import Stored, stored_in
 
 T = TypeVar("T")
+
+
+class MoveTask(msgspec.Struct, frozen=True, omit_defaults=True):
+    id: str
+    status: Literal["RUNNING", "COMPLETED", "CANCELLING", "CANCELLED", "FAILED"]
+    started_at: int
+    seen_at: int
+    to_move: int
+    destination: str | None = None
+    rate: int | None = None
+    moved: int = 0
+    failure: str | None = None
+
+
+class Stored(msgspec.Struct, frozen=True, omit_defaults=True):
+    attributes: dict[str, str] = {}
+    modified_at: int | None = None  # None until SQS creates or changes the queue; 0 when new.
+    purged_at: int | None = None
+    move_tasks: list[MoveTask] = []  # The newest first.
+
+
+def stored_in(settings: Settings) -> Stored:
+    return msgspec.convert(settings.sqs, Stored)
+
+
+def storing(settings: Settings, **fields: Any) -> dict[str, Any]:
+    """The change to the settings that replaces some fields of what is stored."""
+    stored = msgspec.structs.replace(stored_in(settings), **fields)
+    return {"sqs": msgspec.to_builtins(stored)}
+
 
 _MOST_ITEMS = 1_000  # Far more than any action has a use for.
 _MOST_MARKS = 2 * MAX_PAYLOAD_BYTES

@@ -20,9 +20,8 @@ from rowq.model.settings import Description
 from rowq.model.time import SECOND
 from rowq.server.database import on_behalf
 from rowq.server.problems import logger
-from rowq.server.sqs.call import Reply, SqsCall, SqsQueue, split_arn
+from rowq.server.sqs.call import MoveTask, Reply, SqsCall, SqsQueue, split_arn, stored_in, storing
 from rowq.server.sqs.errors import SqsError, invalid, invalid_value, no_such_queue
-from rowq.server.sqs.stored import MoveTask, stored_in, storing
 
 _FASTEST = 500
 _TASKS_KEPT = 10

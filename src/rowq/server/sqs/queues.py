@@ -14,7 +14,7 @@ from rowq.model.limits import is_storable
 from rowq.model.settings import Description
 from rowq.model.time import SECOND, to_moment
 from rowq.server.sqs import attributes
-from rowq.server.sqs.call import Reply, SqsCall, SqsQueue, is_fifo
+from rowq.server.sqs.call import Reply, SqsCall, SqsQueue, is_fifo, stored_in, storing
 from rowq.server.sqs.errors import (
     SqsError,
     invalid,
@@ -24,7 +24,6 @@ from rowq.server.sqs.errors import (
     unknown_attribute,
     unsupported,
 )
-from rowq.server.sqs.stored import stored_in, storing
 
 _STANDARD_NAME = re.compile(r"[\w-]{1,80}", re.ASCII)
 _FIFO_NAME = re.compile(r"[\w-]{1,75}\.fifo", re.ASCII)
