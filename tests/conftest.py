@@ -7,10 +7,12 @@ import os
 import re
 import shutil
 import signal
+import sys
 import zlib
 from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
+from unittest import mock
 
 import pytest
 import sqlalchemy as sa
@@ -80,6 +82,13 @@ def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item
         if item.get_closest_marker("spark"):
             group = "spark" if "spark" in item.fixturenames else "own_jvm"
             item.add_marker(pytest.mark.xdist_group(group))
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_collection() -> Iterator[None]:
+    # Lets pytest keep the tests' rewritten code, in spite of PYTHONDONTWRITEBYTECODE.
+    with mock.patch.object(sys, "dont_write_bytecode", False):
+        return (yield)
 
 
 def pytest_collection_finish() -> None:
