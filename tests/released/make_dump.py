@@ -16,11 +16,11 @@ import rowq
 from rowq.client.broker import handle_of
 from rowq.client.find.selection import search_of
 from rowq.client.queue import address_of
-from rowq.model.claiming.streaming import Offset
 from rowq.model.confirmation import EditRequest
 from rowq.model.draft import Prepared
 from rowq.model.filters import Column
 from rowq.model.flow import run
+from rowq.model.streaming import Offset
 from rowq.pipeline import staging, streams
 from rowq.server import create_app
 from rowq.server.database import confirmed_edits
@@ -171,7 +171,7 @@ def add_pipeline(broker):
     export.plan(Offset(), exported := export.advance(Offset()))
 
     def stage(number, *drafts):
-        batch = staging.Batch("loader", number, True)
+        batch = staging.StagedBatch("loader", number, True)
         return batch, [staging.stage(broker, batch, staging.chunks_of_drafts([d])) for d in drafts]
 
     batch, attempts = stage(0, Prepared("loaded", '"published"'))

@@ -15,7 +15,7 @@ FINAL_STATES: tuple[FinalState, ...] = get_args(FinalState)
 # Who, or what, keeps a message from being claimed.
 RECEIVER: Final = "receiver"
 WORKER: Final = "worker"
-TRIAL: Final = "trial"  # A worker that runs it in a shared trial (claiming/capacity.py).
+TRIAL: Final = "trial"  # A worker that runs it in a shared trial (claims.py).
 ONCE: Final = "once"  # A worker that has promised never to run it again.
 STREAM: Final = "stream"
 PERSON: Final = "person"

@@ -116,7 +116,7 @@ def insert(
 
 
 def leave_wakeups(dialect: Dialect, ids: Iterable[int], *, cancels: bool = False) -> Op[None]:
-    """Have these workflows looked at once this transaction has committed (wakeups.py). With
+    """Have messages/resuming.py look at these workflows once this transaction commits. With
     `cancels`, they may have children that they no longer wait for."""
     token = new_token()
     columns: dict[str, ValueType] = {"workflow_id": "int", "token": "int", "cancels": "int"}
