@@ -13,7 +13,7 @@ on_sqlite = pytest.mark.databases("sqlite")
 def test_migrate_can_be_repeated_and_prints_the_same_sql_offline(bare_cli, database):
     offline = bare_cli("migrate", "--sql", "--dialect", database, "--url", "not a url").stdout
     assert offline == bare_cli("migrate", "--sql").stdout
-    assert "CREATE TABLE IF NOT EXISTS rowq_messages" in offline
+    assert "CREATE TABLE rowq_messages" in offline
     if database != "sqlite":
         assert "Run `rowq migrate`" in bare_cli("stats", status=1).stderr
     assert bare_cli("migrate").stdout.startswith("Migrated")

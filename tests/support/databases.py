@@ -99,7 +99,7 @@ class DatabaseHost:
                 kind = "VIEW" if table_type == "VIEW" else "TABLE"
                 if not name.startswith("rowq_"):
                     statements.append(f"DROP {kind} IF EXISTS {quoted} CASCADE")
-                elif kind == "TABLE" and name not in ("rowq_schema", "rowq_revisions"):
+                elif kind == "TABLE" and name != "rowq_schema":
                     statements.append(f"DELETE FROM {quoted}")
             for sql in [";".join(statements)] if self._is_postgresql else statements:
                 conn.exec_driver_sql(sql)
