@@ -142,6 +142,7 @@ def _python():
         "handler": HandlerOptions,
         "task": TaskOptions,
         "configure": SettingChanges,
+        "spark.run": jobs.RunOptions,
     }.items():
         yield f"keywords of {use}", sorted(options.__optional_keys__)
     yield "keywords of spark.load", [one.name for one in dataclasses.fields(ReadOptions)]

@@ -61,7 +61,7 @@ class Folder:
         self.write(f"_spark_metadata/{entry}", second, "\n".join(["v1", *lines]))
 
     def opened(self, format_=None, partition_by="country"):
-        output = folder_output(self.path, None, format_, partition_by, None)
+        output = folder_output(self.path, None, {"format": format_, "partition_by": partition_by})
         output.check(COLUMNS)
         return output
 
@@ -130,7 +130,8 @@ def delta(tmp_path, monkeypatch):
         monkeypatch.setattr(delta_sink, "current_micro_batch", lambda: (QUERY, batch))
         table = pa.Table.from_pylist(rows)
         schema = from_arrow_schema(table.schema)
-        output = folder_output(tmp_path, None, "delta", partition_by, options)
+        given = {"format": "delta", "partition_by": partition_by, "options": options}
+        output = folder_output(tmp_path, None, given)
         output.check(schema)
         writer = delta_sink.DeltaWriter(schema, str(tmp_path), list(partition_by), options)
         written = writer.write(iter(table.to_batches()))

@@ -1,14 +1,16 @@
 """The arguments and options that several commands take, singly or as a group."""
 
+import copy
 import functools
 import inspect
 import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, get_args
 
 import typer
+from typer.core import TyperCommand
 
 import rowq
 from rowq.cli.output import WrongUsage, remark
@@ -21,6 +23,30 @@ if TYPE_CHECKING:
 class OptionGroup:
     """The base of a dataclass whose fields are annotated as options."""
 
+    heading: ClassVar[str | None] = None  # In the help of a CommandWithHeadings.
+
+
+class CommandWithHeadings(TyperCommand):
+    """Its help lists each group's options apart. Typer does that only when it draws with Rich."""
+
+    def format_options(self, ctx: Any, formatter: Any) -> None:
+        sections: dict[str, list[tuple[str, str]]] = {}
+        for one in self.get_params(ctx):
+            plain = "Arguments" if one.param_type_name == "argument" else "Other options"
+            if record := one.get_help_record(ctx):
+                heading = getattr(one, "rich_help_panel", None) or plain
+                sections.setdefault(heading, []).append(record)
+        for heading in sorted(sections, key="Other options".__eq__):
+            with formatter.section(heading):
+                formatter.write_dl(sections[heading])
+
+
+def _under(heading: str | None, parameter: inspect.Parameter) -> inspect.Parameter:
+    kind, shared = get_args(parameter.annotation)
+    info = copy.copy(shared)
+    info.rich_help_panel = heading
+    return parameter.replace(annotation=Annotated[kind, info])
+
 
 def grouped(command: Callable[..., None]) -> Callable[..., None]:
     """Show Typer the fields of each OptionGroup parameter, and hand the command the group."""
@@ -31,7 +57,7 @@ def grouped(command: Callable[..., None]) -> Callable[..., None]:
         if inspect.isclass(kind) and issubclass(kind, OptionGroup):
             fields = inspect.signature(kind, eval_str=True).parameters
             groups[name] = (kind, list(fields))
-            parameters += fields.values()
+            parameters += [_under(kind.heading, field) for field in fields.values()]
         else:
             parameters.append(parameter)
 

@@ -3,23 +3,21 @@
 from dataclasses import asdict
 from datetime import datetime
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from rowq.cli.options import (
+    CommandWithHeadings,
     Json,
     ReaderOptions,
     Url,
-    WhereTexts,
     connected,
-    count_option,
     database_url,
     flag,
     grouped,
     moment_option,
     option,
-    where_of,
     with_schema_name,
 )
 from rowq.cli.output import (
@@ -35,10 +33,16 @@ from rowq.cli.output import (
     span,
 )
 from rowq.cli.pipeline_options import (
-    Checkpoint,
+    Backfilling,
+    Choosing,
     Cluster,
+    Consuming,
+    Forwarding,
     Partitions,
     Queue,
+    Shaping,
+    Sizing,
+    Trigger,
     Writing,
     warnings_shown,
 )
@@ -85,91 +89,33 @@ _CELL_WIDTH = 40
 def run(
     queue: Queue,
     *,
-    to: Annotated[
-        str | None, option("--to", metavar="DIR|queue:NAME", help="A folder, or another queue.")
-    ] = None,
-    checkpoint: Checkpoint = None,
-    query: Annotated[
-        str | None, option("--query", metavar="SQL", help="A SELECT from the view messages.")
-    ] = None,
-    schema: Annotated[
-        str | None,
-        option("--schema", metavar="DDL", help="Payload fields as columns. Misfits go dead."),
-    ] = None,
-    max_rejects: Annotated[
-        int | None, count_option("--max-rejects", "Stop if more messages do not fit.", low=0)
-    ] = None,
+    forwarding: Forwarding,
+    writing: Writing,
+    choosing: Choosing,
+    shaping: Shaping,
+    consuming: Consuming,
+    backfilling: Backfilling,
+    sizing: Sizing,
+    cluster: Cluster,
     dry_run: Annotated[
         bool, flag("--dry-run", "Show a sample and what would be rejected. Consume nothing.")
     ] = False,
-    once: Annotated[bool, flag("--once", "End when what is due now has been taken.")] = False,
-    writing: Writing,
-    envelope: Annotated[
-        bool | None,
-        flag("--envelope/--no-envelope", "To a queue: carry each message's send options."),
-    ] = None,
-    group_runs: Annotated[
-        bool | None,
-        flag("--group-runs/--no-group-runs", "Take many messages of a group in a micro-batch."),
-    ] = None,
-    stream: Annotated[
-        str | None, option("--stream", metavar="NAME", help="The stream's name; else the queue's.")
-    ] = None,
-    kind: Annotated[
-        str | None, option("--kind", metavar="NAME", help="Take only this kind.")
-    ] = None,
-    tenant: Annotated[
-        str | None, option("--tenant", metavar="NAME", help="Take only this tenant's.")
-    ] = None,
-    where: WhereTexts = None,
-    from_history: Annotated[
-        bool, flag("--from-history", "Backfill from the messages that are done, and end.")
-    ] = False,
-    since: Annotated[
-        str | None, option("--since", metavar="TIME", help="Backfill those done from then on.")
-    ] = None,
-    until: Annotated[
-        str | None, option("--until", metavar="TIME", help="Backfill those done before then.")
-    ] = None,
-    max_rows: Annotated[
-        int, count_option("--max-rows", "The most messages in a micro-batch.", high=200_000)
-    ] = 20_000,
-    partitions: Partitions = 4,
-    cluster: Cluster,
     url: Url = None,
     as_json: Json = False,
 ) -> None:
     """Stream a queue to a folder or to another queue, exactly once."""
-    where_of(where)
+    given: dict[str, Any] = {}
+    for group in (forwarding, writing, choosing, shaping, consuming, backfilling, sizing):
+        given |= group.keywords()
+    to, from_history = given.pop("to"), backfilling.from_history
     if to is None and not dry_run:
         raise WrongUsage("Pass --to DIR or --to queue:NAME, or look first with --dry-run.")
     from rowq.spark.streaming.runs import QUEUE_PREFIX, Run
 
-    if checkpoint is None and to is not None and to.startswith(QUEUE_PREFIX):
+    if writing.checkpoint is None and to is not None and to.startswith(QUEUE_PREFIX):
         raise WrongUsage("A stream to a queue needs --checkpoint DIR.")
     url = database_url(url)
-    job = Run(
-        queue=queue,
-        to=to,
-        url=url,
-        checkpoint=checkpoint,
-        stream=stream,
-        query=query,
-        schema=schema,
-        kind=kind,
-        tenant=tenant,
-        where=" and ".join(where) if where else None,
-        once=once,
-        max_rows=max_rows,
-        partitions=partitions,
-        max_rejects=max_rejects,
-        group_runs=group_runs,
-        envelope=envelope,
-        from_history=from_history,
-        since=since,
-        until=until,
-        **writing.keywords(),
-    )
+    job = Run(queue, to, url, **given)
     with warnings_shown(), cluster.running(url) as (spark, meter):
         if dry_run:
             return _show(job.preview(spark), as_json)
@@ -211,13 +157,13 @@ def export(
     to: Annotated[
         str, option("--to", metavar="DIR", help="A folder; by default Parquet, by date.")
     ],
-    checkpoint: Checkpoint = None,
     name: Annotated[
         str, option("--name", metavar="NAME", help="Tells one export from another.")
     ] = "history",
     prune: Annotated[
         bool, flag("--prune", "Delete what every export has taken, unless it is dead.")
     ] = False,
+    trigger: Trigger = None,
     writing: Writing,
     partitions: Partitions = 4,
     cluster: Cluster,
@@ -235,7 +181,7 @@ def export(
             spark,
             to,
             url=url,
-            checkpoint=checkpoint,
+            trigger=trigger,
             name=name,
             prune=prune,
             partitions=partitions,
@@ -344,7 +290,7 @@ pipeline_app = typer.Typer(
 )
 
 pipeline_app.command()(with_schema_name(load))
-pipeline_app.command()(with_schema_name(run))
+pipeline_app.command(cls=CommandWithHeadings)(with_schema_name(run))
 pipeline_app.command()(with_schema_name(export))
 pipeline_app.command("report")(with_schema_name(write_report))
 pipeline_app.command()(with_schema_name(streams))

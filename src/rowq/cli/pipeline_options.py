@@ -1,23 +1,25 @@
-"""What the pipeline commands share: where Spark runs, and how its output is written."""
+"""The pipeline commands' options, in the groups that their help shows."""
 
 import logging
 import os
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from rowq.cli.options import (
     OptionGroup,
+    WhereTexts,
     connected,
     count_option,
     duration_option,
     flag,
     option,
     pairs_of,
+    where_of,
 )
 from rowq.cli.output import plural, remark
 
@@ -27,6 +29,8 @@ if TYPE_CHECKING:
 
 @dataclass
 class Cluster(OptionGroup):
+    heading = "Where Spark runs"
+
     master: Annotated[
         str | None, option("--master", metavar="URL", help="Spark's master; else local[*].")
     ] = None
@@ -81,21 +85,67 @@ def _status(text: str) -> Iterator[Callable[[str], None]]:
 
 
 Queue = Annotated[str, typer.Argument(metavar="QUEUE")]
-Checkpoint = Annotated[
-    str | None,
-    option(
-        "--checkpoint",
-        metavar="DIR",
-        help="Spark's record of progress; else _checkpoint in the output folder.",
-    ),
-]
 Partitions = Annotated[
     int, count_option("--partitions", "The most tasks, each with one connection.", high=1_000)
 ]
 
 
+Trigger = Annotated[
+    float | None, duration_option("--trigger", "Go on, with a micro-batch this often.")
+]
+
+
+class Keywords(OptionGroup):
+    def keywords(self: Any) -> dict[str, Any]:
+        """As the functions of `rowq.spark` take them."""
+        return asdict(self)
+
+
 @dataclass
-class Writing(OptionGroup):
+class Choosing(Keywords):
+    heading = "Which messages"
+
+    kind: Annotated[str | None, option("--kind", metavar="NAME", help="Only this kind.")] = None
+    tenant: Annotated[
+        str | None, option("--tenant", metavar="NAME", help="Only this tenant's.")
+    ] = None
+    where: WhereTexts = None
+
+    def keywords(self) -> dict[str, Any]:
+        where_of(self.where)
+        return asdict(self) | {"where": " and ".join(self.where) if self.where else None}
+
+
+@dataclass
+class Shaping(Keywords):
+    heading = "Columns"
+
+    schema: Annotated[
+        str | None,
+        option("--schema", metavar="DDL", help="Payload fields as columns. Misfits go dead."),
+    ] = None
+    max_rejects: Annotated[
+        int | None, count_option("--max-rejects", "Stop if more messages do not fit.", low=0)
+    ] = None
+    query: Annotated[
+        str | None, option("--query", metavar="SQL", help="A SELECT from the view messages.")
+    ] = None
+
+
+@dataclass(kw_only=True)
+class Writing(Keywords):
+    """What both `run` and `export` take."""
+
+    heading = "Output"
+
+    checkpoint: Annotated[
+        str | None,
+        option(
+            "--checkpoint",
+            metavar="DIR",
+            help="Spark's record of progress; else _checkpoint in the output folder.",
+        ),
+    ] = None
     format: Annotated[
         str | None,
         option("--format", metavar="NAME", help="parquet, delta, or another of Spark's formats."),
@@ -104,22 +154,70 @@ class Writing(OptionGroup):
         list[str] | None,
         option("--partition-by", metavar="COLUMNS", help="A subfolder for each value of these."),
     ] = None
-    writer_options: Annotated[
+    options: Annotated[
         list[str] | None,
         option("--option", metavar="NAME=VALUE", help="An option of the writer. Repeatable."),
     ] = None
-    trigger: Annotated[
-        float | None, duration_option("--trigger", "Go on, with a micro-batch this often.")
-    ] = None
 
     def keywords(self) -> dict[str, Any]:
-        """As `rowq.spark.run` and `export` take them."""
-        given: dict[str, Any] = {"format": self.format, "trigger": self.trigger}
-        given["options"] = pairs_of(self.writer_options, "--option")
-        if self.partition_by:
-            names = (name.strip(" `") for text in self.partition_by for name in text.split(","))
+        given = asdict(self) | {"options": pairs_of(self.options, "--option")}
+        if texts := given.pop("partition_by"):
+            names = (name.strip(" `") for text in texts for name in text.split(","))
             given["partition_by"] = list(filter(None, names))
         return given
+
+
+@dataclass
+class Forwarding(Keywords):
+    heading = "Output"
+
+    to: Annotated[
+        str | None, option("--to", metavar="DIR|queue:NAME", help="A folder, or another queue.")
+    ] = None
+    envelope: Annotated[
+        bool | None,
+        flag("--envelope/--no-envelope", "To a queue: carry each message's send options."),
+    ] = None
+
+
+@dataclass
+class Consuming(Keywords):
+    heading = "Consuming the queue"
+
+    once: Annotated[bool, flag("--once", "End when what is due now has been taken.")] = False
+    trigger: Trigger = None
+    stream: Annotated[
+        str | None, option("--stream", metavar="NAME", help="The stream's name; else the queue's.")
+    ] = None
+    group_runs: Annotated[
+        bool | None,
+        flag("--group-runs/--no-group-runs", "Take many messages of a group in a micro-batch."),
+    ] = None
+
+
+@dataclass
+class Backfilling(Keywords):
+    heading = "Backfilling, which consumes nothing"
+
+    from_history: Annotated[
+        bool, flag("--from-history", "Read the messages that are done, and end.")
+    ] = False
+    since: Annotated[
+        str | None, option("--since", metavar="TIME", help="Those done from then on.")
+    ] = None
+    until: Annotated[
+        str | None, option("--until", metavar="TIME", help="Those done before then.")
+    ] = None
+
+
+@dataclass
+class Sizing(Keywords):
+    heading = "The size of a micro-batch"
+
+    max_rows: Annotated[
+        int | None, count_option("--max-rows", "The most messages.", high=200_000)
+    ] = None
+    partitions: Partitions = 4
 
 
 class _Remarks(logging.Handler):

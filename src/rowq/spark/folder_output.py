@@ -4,6 +4,7 @@ import json
 import logging
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
+from typing import TypedDict
 
 from pyspark.sql import DataFrame, SparkSession, functions as F
 from pyspark.sql.streaming.readwriter import DataStreamWriter
@@ -32,21 +33,20 @@ _PLAIN_CSV = {
 logger = logging.getLogger("rowq.spark")
 
 
+class FolderOptions(TypedDict, total=False):
+    """How a folder is written."""
+
+    format: str | None  # By default Parquet.
+    partition_by: str | Sequence[str]
+    options: Mapping[str, object] | None  # The writer's.
+
+
 class FolderOutput(ABC):
     """The steps are `check`, `writer`, and `tidy` once the query has made progress."""
 
-    def __init__(
-        self,
-        folder: Folder,
-        checkpoint: Folder | None,
-        format_: str,
-        partition_by: str | Sequence[str],
-        options: Mapping[str, object],
-        default_checkpoint: str,
-    ) -> None:
-        self.folder = located(folder)
-        self.checkpoint = located(checkpoint or f"{self.folder.rstrip('/')}/{default_checkpoint}")
-        self._format = format_
+    def __init__(self, folder: str, checkpoint: str, format_: str, given: FolderOptions) -> None:
+        self.folder, self.checkpoint, self._format = folder, checkpoint, format_
+        partition_by, options = given.get("partition_by", ()), given.get("options") or {}
         self._partition_by = [partition_by] if isinstance(partition_by, str) else [*partition_by]
         self._options = {name: _option_text(value) for name, value in options.items()}
         if format_ in _KEEPS_NOTHING:
@@ -154,15 +154,15 @@ class _DeltaOutput(FolderOutput):
 def folder_output(
     folder: Folder,
     checkpoint: Folder | None,
-    format_: str | None,
-    partition_by: str | Sequence[str],
-    options: Mapping[str, object] | None,
+    given: FolderOptions,
     default_checkpoint: str = "_checkpoint",  # Readers pass over a name with an underscore.
 ) -> FolderOutput:
-    name = format_ or "parquet"
+    name = given.get("format") or "parquet"
     name = name if "." in name else name.lower()  # With dots it names a class.
     kind = _DeltaOutput if name == "delta" else _SparkOutput
-    return kind(folder, checkpoint, name, partition_by, options or {}, default_checkpoint)
+    location = located(folder)
+    checkpoint = located(checkpoint or f"{location.rstrip('/')}/{default_checkpoint}")
+    return kind(location, checkpoint, name, given)
 
 
 def read_folder(spark: SparkSession, folder: Folder) -> DataFrame:

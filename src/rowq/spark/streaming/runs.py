@@ -2,11 +2,9 @@
 
 import logging
 import os
-from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
 from datetime import datetime
-from typing import NamedTuple
+from typing import NamedTuple, TypedDict, Unpack
 
 from pyspark.sql import SparkSession
 
@@ -15,7 +13,7 @@ from rowq.model.errors import InvalidInput
 from rowq.model.streaming import StreamError
 from rowq.model.time import Duration
 from rowq.pipeline import outages, streams
-from rowq.spark.folder_output import folder_output
+from rowq.spark.folder_output import FolderOptions, folder_output
 from rowq.spark.locations import Folder
 from rowq.spark.options import Target
 from rowq.spark.sessions import explained
@@ -32,68 +30,89 @@ class Streamed(NamedTuple):
     rejected: int  # Messages that did not fit the schema, and went dead. Not counted as read.
 
 
-@dataclass(kw_only=True, repr=False)
+class Choosing(TypedDict, total=False):
+    """Which messages a run takes."""
+
+    kind: str | None
+    tenant: str | None
+    where: str | None  # As in "total>100 and country=DE".
+
+
+class Shaping(TypedDict, total=False):
+    """Which columns it makes of them."""
+
+    schema: str | None  # Makes the payload's fields the columns.
+    max_rejects: int | None  # The run stops once more messages than this do not fit the schema.
+    query: str | None  # SQL over the view `messages`.
+
+
+class Consuming(TypedDict, total=False):
+    """How it consumes the queue."""
+
+    once: bool  # End when what is due now has been taken.
+    trigger: Duration | str | None  # The time between micro-batches.
+    stream: str | None  # Its name in the database; by default the queue's.
+    group_runs: bool | None
+
+
+class Backfilling(TypedDict, total=False):
+    """It reads the messages that were done within a window instead, and consumes nothing."""
+
+    from_history: bool
+    since: datetime | str | None
+    until: datetime | str | None
+
+
+class RunOptions(Choosing, Shaping, Consuming, Backfilling, FolderOptions, total=False):
+    checkpoint: Folder | None
+    envelope: bool | None  # To a queue, carry each message's send options.
+    max_rows: int | None  # In a micro-batch.
+    partitions: int | None
+
+
+# The options that the data source takes, by its names for them.
+_OF_THE_SOURCE = {
+    **{name: name for name in ("stream", "kind", "tenant", "where", "since", "until")},
+    "groupRuns": "group_runs",
+    "payloadSchema": "schema",
+    "maxRejects": "max_rejects",
+    "maxRowsPerTrigger": "max_rows",
+    "numPartitions": "partitions",
+}
+
+
 class Run:
-    """Checks all that it can before Spark is needed. `rowq.spark.run` explains the fields."""
+    """Checks all that it can before Spark is needed."""
 
-    queue: str
-    to: Folder | None = None
-    url: str | None = None
-    checkpoint: Folder | None = None
-    stream: str | None = None
-    query: str | None = None
-    schema: str | None = None
-    kind: str | None = None
-    tenant: str | None = None
-    where: str | None = None
-    once: bool = False
-    max_rows: int | None = None
-    partitions: int | None = None
-    format: str | None = None
-    partition_by: str | Sequence[str] = ()
-    options: Mapping[str, object] | None = None
-    trigger: Duration | str | None = None
-    max_rejects: int | None = None
-    group_runs: bool | None = None
-    envelope: bool | None = None
-    from_history: bool = False
-    since: datetime | str | None = None
-    until: datetime | str | None = None
-
-    def __post_init__(self) -> None:
+    def __init__(
+        self, queue: str, to: Folder | None, url: str | None, **options: Unpack[RunOptions]
+    ) -> None:
         check_streaming()
-        given = {
-            "queue": self.queue,
-            "stream": self.stream,
-            "kind": self.kind,
-            "tenant": self.tenant,
-            "where": self.where,
-            "since": self.since,
-            "until": self.until,
-            "groupRuns": self.group_runs,
-            "payloadSchema": self.schema,
-            "maxRejects": self.max_rejects,
-            "maxRowsPerTrigger": self.max_rows,
-            "numPartitions": self.partitions,
-        }
-        self._source = Source(Target(self.url), given, self.query, self.from_history)
-        self.once |= self.from_history
-        self._interval = trigger_interval(self.trigger, self.once)
-        self._output = None if self.to is None else self._output_to(os.fspath(self.to))
+        if unknown := options.keys() - RunOptions.__optional_keys__:
+            raise TypeError(f"run() got an unexpected keyword argument {min(unknown)!r}")
+        self.queue, self._options = queue, options
+        self.from_history = options.get("from_history", False)
+        self.envelope, self.schema = options.get("envelope"), options.get("schema")
+        given = {name: options.get(ours) for name, ours in _OF_THE_SOURCE.items()}
+        query = options.get("query")
+        self._source = Source(Target(url), given | {"queue": queue}, query, self.from_history)
+        self.once = options.get("once", False) or self.from_history
+        self._interval = trigger_interval(options.get("trigger"), self.once)
+        self._output = None if to is None else self._output_to(os.fspath(to))
 
     def _output_to(self, destination: str) -> Output:
+        options, checkpoint = self._options, self._options.get("checkpoint")
         if not destination.startswith(QUEUE_PREFIX):
             if self.envelope is not None:
                 raise InvalidInput("--envelope is for --to queue:NAME. A folder gets every column.")
             kept_in = "_backfill" if self.from_history else "_checkpoint"
-            return folder_output(
-                destination, self.checkpoint, self.format, self.partition_by, self.options, kept_in
-            )
-        if self.format or self.partition_by or self.options:
-            raise InvalidInput("--format, --partition-by and --option are for a folder.")
-        are_fields = self.schema is not None and self.query is None
+            return folder_output(destination, checkpoint, options, kept_in)
+        if misplaced := sorted(filter(options.get, FolderOptions.__optional_keys__)):
+            flag = misplaced[0].replace("_", "-").replace("options", "option")
+            raise InvalidInput(f"--{flag} is for a folder.")
+        are_fields = self.schema is not None and options.get("query") is None
         target = self._source.target
-        output = QueueOutput(target, destination, self.checkpoint, self.envelope, are_fields)
+        output = QueueOutput(target, destination, checkpoint, self.envelope, are_fields)
         if output.queue == self.queue:
             raise InvalidInput("A stream into its own queue would never end. Name another queue.")
         return output
