@@ -20,7 +20,7 @@ def log_in(http, token, **query):
 
 
 def form_key(http, page="/queue?queue=jobs"):
-    return re.search(r'name="form_key" value="(\w+)"', http.get(page).text)[1]
+    return re.search(r'name="form_key" value="([\w-]+)"', http.get(page).text)[1]
 
 
 def test_every_route_needs_a_token_with_its_scope(serve):

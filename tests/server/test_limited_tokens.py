@@ -150,7 +150,7 @@ def test_no_page_of_the_dashboard_reaches_another_queue(serve, http, scene):
     with client(serve(tokens=TOKENS)) as http:
         http.post("/login", data={"token": "limited"})
         http.cookies["rowq_name"] = "Ada"
-        key = re.search(r'name="form_key" value="(\w+)"', http.get("/inbox").text)[1]
+        key = re.search(r'name="form_key" value="([\w-]+)"', http.get("/inbox").text)[1]
         before = scene.stored()
         for page, requests in tries.items():
             for query, form in requests:
