@@ -88,6 +88,18 @@ def test_dedupe_window_keeps_the_key_after_its_message_ends(broker, queue, engin
     assert queue.send(4, key="brief").is_new
 
 
+def test_deleting_an_ended_message_frees_the_key_that_is_kept_for_it(queue, engine):
+    queue.configure(dedupe_window=3600)
+    older = queue.send(1, key="k")
+    take_all(queue)
+    newer = queue.send(2, key="k", on_duplicate="replace")
+    take_all(queue)
+    assert queue.find("done", id=older.id).delete().changed == 1
+    assert queue.send(3, key="k").id == newer.id
+    assert queue.find("done").delete().changed == 1
+    assert rows(engine, "SELECT 1 FROM rowq_keys") == []
+
+
 def test_a_key_whose_message_plain_sql_deleted_is_free(broker, queue, engine):
     queue.send_many([rowq.Draft(1, key="k"), rowq.Draft(1, key="swept")])
     rows(engine, "DELETE FROM rowq_messages")

@@ -168,7 +168,7 @@ def test_keys_stay_taken_and_replacements_follow(broker, kept):
         assert not keyed.send("twin", key=key, tenant=tenant).is_new
     assert not keyed.send("twin", key="shared", tenant="globex").is_new
     received = take_all(keyed)
-    assert "behind running" not in received
+    assert "behind running" not in received and "behind shared" in received
     assert not keyed.send("twin", key="window", tenant="globex").is_new
     for receipt in kept["keyed"]:
         broker.lease(receipt).ack()

@@ -137,7 +137,6 @@ def test_an_upgrade_finds_its_tables_in_a_named_schema(empty_url):
         assert broker.queue("orders").find("dead").count() == 1
 
 
-@pytest.mark.databases("postgresql")
 def test_a_view_of_the_users_own_survives_an_upgrade(old_url):
     with autocommit(old_url) as conn:
         conn.exec_driver_sql("CREATE VIEW states AS SELECT state FROM rowq_all")
@@ -243,16 +242,33 @@ def test_an_older_worker_stops_an_upgrade_and_an_older_sender_loses_nothing(
         sends = [{}, {"group": "g"}, {"key": "new"}, {"delay": 60}]
         sends += [{"tenant": "acme"}, {"tenant": "acme", "key": "theirs"}] * (commit != RELEASES[0])
         answers = [ask(json.dumps(options)) for options in sends]
-        assert set(answers) <= {"True", "refused"}
-        assert ask('{"key": "kept"}') in ("False", "refused")
+        assert answers == ["refused" if "key" in one else "True" for one in sends]
         older.stdin.close()
 
     with rowq.connect(empty_url) as broker:
         jobs = broker.queue("jobs")
         sent = [one for one, answer in zip(sends, answers, strict=True) if answer == "True"]
         assert jobs.find().count() == 1 + len(sent)
-        assert not any(jobs.send("again", **one).is_new for one in sent if "key" in one)
+        assert not jobs.send("again", key="kept").is_new
         assert len(jobs.receive(10)) == 1 + sum("delay" not in one for one in sent)
+
+
+def test_each_key_goes_to_its_messages_tenant_however_often_that_is_done(old_url, database):
+    migrate(old_url)
+    with autocommit(old_url) as conn:
+        for _ in range(2):
+            query = "SELECT dedupe_key, tenant, previous_id IS NULL FROM rowq_keys WHERE queue = "
+            assert sorted(map(tuple, conn.exec_driver_sql(f"{query} 'keyed'"))) == [
+                ("ended", "acme", True),
+                ("live", "acme", True),
+                ("replaced", "acme", True),
+                ("running", "acme", False),
+                ("shared", "acme", True),
+                ("shared", "globex", True),
+                ("window", "globex", True),
+            ]
+            for statement in upgrades._give_keys_to_tenants(DIALECTS[database]):
+                conn.exec_driver_sql(statement)
 
 
 def test_settings_keep_their_text_and_order_however_often_they_are_moved(old_url, database):

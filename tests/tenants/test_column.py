@@ -29,10 +29,18 @@ def test_plain_sql_cannot_give_a_tenant_of_bytes_which_would_stop_every_claim(en
         rows(engine, "INSERT INTO rowq_messages (queue, payload, tenant) VALUES ('q', '1', x'ff')")
 
 
-def test_a_replacement_brings_its_own_tenant(queue):
-    queue.send(1, key="k", tenant="old")
-    queue.send(2, key="k", tenant="new", on_duplicate="replace")
-    assert [(one.payload, one.tenant) for one in queue.find()] == [(2, "new")]
+def test_a_key_belongs_to_its_tenant_in_sends_replaces_windows_moves_and_requeues(broker, queue):
+    other, tenants = broker.queue("other"), ("acme", "Acme", None)
+    queue.configure(dedupe_window=60)
+    assert all(queue.send("first", key="k", tenant=name).is_new for name in tenants)
+    queue.send("second", key="k", tenant="acme", on_duplicate="replace")
+    assert [one.payload for one in queue.find()] == ["second", "first", "first"]
+    broker.ack_many(queue.receive(3))
+    assert queue.send_many(rowq.Draft(1, key="k", tenant=name) for name in (*tenants, "new")) == 1
+    assert queue.find("done").requeue().changed == 3
+    other.send("there", key="k", tenant="acme")
+    assert queue.find().move("other").changed == 3
+    assert [one.tenant for one in queue.find()] == ["acme"]
 
 
 @pytest.mark.databases("sqlite")

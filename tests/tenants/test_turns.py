@@ -78,11 +78,11 @@ def test_plain_sql_names_a_tenant_and_even_an_empty_one_is_served(queue, engine)
     assert tenants_of(queue.receive(4)) == ["", "flood", "quiet", "flood"]
 
 
-def test_groups_and_keys_hold_within_and_across_tenants(queue):
+def test_groups_hold_across_tenants_and_keys_within_one(queue):
     for n, tenant in enumerate("abab"):
         queue.send(n, tenant=tenant, group="shared")
     assert queue.send("keyed", tenant="b", key="k").is_new
-    assert not queue.send("twin", tenant="a", key="k").is_new
+    assert not queue.send("twin", tenant="b", key="k").is_new
     got = []
     while deliveries := queue.receive(10):
         got.append(payloads(deliveries))

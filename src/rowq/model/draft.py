@@ -47,6 +47,7 @@ class Prepared(msgspec.Struct, array_like=True, gc=False):
     key_window: int | None = None
     tenant: str | None = None
     parent_id: int | None = None
+    follows: int | None = None  # The lease token of the job that sends it, if that has its key.
 
     @property
     def size(self) -> int:

@@ -135,7 +135,7 @@ def replace(row: Row, draft: Prepared) -> None:
     _start_afresh(row)
     for name in ("payload", "encoding", "headers", "priority", "max_attempts", "reply_to"):
         setattr(row, name, getattr(draft, name))
-    row.tenant, row.last_error = draft.tenant, None
+    row.last_error = None
     row.expires_at = None if draft.ttl is None else row.now + draft.ttl
     set_due(row, row.now + draft.delay if draft.at is None else draft.at)
 

@@ -124,7 +124,7 @@ class Holding:
     def _refuses_move(self, holder, message, is_held):
         if holder.queue == TABLE:
             return True
-        twin = is_held and self.model.twin(OTHER[holder.queue], message.kind, message.key)
+        twin = is_held and self.model.twin(OTHER[holder.queue], message)
         return twin and not message.cancel_requested
 
     def _follow_renewal(self, message, action):

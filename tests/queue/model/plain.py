@@ -66,6 +66,10 @@ class Tenant:
     rate: rowq.Rate | None = None
 
 
+def key_of(message):
+    return message.queue, message.tenant, message.kind, message.key
+
+
 def children_first(messages):
     """What befalls a workflow and its child at once reaches the child before the cancel does."""
     return sorted(messages, key=lambda m: (m.parent is None, -(m.parent or 0)))
@@ -81,7 +85,7 @@ class Model:
         self.abandoned = set()  # Temporary queues that have lain idle.
         self.subscriptions = {}  # The least `n` that each queue wants.
         self.heads = {}  # By queue and group, once one has been chosen.
-        self.reserved = {}  # By queue, kind and key: the id for which it is kept.
+        self.reserved = {}  # By queue, tenant, kind and key: the id for which it is kept.
         self.starts = defaultdict(int)  # Claims that count against a rate, by queue and tenant.
         self.rows = {-4: 0, -3: 1, -2: 2, -1: 3}  # The attached table's `n`, by key.
         self.deletes_done_rows = deletes_done_rows
@@ -100,10 +104,10 @@ class Model:
         own = self.tenants[queue, tenant]
         return own.max_running or settings.tenant_max_running, own.rate or settings.tenant_rate
 
-    def twin(self, queue, kind, key):
-        twins = [
-            m for m in self.live(queue) if key and m.has_key and (m.kind, m.key) == (kind, key)
-        ]
+    def twin(self, queue, message):
+        """The newest message in the queue that has this one's key."""
+        key = message.key and key_of(message)[1:]
+        twins = [m for m in self.live(queue) if m.has_key and key_of(m)[1:] == key]
         return max(twins, key=lambda m: m.behind is not None, default=None)
 
     def head(self, queue, group):
@@ -134,7 +138,7 @@ class Model:
         """Returns the id that the ticket should have, and whether it is new."""
         options["ttl"] = options.get("ttl") and "ahead"
         new = Message(new_id, queue, n, self.now + LATER * bool(delay), self.now, **options)
-        key, twin = (queue, new.kind, new.key), self.twin(queue, new.kind, new.key)
+        key, twin = key_of(new), self.twin(queue, new)
         if on_duplicate == "ignore" and (twin or key in self.reserved):
             return twin.id if twin else self.reserved[key], False
         if twin and not twin.has_steps and self.state(twin) not in ("running", "assigned"):
@@ -151,7 +155,7 @@ class Model:
         self.fence_if_lapsed(twin)
         for name in ("n", "due", "priority", "max_attempts", "reply_to", "ttl", "cancel_requested"):
             setattr(twin, name, getattr(new, name))
-        twin.tenant, twin.plan = new.tenant, new.plan
+        twin.plan = new.plan
         self.start_afresh(twin)
 
     def enqueue(self, least, delay, priority):
@@ -210,9 +214,9 @@ class Model:
             return
         self._leave(message)
         message.ended = state
-        key = (message.queue, message.kind, message.key)
-        if message.key and message.has_key and queue.dedupe_window and not self.twin(*key):
-            self.reserved[key] = message.id
+        twin = self.twin(message.queue, message)
+        if message.key and message.has_key and queue.dedupe_window and not twin:
+            self.reserved[key_of(message)] = message.id
         if state == "done" and message.queue == TABLE and self.deletes_done_rows:
             del self.rows[message.id]
             self.messages.remove(message)
@@ -232,13 +236,15 @@ class Model:
 
     def enter(self, message):
         """It takes its key, even from a window."""
-        self.reserved.pop((message.queue, message.kind, message.key), None)
+        self.reserved.pop(key_of(message), None)
         message.has_key = True
         self.start_afresh(message)
 
     def delete(self, message):
         self._leave(message)
         self.messages.remove(message)
+        if self.reserved.get(key_of(message)) == message.id:
+            del self.reserved[key_of(message)]
 
     def _leave(self, message):
         self.give(message, None)

@@ -56,7 +56,7 @@ def _applies(model, message, name, argument):
         return message.ended == "done"
     if message.ended:
         if name == "requeue":
-            return not model.twin(message.queue, message.kind, message.key)
+            return not model.twin(message.queue, message)
         return name in ("delete", "patch")
     return {
         "requeue": False,
@@ -65,5 +65,5 @@ def _applies(model, message, name, argument):
         "resume": state == "held",
         "unassign": state == "assigned",
         "assign": not (message.behind or model.follows(message)),
-        "move": name == "move" and not model.twin(argument, message.kind, message.key),
+        "move": name == "move" and not model.twin(argument, message),
     }.get(name, True)

@@ -67,9 +67,8 @@ class Ddl:
         qualified = map(self._dialect.qualify, steps)
         return [*self._set_up, *qualified, *self._restore] if steps else []
 
-    def before_upgrade(self, tables: Sequence[str], view: str) -> list[str]:
-        """SQLite cannot replace a view."""
-        return [f"DROP VIEW IF EXISTS {view}"]
+    def before_upgrade(self, tables: Sequence[str]) -> list[str]:
+        return []
 
     def column(self, name: str, spec: str, sql_type: str | None = None) -> str:
         """`spec` is a key of `types`, then any constraints. A default may be NOW or EPOCH."""
@@ -142,7 +141,7 @@ class PostgreSQLDdl(Ddl):
         bind = Binder()  # The transaction may be the caller's, and go on.
         yield bind.statement(f"SELECT set_config('lock_timeout', {bind(usual)}, TRUE)")
 
-    def before_upgrade(self, tables: Sequence[str], view: str) -> list[str]:
+    def before_upgrade(self, tables: Sequence[str]) -> list[str]:
         """All locks first, so that an upgrade does not fail for one after most of its work."""
         return [f"DO $$ BEGIN LOCK TABLE {', '.join(tables)}; END $$"]
 
@@ -201,9 +200,6 @@ class MySQLDdl(Ddl):
 
     def alter_online(self, statement: str, lock_seconds: int) -> Op[None]:
         return self.changing(_without_blocking(statement), lock_seconds)
-
-    def before_upgrade(self, tables: Sequence[str], view: str) -> list[str]:
-        return []
 
     def add_columns(self, table: str, definitions: Sequence[str]) -> list[str]:
         """In one statement, since the server may have to copy the table for each."""

@@ -1,4 +1,5 @@
-"""A key lets a queue have one live message for it; a second send is ignored, or replaces it.
+"""A key has one live message; a second send is ignored, or replaces it. A key belongs to its queue,
+tenant and kind.
 
 A unique index on the messages could not do this: a key can stay taken after its message has ended,
 and a replacement must wait beside the running message that it replaces. So keys have a table of
@@ -21,7 +22,7 @@ from rowq.store.layouts.own import LIVE
 from rowq.store.statement import Op, Statement, Tx
 from rowq.store.table import PrimaryKey, Records, Table
 
-KEYS = Table("rowq_keys", queue="name", kind="name", dedupe_key="name")
+KEYS = Table("rowq_keys", queue="name", tenant="name", kind="name", dedupe_key="name")
 
 
 @dataclass
@@ -29,11 +30,11 @@ class Owners:
     """Who has a key."""
 
     live: list[Row] = field(default_factory=list)  # A running message, then its replacement.
-    ended_id: int | None = None  # A message for which it is reserved, though no live row has it.
+    kept_for: int | None = None  # A message for which it is reserved, though no live row has it.
 
 
 def key_of(message: Row | Prepared, queue: str | None = None) -> PrimaryKey:
-    return (queue or message.queue, message.kind or "", message.dedupe_key)
+    return (queue or message.queue, message.tenant or "", message.kind or "", message.dedupe_key)
 
 
 def lock(
@@ -45,20 +46,19 @@ def lock(
     yield from KEYS.ensure(dialect, keys)
     columns = (
         f"{KEYS.key_list(dialect)}, m.previous_id, m.message_id, "
-        f"CASE WHEN m.keep_until > {dialect.now} THEN m.ended_id END"
+        f"CASE WHEN m.keep_until > {dialect.now} THEN m.kept_for END"
     )
     records = yield from KEYS.select(dialect, keys, columns, lock="update")
-    ids = [(id_,) for record in records for id_ in record[3:5] if id_ is not None]
+    found = {tuple(key): (older, newest, kept_for) for *key, older, newest, kept_for in records}
+    ids = [(id_,) for *live, _ in found.values() for id_ in live if id_ is not None]
     # A running message is not locked: that would stop its heartbeat. The key's lock keeps it live.
     messages = {row.id: row for row in (yield from LIVE.load(dialect, ids)) if row.is_running}
     waiting = [key for key in ids if key[0] not in messages]
     messages |= {row.id: row for row in (yield from _lock_messages(tx, waiting, to_replace))}
     # An id with no row is that of a message that plain SQL deleted.
     return {
-        tuple(record[:3]): Owners(
-            [messages[id_] for id_ in record[3:5] if id_ in messages], record[5]
-        )
-        for record in records
+        key: Owners([messages[id_] for id_ in live if id_ in messages], kept_for)
+        for key, (*live, kept_for) in found.items()
     }
 
 
@@ -82,14 +82,14 @@ def _lock_messages(tx: Tx, ids: list[PrimaryKey], to_replace: bool) -> Op[list[R
 def assign(dialect: Dialect, owners: Mapping[PrimaryKey, tuple[int, int | None]]) -> Op[None]:
     """Give locked keys to a message each, and name the one that it waits for."""
     changes = {"message_id": "g.newest", "previous_id": "g.previous"}
-    changes |= {"ended_id": "NULL", "keep_until": "NULL"}
+    changes |= {"kept_for": "NULL", "keep_until": "NULL"}
     records = [(*key, *ids) for key, ids in owners.items()]
     yield from KEYS.update(dialect, records, changes, newest="int", previous="int")
 
 
 def reserve(dialect: Dialect, records: Records) -> Op[None]:
     """Keep locked keys taken for a while. A record is the key, a message's id and the span."""
-    kept = {"message_id": "NULL", "previous_id": "NULL", "ended_id": "g.ended"}
+    kept = {"message_id": "NULL", "previous_id": "NULL", "kept_for": "g.ended"}
     kept["keep_until"] = dialect.after("g.span")
     yield from KEYS.update(dialect, records, kept, ended="int", span="int")
 
@@ -134,6 +134,21 @@ def free(tx: Tx, rows: Sequence[Row], settings: Mapping[str, Settings]) -> Op[No
     yield from KEYS.delete(dialect, freed)
     yield from reserve(dialect, remembered)
     yield from unpark(dialect, unblocked, BEHIND_KEY)
+
+
+def forget(dialect: Dialect, rows: Sequence[Row]) -> Op[list[Row]]:
+    """Free the keys that a `dedupe_window` keeps for ended messages. Returns the messages whose
+    key another transaction has locked."""
+    wanted = {(*key_of(row), row.id): row for row in rows if row.dedupe_key is not None}
+    columns = f"{KEYS.key_list(dialect)}, m.kept_for"
+    records = yield from KEYS.select(dialect, {one[:-1] for one in wanted}, columns)
+    kept = wanted.keys() & set(map(tuple, records))
+    records = yield from KEYS.select(
+        dialect, [one[:-1] for one in kept], columns, lock="update", skip=True
+    )
+    locked = kept.intersection(map(tuple, records))
+    yield from KEYS.delete(dialect, [one[:-1] for one in locked])
+    return [wanted[one] for one in kept - locked]
 
 
 def unpark(dialect: Dialect, ids: Records, holder: str) -> Op[None]:

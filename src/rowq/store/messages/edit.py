@@ -187,9 +187,12 @@ def cancel(tx: Tx, layout: Layout, rows: list[Row]) -> Op[Edited]:
 
 def delete(tx: Tx, layout: Layout, rows: list[Row]) -> Op[Edited]:
     if not isinstance(layout, LiveLayout):
+        busy = yield from keys.forget(tx.dialect, rows)
+        staying = set(map(layout.key, busy))
+        rows = [row for row in rows if layout.key(row) not in staying]
         yield from layout.remove(tx.dialect, rows)
         yield from endings.removed_from_history(tx.dialect, rows)
-        return Edited(len(rows))
+        return Edited(len(rows), busy)
     rows = _not_running(rows)
     busy, _ = yield from ending.delete(tx, layout, rows, {})
     return Edited(len(rows) - len(busy), busy)
@@ -252,11 +255,11 @@ def arrived_at(row: Row) -> int:
 def delete_arrived_before(cutoff: int) -> Edit:
     """It leaves running and assigned messages, which may still be finished."""
 
-    def delete(tx: Tx, layout: Layout, rows: list[Row]) -> Op[Edited]:
+    def edit(tx: Tx, layout: Layout, rows: list[Row]) -> Op[Edited]:
         old = [row for row in rows if row.holder != PERSON and arrived_at(row) < cutoff]
         return delete(tx, layout, old)
 
-    return delete
+    return edit
 
 
 _CARRIED = SENT_COLUMNS.keys() - {"queue", "payload", "dedupe_key", "parent_id"}

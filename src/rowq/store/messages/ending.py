@@ -115,7 +115,7 @@ def _lock_keys_and_groups(tx: Tx, rows: Sequence[Row], skip: bool) -> Op[list[Ro
     behind = yield from keys.KEYS.select(
         tx.dialect, own_keys - busy, columns, where="m.previous_id IS NOT NULL"
     )
-    locked = yield from LIVE.table.busy(tx.dialect, {(record[3],) for record in behind})
+    locked = yield from LIVE.table.busy(tx.dialect, {(record[-1],) for record in behind})
     busy.update(tuple(key) for *key, id_ in behind if (id_,) in locked)
     busy |= yield from groups.GROUPS.busy(tx.dialect, own_groups)
     return [r for r in rows if keys.key_of(r, r.departed) in busy or groups.group_of(r) in busy]

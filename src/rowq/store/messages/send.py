@@ -22,7 +22,7 @@ CHUNK_ROWS = 2_000  # Sixteen values each stay under SQLite's limit on bound val
 _COPIED: dict[str, ValueType] = {**SENT_COLUMNS, "holder": "name"}
 _REPLACED = {
     name: SENT_COLUMNS[name]
-    for name in ("payload", "headers", "encoding", "max_attempts", "reply_to", "tenant")
+    for name in ("payload", "headers", "encoding", "max_attempts", "reply_to")
 }
 _FIELDS: dict[str, ValueType] = {**_COPIED, "delay": "int", "at": "int", "ttl": "int"}
 _fields_of = attrgetter(*_FIELDS)
@@ -112,9 +112,11 @@ class _Plan:
             return _Target(False, self.slots[key])
         owners = self._owners[key]
         owner = owners.live[-1] if owners.live else None
-        if not draft.replaces and (taken_by := owner.id if owner else owners.ended_id):
+        if owner and draft.follows is not None and draft.follows == owner.lease_token:
+            pass  # A job's successor waits behind that job.
+        elif not draft.replaces and (taken_by := owner.id if owner else owners.kept_for):
             return _Target(False, id=taken_by)
-        if owner and not (owner.is_running or owner.holder == PERSON or owner.workflow_state):
+        elif owner and not (owner.is_running or owner.holder == PERSON or owner.workflow_state):
             transitions.replace(owner, draft)
             self.replaced[owner.id] = owner
             return _Target(False, id=owner.id)

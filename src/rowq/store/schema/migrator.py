@@ -133,25 +133,54 @@ def _changes(dialect: Dialect, version: int, present: set[str]) -> Iterator[Chan
     if upgrades:
         # From this row on, no older process can start.
         yield Change("beginning", [_recording(dialect, "NULL")])
-        yield Change("locking", ddl.before_upgrade([t for t in TABLES if t in present], VIEW))
+        yield Change("locking", ddl.before_upgrade([t for t in TABLES if t in present]))
+    for name, new_name in (pair for upgrade in upgrades for pair in upgrade.renamed.items()):
+        if name in present:
+            table, _, column = name.partition(".")
+            renaming = f"ALTER TABLE {table} RENAME COLUMN {column} TO {new_name}"
+            yield Change(f"renaming {name}", [renaming])
+            present = present | {f"{table}.{new_name}"}
     for table, spec in TABLES.items():
         if table not in present:
             yield Change(f"creating {table}", table_creation(dialect, table))
         elif added := [one for one in spec.columns if f"{table}.{one}" not in present]:
             definitions = [column_definition(dialect, table, one) for one in added]
             yield Change(f"adding columns to {table}", ddl.add_columns(table, definitions))
+    for table in (table for upgrade in upgrades for table in upgrade.rekeyed if table in present):
+        yield Change(f"changing the primary key of {table}", _key_change(dialect, table))
     for move in (move for upgrade in upgrades for move in upgrade.moves):
         if present.issuperset(move.needs) and (statements := move.statements(dialect)):
             yield Change(move.what, statements, move.paged)
-    for name in (name for upgrade in upgrades for name in upgrade.dropped if name in present):
-        yield Change(f"dropping {name}", [_removal(dialect, name, present)])
     for name, (table, columns, where) in INDEXES.items():
         if name not in present:
             yield Change(f"building {name}", [ddl.create_index(table, name, columns, where)])
     if upgrades or VIEW not in present:
-        yield Change(f"creating {VIEW}", [view_creation(dialect)])
+        # SQLite cannot replace a view. Nor can it alter a table while a user's view of this one is
+        # broken, so it is made again at once.
+        dropping = [f"DROP VIEW {VIEW}"] * (dialect.family == "sqlite" and VIEW in present)
+        yield Change(f"creating {VIEW}", [*dropping, view_creation(dialect)])
+    for name in (name for upgrade in upgrades for name in upgrade.dropped if name in present):
+        yield Change(f"dropping {name}", [_removal(dialect, name, present)])
     if version < VERSION:
         yield Change("recording the version", [_recording(dialect, dialect.now)])
+
+
+def _key_change(dialect: Dialect, table: str) -> list[str]:
+    """It does no harm if the key is the declared one already."""
+    key, columns = TABLES[table]
+    if dialect.family != "sqlite":
+        old = "PRIMARY KEY" if dialect.family == "mysql" else f"CONSTRAINT {table}_pkey"
+        return [f"ALTER TABLE {table} DROP {old}, ADD PRIMARY KEY ({key})"]
+    # SQLite must make the table again. Renaming the old one would take users' views along with it.
+    names, indexes = ", ".join(columns), [one for one in INDEXES.items() if one[1].table == table]
+    return [
+        f"CREATE TABLE {table}_copy AS SELECT {names} FROM {table}",
+        f"DROP TABLE {table}",
+        *table_creation(dialect, table),
+        f"INSERT INTO {table} ({names}) SELECT {names} FROM {table}_copy",
+        f"DROP TABLE {table}_copy",
+        *(ddl_of(dialect).create_index(table, name, *spec[1:]) for name, spec in indexes),
+    ]
 
 
 def _removal(dialect: Dialect, name: str, present: set[str]) -> str:

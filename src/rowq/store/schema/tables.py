@@ -87,13 +87,14 @@ TABLES = {
         run_micros="int",
     ),
     "rowq_keys": _table(
-        "queue, kind, dedupe_key",
+        "queue, tenant, kind, dedupe_key",
         queue="name NOT NULL",
+        tenant="name NOT NULL DEFAULT ''",
         kind="name NOT NULL",
         dedupe_key="key NOT NULL",
         message_id="bigint",
         previous_id="bigint",
-        ended_id="bigint",
+        kept_for="bigint",
         keep_until="time",
     ),
     "rowq_groups": _table(

@@ -1,12 +1,13 @@
 """What each schema version does to the data of the one before, and what it drops.
 
-By the time an upgrade runs, the migrator has added every table and column of tables.py. An upgrade
-can be killed at any statement and run again, so each move must change nothing the second time.
+By the time an upgrade runs, the migrator has given every table the columns and the primary key of
+tables.py. An upgrade can be killed at any statement and run again, so each move must change
+nothing the second time.
 
 Things are named as `Ddl.catalogue` names them: a table, an index, or `table.column`.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
 from rowq.store.dialects.base import Dialect
@@ -23,6 +24,8 @@ class Move(NamedTuple):
 
 
 class Upgrade(NamedTuple):
+    renamed: Mapping[str, str]  # Columns, and their new names. This is done before all else.
+    rekeyed: Sequence[str]  # Tables whose primary key has changed. The new one must hold already.
     moves: Sequence[Move]
     dropped: Sequence[str]  # In order: an index comes before its columns.
 
@@ -93,6 +96,31 @@ def _restore_parents(dialect: Dialect) -> list[str]:
     ]
 
 
+def _give_keys_to_tenants(dialect: Dialect) -> list[str]:
+    """A key goes to its newest message's tenant. If that message waits behind another tenant's,
+    each gets a key of its own, and the wait is over."""
+    owner = "o.id = COALESCE(rowq_keys.message_id, rowq_keys.kept_for)"
+    live, ended = (
+        f"(SELECT MAX(o.tenant) FROM {table} o WHERE {owner})"
+        for table in ("rowq_messages", "rowq_history")
+    )
+    shared = "o.id = rowq_keys.previous_id AND COALESCE(o.tenant, '') <> rowq_keys.tenant"
+    pairs = f"FROM rowq_keys JOIN rowq_messages o ON {shared}"
+    return [
+        f"UPDATE rowq_keys SET tenant = COALESCE({live}, {ended}, '') WHERE tenant = ''",
+        "INSERT INTO rowq_keys (queue, tenant, kind, dedupe_key, message_id) "
+        "SELECT o.queue, COALESCE(o.tenant, ''), COALESCE(o.kind, ''), o.dedupe_key, o.id "
+        f"{pairs} WHERE NOT EXISTS (SELECT 1 FROM rowq_keys k WHERE k.queue = o.queue "
+        "AND k.tenant = COALESCE(o.tenant, '') AND k.kind = COALESCE(o.kind, '') "
+        "AND k.dedupe_key = o.dedupe_key)",
+        # DISTINCT makes MySQL read the ids first, which it must for a table that it updates.
+        "UPDATE rowq_messages SET due_at = ready_at, holder = NULL WHERE holder = 'key' "
+        f"AND id IN (SELECT message_id FROM (SELECT DISTINCT rowq_keys.message_id {pairs}) freed)",
+        "UPDATE rowq_keys SET previous_id = NULL WHERE previous_id IS NOT NULL "
+        f"AND EXISTS (SELECT 1 FROM rowq_messages o WHERE {shared})",
+    ]
+
+
 def _mend_schedules(dialect: Dialect) -> list[str]:
     """The first release ran a schedule without writing either of these columns."""
     return [
@@ -103,11 +131,16 @@ def _mend_schedules(dialect: Dialect) -> list[str]:
 
 # Version 1 was released twice. The second release had tables and columns that the first lacked.
 _TO_2 = Upgrade(
+    # An older sender would take one tenant's key for another's. It reads this column at each keyed
+    # send, so from the rename on that fails, whatever MySQL's sql_mode lets pass.
+    renamed={"rowq_keys.ended_id": "kept_for"},
+    rekeyed=["rowq_keys"],
     moves=[
         Move("rewriting the queues' settings", _lift_extensions),
         Move("updating live messages", _mend_messages, paged="rowq_messages"),
         Move("updating history", _mend_history, paged="rowq_history"),
         Move("linking children to their workflows", _restore_parents),
+        Move("giving keys to their tenants", _give_keys_to_tenants),
         Move("updating schedules", _mend_schedules),
         Move(
             "storing the usage of limits uncompressed",

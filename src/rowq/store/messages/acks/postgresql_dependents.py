@@ -24,7 +24,8 @@ from rowq.store.statement import Op, Tx
 
 Freed = dict[int, str]  # The messages that became their groups' heads, and the queue of each.
 
-_KEY = {"queue": "h.queue", "kind": "COALESCE(h.kind, '')", "dedupe_key": "h.dedupe_key"}
+_KEY = {"queue": "h.queue", "tenant": "COALESCE(h.tenant, '')"}
+_KEY |= {"kind": "COALESCE(h.kind, '')", "dedupe_key": "h.dedupe_key"}
 _GROUP = {"queue": "h.queue", "group_key": "h.group_key"}
 
 
@@ -69,8 +70,8 @@ def _statement(dialect: Dialect, given: GivenAcks, keys: bool, groups: bool) -> 
     steps = {
         "held": f"""
             SELECT h.version, h.result, h.ran, grouped.* FROM (
-                SELECT m.ctid AS version, m.id, m.queue, m.kind, m.dedupe_key, m.group_key,
-                    {given.result} AS result, {given.ran} AS ran
+                SELECT m.ctid AS version, m.id, m.queue, m.tenant, m.kind, m.dedupe_key,
+                    m.group_key, {given.result} AS result, {given.ran} AS ran
                 FROM rowq_messages m WHERE {" AND ".join([given.is_held, *no_others])}
                 OFFSET 0 {lock}
             ) h LEFT JOIN LATERAL ({locking_group if groups else no_group}) grouped ON TRUE
@@ -99,7 +100,7 @@ def _freeing_keys(dialect: Dialect) -> dict[str, str]:
             DELETE FROM rowq_keys m USING gone h WHERE h.dedupe_key IS NOT NULL
             AND h.queue NOT IN (SELECT name FROM windows) AND {dialect.on(_KEY)}""",
         "remembered_keys": f"""
-            UPDATE rowq_keys m SET message_id = NULL, ended_id = h.id,
+            UPDATE rowq_keys m SET message_id = NULL, kept_for = h.id,
                 keep_until = {dialect.after("h.span")}
             FROM (SELECT h.*, w.span FROM windows w JOIN gone h ON h.queue = w.name OFFSET 0) h
             WHERE {dialect.on(_KEY)}""",
