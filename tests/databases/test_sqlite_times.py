@@ -6,8 +6,8 @@ from contextlib import closing
 import pytest
 import sqlalchemy as sa
 
+from rowq.client.find import timed_search
 from rowq.model.flow import run
-from rowq.server.database import timed_search
 from rowq.store.dialects.sqlite import SQLite
 
 pytestmark = pytest.mark.databases("sqlite")

@@ -14,6 +14,7 @@ import sqlalchemy as sa
 
 import rowq
 from rowq.client.broker import handle_of
+from rowq.client.find import confirmed_edits
 from rowq.client.find.selection import search_of
 from rowq.client.queue import address_of
 from rowq.model.confirmation import EditRequest
@@ -23,7 +24,6 @@ from rowq.model.flow import run
 from rowq.model.streaming import Offset
 from rowq.pipeline import staging, streams
 from rowq.server import create_app
-from rowq.server.database import confirmed_edits
 from rowq.server.database.cases import Inbox
 from tests.released import dump, program
 from tests.released.program import CENTURY

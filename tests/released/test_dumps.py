@@ -10,6 +10,7 @@ import pytest
 
 import rowq
 from rowq.client.broker import handle_of
+from rowq.client.find import confirmed_edits
 from rowq.client.find.selection import search_of
 from rowq.client.queue import address_of
 from rowq.model.filters import Column
@@ -17,7 +18,6 @@ from rowq.model.flow import run
 from rowq.model.streaming import Offset
 from rowq.pipeline import staging, streams
 from rowq.server import create_app
-from rowq.server.database import confirmed_edits
 from rowq.server.database.cases import Inbox
 from tests.conftest import DATABASES
 from tests.released import dump, make_dump, program

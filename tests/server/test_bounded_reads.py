@@ -5,11 +5,11 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 import rowq
+from rowq.client.find.timed_search import search
 from rowq.client.queue import address_of
 from rowq.model.flow import run
 from rowq.model.row import FINAL_STATES, LIVE_STATES
 from rowq.server.database import overview
-from rowq.server.database.timed_search import search
 from tests.support.staging import ack_all
 
 

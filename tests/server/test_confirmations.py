@@ -7,8 +7,8 @@ from datetime import timedelta
 import pytest
 
 import rowq
+from rowq.client.find import confirmed_edits
 from rowq.server import create_app
-from rowq.server.database import confirmed_edits
 from tests.queue.test_attached import make_table
 from tests.server.forms import load
 from tests.server.pages import confirm, count, text_of

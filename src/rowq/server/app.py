@@ -24,8 +24,7 @@ from rowq.server import dashboard, guards, monitoring, remote, sqs
 from rowq.server.api import OPERATIONS, openapi
 from rowq.server.api.operation import ApiEndpoint, json_response
 from rowq.server.database import overview
-from rowq.server.guards import is_loopback
-from rowq.server.names import keeping_slashes
+from rowq.server.guards import is_loopback, keeping_slashes
 from rowq.server.problems import logger, problem_response
 from rowq.server.service import Service
 from rowq.server.tokens import Tokens, TokenSpec

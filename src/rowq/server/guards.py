@@ -1,10 +1,12 @@
-"""What is checked before a request is believed: where it comes from, and how large it is."""
+"""What is checked before a request is believed: where it comes from, its size and its path."""
 
 import ipaddress
 import re
 from functools import lru_cache
+from urllib.parse import unquote
 
 from starlette.requests import HTTPConnection, Request
+from starlette.types import Scope as AsgiScope
 
 from rowq.model.errors import TooLarge
 from rowq.server.problems import Forbidden, Unauthorized
@@ -14,6 +16,7 @@ from rowq.server.tokens import Scope, Token, Tokens
 MAX_BODY_BYTES = 4 * 1024 * 1024
 
 _HOST = re.compile(r"(?:\[([^\]]+)\]|([^:]+))(?::\d+)?")
+_ESCAPED_SLASH_OR_PERCENT = re.compile("%(2[Ff5])")
 
 
 @lru_cache(maxsize=64)
@@ -67,3 +70,16 @@ async def read_body(request: Request, limit: int = MAX_BODY_BYTES) -> bytes:
 
 def _too_large(limit: int) -> TooLarge:
     return TooLarge(f"The request's body is over {limit:,} bytes. Send less at a time.")
+
+
+def keeping_slashes(scope: AsgiScope) -> AsgiScope:
+    """ASGI decodes %2F before routing, but a queue's name may hold a slash.
+
+    The path keeps that escape and %25, for `unquote` to undo once the route has matched.
+    """
+    raw = scope.get("raw_path")
+    if not raw or b"%" not in raw:
+        return scope
+    text = re.sub("%(?![0-9A-Fa-f]{2})", "%25", raw.decode(errors="surrogateescape"))
+    path = unquote(_ESCAPED_SLASH_OR_PERCENT.sub(r"%25\1", text), errors="surrogateescape")
+    return {**scope, "path": path}

@@ -8,6 +8,7 @@ from typing import Annotated, Any, Literal
 import msgspec
 from msgspec import Meta
 
+from rowq.client.find.forms import read_id
 from rowq.client.sending import prepare_each
 from rowq.model.draft import Draft, OnDuplicate, check_destination
 from rowq.model.errors import InvalidInput, NotFound, WaitTimeout
@@ -25,7 +26,6 @@ from rowq.model.timeline import Timeline
 from rowq.server.api import operation
 from rowq.server.api.operation import ApiCall, Duration, Given, Moment, Routes, optional_seconds
 from rowq.server.database.on_behalf import send_each
-from rowq.server.names import read_id
 
 routes = Routes()
 

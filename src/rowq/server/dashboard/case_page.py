@@ -7,6 +7,7 @@ from typing import Any
 
 from starlette.responses import Response
 
+from rowq.client.find.forms import read_id, write_id
 from rowq.client.queue import address_of
 from rowq.model import people
 from rowq.model.draft import check_destination
@@ -25,7 +26,6 @@ from rowq.server.dashboard.inbox import read_visible, receipt_of
 from rowq.server.dashboard.login import Person
 from rowq.server.dashboard.visit import Visit
 from rowq.server.database.cases import CaseChanged, Settling, expiry, fingerprint
-from rowq.server.names import read_id, write_id
 from rowq.server.problems import Forbidden
 from rowq.text.times import parse_moment
 from rowq.text.where import parse_value

@@ -14,8 +14,7 @@ from typing import Any
 from msgspec.structs import replace
 from starlette.responses import Response
 
-from rowq.client.find.search import Search
-from rowq.client.find.selection import search_of
+from rowq.client.find import confirmed_edits, forms
 from rowq.client.queue import address_of
 from rowq.model.confirmation import Answer, Confirmation, EditRequest
 from rowq.model.draft import check_destination
@@ -23,9 +22,8 @@ from rowq.model.errors import DatabaseError, InvalidInput, NotFound
 from rowq.model.flow import run_async
 from rowq.model.limits import check_name
 from rowq.model.trail import NOBODY, Author
-from rowq.server.dashboard import login, queues, searching
+from rowq.server.dashboard import login, queues
 from rowq.server.dashboard.visit import Visit
-from rowq.server.database import confirmed_edits
 from rowq.server.problems import Problem, problem_of
 from rowq.server.service import background_of
 from rowq.text.times import parse_moment
@@ -44,18 +42,18 @@ class _EditRun:
 
 async def count(visit: Visit) -> Response:
     request = EditRequest(
-        visit.queue.name, visit.query.get("action", ""), searching.criteria(visit)
+        visit.queue.name, visit.query.get("action", ""), queues.criteria_of(visit)
     )
-    action, state = searching.action_named(request.action), request.criteria["state"]
+    action, state = forms.action_named(request.action), request.criteria["state"]
     try:
-        searching.selection(visit.queue, request.criteria)
-        if request.action not in searching.actions_offered(state, visit.queue):
+        forms.selection(visit.queue, request.criteria)
+        if request.action not in forms.actions_offered(state, visit.queue):
             raise InvalidInput(f"Messages that are {state} cannot be {action.past.lower()}.")
     except InvalidInput as refusal:
         return await queues.one_queue(visit, str(refusal))
     name = secrets.token_hex(16)
     await run_async(confirmed_edits.create(address_of(visit.queue), name, request))
-    counting = run_async(confirmed_edits.count(_search(visit, request), name))
+    counting = run_async(confirmed_edits.count(forms.search_to_edit(visit.queue, request), name))
     await asyncio.wait([background_of(visit.request).start(counting)], timeout=_WAIT_SECONDS)
     return visit.redirect("/edit", queue=request.queue, confirmation=name)
 
@@ -110,7 +108,10 @@ async def apply(visit: Visit) -> Response:
 
 
 async def _start(visit: Visit, found: Confirmation) -> None:
-    background, search = background_of(visit.request), _search(visit, found.request)
+    background, search = (
+        background_of(visit.request),
+        forms.search_to_edit(visit.queue, found.request),
+    )
     run = background.edits[found.name] = _EditRun(found)
 
     async def applying() -> None:
@@ -128,11 +129,11 @@ async def _page(visit: Visit, found: Confirmation, status: int = 200, **values: 
     """Once it has been confirmed this reads nothing, so it also works while the database fails."""
     request, examples = found.request, []
     if found.is_counted and found.answer is None:
-        search = _search(visit, request)
+        search = forms.search_to_edit(visit.queue, request)
         examples = await run_async(confirmed_edits.examples(search, found.name, _EXAMPLES))
     values = {"run": None, "refusal": None, "new_queue": None} | values
     values |= {"me": login.person_of(visit), "needs_name": _needs_name(found)}
-    action = searching.action_named(request.action)
+    action = forms.action_named(request.action)
     return await visit.page(
         "confirm.html", status, found=found, action=action, examples=examples, **values
     )
@@ -155,11 +156,6 @@ async def _confirmation(visit: Visit) -> Confirmation:
     raise NotFound("There is no such confirmation any more. Search again, and choose the edit.")
 
 
-def _search(visit: Visit, request: EditRequest) -> Search:
-    states = searching.action_named(request.action).among(request.criteria["state"])
-    return search_of(searching.selection(visit.queue, request.criteria, states))
-
-
 def _checked(visit: Visit, action: str, answer: str) -> str:
     """The answer in a form that will mean the same later."""
     match action:
@@ -176,7 +172,7 @@ def _checked(visit: Visit, action: str, answer: str) -> str:
 
 
 def _author(visit: Visit, found: Confirmation) -> Author:
-    if not searching.action_named(found.request.action).has_author:
+    if not forms.action_named(found.request.action).has_author:
         return NOBODY
     return login.author_in_form(visit, needs_name=_needs_name(found))
 

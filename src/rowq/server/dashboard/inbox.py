@@ -11,6 +11,7 @@ from urllib.parse import unquote
 from starlette.responses import Response
 
 from rowq.client.assignment import read_case
+from rowq.client.find.forms import write_id
 from rowq.client.queue import address_of
 from rowq.model import people
 from rowq.model.errors import InvalidInput, RowqError
@@ -22,7 +23,6 @@ from rowq.model.row import Row
 from rowq.server.dashboard import login, team
 from rowq.server.dashboard.visit import Visit
 from rowq.server.database.cases import Inbox, live_rows
-from rowq.server.names import write_id
 
 _MOST_CHECKED = 500
 _MOST_LOSSES = 20

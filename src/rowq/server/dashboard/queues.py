@@ -6,18 +6,16 @@ from typing import NamedTuple
 from starlette.responses import Response
 
 from rowq.client import trouble
+from rowq.client.find import forms, timed_search
 from rowq.client.queue import Queue, address_of
 from rowq.model.draft import ATTACHED_PREFIX
 from rowq.model.errors import InvalidInput, NotFound
 from rowq.model.flow import run_async
 from rowq.model.limits import brief
-from rowq.model.row import FINAL_STATES, LIVE_STATES
 from rowq.model.tenants import TenantStats
-from rowq.server.dashboard import attention, rendering, searching
+from rowq.server.dashboard import attention, rendering
 from rowq.server.dashboard.visit import Visit
 from rowq.server.database import overview
-from rowq.server.database.timed_search import Found
-from rowq.server.names import read_id
 from rowq.server.service import background_of
 
 _QUEUES_A_PAGE = 25
@@ -47,12 +45,12 @@ async def all_queues(visit: Visit) -> Response:
 
 async def one_message(visit: Visit) -> Response:
     queue = visit.queue if "queue" in visit.query else None
-    wanted = read_id(visit.query.get("id", "").strip(), queue)
+    wanted = forms.read_id(visit.query.get("id", "").strip(), queue)
     # A message keeps its id when it moves, so an old link still finds it.
     get = queue.aio.get if queue and address_of(queue).table else visit.access.get
     if (message := await get(wanted)) is None:
         raise NotFound(f"Message {brief(wanted)} is neither live nor in history.")
-    edits = searching.actions_offered(message.state, visit.broker.queue(message.queue))
+    edits = forms.actions_offered(message.state, visit.broker.queue(message.queue))
     timeline = None
     if not message.queue.startswith(ATTACHED_PREFIX):
         timeline = await visit.access.timeline(message.id, _CHILDREN_A_STEP)
@@ -65,6 +63,7 @@ async def workers(visit: Visit) -> Response:
 
 
 _MESSAGES_A_PAGE = 50
+_SEARCH_SECONDS = 0.3
 _GROUPED_ERRORS = 2_000
 _MOST_TENANTS = 10
 _TENANTS_SECONDS = 0.25
@@ -76,13 +75,24 @@ class TenantTable(NamedTuple):
     counted_at: datetime
 
 
+def criteria_of(visit: Visit) -> dict[str, str]:
+    """The fields that were filled in, and the queue. A state's tile overrides the form's state."""
+    sent = {**visit.query, **visit.form}
+    filled = {name: sent[name] for name in forms.FIELDS if sent.get(name, "").strip()}
+    if tile := sent.get("tile"):
+        filled["state"] = tile
+    return {"queue": visit.queue.name, "state": "live", **filled}
+
+
 async def one_queue(visit: Visit, error: str | None = None) -> Response:
-    queue, criteria, found = visit.queue, searching.criteria(visit), Found()
+    queue, criteria, found = visit.queue, criteria_of(visit), timed_search.Found()
     address, tenant = address_of(queue), criteria.get("tenant")
     glance = await attention.glance_at(queue)
     if error is None:
         try:
-            found = await searching.look(visit, _MESSAGES_A_PAGE)
+            seconds = _PATIENT_SECONDS if visit.query.get("patient") else _SEARCH_SECONDS
+            wanted, after = forms.selection(queue, criteria), visit.query.get("after")
+            found = await run_async(timed_search.search(wanted, _MESSAGES_A_PAGE, after, seconds))
         except InvalidInput as refusal:
             error = str(refusal)
     errors, waits = {}, []
@@ -113,8 +123,8 @@ async def one_queue(visit: Visit, error: str | None = None) -> Response:
         found=found,
         error=error,
         criteria=criteria,
-        states=("live", *LIVE_STATES, "finished", *FINAL_STATES, "all"),
-        edits=searching.actions_offered(criteria["state"], queue),
+        states=forms.STATES,
+        edits=forms.actions_offered(criteria["state"], queue),
     )
 
 
@@ -133,7 +143,7 @@ async def _set_paused(visit: Visit, *, is_paused: bool) -> Response:
     await (subject.pause() if is_paused else subject.resume())
     for listed in (None, only):  # The list of the largest, and that of this tenant alone.
         background_of(visit.request).forget(("tenants", queue.name, listed))
-    return visit.redirect("/queue", **searching.criteria(visit))
+    return visit.redirect("/queue", **criteria_of(visit))
 
 
 async def _tenants(queue: Queue, only: str | None) -> TenantTable:

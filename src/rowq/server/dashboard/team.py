@@ -9,6 +9,8 @@ from urllib.parse import parse_qsl, urlencode
 
 from starlette.responses import Response
 
+from rowq.client.find.forms import read_id, write_id
+from rowq.client.find.timed_search import search
 from rowq.client.queue import Queue, address_of
 from rowq.model.errors import InvalidInput, RowqError
 from rowq.model.flow import run_async
@@ -18,8 +20,6 @@ from rowq.model.trail import Author
 from rowq.server.dashboard import login
 from rowq.server.dashboard.visit import Visit
 from rowq.server.database.cases import count_holders, hand_over
-from rowq.server.database.timed_search import search
-from rowq.server.names import read_id, write_id
 from rowq.server.problems import problem_of
 
 MOST_CASES = 100

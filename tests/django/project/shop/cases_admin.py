@@ -34,8 +34,17 @@ class Admin(TestCase):
     def states(self):
         return [broker.get(one).state for one in (self.dead, self.ready)]
 
+    def ask(self, action, page, *ids):
+        """Tick those messages on a page that was loaded before, and go on to the confirmation."""
+        boxes = re.findall(r'name="ticked" value="(\w+:(\d+))"', page.text)
+        ticked = [value for value, id_ in boxes if int(id_) in ids]
+        return self.client.post(LIST, {"action": action, "ticked": ticked}, follow=True)
+
+    def confirm(self, asking):
+        return self.client.post(asking.request["PATH_INFO"], follow=True)
+
     def test_reading_and_changing_each_need_their_permission(self):
-        cancel = {"action": "cancel", "id": self.ready}
+        cancel = {"action": "cancel", "ticked": f"ready:{self.ready}"}
         assert "/admin/login/" in self.client.get(LIST).url
         self.log_in()
         assert self.client.get(LIST).status_code == 403
@@ -50,19 +59,21 @@ class Admin(TestCase):
         assert from_another_site.post(LIST, cancel).status_code == 403
         assert self.states() == ["dead", "ready"]
 
-    def test_messages_are_found_by_state_queue_kind_and_error(self):
+    def test_messages_are_found_as_in_the_dashboard(self):
         self.log_in("view")
         for query, expected in {
             "": [self.ready],
             "state=all": [self.dead, self.ready],
             "state=all&queue=b": [self.ready],
             "state=all&kind=mail": [self.dead],
-            "state=dead&error=Refused": [self.dead],
+            "state=dead&error=refused": [self.dead],
             "state=dead&error=other": [],
+            "state=all&where=text!=x&kind=mail": [self.dead],
+            f"state=all&id={self.ready}": [self.ready],
         }.items():
             assert ids_on(self.client.get(f"{LIST}?{query}")) == expected, query
         self.assertContains(self.client.get(f"{LIST}?state=odd"), "Select a valid choice")
-        self.assertContains(self.client.get(f"{LIST}?from=b&after=odd"), "is not the `next`")
+        self.assertContains(self.client.get(f"{LIST}?from=b&after=odd"), "is not a place")
 
     def test_pages_lead_through_every_queue(self):
         self.log_in("view")
@@ -83,12 +94,17 @@ class Admin(TestCase):
             self.assertNotContains(page, SCRIPT)
         assert self.client.get(f"{LIST}{'9' * 30}/").status_code == 404
 
-    def test_requeue_and_cancel_report_and_log_what_they_did(self):
+    def test_requeue_and_cancel_ask_first_then_report_and_log_what_they_did(self):
         self.log_in("change")
-        both = {"action": "requeue", "id": [self.dead, self.ready]}
-        self.assertContains(self.client.post(LIST, both, follow=True), "Requeued 1 of 2. The other")
-        page = self.client.post(f"{LIST}{self.ready}/", {"action": "cancel"}, follow=True)
-        self.assertContains(page, "Cancelled 1 of 1.")
+        asking = self.ask("requeue", self.client.get(f"{LIST}?state=all"), self.dead, self.ready)
+        self.assertContains(asking, "1 left out")
+        assert self.states() == ["dead", "ready"]
+        self.assertContains(self.confirm(asking), "Requeued: 1. Left alone: 1.")
+        asking = self.ask("cancel", self.client.get(f"{LIST}{self.ready}/"), self.ready)
+        self.log_in("view")
+        assert self.confirm(asking).status_code == 403
+        self.log_in("view", "change")
+        self.assertContains(self.confirm(asking), "Cancelled: 1.")
         assert self.states() == ["ready", "cancelled"]
         logged = [(one.get_admin_url(), one.change_message) for one in LogEntry.objects.all()]
         assert sorted(logged, key=lambda pair: pair[1]) == [
@@ -96,10 +112,25 @@ class Admin(TestCase):
             (f"{LIST}{self.dead}/", "Requeued."),
         ]
 
-    def test_a_running_message_is_asked_to_stop(self):
+    def test_a_double_click_or_a_stale_tab_does_not_run_a_job_twice(self):
         self.log_in("change")
-        queue = broker.queue("busy")
-        ticket, _ = queue.send(1), queue.receive()
-        page = self.client.post(LIST, {"action": "cancel", "id": ticket.id}, follow=True)
-        self.assertContains(page, "Cancelled 1 of 1.")
-        assert ticket.get().cancel_requested
+        stale = self.client.get(f"{LIST}?state=finished")
+        asking, other_tab = (self.ask("requeue", stale, self.dead) for _ in range(2))
+        self.confirm(asking)
+        broker.queue("a").receive()[0].fail("Again")
+        self.assertContains(self.confirm(asking), "Requeued: 1.")
+        self.assertContains(self.confirm(other_tab), "Left alone: 1.")
+        assert (broker.get(self.dead).state, LogEntry.objects.count()) == ("dead", 1)
+        broker.queue("a").find("dead").requeue()
+        broker.queue("a").receive()[0].ack()
+        self.assertContains(self.confirm(self.ask("requeue", stale, self.dead)), "Left alone: 1.")
+        assert broker.get(self.dead).state == "done"
+
+    def test_a_running_message_is_reported_as_asked_to_stop(self):
+        self.log_in("change")
+        page = self.client.get(LIST)
+        broker.queue("b").receive()
+        page = self.confirm(self.ask("cancel", page, self.ready))
+        self.assertContains(page, "Asked to stop: 1.")
+        self.assertNotContains(page, "Cancelled")
+        assert broker.get(self.ready).cancel_requested

@@ -19,6 +19,7 @@ from rowq.model.message import Message
 from rowq.model.row import HOLD
 from rowq.model.time import moment_to_micros
 from rowq.store import confirmations
+from rowq.store.connections.database import Database
 from rowq.store.messages import edit
 from rowq.store.reads import browse
 
@@ -48,8 +49,12 @@ def create(address: Address, name: str, request: EditRequest) -> Flow[None]:
 
 def get(address: Address, name: str) -> Flow[Confirmation | None]:
     """One of another queue looks like none."""
-    found = yield from address.database.read(partial(confirmations.get, name=name))
+    found = yield from of_any_queue(address.database, name)
     return found if found and found.request.queue == address.queue else None
+
+
+def of_any_queue(database: Database, name: str) -> Flow[Confirmation | None]:
+    return database.read(partial(confirmations.get, name=name))
 
 
 def count(search: Search, name: str) -> Flow[None]:
@@ -96,10 +101,11 @@ def examples(search: Search, name: str, limit: int) -> Flow[list[Message[Any]]]:
     return messages[:limit]
 
 
-def apply(search: Search, confirmation: Confirmation) -> Flow[None]:
+def apply(search: Search, confirmation: Confirmation) -> Flow[Answer]:
     """Edit whatever is left of the list, by the first answer that it was ever confirmed with.
 
-    Its tally is kept up to date, so that after an error it says what has been committed.
+    Returns that answer. Its tally is kept up to date, so that after an error it says what has been
+    committed.
     """
     database, queue, name = search.address.database, search.address.queue, confirmation.name
     confirming = partial(confirmations.confirm, name=name, answer=confirmation.answer or Answer())
@@ -127,6 +133,7 @@ def apply(search: Search, confirmation: Confirmation) -> Flow[None]:
             _add_up(confirmation.tally, list(tallies.values()))
             if is_left:
                 yield from pause(pauses.next())
+    return answer
 
 
 def _add_up(total: Tally, tallies: list[Tally]) -> None:

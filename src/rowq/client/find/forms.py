@@ -1,30 +1,40 @@
-"""The search form, and the edits that are offered for what it finds."""
+"""Searches and edits as people type them into a form, in the dashboard or in Django's admin."""
 
+import re
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
+import msgspec
+
+from rowq.client.find.search import Search
 from rowq.client.find.selection import Selection, search_of
 from rowq.client.queue import Queue, address_of
+from rowq.model.confirmation import EditRequest
 from rowq.model.errors import InvalidInput
-from rowq.model.flow import run_async
 from rowq.model.limits import brief
 from rowq.model.row import FINAL_STATES, LIVE_STATES
-from rowq.server.dashboard.visit import Visit
-from rowq.server.database.timed_search import Found, search
-from rowq.server.names import read_id
 from rowq.text.where import parse_where_text
 
-_FIELDS = ("state", "where", "kind", "key", "tenant", "error", "error_group", "id", "parent")
-_QUICK_SECONDS, _PATIENT_SECONDS = 0.3, 25
+FIELDS = ("state", "where", "kind", "key", "tenant", "error", "error_group", "id", "parent")
+STATES = ("live", *LIVE_STATES, "finished", *FINAL_STATES, "all")
+_WHOLE_NUMBER = re.compile("0|-?[1-9][0-9]{0,18}")
 
 
-def criteria(visit: Visit) -> dict[str, str]:
-    """The fields that were filled in, and the queue. A state's tile overrides the form's state."""
-    sent = {**visit.query, **visit.form}
-    filled = {name: sent[name] for name in _FIELDS if sent.get(name, "").strip()}
-    if tile := sent.get("tile"):
-        filled["state"] = tile
-    return {"queue": visit.queue.name, "state": "live", **filled}
+def read_id(text: str, queue: Queue | None = None) -> Any:
+    """A message's id from a URL. Anything else stays text, which the client then refuses."""
+    if _WHOLE_NUMBER.fullmatch(text):
+        return int(text)
+    if queue and address_of(queue).table and text.startswith("["):
+        try:
+            return msgspec.json.decode(text, type=tuple[int | str, ...])
+        except (msgspec.MsgspecError, ValueError):
+            pass
+    return text
+
+
+def write_id(message_id: object) -> str:
+    is_composite = isinstance(message_id, tuple)
+    return msgspec.json.encode(message_id).decode() if is_composite else str(message_id)
 
 
 def selection(
@@ -44,12 +54,10 @@ def selection(
     return Selection(search_of(found).with_error_like(error)) if error else found
 
 
-async def look(visit: Visit, limit: int) -> Found:
-    found = selection(visit.queue, criteria(visit))
-    if "id" in criteria(visit):  # That has an index of its own.
-        return Found((await found.aio.page(limit)).messages)
-    seconds = _PATIENT_SECONDS if visit.query.get("patient") else _QUICK_SECONDS
-    return await run_async(search(found, limit, visit.query.get("after"), seconds))
+def search_to_edit(queue: Queue, request: EditRequest) -> Search:
+    """Narrowed to the states that the edit applies to."""
+    states = action_named(request.action).among(request.criteria["state"])
+    return search_of(selection(queue, request.criteria, states))
 
 
 _WAITING = ("scheduled", "ready", "retrying", "blocked")

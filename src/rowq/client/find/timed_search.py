@@ -43,8 +43,9 @@ def search(selection: Selection, limit: int, after: str | None, seconds: float) 
     wanted = search_of(selection)
     address, found, deadline = wanted.address, Found(), time.monotonic() + seconds
     live = yield from address.layout()
-    if (yield from wanted.indexed_sections(None)) != wanted.criteria.sections(live):
-        page = yield from steps(selection.page)(limit, after)  # A field's index serves it.
+    is_by_id = wanted.criteria.options.get("id") is not None
+    if is_by_id or (yield from wanted.indexed_sections(None)) != wanted.criteria.sections(live):
+        page = yield from steps(selection.page)(limit, after)  # An index of its own serves it.
         return Found(page.messages, next=page.next)
     group = wanted.criteria.error_group
     start, start_mark = ((-1, 0), None) if after is None else _parse(after, live)
