@@ -80,7 +80,8 @@ def test_every_link_in_the_manual_leads_to_a_file():
 def test_every_source_file_that_the_architecture_names_exists():
     named = re.findall(r"`(\w+/[\w/]+\.py)`", (ROOT / "docs/architecture.md").read_text())
     assert named
-    assert [name for name in named if not (ROOT / "src/rowq" / name).exists()] == []
+    paths = [ROOT / ("" if name.startswith("tests/") else "src/rowq") / name for name in named]
+    assert [path for path in paths if not path.exists()] == []
 
 
 def test_the_manuals_sql_runs(engine):
