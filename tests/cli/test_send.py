@@ -40,11 +40,12 @@ def test_file_with_a_key_field_can_be_sent_twice(cli, queue, tmp_path):
 
 
 @on_sqlite
-def test_text_that_is_not_unicode_is_quoted_on_standard_error(cli):
-    data = "city\nŞişli\x1b\n".encode("cp1254")
-    said = cli("send", "jobs", input=data).stderr
-    assert "read as windows-1252: 'Þiþli\\x1b'" in said and "--encoding" in said
-    assert cli("send", "jobs", "--encoding", "cp1254", input=data).stderr == ""
+def test_text_in_another_code_page_is_not_sent_until_its_encoding_is_named(cli, queue):
+    data = "city\nŞişli\n".encode("cp1254")
+    said = cli("send", "jobs", input=data, status=1).stderr
+    assert "--encoding windows-1254 if it should read 'Şişli'" in said
+    cli("send", "jobs", "--encoding", "windows-1254", input=data)
+    assert [one.payload for one in queue.find()] == [{"city": "Şişli"}]
 
 
 @on_sqlite

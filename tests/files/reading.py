@@ -2,7 +2,7 @@ import io
 
 import pytest
 
-from rowq.files import Guesses, ReadOptions, read_records
+from rowq.files import ReadOptions, read_records
 from rowq.model.errors import InvalidInput
 
 
@@ -13,12 +13,6 @@ def records(content, **options):
 
 def payloads(content, **options):
     return [record.payload for record in records(content, **options)]
-
-
-def notice(data, **options):
-    guesses = Guesses()
-    list(read_records(io.BytesIO(data), ReadOptions(**options), guesses=guesses))
-    return guesses.notice
 
 
 def refusal(content, **options):

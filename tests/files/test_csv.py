@@ -37,9 +37,16 @@ def test_table_as_people_save_it_gives_the_clean_records(text):
 
 def test_quoted_line_breaks_stay_in_the_cell_and_count_as_lines():
     assert records('a,b\r\nx,"one\r\n\r\ntwo"\r\n\r\ny,z\r\n') == [
-        (2, {"a": "x", "b": "one\n\ntwo"}),
+        (2, {"a": "x", "b": "one\r\n\r\ntwo"}),
         (6, {"a": "y", "b": "z"}),
     ]
+
+
+@pytest.mark.parametrize("ending", ["\n", "\r\n", "\r"])
+def test_each_line_ending_in_a_cell_is_kept_wherever_a_chunk_ends(ending):
+    cell = "a\r\nb\nc\rd"
+    text = f"id,note{ending}" + f'1,"{cell}"{ending}' * 20_000
+    assert records(text) == [(2 + 4 * n, {"id": "1", "note": cell}) for n in range(20_000)]
 
 
 def test_decimal_commas_do_not_pass_for_the_delimiter():
@@ -142,7 +149,7 @@ def test_cell_may_be_as_large_as_a_payload_allows():
     assert refusal(f"a,b\nx,y\nx,{'é' * 10**6}\n").startswith("Line 3: the record is over")
 
 
-cells = st.text(st.sampled_from(',;\t|"\n ') | st.characters(codec="utf-8", min_codepoint=32))
+cells = st.text(st.sampled_from(',;\t|"\r\n ') | st.characters(codec="utf-8", min_codepoint=32))
 
 
 @given(
@@ -156,7 +163,9 @@ def test_whatever_a_csv_writer_wrote_is_read_back(rows, delimiter, quoting, enco
     csv.writer(text, delimiter=delimiter, quoting=quoting).writerows([header, *rows])
     expected = [dict(zip(header, row, strict=True)) for row in rows]
     # Only a cell with both a tab and a line break can look like rows with stray quotes.
-    is_doubtful = delimiter == "\t" and any({"\t", "\n"} <= set("".join(row)) for row in rows)
+    is_doubtful = delimiter == "\t" and any(
+        "\t" in row and {"\r", "\n"} & set(row) for row in map("".join, rows)
+    )
     assert (
         payloads(text.getvalue().encode(encoding), quote='"' if is_doubtful else None) == expected
     )

@@ -88,7 +88,7 @@ def test_digits_in_a_string_or_a_fraction_are_no_integer():
 
 
 def test_csv_option_on_json_is_refused_rather_than_ignored():
-    assert "--schema is for CSV" in refusal('{"a": 1}', schema="a INT")
+    assert "--schema is not for JSON" in refusal('{"a": 1}', schema="a INT")
 
 
 def test_records_names_an_array_inside_an_object_however_large_the_rest_is():
@@ -112,7 +112,7 @@ def test_records_takes_the_array_of_each_object_in_turn():
         ('{"a": [1]', "ends inside the object"),
         ('{"a": [1], "b":', "ends inside"),
         ('{"a" [1]}', "invalid JSON"),
-        ("a,b\nx,y\n", "--records is for JSON"),
+        ("a,b\nx,y\n", "--records is not for CSV"),
     ],
 )
 def test_records_refuses_what_does_not_hold_that_array(text, cause):

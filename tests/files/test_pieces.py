@@ -6,7 +6,7 @@ import json
 
 import pytest
 
-from rowq.files import Guesses, ReadOptions, pieces, reader, source
+from rowq.files import ReadOptions, pieces, reader, source
 from rowq.model.errors import InvalidInput
 from tests.files.reading import payloads
 
@@ -20,6 +20,7 @@ LINES = "".join(json.dumps(one, ensure_ascii=False) + "\n" for one in OBJECTS)
 def small_pieces(monkeypatch):
     monkeypatch.setattr(pieces, "SMALLEST_PIECE", 1000)
     monkeypatch.setattr(reader, "_SAMPLE_CHARS", 500)
+    monkeypatch.setattr(reader, "_HEAD_BYTES", 500)
     monkeypatch.setattr(source, "CHUNK_BYTES", 250)
 
 
@@ -31,22 +32,22 @@ def in_pieces(data, **options):
     """The payloads, or None if the pieces show that the file must be read whole."""
     parts, found = cut(data, **options), []
     assert len(parts) == 3
-    guesses = [Guesses() for _ in parts]
+    typed = [{} for _ in parts]
     try:
-        for part, guess in zip(parts, guesses, strict=True):
+        for part, columns in zip(parts, typed, strict=True):
             read = pieces.read_piece(
-                lambda: io.BytesIO(data), "", part, ReadOptions(**options), guess
+                lambda: io.BytesIO(data), "", part, ReadOptions(**options), columns
             )
             found += [record.payload for record in read]
     except InvalidInput:
         return None
-    return found if pieces.agree(guesses) else None
+    return found if pieces.agree(map(pieces.spellings, typed)) else None
 
 
 CUTTABLE = {
     "a table": (f"id,name\n{TABLE}".encode(), {}),
     "titles and CRLF": (f"Sales\n\nid,name\n{TABLE}".replace("\n", "\r\n").encode("utf-8-sig"), {}),
-    "no header": (TABLE.encode("cp1252"), {"header_line": 0}),
+    "no header": (TABLE.encode(), {"header_line": 0}),
     "joined tables": (f"id,name\n{TABLE}".encode("utf-8-sig") * 3, {}),
     "a footer": (f"id,name\n{TABLE}Total,1\nEnd\n".encode(), {"footer_rows": 2}),
     "types": (f"id,name\n{TABLE}".encode("cp850"), {"schema": "id INT", "encoding": "cp850"}),
@@ -54,6 +55,7 @@ CUTTABLE = {
         ("id,note\n" + "".join(f'{n},"a\nb\n\nc ""d"""\n' for n in NUMBERS)).encode(),
         {},
     ),
+    "CRLF in cells": (("id,note\r\n" + '1,"a\r\nb\rc"\r\n' * 600).encode(), {}),
     "JSON Lines": (LINES.encode(), {}),
     "indented JSON": ("\n".join(json.dumps(one, indent=1) for one in OBJECTS).encode(), {}),
     "lines of arrays": (b"[1, 2, 3]\n" * 600, {"format": "jsonl"}),
@@ -88,10 +90,11 @@ def test_a_cut_inside_a_cell_that_looks_like_a_table_is_found_out():
     assert in_pieces(data) is None
 
 
-def test_pieces_that_guess_different_encodings_or_decimal_marks_are_found_out():
+def test_pieces_that_differ_in_decimal_mark_or_date_order_are_found_out():
     plain = b"1;2\n" * 900
-    assert in_pieces(b"a;b\n" + "1;é\n".encode() + plain + "1;é\n".encode("cp1252")) is None
     assert in_pieces(b"a;b\n" + plain + b"1;2,5\n" + plain + b"1;2.5\n", schema="b DOUBLE") is None
+    days = b"a;b\n" + b"1;\n" * 900 + b"1;31/1/2024\n" + b"1;\n" * 900 + b"1;1/31/2024\n"
+    assert in_pieces(days, schema="b DATE") is None
 
 
 def test_a_total_is_looked_for_only_at_the_end_of_the_file():

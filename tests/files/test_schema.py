@@ -81,6 +81,32 @@ def test_thousands_or_fraction_is_settled_by_the_column_or_the_option():
     assert "decimal mark" in refusal(column("1.5", "2,5"), schema="v DOUBLE")
 
 
+@pytest.mark.parametrize(
+    "cells",
+    [
+        ("01.02.2024", "31.01.2024"),
+        ("1. 2. 2024", "31. 1. 2024"),
+        ("1/2/2024", "31/1/2024"),
+        ("02/01/2024", "01/31/2024"),
+        ("02-01-2024", "01-31-2024"),
+    ],
+)
+def test_a_later_cell_shows_whether_the_day_or_the_month_comes_first(cells):
+    days = typed(column(*[cells[0]] * 500, cells[1]), "DATE")
+    assert days == ["2024-02-01"] * 500 + ["2024-01-31"]
+
+
+def test_day_or_month_first_is_settled_by_the_option_and_never_changes_in_a_column():
+    alone = column("1/2/2024 3:04 PM")
+    assert "--date-order" in refusal(alone, schema="v TIMESTAMP")
+    assert typed(alone, "TIMESTAMP", date_order="mdy") == ["2024-01-02T15:04:00"]
+    assert typed(alone, "TIMESTAMP", date_order="DMY") == ["2024-02-01T15:04:00"]
+    assert typed(column("03.03.2024"), "DATE") == ["2024-03-03"]
+    assert refusal(column("31/1/2024", "1/31/2024"), schema="v DATE").startswith("Line 3:")
+    assert "column's order" in refusal(column("1/31/2024"), schema="v DATE", date_order="dmy")
+    assert "century" in refusal(column("31.01.24"), schema="v DATE", date_order="dmy")
+
+
 def test_schema_naming_an_absent_column_lists_those_present():
     assert "the columns are 'id', 'v'" in refusal(column("1"), schema="w INT")
 

@@ -10,7 +10,7 @@ from hypothesis import given, strategies as st
 from rowq.files import ReadOptions, read_records
 from rowq.files.source import CHUNK_BYTES
 from rowq.model.errors import InvalidInput, TooLarge
-from tests.files.reading import notice, payloads, records, refusal
+from tests.files.reading import payloads, records, refusal
 
 PEOPLE = [{"name": "José", "city": "Köln"}, {"name": "Zoë", "city": "“Rome” – 5 €"}]
 TEXTS = {
@@ -82,27 +82,24 @@ def test_windows_1252_is_recognised_far_into_the_file():
 @pytest.mark.parametrize(
     ("word", "encoding"),
     [
-        *[("Москва", "cp1251"), ("東京都", "shift_jis"), ("Şişli", "cp1254"), ("Győr", "cp1250")],
-        *((word, "cp1250") for word in CENTRAL),
+        *[("Москва", "windows-1251"), ("東京都", "cp932"), ("Şişli", "windows-1254")],
+        *((word, "windows-1250") for word in CENTRAL),
     ],
 )
-def test_other_legacy_encodings_are_quoted_as_read_until_they_are_named(word, encoding):
+def test_other_code_pages_are_refused_with_a_line_as_it_would_read(word, encoding):
     data = f"city\nRome\n{word}\n".encode(encoding)
-    assert f"read as windows-1252: {word.encode(encoding).decode('cp1252')!r}" in notice(data)
-    assert "--encoding" in notice(data)
+    assert refusal(data).startswith("Line 3:")
+    assert f"--encoding {encoding} if it should read {word!r}" in refusal(data)
     assert payloads(data, encoding=encoding)[-1] == {"city": word}
-    assert notice(data, encoding=encoding) is None
 
 
-@pytest.mark.parametrize("saving", SAVINGS)
-def test_only_text_that_is_not_unicode_gets_a_notice(saving):
-    assert (notice(SAVINGS[saving](TEXTS["csv"])) is not None) == (saving == "windows-1252")
-
-
-@pytest.mark.parametrize("encoding", ["cp1252", "utf-8"])
-@pytest.mark.parametrize("text", [WESTERN, *WESTERN.split(), "é", "BMW €", "é\x1b[0m"])
-def test_western_letters_are_not_taken_for_another_encodings(text, encoding):
-    assert payloads(f"text\n{text}".encode(encoding)) == [{"text": text}]
+@pytest.mark.parametrize("text", [WESTERN, *WESTERN.split(), "é", "BMW €"])
+def test_western_letters_are_read_rightly_or_offered_in_the_refusal(text):
+    assert payloads(f"text\n{text}") == [{"text": text}]
+    try:
+        assert payloads(f"text\n{text}".encode("cp1252")) == [{"text": text}]
+    except InvalidInput as error:
+        assert f"--encoding windows-1252 for {text!r}" in str(error)
 
 
 def test_first_letter_past_ascii_may_straddle_two_chunks():
@@ -110,12 +107,9 @@ def test_first_letter_past_ascii_may_straddle_two_chunks():
     assert payloads(f"name\n{text}\n") == [{"name": text}]
 
 
-def test_utf_8_with_a_line_in_another_encoding_is_refused_at_that_line():
-    assert refusal("name\nJosé\n".encode() + "José\n".encode("cp1252")).startswith("Line 3:")
-
-
-def test_windows_1252_with_a_line_of_utf_8_gets_the_notice():
-    assert "--encoding" in notice("name\nJosé\n".encode("cp1252") + "José\n".encode())
+def test_a_byte_that_does_not_fit_the_encoding_is_refused_at_its_line():
+    data = f"name\r\nJosé\r\n{'x' * 999}\r\n".encode() * 1100 + "José\r\n".encode("cp1252")
+    assert refusal(data).startswith("Line 3301: byte 0xe9 is not valid utf-8.")
 
 
 @pytest.mark.parametrize(
@@ -146,6 +140,7 @@ def test_missing_file_is_invalid_input(tmp_path):
         {"header_line": -1},
         {"schema": "id"},
         {"decimal": ";"},
+        {"date_order": "ydm"},
         {"footer_rows": -1},
         {"quote": "''"},
         {"quote": ","},

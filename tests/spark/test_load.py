@@ -56,9 +56,3 @@ def test_a_mistake_in_a_later_piece_is_named_by_its_true_line(load, queue, engin
     with pytest.raises(rowq.InvalidInput, match=f"Line {ROWS + 2}"):
         load("in.csv", text.encode(), schema="n INT")
     assert (payloads(queue), count(engine, "rowq_staged")) == ([], 0)
-
-
-def test_load_says_when_text_is_not_unicode(pipeline, tmp_path):
-    (tmp_path / "in.csv").write_bytes("n,town\n1,Şişli\n".encode("cp1254"))
-    said = pipeline("load", "jobs", "in.csv")
-    assert "Þiþli" in said and "--encoding" in said

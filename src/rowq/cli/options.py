@@ -161,7 +161,7 @@ class ReaderOptions(OptionGroup):
     """For a command decorated with `grouped`."""
 
     format: Annotated[
-        str | None, option("--format", metavar="NAME", help="csv, json or jsonl.")
+        str | None, option("--format", metavar="NAME", help="csv, json, jsonl or xlsx.")
     ] = None
     encoding: Annotated[
         str | None, option("--encoding", metavar="NAME", help="The file's encoding.")
@@ -184,6 +184,13 @@ class ReaderOptions(OptionGroup):
     ] = None
     decimal: Annotated[
         str | None, option("--decimal", metavar="MARK", help="The decimal mark: '.' or ','.")
+    ] = None
+    date_order: Annotated[
+        str | None,
+        option("--date-order", metavar="dmy|mdy", help="Whether the day or the month is first."),
+    ] = None
+    sheet: Annotated[
+        str | None, option("--sheet", metavar="NAME", help="Which sheet of a workbook.")
     ] = None
     quote: Annotated[
         str | None,

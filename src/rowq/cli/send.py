@@ -26,9 +26,9 @@ from rowq.cli.options import (
     option,
     pairs_of,
 )
-from rowq.cli.output import WrongUsage, plural, remark, report
+from rowq.cli.output import WrongUsage, plural, report
 from rowq.cli.read import MessageId
-from rowq.files import Guesses, ReadOptions, read_records
+from rowq.files import ReadOptions, read_records
 from rowq.files.record import text_at
 from rowq.model.draft import Draft, SendOptions, prepare
 from rowq.model.errors import InvalidInput
@@ -111,7 +111,9 @@ def send(
     *,
     file: Annotated[
         str | None,
-        option("--file", metavar="PATH", help="CSV, JSON or JSON Lines; - is standard input."),
+        option(
+            "--file", metavar="PATH", help="CSV, JSON, JSON Lines or .xlsx; - is standard input."
+        ),
     ] = None,
     key_field: KeyField = None,
     group_field: Annotated[
@@ -211,13 +213,10 @@ def send_file(queue: "Queue", path: str, options: ReadOptions, drafter: Drafter)
     source = sys.stdin.buffer if path == "-" else path
     size = os.path.getsize(path) if path != "-" and os.path.isfile(path) else None
     count = line = 0
-    guesses = Guesses()
 
     def drafts(meter: Meter) -> Iterator[Draft]:
         nonlocal count, line
-        records = read_records(
-            source, options, on_progress=lambda at: meter("Reading", at, size), guesses=guesses
-        )
+        records = read_records(source, options, on_progress=lambda at: meter("Reading", at, size))
         for line, payload in records:
             count += 1
             try:
@@ -232,9 +231,6 @@ def send_file(queue: "Queue", path: str, options: ReadOptions, drafter: Drafter)
         # send_many checks each draft as it is yielded, so its item is the last one read.
         cause = re.sub(r"^Item \d+", f"Line {line}", str(error))
         raise InvalidInput(f"{cause} Nothing was sent.") from None
-    finally:
-        if guesses.notice:
-            remark(guesses.notice)
     return count, new
 
 

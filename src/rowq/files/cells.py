@@ -120,9 +120,44 @@ class NumberSpelling:
         return marks[0]
 
 
+_YEAR_LAST = re.compile(r"(\d\d?)([-/.]) ?(\d\d?)\2 ?(\d{4}|\d\d)(?!\d),?", re.ASCII)
+DATE_ORDERS = ("dmy", "mdy")
+
+
+class DateSpelling:
+    """One column's order of day and month: as stated, or else from its first unambiguous cell."""
+
+    def __init__(self, order: str | None) -> None:
+        self.order = order
+
+    def plain(self, cell: str) -> str:
+        """The cell with its year first."""
+        if not (found := _YEAR_LAST.match(cell)):
+            return cell
+        first, second, year = int(found[1]), int(found[3]), found[4]
+        if len(year) == 2:
+            raise ValueError("has a year of two digits, which leaves the century open. Write four.")
+        if (first > 12) != (second > 12):
+            shown = "dmy" if first > 12 else "mdy"
+            if self.order not in (None, shown):
+                raise ValueError(
+                    f"does not have the column's order, {self.order}. "
+                    "Correct it, or pass --date-order."
+                )
+            self.order = shown
+        elif self.order is None and first != second and first <= 12:
+            raise ValueError(
+                "could have the day or the month first. Pass --date-order dmy or --date-order mdy, "
+                "or leave the column out of --schema."
+            )
+        day, month = (second, first) if self.order == "mdy" else (first, second)
+        return f"{year}-{month:02}-{day:02}{cell[found.end() :]}"
+
+
 Converter = Callable[[str], object]
 
 _MISSING = {"", "na", "n/a", "#n/a", "nan", "null", "none", "\\n"}
+_TIMES = ("DATE", "TIMESTAMP")
 _INTEGER_BITS = {"TINYINT": 8, "SMALLINT": 16, "INT": 32, "BIGINT": 64}
 _BOOLEANS = {
     **dict.fromkeys(("true", "t", "yes", "y", "1"), True),
@@ -167,34 +202,45 @@ def read_time(text: str) -> datetime:
     return moment
 
 
-def converter_for(column: SchemaColumn, spelling: NumberSpelling) -> Converter:
-    """Turns a cell into the JSON value of its column's type."""
-    parse = _parser_for(column, spelling)
+class TypedColumn:
+    """Turns a column's cells into JSON values, and learns from them how the column is spelt."""
 
-    def convert(cell: str) -> object:
+    def __init__(
+        self, column: SchemaColumn, decimal: str | None, date_order: str | None, delimiter: str
+    ) -> None:
+        self._column = column
+        self._numbers, self._dates = NumberSpelling(decimal, delimiter), DateSpelling(date_order)
+        self._parse = self._parser()
+
+    @property
+    def spelling(self) -> str | None:
+        """Its decimal mark or its order of day and month, once that is known."""
+        return self._dates.order if self._column.type in _TIMES else self._numbers.mark
+
+    def convert(self, cell: str) -> object:
+        if self._column.type == "STRING":
+            return cell
         if not is_missing(cell):
-            return parse(cell.strip())
-        if column.is_required:
+            return self._parse(cell.strip())
+        if self._column.is_required:
             raise ValueError("is a missing value, but --schema says NOT NULL.")
         return None
 
-    return str if column.type == "STRING" else convert
-
-
-def _parser_for(column: SchemaColumn, spelling: NumberSpelling) -> Converter:
-    match column.type:
-        case "BOOLEAN":
-            return read_boolean
-        case "DATE":
-            return lambda text: read_date(text).isoformat()
-        case "TIMESTAMP":
-            return lambda text: read_time(text).isoformat()
-        case "DOUBLE":
-            return lambda text: _double(spelling.plain(text))
-        case "DECIMAL":
-            return lambda text: _decimal(spelling.plain(text), column)
-        case _:
-            return lambda text: _integer(spelling.plain(text), column)
+    def _parser(self) -> Converter:
+        column, number, moment = self._column, self._numbers.plain, self._dates.plain
+        match column.type:
+            case "BOOLEAN":
+                return read_boolean
+            case "DATE":
+                return lambda text: read_date(moment(text)).isoformat()
+            case "TIMESTAMP":
+                return lambda text: read_time(moment(text)).isoformat()
+            case "DOUBLE":
+                return lambda text: _double(number(text))
+            case "DECIMAL":
+                return lambda text: _decimal(number(text), column)
+            case _:
+                return lambda text: _integer(number(text), column)
 
 
 def _integer(text: str, column: SchemaColumn) -> int:
@@ -217,8 +263,11 @@ def _decimal(text: str, column: SchemaColumn) -> int | float:
     scaled, remainder = divmod(abs(numerator) * 10**column.scale, denominator)
     if remainder or Decimal(scaled).adjusted() >= column.precision:
         raise ValueError(f"does not fit DECIMAL({column.precision}, {column.scale}). {_ADVICE}")
-    if column.scale == 0:
-        return numerator
+    return exact_number(number) if column.scale else numerator
+
+
+def exact_number(number: Decimal) -> float:
+    """The float that JSON spells with the same digits."""
     if Decimal(repr(float(number))) != number:
         raise ValueError("would lose digits as a JSON number. Make the column STRING in --schema.")
     return float(number)

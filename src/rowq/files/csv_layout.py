@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from rowq.files.options import DELIMITERS, NO_QUOTE, ReadOptions
 from rowq.files.record import refusal, too_large
+from rowq.files.text import with_line_feeds
 from rowq.model.limits import MAX_PAYLOAD_BYTES
 
 if TYPE_CHECKING:
@@ -55,7 +56,9 @@ class Rows:
     def __iter__(self) -> Iterator[Row]:
         # The csv module has only this process-wide setting, and its default is below our limit.
         csv.field_size_limit(max(csv.field_size_limit(), 2 * _MAX_ROW_CHARS))
-        lines = itertools.chain.from_iterable(map(io.StringIO, self._whole_lines()))
+        lines = itertools.chain.from_iterable(
+            io.StringIO(text, newline="") for text in self._whole_lines()
+        )
         # Lines above the table are skipped unparsed: a title may have a stray quote.
         for _ in itertools.islice(lines, self._first_line - 1):
             self._line += 1
@@ -78,12 +81,15 @@ class Rows:
                 raise too_large(self._line, SIZE_ADVICE)
             held = carried + len(chunk)
             row_before, previous_size = self._line, len(chunk)
-            lines, newline, rest = chunk.rpartition("\n")
-            if newline:
-                yield "".join([*unfinished, lines, newline])
+            if end := after_last_line(chunk):
+                yield "".join([*unfinished, chunk[:end]])
                 unfinished.clear()
-            unfinished.append(rest)
+            unfinished.append(chunk[end:])
         yield "".join(unfinished)
+
+
+def after_last_line(text: str) -> int:
+    return max(text.rfind("\n"), text.rfind("\r")) + 1
 
 
 def _explain(error: csv.Error) -> str:
@@ -95,7 +101,7 @@ def _explain(error: csv.Error) -> str:
     )
 
 
-_SAMPLE_ROWS = 200
+SAMPLE_ROWS = 200
 _EXCEL_HINT = re.compile(r'"?sep=([^"\n])"?[,;\t]*\n', re.IGNORECASE)
 _NUMBER_OR_DATE = re.compile(r"\s*[-+$€£]?\d[\d.,:/TZ+ -]*%?\s*")
 _YEAR_OR_MONTH = re.compile(r"\s*(?:19|20)\d\d(?:-\d\d)?\s*")
@@ -108,6 +114,7 @@ class CsvLayout(NamedTuple):
 
 
 def find_layout(sample: str, options: ReadOptions, suffix: str) -> CsvLayout:
+    sample = with_line_feeds(sample)
     hint = _EXCEL_HINT.match(sample)
     start = options.header_line or (2 if hint else 1)
     stated = options.delimiter or (hint[1] if hint else None)
@@ -116,7 +123,7 @@ def find_layout(sample: str, options: ReadOptions, suffix: str) -> CsvLayout:
     if delimiter == quote:
         raise refusal(1, f"{quote!r} cannot be both the delimiter and --quote.")
     if options.header_line is None and (rows := _sample_rows(sample, delimiter, quote, start)):
-        start = _find_header(rows, delimiter)
+        start = find_header(rows, delimiter)
     first = "".join(itertools.islice(io.StringIO(sample), start - 1, start))
     is_spaced = first.count(delimiter) == first.count(delimiter + " ") > 0
     return CsvLayout(CsvDialect(delimiter, quote, is_spaced), start)
@@ -128,7 +135,7 @@ def _sample_rows(sample: str, delimiter: str, quote: str | None, start: int) -> 
     rows: list[Row] = []
     line = start
     try:
-        for cells in itertools.islice(reader, _SAMPLE_ROWS):
+        for cells in itertools.islice(reader, SAMPLE_ROWS):
             if _extent(cells):
                 rows.append((line, cells))
             line = start + reader.line_num
@@ -172,15 +179,16 @@ def _is_one_column(rows: list[Row]) -> bool:
     return len(widths) < 2 or 1 in widths
 
 
-def _find_header(rows: list[Row], delimiter: str) -> int:
+def find_header(rows: list[Row], delimiter: str | None = None) -> int:
     usual = _commonest(_extent(cells) for _, cells in rows)
     index = next(index for index, (_, cells) in enumerate(rows) if _spans(cells, usual))
     if index and not _follows_titles(rows, index):
+        cut = f" when cut at {delimiter!r}" if delimiter else ""
         raise refusal(
             rows[0][0],
             f"this row has {_extent(rows[0][1])} of the {usual} cells that line {rows[index][0]} "
-            f"has when cut at {delimiter!r}, so it could be a title or the header. "
-            "Pass the header's line with --header-line, or another --delimiter.",
+            f"has{cut}, so it could be a title or the header. Pass the header's line with "
+            f"--header-line{', or another --delimiter' if delimiter else ''}.",
         )
     _check_is_header(rows[index:])
     _check_for_units(rows[index:])

@@ -7,15 +7,29 @@ import contextlib
 import itertools
 import re
 from collections import Counter, deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
 from typing import Any
 
-from rowq.files.cells import Converter, NumberSpelling, SchemaColumn, converter_for, parse_schema
-from rowq.files.csv_layout import QUOTE_ADVICE, SIZE_ADVICE, Row, Rows, find_layout
+from rowq.files.cells import SchemaColumn, TypedColumn, parse_schema
+from rowq.files.csv_layout import (
+    QUOTE_ADVICE,
+    SAMPLE_ROWS,
+    SIZE_ADVICE,
+    Row,
+    Rows,
+    find_header,
+    find_layout,
+)
 from rowq.files.options import ReadOptions
-from rowq.files.record import SURELY_FITS_CHARS, Guesses, Place, Record, check_record, refusal
+from rowq.files.record import SURELY_FITS_CHARS, Place, Record, check_record, refusal
+from rowq.files.text import LINE_END
 from rowq.model.errors import InvalidInput
 from rowq.model.limits import brief
+
+Columns = dict[str, TypedColumn]
+
+_ROWS_LEARNT_FROM = 5_000
 
 
 def csv_records(
@@ -23,43 +37,56 @@ def csv_records(
     suffix: str,
     chunks: Iterator[str],
     options: ReadOptions,
-    guesses: Guesses,
+    typed: Columns,
     place: Place,
 ) -> Iterator[Record]:
+    """The table's typed columns are put into `typed`, for a caller that compares pieces."""
     dialect, first_line = find_layout(sample, options, suffix)
     rows = iter(Rows(chunks if place.is_first else iter([sample]), dialect, first_line))
-    first = next(rows, None)
-    if options.header_line and (first is None or first[0] != first_line):
-        raise refusal(first_line, "there is no header here. Check --header-line.")
-    if not place.is_first and (first is None or not sample.endswith("\n")):
+    first = _first_row(rows, options)
+    if not place.is_first and (first is None or not sample.endswith(("\n", "\r"))):
         raise InvalidInput("The header is not near enough to the start to read the file in pieces.")
     if first is None:
         return
-    table = _Table(first, options, dialect.delimiter, guesses)
-    if options.schema:
-        table.learn_number_marks(Rows(iter([sample]), dialect, first_line))
-    # Many programs write tab-separated files with no quoting, so that a quote is just text.
-    doubts_quotes = dialect.delimiter == "\t" and options.quote is None
-    if doubts_quotes:
-        table.refuse_merged_rows(*first)
+    table = _Table(first, options, dialect.delimiter, typed)
+    table.learn_spellings(Rows(iter([sample]), dialect, first_line))
     if not place.is_first:
         rows = iter(Rows(chunks, dialect))
     elif not table.header:
         rows = itertools.chain([first], rows)
-    for line, cells in without_footer(rows, options.footer_rows) if place.is_last else rows:
-        if table.is_header_again(cells):
-            continue
-        text = "".join(cells)
-        if doubts_quotes and "\n" in text:
-            table.refuse_merged_rows(line, cells)
-        record = Record(line, table.payload(line, cells))
-        if len(text) + table.name_chars > SURELY_FITS_CHARS:
-            check_record(record, SIZE_ADVICE)
-        yield record
+    # Many programs write tab-separated files with no quoting, so that a quote is just text.
+    doubts_quotes = dialect.delimiter == "\t" and options.quote is None
+    if doubts_quotes:
+        table.refuse_merged_rows(*first)
+    rows = without_footer(rows, options.footer_rows) if place.is_last else rows
+    yield from table.records(rows, doubts_quotes)
+
+
+def sheet_records(
+    rows_from: Callable[[int], Iterator[Row]], options: ReadOptions
+) -> Iterator[Record]:
+    """`rows_from` gives a sheet's rows from a line on, with numbers in the stated decimal mark."""
+    first_line = options.header_line or 1
+    if options.header_line is None and (top := list(itertools.islice(rows_from(1), SAMPLE_ROWS))):
+        first_line = find_header(top)
+    rows = rows_from(first_line)
+    if (first := _first_row(rows, options)) is None:
+        return
+    table = _Table(first, replace(options, decimal=options.decimal or "."), ",", {})
+    table.learn_spellings(rows_from(first_line))
+    rows = rows if table.header else itertools.chain([first], rows)
+    yield from table.records(without_footer(rows, options.footer_rows), doubts_quotes=False)
+
+
+def _first_row(rows: Iterator[Row], options: ReadOptions) -> Row | None:
+    first = next(rows, None)
+    if options.header_line and (first is None or first[0] != options.header_line):
+        raise refusal(options.header_line, "there is no header here. Check --header-line.")
+    return first
 
 
 class _Table:
-    def __init__(self, first: Row, options: ReadOptions, delimiter: str, guesses: Guesses) -> None:
+    def __init__(self, first: Row, options: ReadOptions, delimiter: str, typed: Columns) -> None:
         self._line, cells = first
         self._delimiter = delimiter
         columns = parse_schema(options.schema) if options.schema else []
@@ -68,19 +95,33 @@ class _Table:
         self._names = [name or f"_c{at}" for at, name in enumerate(given or [""] * len(cells))]
         self._unnamed = [self._names[at] for at, name in enumerate(given) if not name]
         self._refuse_repeated_names()
-        self._converters: dict[str, Converter] = {}
+        self._typed = typed
         for column in columns:
-            name = self._name_of(column)
-            guesses.spellings[name] = NumberSpelling(options.decimal, delimiter)
-            self._converters[name] = converter_for(column, guesses.spellings[name])
-        self.name_chars = sum(len(name) + 6 for name in self._names)
+            one = TypedColumn(column, options.decimal, options.date_order, delimiter)
+            typed[self._name_of(column)] = one
+        self._name_chars = sum(len(name) + 6 for name in self._names)
 
-    def learn_number_marks(self, sample: Rows) -> None:
-        """Let a 2,5 further down settle what a 1,234 in the first row means."""
+    def learn_spellings(self, sample: Iterable[Row]) -> None:
+        """Let a 2,5 or a 31/01/2024 further down settle what 1,234 or 01/02/2024 means."""
+        typed = [(self._names.index(name), column) for name, column in self._typed.items()]
         with contextlib.suppress(InvalidInput):
-            for line, cells in itertools.islice(sample, 200):
-                with contextlib.suppress(InvalidInput):
-                    self.payload(line, cells)
+            for _, cells in itertools.islice(sample, _ROWS_LEARNT_FROM if typed else 0):
+                for at, column in typed:
+                    if column.spelling is None and len(cells) > at:
+                        with contextlib.suppress(ValueError):
+                            column.convert(cells[at])
+
+    def records(self, rows: Iterator[Row], doubts_quotes: bool) -> Iterator[Record]:
+        for line, cells in rows:
+            if self.is_header_again(cells):
+                continue
+            text = "".join(cells)
+            if doubts_quotes and ("\n" in text or "\r" in text):
+                self.refuse_merged_rows(line, cells)
+            record = Record(line, self.payload(line, cells))
+            if len(text) + self._name_chars > SURELY_FITS_CHARS or "\x00" in text:
+                check_record(record, SIZE_ADVICE)
+            yield record
 
     def is_header_again(self, cells: list[str]) -> bool:
         """Joined exports repeat their header. With one column, such a row is taken for data."""
@@ -94,7 +135,7 @@ class _Table:
 
     def refuse_merged_rows(self, line: int, cells: list[str]) -> None:
         """Refuse a row of several lines if each of them would also be a whole row by itself."""
-        top, *rest = self._delimiter.join(cells).split("\n")
+        top, *rest = LINE_END.split(self._delimiter.join(cells))
         lines = [top, *filter(str.strip, rest[:-1]), *rest[-1:]]
         least = len(self._names) - len(self._unnamed) - 1
         if rest and all(one.count(self._delimiter) >= least for one in lines):
@@ -111,10 +152,10 @@ class _Table:
         for name in self._unnamed:
             if not payload[name].strip():
                 del payload[name]
-        for name, convert in self._converters.items():
+        for name, column in self._typed.items():
             cell = payload.get(name, "")
             try:
-                payload[name] = convert(cell)
+                payload[name] = column.convert(cell)
             except ValueError as error:
                 raise refusal(line, f"{brief(cell)} in column {brief(name)} {error}") from None
         return payload

@@ -3,18 +3,25 @@
 import codecs
 from dataclasses import dataclass
 
-from rowq.files.cells import parse_schema
+from rowq.files.cells import DATE_ORDERS, parse_schema
 from rowq.model.errors import InvalidInput
 from rowq.model.limits import UNLIMITED, brief, check_integer
 from rowq.text.where import parse_field_text
 
-FORMATS = ("csv", "json", "jsonl")
+FORMATS = ("csv", "json", "jsonl", "xlsx")
 DELIMITERS = ",;\t|"
 NO_QUOTE = "none"
 
 _MAX_FOOTER_ROWS = 20
 _FORMAT_ALIASES = {"ndjson": "jsonl", "tsv": "csv"}
 _DELIMITER_NAMES = {"\\t": "\t", "tab": "\t", "comma": ",", "semicolon": ";", "pipe": "|"}
+_TYPING = ("schema", "decimal", "date_order")
+_OPTIONS_OF = {
+    "CSV": (*_TYPING, "header_line", "footer_rows", "encoding", "delimiter", "quote"),
+    "JSON": ("encoding", "records"),
+    "a workbook": (*_TYPING, "header_line", "footer_rows", "sheet"),
+    "Parquet": _TYPING,
+}
 
 
 @dataclass(frozen=True)
@@ -35,6 +42,9 @@ class ReadOptions:
     """The character that encloses a cell, or "none" if quotes are ordinary text."""
     records: str | None = None
     """The field of a JSON object that holds the array of records."""
+    date_order: str | None = None
+    """Whether the day or the month comes first, in typed columns whose dates end in the year."""
+    sheet: str | None = None
 
     def __post_init__(self) -> None:
         if self.format is not None:
@@ -55,25 +65,28 @@ class ReadOptions:
             parse_schema(self.schema)
         if self.decimal not in (None, ".", ","):
             raise InvalidInput(f"--decimal must be '.' or ',', not {brief(self.decimal)}.")
+        if self.date_order is not None:
+            object.__setattr__(self, "date_order", self.date_order.lower())
+            if self.date_order not in DATE_ORDERS:
+                raise InvalidInput(f"--date-order is dmy or mdy, not {brief(self.date_order)}.")
 
-    @property
-    def table_flags(self) -> list[str]:
-        """The options given that only CSV has, as the command line spells them."""
-        given = {
-            "--delimiter": self.delimiter,
-            "--header-line": self.header_line,
-            "--schema": self.schema,
-            "--decimal": self.decimal,
-            "--footer-rows": self.footer_rows,
-            "--quote": self.quote,
-        }
-        return [flag for flag, value in given.items() if value is not None]
+    def unfit_for(self, kind: str) -> list[str]:
+        """The options given that this kind of file has no use for, as flags."""
+        given = [name for name, value in vars(self).items() if value is not None]
+        unfit = [name for name in given if name != "format" and name not in _OPTIONS_OF[kind]]
+        return ["--" + name.replace("_", "-") for name in unfit]
+
+    def check_fit(self, kind: str) -> None:
+        if flags := self.unfit_for(kind):
+            raise InvalidInput(
+                f"{flags[0]} is not for {kind}, which this file is. Leave it out, or pass --format."
+            )
 
 
 def _format_named(name: str) -> str:
     found = _FORMAT_ALIASES.get(name.lower(), name.lower())
     if found not in FORMATS:
-        raise InvalidInput(f"--format must be csv, json or jsonl, not {brief(name)}.")
+        raise InvalidInput(f"--format must be csv, json, jsonl or xlsx, not {brief(name)}.")
     return found
 
 

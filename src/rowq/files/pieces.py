@@ -4,21 +4,22 @@ A line break may lie inside a quoted cell or a JSON value, and only reading all 
 would show that for certain. So a cut is first a guess: a line from which several records can be
 read. Reading the pieces then proves it. The first piece starts where the file does, and a piece
 that is read to its end without a refusal has ended between two records, so the next one starts
-between two as well. Each piece takes its format, header and delimiter from the start of the file.
+between two as well. Each piece takes its encoding, format and layout from the start of the file.
 
-If a piece is refused, or two pieces guessed differently, the caller must discard their records and
-read the file whole. That gives either the right records, or the error with its true line number.
+If a piece is refused, or two pieces spell a column differently, the caller must discard their
+records and read the file whole. That gives the right records, or the error with its true line.
 """
 
 import codecs
 import contextlib
 import itertools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from typing import IO, NamedTuple
 
+from rowq.files.csv_records import Columns
 from rowq.files.options import ReadOptions
 from rowq.files.reader import Start, parse, read_start
-from rowq.files.record import Guesses, Place, Record
+from rowq.files.record import Place, Record
 from rowq.files.source import CHUNK_BYTES, is_compressed
 from rowq.files.text import decode
 from rowq.model.errors import InvalidInput
@@ -48,7 +49,7 @@ def cut(open_file: Opener, name: str, size: int, most: int, options: ReadOptions
         with contextlib.suppress(InvalidInput), open_file() as file:  # Reading it will say why.
             if _has_plain_lines(file.read(CHUNK_BYTES), options.encoding):
                 file.seek(0)
-                start = read_start(file, name, options, Guesses())
+                start = read_start(file, name, options)
                 for near in range(size // count, size - count, size // count):
                     if (found := _cut_after(file, max(near, cuts[-1]), start, options)) is None:
                         break
@@ -57,25 +58,23 @@ def cut(open_file: Opener, name: str, size: int, most: int, options: ReadOptions
 
 
 def read_piece(
-    open_file: Opener, name: str, piece: Piece, options: ReadOptions, guesses: Guesses
+    open_file: Opener, name: str, piece: Piece, options: ReadOptions, typed: Columns
 ) -> Iterator[Record]:
     """The records of one of several pieces. Their lines are counted from the piece's start."""
     with open_file() as file:
-        start = read_start(file, name, options, Guesses())
-        yield from _records(file, piece, start, options, guesses)
+        start = read_start(file, name, options)
+        yield from _records(file, piece, start, options, typed)
 
 
-def agree(guesses: Sequence[Guesses]) -> bool:
+def spellings(typed: Columns) -> set[tuple[str, str]]:
+    """What a piece has learnt: each column's decimal mark, or its order of day and month."""
+    return {(name, column.spelling) for name, column in typed.items() if column.spelling}
+
+
+def agree(learnt: Iterable[set[tuple[str, str]]]) -> bool:
     """Whether the pieces were all read as one reader of the whole file would have read them."""
-    encodings = {one.encoding for one in guesses} - {None}
-    marks = {
-        (column, spelling.mark)
-        for one in guesses
-        for column, spelling in one.spellings.items()
-        if spelling.mark
-    }
-    is_one_encoding = encodings <= {"utf-8"} or encodings <= {"windows-1252"}
-    return is_one_encoding and len(marks) == len({column for column, _ in marks})
+    pairs = set().union(*learnt)
+    return len(pairs) == len({name for name, _ in pairs})
 
 
 def _has_plain_lines(head: bytes, encoding: str | None) -> bool:
@@ -94,7 +93,7 @@ def _cut_after(file: IO[bytes], near: int, start: Start, options: ReadOptions) -
             break
         if ahead.startswith(codecs.BOM_UTF8, at):  # It would be dropped, as at a file's start.
             continue
-        records = _records(file, Piece(near + at, None), start, options, Guesses())
+        records = _records(file, Piece(near + at, None), start, options, {})
         with contextlib.suppress(InvalidInput):
             if sum(1 for _ in itertools.islice(records, _RECORDS_TRIED)) == _RECORDS_TRIED:
                 return near + at
@@ -102,10 +101,10 @@ def _cut_after(file: IO[bytes], near: int, start: Start, options: ReadOptions) -
 
 
 def _records(
-    file: IO[bytes], piece: Piece, start: Start, options: ReadOptions, guesses: Guesses
+    file: IO[bytes], piece: Piece, start: Start, options: ReadOptions, typed: Columns
 ) -> Iterator[Record]:
-    chunks = decode(_bytes_of(file, piece), options.encoding, guesses)
-    return parse(start, chunks, options, guesses, Place(piece.start == 0, piece.end is None))
+    chunks = decode(_bytes_of(file, piece), start.encoding)
+    return parse(start, chunks, options, typed, Place(piece.start == 0, piece.end is None))
 
 
 def _bytes_of(file: IO[bytes], piece: Piece) -> Iterator[bytes]:

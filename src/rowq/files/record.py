@@ -1,9 +1,7 @@
-"""What reading a file gives: records that are fit to become messages, and the guesses made."""
+"""What reading a file gives: records that are fit to become messages."""
 
-from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from rowq.files.cells import NumberSpelling
 from rowq.model.errors import InvalidInput, TooLarge
 from rowq.model.filters import Path
 from rowq.model.limits import MAX_PAYLOAD_BYTES, brief
@@ -58,14 +56,3 @@ def text_at(payload: Any, path: Path, flag: str) -> str:
     if type(value) not in (str, int) or value == "":
         raise InvalidInput(f"{flag} needs some text or a whole number, not {brief(value)}.")
     return str(value)
-
-
-@dataclass
-class Guesses:
-    """The reader fills this in. Its caller shows `notice` to the user, if there is one."""
-
-    encoding: str | None = None
-    """None if the user named one, or while all the text is ASCII."""
-    notice: str | None = None
-    spellings: dict[str, NumberSpelling] = field(default_factory=dict)
-    """How each typed column of a table writes its numbers."""

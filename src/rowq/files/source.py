@@ -14,11 +14,11 @@ Progress = Callable[[int], object]
 
 CHUNK_BYTES = 64 * 1024
 
+PARQUET = b"PAR1\x15"
+WORKBOOKS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
 _GZIP = b"\x1f\x8b"
 _OTHER_KINDS = {
-    b"PK\x03\x04": "a zip archive or a workbook. Unpack it, or save the sheet as CSV",
-    b"\xd0\xcf\x11\xe0": "an Excel workbook. Save the sheet as CSV",
-    b"PAR1\x15": "Parquet. Read it with Spark, and write it to the rowq data source",
+    PARQUET: "Parquet. Send it with `rowq pipeline load`",
     b"\x28\xb5\x2f\xfd": "compressed with zstd. Unpack it first",
     b"\xfd7zXZ": "compressed with xz. Unpack it first",
     b"BZh91AY": "compressed with bzip2. Unpack it first",

@@ -7,7 +7,6 @@ and the driver publishes all of that in the order of the files. A large file is 
 unpublished, and a second round of tasks reads that file whole.
 """
 
-import logging
 import os
 import pickle
 import uuid
@@ -22,7 +21,8 @@ from pyspark.sql import Column, DataFrame, SparkSession, functions as F
 from pyspark.sql.types import BinaryType
 
 from rowq.client.broker import Broker
-from rowq.files import Guesses, ReadOptions, Record, pieces, read_records
+from rowq.files import ReadOptions, Record, pieces, read_records
+from rowq.files.csv_records import Columns
 from rowq.files.pieces import Piece
 from rowq.files.record import text_at
 from rowq.model.draft import Prepared, check_destination
@@ -38,8 +38,6 @@ from rowq.spark.options import Target
 from rowq.spark.sessions import explained
 from rowq.spark.writers import JOB_PREFIX
 from rowq.text.where import parse_field_text
-
-logger = logging.getLogger("rowq.spark")
 
 
 @dataclass(frozen=True)
@@ -171,7 +169,6 @@ class Load:
 
 _WHOLE = Piece(0, None)
 _BUFFER_ROWS, _BUFFER_BYTES = 2_000, 1_000_000
-_MOST_NOTICES = 10
 _write_json = msgspec.json.Encoder().encode
 
 
@@ -186,7 +183,7 @@ class _Part(NamedTuple):
 
 class _StagedPiece(NamedTuple):
     attempt: TaskRun | None  # None if a piece was refused.
-    guesses: Guesses
+    spellings: set[tuple[str, str]]
 
 
 @dataclass(frozen=True)
@@ -203,7 +200,6 @@ class TextLoad:
             staged = self._stage_on(spark, self._cut(files))
             again = [_Part(file, _WHOLE) for file in files if not _is_sound(staged[file])]
             staged |= self._stage_on(spark, again)
-            _show_notices(staged)
             attempts = [one.attempt for file in files for one in staged[file] if one.attempt]
             with self.target.connect() as broker:
                 staging.publish(broker, self.batch, self.queue, attempts)
@@ -239,23 +235,22 @@ class TextLoad:
             return [self._stage(broker, part) for part in parts]
 
     def _stage(self, broker: Broker, part: _Part) -> _StagedPiece:
-        guesses = Guesses()
-        chunks = self._chunks(self._records(part, guesses))
+        typed: Columns = {}
+        chunks = self._chunks(self._records(part, typed))
         try:
-            return _StagedPiece(staging.stage(broker, self.batch, chunks), guesses)
+            return _StagedPiece(staging.stage(broker, self.batch, chunks), pieces.spellings(typed))
         except InvalidInput as error:
             if part.piece != _WHOLE:
-                return _StagedPiece(None, guesses)
-            notice = f" {guesses.notice}" if guesses.notice else ""
-            raise type(error)(f"{part.file.path!r}: {error} Nothing was sent.{notice}") from None
+                return _StagedPiece(None, set())
+            raise type(error)(f"{part.file.path!r}: {error} Nothing was sent.") from None
 
-    def _records(self, part: _Part, guesses: Guesses) -> Iterator[Record]:
+    def _records(self, part: _Part, typed: Columns) -> Iterator[Record]:
         file, piece = part
         if piece != _WHOLE:
-            yield from pieces.read_piece(file.open, file.path, piece, self.options, guesses)
+            yield from pieces.read_piece(file.open, file.path, piece, self.options, typed)
             return
         with file.open() as stream:
-            yield from read_records(stream, self.options, guesses=guesses, name=file.path)
+            yield from read_records(stream, self.options, name=file.path)
 
     def _chunks(self, records: Iterator[Record]) -> Iterator[Chunk]:
         if (envelope := self.envelope) is None:
@@ -290,17 +285,5 @@ def _shared_out(parts: list[_Part], most: int) -> list[list[_Part]]:
 
 
 def _is_sound(staged: list[_StagedPiece]) -> bool:
-    attempts, guesses = zip(*staged, strict=True)
-    return len(staged) == 1 or (None not in attempts and pieces.agree(guesses))
-
-
-def _show_notices(staged: dict[File, list[_StagedPiece]]) -> None:
-    notices: dict[str, str] = {}
-    for file, parts in staged.items():
-        for part in parts:
-            if part.guesses.notice:
-                notices.setdefault(file.path, part.guesses.notice)
-    for path in list(notices)[:_MOST_NOTICES]:
-        logger.warning("%r: %s", path, notices[path])
-    if len(notices) > _MOST_NOTICES:
-        logger.warning("In all, %d files are not Unicode.", len(notices))
+    attempts, spellings = zip(*staged, strict=True)
+    return len(staged) == 1 or (None not in attempts and pieces.agree(spellings))
