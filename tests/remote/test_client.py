@@ -32,7 +32,7 @@ def test_a_message_arrives_as_it_was_sent(queue, direct):
         expected = theirs.get()
         theirs.cancel()
         ticket = queue.send(payload, ttl=timedelta(days=9), **options)
-        assert (ticket.is_new, queue.send(1, kind="red", key="k").is_new) == (True, False)
+        assert ticket.is_new and not queue.send(1, kind="red", key="k", tenant="acme").is_new
         found = ticket.get()
         assert found.to_dict() == direct.get(ticket.id).to_dict()
         own = ("id", "sent_at", "expires_at")
@@ -47,7 +47,7 @@ def test_a_receiver_settles_in_every_way(broker, queue):
     assert (done.progress(0.5, "half"), done.renew(60), done.is_last_attempt) == (False,) * 3
     assert tickets[0].get().progress == rowq.Progress(0.5, "half")
     done.reply("pong")
-    broker.lease(done.receipt).ack({"on": SOON.date()})
+    broker.lease(done.receipt).ack({"on": str(SOON.date())})
     again.retry(ValueError("later"), 60)
     dead.fail("never")
     moved.move("elsewhere")
@@ -171,7 +171,7 @@ def test_an_attached_tables_rows_keep_their_keys_and_types(broker, direct, engin
     [first] = far.receive()
     first.renew()
     first.ack()
-    far.handler(lambda delivery: delivery.renew() or delivery.id)
+    far.handler(lambda delivery: delivery.renew() or list(delivery.id))
     drain(concurrency=1)
     assert [one.id for one in far.find("done")] == [(0, "x"), (1, "x"), (2, "x")]
     with pytest.raises(rowq.InvalidInput, match="only the server may decide"):

@@ -147,3 +147,13 @@ def test_a_standard_sqs_queue_takes_the_message_group_for_the_tenant(serve, brok
     assert groups == ["flood", "quiet", "rowq", "flood", "flood"]
     fifo.send(MessageGroupId="g", MessageDeduplicationId="1")
     assert [(one.group, one.tenant) for one in broker.queue("jobs.fifo").find()] == [("g", None)]
+
+
+def test_a_null_in_the_api_selects_the_messages_that_have_none(http, queue):
+    for tenant in ("acme", None, None):
+        queue.send(1, tenant=tenant)
+    received = http.post(f"{JOBS}/receive", json={"tenant": None}).json()["messages"]
+    assert [one["tenant"] for one in received] == [None]
+    assert http.post(f"{JOBS}/messages/delete", json={"find": {"since": None}}).status_code == 400
+    http.post(f"{JOBS}/messages/delete", json={"find": {"tenant": None}}).raise_for_status()
+    assert tenants_of(queue.find("ready")) == ["acme"]

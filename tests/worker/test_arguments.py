@@ -1,4 +1,4 @@
-"""A task's argument arrives equal, or the send says that it would not."""
+"""A task's argument arrives equal, or the send is refused."""
 
 import dataclasses
 import datetime as dt
@@ -8,7 +8,6 @@ import functools
 import pathlib
 import typing
 import uuid
-import warnings
 import zoneinfo
 from collections.abc import Callable
 
@@ -98,7 +97,7 @@ def carried(task, value):
         (Loose, Loose(value={1: "number", "1": "text"}), "value.value has two keys"),
         (dict[int, str], {"1": "a", 1: "b"}, "two keys"),
         (Payment, Refund(5, "broken"), "value.reason"),
-        (Payment, {"cents": 5, "reason": "broken"}, r"value\['reason'\]"),
+        (Payment, {"cents": 5, "reason": "broken"}, "value is dict"),
         (set[int], [1, 1], "1 of its 2"),
     ],
 )
@@ -109,28 +108,24 @@ def test_a_value_that_would_lose_information_is_refused_by_its_field(annotation,
 
 
 @pytest.mark.parametrize(
-    ("annotation", "sent", "arrives"),
+    ("annotation", "sent"),
     [
-        (dict, {7: "seven"}, {"7": "seven"}),
-        (dict[str, typing.Any], {"day": DAY}, {"day": "2024-01-01"}),
-        (list, [dt.datetime(2024, 1, 1, tzinfo=dt.UTC), (1,)], ["2024-01-01T00:00:00Z", [1]]),
-        (dict, Payment(5), {"cents": 5}),
-        (Payment, {"cents": 5}, Payment(5)),
-        (uuid.UUID, ID.hex, ID),
-        (dt.datetime, "2024-01-01T00:00:00+00:00", dt.datetime(2024, 1, 1, tzinfo=dt.UTC)),
-        (decimal.Decimal, 0.1, decimal.Decimal("0.1")),
-        (str, Colour.RED, "red"),
-        (Loose, Loose(value=DAY), Loose(value="2024-01-01")),
+        (dict, {7: "seven"}),
+        (dict[str, typing.Any], {"day": DAY}),
+        (list, [(1,)]),
+        (dict, Payment(5)),
+        (Payment, {"cents": 5}),
+        (uuid.UUID, ID.hex),
+        (decimal.Decimal, 0.1),
+        (str, Colour.RED),
+        (Loose, Loose(value=DAY)),
     ],
 )
-def test_a_value_that_only_changes_its_type_is_warned_of_once(annotation, sent, arrives):
-    task = task_of(annotation)
-    with pytest.warns(UserWarning, match="would arrive as") as warned:
-        assert [carried(task, sent), carried(task, sent)] == [arrives] * 2
-    assert [warning.filename for warning in warned] == [__file__]
+def test_a_value_that_would_arrive_as_another_type_is_refused(annotation, sent):
+    with pytest.raises(rowq.InvalidInput, match=r"would arrive as .* annotate the type"):
+        task_of(annotation).draft(sent)
 
 
-@pytest.mark.filterwarnings("error")
 @pytest.mark.parametrize(
     ("annotation", "sent"),
     [
@@ -179,16 +174,12 @@ TYPES = st.recursive(
 
 @settings(max_examples=200, deadline=None, derandomize=True)
 @given(TYPES, TYPES, st.booleans(), st.data())
-def test_any_value_arrives_equal_or_the_send_says_so(declared, other, is_fitting, data):
+def test_any_value_arrives_equal_or_is_refused(declared, other, is_fitting, data):
     sent = data.draw((declared if is_fitting else other)[1])
-    with warnings.catch_warnings(record=True) as warned:
-        warnings.simplefilter("always")
-        try:
-            arrived = carried(task_of(declared[0]), sent)
-        except rowq.InvalidInput:
-            assert not is_fitting
-            return
-    assert arrived == sent or (warned and not is_fitting)
+    try:
+        assert carried(task_of(declared[0]), sent) == sent
+    except rowq.InvalidInput:
+        assert not is_fitting
 
 
 def test_a_subclass_of_str_is_sent_as_its_text(queue):
@@ -197,29 +188,46 @@ def test_a_subclass_of_str_is_sent_as_its_text(queue):
     assert sent.get().payload == {"body": "<b>"}
 
 
-def test_a_plain_payload_is_refused_only_for_what_its_receiver_would_lose(queue):
-    for sent in (Login(value="real"), Payment(Login(value="real")), Payment({1: 1, "1": 2})):
-        with pytest.raises(rowq.InvalidInput, match="would not come back equal"):
+def test_a_model_that_is_a_whole_payload_is_refused_unless_its_class_reads_it_back(queue):
+    lossy = [Login(value="real"), WriteAlias(value="real"), Hidden(value=DAY), Loose(value=DAY)]
+    for sent in (*lossy, Payment(Login(value="real")), Payment({1: 1, "1": 2}), Payment("5")):
+        with pytest.raises(rowq.InvalidInput, match=r"not come back equal|not be read back"):
             queue.send(sent)
-    one_way = model("OneWay", str, pydantic.Field("default", serialization_alias="Value"))
-    with pytest.warns(UserWarning, match="payload=OneWay"):
-        assert queue.send(one_way(value="real")).get().payload == {"Value": "real"}
-    queue.handler(payload=one_way)(print)
-    with pytest.raises(rowq.InvalidInput, match=r"\$.value"):
-        queue.send(one_way(value="real"))
+    assert queue.send(BothAliases(Value="real")).get().payload == {"Value": "real"}
 
 
-def test_a_secret_in_a_result_is_warned_of_and_the_job_is_done(broker, queue):
-    queue.handler(lambda delivery: Login(value="real"))
-    ticket = queue.send(1)
-    with pytest.warns(UserWarning, match="secret"):
-        rowq.testing.drain(broker)
-    assert ticket.get().state == "done"
+@pytest.mark.parametrize(
+    ("annotation", "result", "stored"),
+    [
+        (typing.Any, Payment(5), {"cents": 5}),
+        (dict[int, dt.date], {7: DAY}, {"7": "2024-01-01"}),
+        (typing.Any, {7: "seven"}, None),
+        (typing.Any, DAY, None),
+        (dict, {"day": DAY}, None),
+        (Login, Login(value="real"), None),
+    ],
+)
+def test_a_result_that_could_not_be_read_back_fails_its_job(
+    broker, queue, annotation, result, stored
+):
+    def one():
+        return result
+
+    def many(deliveries):
+        return [result]
+
+    one.__annotations__, many.__annotations__ = {"return": annotation}, {"return": list[annotation]}
+    queue.handler(kind="many", batch=2)(many)
+    tickets = [queue.task(one).send(), queue.send(1, kind="many")]
+    rowq.testing.drain(broker, raise_errors=False)
+    for message in (ticket.get() for ticket in tickets):
+        assert (message.state, message.result) == ("done" if stored else "dead", stored)
+        assert stored or "Result" in message.last_error
 
 
 def test_partials_objects_and_names_for_type_checkers_make_tasks(broker, queue):
     def later(days: int, day: "dt.date", note: "Unimported | None" = None) -> "Unimported":  # noqa: F821
-        return day + dt.timedelta(days)
+        return str(day + dt.timedelta(days))
 
     class Year:
         def __call__(self, day: "dt.date"):

@@ -162,28 +162,13 @@ def test_a_worker_whose_slots_all_wait_says_so(broker, queue, caplog):
         worker.stop()
 
 
-@pytest.mark.parametrize("way", ["send", "send_many", "replace"])
-def test_a_job_that_is_deduplicated_against_itself_is_warned(queue, work, caplog, way):
-    @queue.task
-    def poll(is_first: bool):
-        following = poll.using(key="feed", on_duplicate="replace" if way == "replace" else "ignore")
-        if is_first and way == "send_many":
-            queue.send_many([following.draft(False)])
-        elif is_first:
-            following.send(False)
-
-    for _ in range(2):  # A duplicate from outside the job is no mistake.
-        poll.using(key="feed").send(True)
-    work()
-    expected = (0, 2) if way == "replace" else (1, 1)
-    assert (caplog.text.count("with its own key"), queue.find("done").count()) == expected
-
-
-def test_a_tasks_draft_that_is_sent_to_another_queue_is_warned_of(broker, queue):
+def test_a_tasks_draft_is_refused_by_another_queue(broker, queue):
     draft = broker.queue("mail").task(lambda: None).draft()
-    with pytest.warns(UserWarning, match="for the queue 'mail' is sent to 'jobs'") as warned:
-        queue.send(draft)
-        queue.send_many([draft] * 3)
-        broker.schedule("nightly", "@daily", draft, queue="jobs")
-        broker.queue("mail").send(draft)
-    assert [warning.filename for warning in warned] == [__file__] * 3
+    for sending in (
+        lambda: queue.send(draft),
+        lambda: queue.send_many([1, draft]),
+        lambda: broker.schedule("nightly", "@daily", draft, queue="jobs"),
+    ):
+        with pytest.raises(rowq.InvalidInput, match="is for the queue 'mail'"):
+            sending()
+    assert queue.find().count() == 0

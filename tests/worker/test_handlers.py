@@ -94,7 +94,7 @@ def test_a_result_that_cannot_be_encoded_is_not_run_again(queue, drain):
     drain()
     message = ticket.get()
     assert (message.state, message.attempts) == ("dead", 1)
-    assert "Result cannot be written as JSON" in message.last_error
+    assert "Result holds a value of type object" in message.last_error
 
 
 @dataclasses.dataclass
@@ -127,7 +127,7 @@ def test_task_arguments_are_checked_at_send_and_arrive_typed(queue, drain):
     @queue.task
     def refund(
         day: dt.date, /, order: PydanticOrder, *ids: uuid.UUID, amount: decimal.Decimal, note="-"
-    ):
+    ) -> decimal.Decimal:
         arrived.append((day, order, ids, amount, note, rowq.current_delivery().kind))
         return amount
 

@@ -59,9 +59,9 @@ class Filters(OptionGroup):
 
     def select(self, queue: "Queue", default_state: str = "live") -> "Selection":
         from rowq.client.find.selection import with_ids
+        from rowq.model.filters import only_given
 
-        found = queue.find(
-            self.states(default_state),
+        given = only_given(
             kind=self.kind,
             key=self.key,
             group=self.group,
@@ -75,6 +75,7 @@ class Filters(OptionGroup):
             until=self.until,
             where=where_of(self.where),
         )
+        found = queue.find(self.states(default_state), **given)
         return with_ids(found, list(map(message_id, self.id))) if self.id else found
 
 

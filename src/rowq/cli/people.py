@@ -19,6 +19,7 @@ from rowq.cli.output import cell, remark, report, say
 from rowq.cli.read import MessageId, say_message
 from rowq.cli.send import json_argument
 from rowq.model.errors import LeaseLost
+from rowq.model.filters import only_given
 
 if TYPE_CHECKING:
     from rowq import Assignment, Queue
@@ -40,7 +41,9 @@ def take(
 ) -> None:
     """Assign the next ready message to yourself."""
     with connected(url) as broker:
-        case = broker.queue(queue).take(name, kind=kind, where=where_of(where), tenant=tenant)
+        case = broker.queue(queue).take(
+            name, **only_given(kind=kind, where=where_of(where), tenant=tenant)
+        )
     if case is None:
         report(f"There is nothing to take in {queue}.", None, as_json)
     else:

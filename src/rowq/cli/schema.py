@@ -74,7 +74,7 @@ def enqueue(
     """Queue the rows of an attached table that have no status yet."""
     with connected(url) as broker:
         attached = broker.attach(table.removeprefix("table:"))
-        count = attached.enqueue(where_of(where), delay=delay, priority=priority)
+        count = attached.enqueue(where_of(where) or {}, delay=delay, priority=priority)
     report(f"Enqueued {plural(count, 'row')} of {attached.table}.", {"enqueued": count}, as_json)
 
 

@@ -19,7 +19,7 @@ def subscribe(
 
     typed = where_of(where)
     with connected(url) as broker:
-        broker.topic(topic).subscribe(queue, untyped(typed) if typed else None)
+        broker.topic(topic).subscribe(queue, untyped(typed) if typed else {})
     say(f"Subscribed {queue} to {topic}.")
 
 

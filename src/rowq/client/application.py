@@ -1,7 +1,7 @@
 """What a program has declared on its broker, for workers to run: handlers, schedules and more."""
 
 import inspect
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import (
     AbstractAsyncContextManager,
     AbstractContextManager,
@@ -9,26 +9,27 @@ from contextlib import (
     contextmanager,
 )
 from dataclasses import dataclass, field, replace
-from typing import Any, Literal, NamedTuple, TypedDict, get_args
+from functools import cache
+from typing import Any, Literal, NamedTuple, TypedDict, get_args, get_origin
 
-from rowq.client.arguments import innermost
+from rowq.client.arguments import innermost, return_type
 from rowq.client.find.criteria import message_filter
 from rowq.model.backoff import Backoff, exponential
 from rowq.model.cron import Cron
 from rowq.model.draft import Prepared
 from rowq.model.errors import InvalidInput
-from rowq.model.filters import Filter, Where, all_of, parse_where
+from rowq.model.filters import Filter, Where, all_of, parse_where, refuse_none
 from rowq.model.limits import MAX_RECEIVE, brief, check_integer, check_max_attempts, check_name
 from rowq.model.time import Duration, to_seconds
-from rowq.model.values import can_be_built, expected_payloads, to_typed, type_name
+from rowq.model.values import can_be_built, to_typed, type_name
 
 Guarantee = Literal["at_least_once", "at_most_once", "exactly_once"]
 
 
 class TaskOptions(TypedDict, total=False):
-    kind: str | None
+    kind: str
     aliases: Iterable[str]
-    where: Where | None
+    where: Where
     guarantee: Guarantee
     max_attempts: int | None
     backoff: Backoff
@@ -50,6 +51,7 @@ class Handler:
     where: Filter | None
     test: Filter | None  # Its kind and its `where` together.
     decode: Callable[[Any], Any] | None
+    result_type: Callable[[], Any]  # Read when it is needed, since it may be defined further down.
     guarantee: Guarantee
     batch: int | None
     group_runs: bool
@@ -65,6 +67,7 @@ def make_handler(function: Callable[..., Any], options: HandlerOptions) -> Handl
     if unknown := options.keys() - HandlerOptions.__optional_keys__:
         known = ", ".join(sorted(HandlerOptions.__optional_keys__))
         raise InvalidInput(f"Unknown handler option {brief(min(unknown))}. Use {known}.")
+    refuse_none(kind=options.get("kind", ""), where=options.get("where", {}))
     guarantee = options.get("guarantee", "at_least_once")
     if guarantee not in get_args(Guarantee):
         known = ", ".join(get_args(Guarantee))
@@ -81,9 +84,6 @@ def make_handler(function: Callable[..., Any], options: HandlerOptions) -> Handl
     attempts, timeout = options.get("max_attempts"), options.get("timeout")
     if expected is not None and not can_be_built(expected):
         raise InvalidInput(f"payload={type_name(expected)} cannot be built from JSON.")
-    expected_payloads.update(
-        one for one in (expected, *get_args(expected)) if isinstance(one, type)
-    )
     inner = innermost(function)
     return Handler(
         name=getattr(function, "__qualname__", None) or getattr(inner, "__qualname__", repr(inner)),
@@ -95,6 +95,7 @@ def make_handler(function: Callable[..., Any], options: HandlerOptions) -> Handl
         where=parse_where(options.get("where")),
         test=message_filter(options.get("kind"), options.get("where")),
         decode=None if expected is None else lambda value: to_typed(value, expected, "Payload"),
+        result_type=cache(lambda: _result_type(function, batch)),
         guarantee=guarantee,
         batch=None if batch is None else check_integer(batch, "batch", 1, MAX_RECEIVE),
         group_runs=_check_group_runs(options.get("group_runs", False), batch),
@@ -102,6 +103,15 @@ def make_handler(function: Callable[..., Any], options: HandlerOptions) -> Handl
         backoff=backoff,
         timeout=None if timeout is None else to_seconds(timeout, "timeout", positive=True),
     )
+
+
+def _result_type(function: Callable[..., Any], batch: int | None) -> Any:
+    """A batch's handler returns a list of results."""
+    returned = return_type(function)
+    if batch is None:
+        return returned
+    lists = (one for one in (returned, *get_args(returned)) if get_origin(one) in (list, Sequence))
+    return next((item for one in lists for item in get_args(one)), Any)
 
 
 def _check_group_runs(group_runs: object, batch: int | None) -> bool:

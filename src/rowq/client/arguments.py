@@ -1,8 +1,8 @@
 """Turns a task's call into a payload and back.
 
 Arguments travel by name, so that they can be searched and survive a reordering. The send decodes
-each one just as a worker will, and compares the result with what it was given. If information would
-be lost it refuses, and if only a type would change it warns.
+each one just as a worker will, and compares the result with what it was given. It refuses what
+would not arrive equal.
 """
 
 import functools
@@ -26,7 +26,6 @@ from rowq.model.values import (
     to_typed,
     type_name,
     walk,
-    warn,
 )
 
 # Where a value's JSON fits an earlier member of its union too, this field names the right one, by
@@ -49,7 +48,6 @@ class Arguments:
             raise InvalidInput(f"A task is a function with a signature, not {self.name}.") from None
         module = sys.modules.get(getattr(inner, "__module__", ""))
         self._namespace = getattr(inner, "__globals__", None) or (vars(module) if module else {})
-        self._warned: set[str] = set()
         self._read_annotations()
         self._refuse_what_cannot_be_sent(inner)
 
@@ -126,14 +124,8 @@ class Arguments:
         arrived = to_typed(plain, expected, what, name, _noting_members(value, name, members))
         if members:
             arrived = to_typed(plain, expected, what, name, _named_members(members))
-        changed = None
         for difference in differences(value, arrived, name):
-            if difference.is_loss:
-                raise refusal(what, difference)
-            changed = changed or difference
-        if changed and name not in self._warned:
-            warn(f"{what}: {changed.path} {changed.change}. Annotate the type that you send.")
-            self._warned.add(name)
+            raise refusal(what, difference)
         return plain
 
     def decode(self, payload: object) -> inspect.BoundArguments:
@@ -167,6 +159,24 @@ def innermost(function: Any) -> Any:
     return innermost(function.func) if isinstance(function, functools.partial) else function
 
 
+def return_type(function: Callable[..., Any], unreadable: object = Any) -> Any:
+    """Its return annotation, or `unreadable` if that cannot be read at run time."""
+    inner = innermost(function)
+    if isinstance(inner, type):
+        return inner
+    if not inspect.isroutine(inner):
+        inner = type(inner).__call__
+    try:
+        annotation = getattr(inner, "__annotations__", {}).get("return", Any)
+        if annotation is Any or isinstance(annotation, type):
+            return annotation
+        holder = types.SimpleNamespace(__annotations__={"return": annotation})
+        namespace = getattr(inner, "__globals__", {})
+        return typing.get_type_hints(holder, namespace, include_extras=True)["return"]
+    except (NameError, AttributeError, TypeError, SyntaxError):
+        return unreadable
+
+
 def name_of_callable(function: object) -> str:
     return getattr(function, "__name__", type(function).__name__)
 
@@ -179,10 +189,9 @@ def _noting_members(sent: object, name: str, members: dict[str, str]) -> Chooser
         if not parts:
             parts.update(walk(sent, name))
 
-        def distance(member: str) -> tuple[int, int, bool]:
+        def distance(member: str) -> tuple[int, bool]:
             part, arrived = parts.get(path), fitting[member]
-            found = list(differences(part, arrived, path))
-            return sum(one.is_loss for one in found), len(found), type(part) is not type(arrived)
+            return len(list(differences(part, arrived, path))), type(part) is not type(arrived)
 
         best = min(fitting, key=distance)
         if best != first_member(path, fitting):

@@ -8,7 +8,7 @@ from typing import Any, cast
 from rowq.client import queue_admin
 from rowq.client.calls import awaitable, blocking
 from rowq.client.queue import AsyncQueue, Queue
-from rowq.model.filters import Where, parse_where
+from rowq.model.filters import EVERY_PAYLOAD, Where, parse_where, refuse_none
 from rowq.model.flow import Flow
 from rowq.model.limits import check_priority
 from rowq.model.time import Duration, to_micros
@@ -43,7 +43,7 @@ class AttachedTable(Queue):
     @blocking
     def enqueue(
         self,
-        where: Where | None = None,
+        where: Where = EVERY_PAYLOAD,
         conn: Any = None,
         *,
         delay: Duration = 0,
@@ -53,6 +53,7 @@ class AttachedTable(Queue):
 
         To run a finished row again, requeue it.
         """
+        refuse_none(where=where)
         queueing = partial(
             attach.enqueue_page,
             layout=cast(Attached, (yield from self._address.layout(conn))),

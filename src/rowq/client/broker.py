@@ -18,7 +18,6 @@ from rowq.client.backend import WorkerBackend
 from rowq.client.calls import Awaitables, Remote, awaitable, blocking, is_server_url, steps
 from rowq.client.delivery import Lease, settler_of
 from rowq.client.queue import Queue, address_of
-from rowq.client.sending import warn_if_misplaced
 from rowq.client.settler import lease_lost, settle_each, settler_for
 from rowq.client.sql_backend import SqlBackend
 from rowq.client.ticket import Ticket, look_up
@@ -266,7 +265,6 @@ class Broker:
             raise InvalidInput("Give the schedule a task's draft, or name its queue=.")
         name = check_name(name, "The schedule's name")
         prepared = prepare(draft, check_destination(destination))
-        warn_if_misplaced(draft, prepared.queue)
         self._application.add_schedule(name, Schedule(parse_cron(cron, tz), prepared))
 
     @blocking
@@ -342,7 +340,7 @@ def apply_setup(broker: Broker, setup: Setup) -> None:
     for name, changes in list(setup.settings.items()):
         broker.queue(name).configure(**changes)
     for (topic, queue), where in list(setup.subscriptions.items()):
-        broker.topic(topic).subscribe(queue, where)
+        broker.topic(topic).subscribe(queue, where or {})
 
 
 class AsyncBroker(Awaitables[Broker]):

@@ -6,6 +6,8 @@ from collections.abc import Iterable
 from datetime import datetime
 from typing import Any, Unpack
 
+import msgspec
+
 from rowq.client.address import Address
 from rowq.client.calls import Awaitables, awaitable, blocking
 from rowq.client.sending import send_one
@@ -178,7 +180,10 @@ class Delivery(Lease, Message[PayloadT]):
         options["headers"] = {**(options.get("headers") or {}), CORRELATION_HEADER: self.id}
         address = Address(self._settler.address.handle, self.reply_to)
         conn = self._settler.handler_conn() if conn is None else conn
-        return send_one(address, to_draft(payload, options), conn)
+        draft = to_draft(payload, options)
+        if draft.tenant is msgspec.UNSET:
+            draft = msgspec.structs.replace(draft, tenant=self.tenant)
+        return send_one(address, draft, conn)
 
 
 def received(address: Address, rows: Iterable[Row]) -> list[Delivery[Any]]:

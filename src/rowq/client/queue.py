@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable, Collection, Iterable
 from typing import Any, Concatenate, ParamSpec, TypeVar, Unpack, overload
 
+from msgspec import UNSET, UnsetType
+
 from rowq.client import queue_admin, receiving
 from rowq.client.address import Address
 from rowq.client.application import Application, HandlerOptions, TaskOptions, make_handler
@@ -12,7 +14,7 @@ from rowq.client.assignment import Assignment
 from rowq.client.calls import Awaitables, awaitable, blocking, steps
 from rowq.client.delivery import Delivery, received
 from rowq.client.find import field_indexes
-from rowq.client.find.criteria import Criteria, FindOptions, message_filter
+from rowq.client.find.criteria import Criteria, FindOptions, claim_filter
 from rowq.client.find.search import Search
 from rowq.client.find.selection import AsyncSelection, Selection
 from rowq.client.sending import Spool, send_one
@@ -23,13 +25,13 @@ from rowq.client.workflow import Steps, Workflow
 from rowq.model.claims import Claim
 from rowq.model.draft import SendOptions, check_destination, to_draft
 from rowq.model.figures import EditResult, Stats
-from rowq.model.filters import Where, all_of, parse_where
+from rowq.model.filters import EVERY_PAYLOAD, Where, refuse_none
 from rowq.model.flow import Flow
 from rowq.model.limits import MAX_ID, MAX_RECEIVE, check_flag, check_integer, check_name
 from rowq.model.message import Message, row_of
 from rowq.model.row import PERSON, RECEIVER
 from rowq.model.settings import SettingChanges, Settings, check_changes
-from rowq.model.tenants import TenantStats, tenant_filter
+from rowq.model.tenants import TenantStats
 from rowq.model.time import Duration, to_micros, to_seconds
 from rowq.store import queues
 from rowq.store.dialects.sessions import LONGEST_STALL
@@ -95,11 +97,11 @@ class Queue:
         limit: int = 1,
         lease: Duration = 30,
         wait: Duration = 0,
-        kind: str | Collection[str] | None = None,
-        where: Where | None = None,
+        kind: str | Collection[str] | UnsetType | None = UNSET,
+        where: Where = EVERY_PAYLOAD,
         *,
         group_runs: bool = False,
-        tenant: str | None = None,
+        tenant: str | UnsetType | None = UNSET,
     ) -> Flow[list[Delivery[Any]]]:
         """Lease up to `limit` messages, waiting up to `wait` for the first. `kind` may be a list.
 
@@ -110,7 +112,7 @@ class Queue:
             check_integer(limit, "limit", 1, MAX_RECEIVE),
             RECEIVER,
             lease=to_micros(lease, "lease", positive=True),
-            test=all_of(receiving.kinds_filter(kind), parse_where(where), tenant_filter(tenant)),
+            test=claim_filter(kind, where, tenant),
             group_runs=check_flag(group_runs, "group_runs"),
         )
         rows = yield from receiving.claim_within(self._address, request, to_seconds(wait, "wait"))
@@ -121,26 +123,22 @@ class Queue:
         self,
         name: str,
         *,
-        kind: str | None = None,
-        where: Where | None = None,
-        tenant: str | None = None,
+        kind: str | UnsetType | None = UNSET,
+        where: Where = EVERY_PAYLOAD,
+        tenant: str | UnsetType | None = UNSET,
     ) -> Flow[Assignment | None]:
         """Assign the next ready message to a person."""
         name = check_name(name, "The assignee's name")
-        request = Claim(
-            self.name,
-            1,
-            PERSON,
-            name,
-            test=all_of(message_filter(kind, where), tenant_filter(tenant)),
-        )
+        request = Claim(self.name, 1, PERSON, name, test=claim_filter(kind, where, tenant))
         rows = (yield from receiving.claim_now(self._address, request)).rows
         return Assignment(self._address, rows[0]) if rows else None
 
     @blocking
-    def assignments(self, name: str | None = None) -> Flow[list[Assignment]]:
+    def assignments(self, name: str | UnsetType = UNSET) -> Flow[list[Assignment]]:
         """What one person has taken, or everyone."""
-        found, after = self.find("assigned", assignee=name), None
+        refuse_none(name=name)
+        found = self.find("assigned") if name is UNSET else self.find("assigned", assignee=name)
+        after = None
         cases: list[Assignment] = []
         while True:
             messages, after = yield from steps(found.page)(MAX_RECEIVE, after)
@@ -198,7 +196,7 @@ class Queue:
         return register if function is None else register(function)
 
     def find(
-        self, state: str | Iterable[str] | None = None, **options: Unpack[FindOptions]
+        self, state: str | Iterable[str] = "live", **options: Unpack[FindOptions]
     ) -> Selection:
         """Messages in a state, in several, or in `live` (the default), `finished` or `all`."""
         return Selection(Search(self._address, Criteria(state, options)))
@@ -302,7 +300,7 @@ class AsyncQueue(Awaitables[Queue]):
     delete = awaitable(Queue.delete)
 
     def find(
-        self, state: str | Iterable[str] | None = None, **options: Unpack[FindOptions]
+        self, state: str | Iterable[str] = "live", **options: Unpack[FindOptions]
     ) -> AsyncSelection:
         return self._owner.find(state, **options).aio
 

@@ -1,7 +1,6 @@
 """Claims for a caller, waiting for messages if asked to."""
 
 import time
-from collections.abc import Collection
 from contextlib import suppress
 
 from msgspec.structs import replace
@@ -10,23 +9,13 @@ from rowq.client.address import Address
 from rowq.client.calls import forwardable
 from rowq.client.settler import write_outcomes
 from rowq.model.claims import Claim, Claimed
-from rowq.model.errors import InvalidInput, RowqError
-from rowq.model.filters import MAX_CONDITIONS, Column, Filter
+from rowq.model.errors import RowqError
 from rowq.model.flow import Flow, GrowingPause, run
-from rowq.model.limits import check_name
 from rowq.model.outcome import Outcome
 from rowq.model.row import Row
 from rowq.model.time import SECOND
 from rowq.store.connections.wakeups import Alarm
 from rowq.store.messages.claim import claim
-
-
-def kinds_filter(kind: str | Collection[str] | None) -> Filter | None:
-    if not isinstance(kind, list | tuple | set | frozenset):
-        return None if kind is None else Column("kind", "=", check_name(kind, "kind"))
-    if not 0 < len(kind) <= MAX_CONDITIONS:
-        raise InvalidInput(f"A list of kinds has from 1 to {MAX_CONDITIONS:,}; for any, give none.")
-    return Column("kind", "in", tuple(sorted({check_name(one, "kind") for one in kind})))
 
 
 @forwardable

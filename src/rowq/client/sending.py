@@ -1,7 +1,5 @@
 """Sends one draft or many, all or none."""
 
-import functools
-import logging
 import struct
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping
@@ -11,18 +9,16 @@ import msgspec
 
 from rowq.client.address import Address
 from rowq.client.calls import forwardable
-from rowq.client.settler import RunningJob, running_job
+from rowq.client.settler import running_job
 from rowq.client.ticket import Ticket
 from rowq.model.draft import Draft, Prepared, check_destination, prepare
 from rowq.model.errors import InvalidInput
 from rowq.model.flow import Flow
 from rowq.model.limits import brief
-from rowq.model.values import warn
+from rowq.model.row import Row
 from rowq.store.connections.pool import Mode
 from rowq.store.messages.send import Groups, Sent as Sent, in_chunks, send
 from rowq.store.statement import Op, Tx
-
-logger = logging.getLogger("rowq")
 
 _IN_MEMORY_BYTES = 8 * 1024 * 1024
 CHUNK_LENGTH = struct.Struct("!I")
@@ -31,11 +27,7 @@ _read_chunk = msgspec.msgpack.Decoder(list[Prepared]).decode
 
 def send_one(address: Address, item: object, conn: Any) -> Flow[Ticket]:
     draft = prepare_traced(item, check_destination(address.queue))
-    warn_if_misplaced(item, draft.queue)
-    sent = yield from send_prepared(address, draft, conn)
-    if not sent.is_new:
-        warn_if_own_duplicate(running_job.get(), address.queue, [sent])
-    return Ticket(address.handle, *sent)
+    return Ticket(address.handle, *(yield from send_prepared(address, draft, conn)))
 
 
 @forwardable
@@ -47,52 +39,60 @@ def send_prepared(address: Address, draft: Prepared, conn: Any) -> Flow[Sent]:
     return sent
 
 
-def warn_if_misplaced(item: object, queue: str) -> bool:
-    if not isinstance(item, Draft) or item.queue in (None, queue):
-        return False
-    warn(
-        f"A draft for the queue {item.queue!r} is sent to {queue!r}, where it will wait unless a "
-        f"handler there takes its kind, {item.kind!r}."
-    )
-    return True
+class _Sender:
+    """Gives drafts what they take from the code that sends them: its trace, and its job's tenant.
+    A draft that has the key of that job is marked as the job's successor."""
+
+    def __init__(self) -> None:
+        job = running_job.get()
+        rows = [attempt.row for attempt in job.in_call] if job else []
+        self._tenants = {row.tenant for row in rows}
+        self._tokens = {_key(row): row.lease_token for row in rows if row.dedupe_key is not None}
+        self._traces: dict[str, dict[str, str]] = {}
+
+    def prepare(self, item: object, queue: str) -> Prepared:
+        if not _has_trace(item):
+            if queue not in self._traces:
+                self._traces[queue] = _trace_headers(queue)
+            item = _traced(item, self._traces[queue])
+        draft = prepare(item, queue)
+        if self._tenants and (not isinstance(item, Draft) or item.tenant is msgspec.UNSET):
+            if len(self._tenants) > 1:
+                raise InvalidInput(
+                    "This batch has several tenants, so say whose message this is: "
+                    "tenant=delivery.tenant, or tenant=None."
+                )
+            [draft.tenant] = self._tenants
+        if self._tokens and not draft.key_window:
+            draft.follows = self._tokens.get(_key(draft))
+        return draft
 
 
-def warn_if_own_duplicate(job: RunningJob | None, queue: str, sent: Iterable[Sent]) -> None:
-    running = {(one.address.queue, one.id) for one in job.attempts} if job else set()
-    for message_id, is_new in sent if running else ():
-        if not is_new and (queue, message_id) in running:
-            logger.warning(
-                "Message %r in %r sent a message with its own key, so nothing was sent. To have "
-                "one follow it, send with on_duplicate='replace'.",
-                *(message_id, queue),
-            )
+def _key(message: Row | Prepared) -> tuple[str | None, ...]:
+    """Without the queue, since a topic's draft goes to several. The store compares the tokens."""
+    return message.tenant, message.kind, message.dedupe_key
 
 
 def prepare_traced(item: object, queue: str) -> Prepared:
-    return prepare(item if _has_trace(item) else _traced(item, _trace_headers(queue)), queue)
+    return _Sender().prepare(item, queue)
 
 
 def prepare_each(items: Iterable[object], queue: str) -> Iterator[Prepared]:
-    trace, has_warned = None, False
+    sender = _Sender()
     for index, item in enumerate(items):
-        if isinstance(item, Draft) and item.queue is not None and not has_warned:
-            has_warned = warn_if_misplaced(item, queue)
-        if not _has_trace(item):
-            trace = _trace_headers(queue) if trace is None else trace
-            item = _traced(item, trace)
         try:
-            yield prepare(item, queue)
+            yield sender.prepare(item, queue)
         except InvalidInput as error:
             raise type(error)(f"Item {index}: {error}") from None
 
 
 def prepare_for_own_queues(drafts: Iterable[Draft], default: str) -> Iterator[Prepared]:
     """Like `prepare_each`, but each draft goes to the queue that it names."""
-    trace_of = functools.cache(_trace_headers)
+    sender = _Sender()
     for index, draft in enumerate(drafts):
         try:
             queue = check_destination(default if draft.queue is None else draft.queue)
-            yield prepare(draft if _has_trace(draft) else _traced(draft, trace_of(queue)), queue)
+            yield sender.prepare(draft, queue)
         except InvalidInput as error:
             raise type(error)(f"draft {index}: {error}") from None
 
@@ -109,7 +109,6 @@ class Spool:
 
         if isinstance(items, str | bytes | Mapping | Draft) or not isinstance(items, Iterable):
             raise InvalidInput(f"send_many takes a list or an iterator, not {brief(items)}.")
-        self._queue, self._job = queue, running_job.get()  # `send` may run on another thread.
         self._file = tempfile.SpooledTemporaryFile(_IN_MEMORY_BYTES)  # noqa: SIM115
         try:
             for chunk in in_chunks(prepare_each(items, queue)):
@@ -128,7 +127,6 @@ class Spool:
             sent = yield from send(tx, chunk, groups)
             new += sum(one.is_new for one in sent)
             done += len(sent)
-            warn_if_own_duplicate(self._job, self._queue, sent)
             if on_progress:
                 on_progress(done)
         return new

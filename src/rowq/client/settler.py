@@ -80,9 +80,18 @@ class Settler(msgspec.Struct, eq=False, gc=False):
             yield from pause(pauses.next())
 
 
+class _WithRow(Protocol):
+    @property
+    def row(self) -> Row: ...
+
+
 class RunningJob(Protocol):
     @property
     def attempts(self) -> Sequence[Settler]: ...
+
+    @property
+    def in_call(self) -> Sequence[_WithRow]:
+        """The attempts that the handler was last called with."""
 
     def waiting(self) -> AbstractContextManager[object]:
         """Within it, the job is waiting for another message."""

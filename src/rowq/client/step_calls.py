@@ -1,14 +1,12 @@
 """Calls a step's function or prepares its children, and turns what comes back into its value."""
 
 import inspect
-import types
-import typing
 from collections.abc import Callable, Coroutine, Iterable, Mapping
 from functools import partial
 from itertools import islice
 from typing import Any
 
-from rowq.client.arguments import innermost
+from rowq.client.arguments import innermost, return_type
 from rowq.client.sending import prepare_for_own_queues
 from rowq.model.draft import Draft, Prepared
 from rowq.model.errors import InvalidInput, StepFailed, StepTimeout
@@ -79,7 +77,7 @@ class Results:
                 f"it needs a function, and got {brief(function)}. Pass the function and then its "
                 "arguments, without calling it."
             )
-        self._expected = _return_type(function)
+        self._expected = return_type(function, _UNREADABLE)
 
     def encode(self, result: object) -> str | None:
         if result is None:
@@ -93,23 +91,6 @@ class Results:
         if expected is Any or expected is _UNREADABLE or type(value) is expected:
             return value
         return to_typed(value, expected, _WHAT)
-
-
-def _return_type(function: Callable[..., Any]) -> Any:
-    inner = innermost(function)
-    if isinstance(inner, type):
-        return inner
-    if not inspect.isroutine(inner):
-        inner = type(inner).__call__
-    try:
-        annotation = getattr(inner, "__annotations__", {}).get("return", Any)
-        if annotation is Any or isinstance(annotation, type):
-            return annotation
-        holder = types.SimpleNamespace(__annotations__={"return": annotation})
-        namespace = getattr(inner, "__globals__", {})
-        return typing.get_type_hints(holder, namespace, include_extras=True)["return"]
-    except (NameError, AttributeError, TypeError, SyntaxError):
-        return _UNREADABLE
 
 
 def list_drafts(drafts: object) -> list[object]:

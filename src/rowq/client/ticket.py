@@ -21,7 +21,7 @@ from rowq.model.flow import Flow, GrowingPause, pause, step
 from rowq.model.limits import check_name
 from rowq.model.message import Message, MessageFailed, row_of
 from rowq.model.outcome import new_token
-from rowq.model.payload import encode_converted
+from rowq.model.payload import encode_result
 from rowq.model.time import Duration, to_seconds
 from rowq.model.timeline import Step, Timeline
 from rowq.model.trail import TrailEntry
@@ -147,7 +147,7 @@ class Ticket:
         Returns False, and changes nothing, if it already has a signal of that name.
         """
         name, token = check_name(name, "The signal's name"), new_token()
-        text = None if value is None else encode_converted(value, "The signal's value")
+        text = encode_result(value, what="The signal's value")
         is_first = yield from self._handle.database.transaction(
             lambda tx: waiting_steps.send_signal(tx, self.id, name, text, token),
             conn=conn,

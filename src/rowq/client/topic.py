@@ -4,14 +4,15 @@ from __future__ import annotations
 
 from typing import Any, Unpack
 
+from msgspec.structs import replace
+
 from rowq.client.address import DatabaseHandle
 from rowq.client.calls import Awaitables, awaitable, blocking, forwardable
-from rowq.client.sending import Sent, prepare_traced, warn_if_own_duplicate
-from rowq.client.settler import running_job
+from rowq.client.sending import Sent, prepare_traced
 from rowq.client.ticket import Ticket
 from rowq.model.draft import Prepared, SendOptions, check_destination, to_draft
 from rowq.model.figures import Subscription
-from rowq.model.filters import Where, parse_where
+from rowq.model.filters import EVERY_PAYLOAD, Where, parse_where, refuse_none
 from rowq.model.flow import Flow
 from rowq.store import subscriptions
 
@@ -31,9 +32,12 @@ class Topic:
         return AsyncTopic(self)
 
     @blocking
-    def subscribe(self, queue: str, where: Where | None = None, *, conn: Any = None) -> Flow[None]:
+    def subscribe(
+        self, queue: str, where: Where = EVERY_PAYLOAD, *, conn: Any = None
+    ) -> Flow[None]:
         """Subscribing again replaces the filter."""
         name = check_destination(queue)
+        refuse_none(where=where)
         parse_where(where)
         self._handle.setup.subscriptions[self.name, name] = where
         if (postponed := self._handle.postponed_setup()) is not None:
@@ -63,10 +67,8 @@ class Topic:
         self, payload: Any, *, conn: Any = None, **options: Unpack[SendOptions]
     ) -> Flow[dict[str, Ticket]]:
         """Send to every matching subscriber in one transaction. Returns a ticket by queue."""
-        draft = prepare_traced(to_draft(payload, options), self.name)
+        draft = prepare_traced(replace(to_draft(payload, options), queue=None), self.name)
         sent = yield from self._publish(draft, conn)
-        for queue, one in sent.items():
-            warn_if_own_duplicate(running_job.get(), queue, [one])
         return {queue: Ticket(self._handle, *one) for queue, one in sent.items()}
 
     @forwardable

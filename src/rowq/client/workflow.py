@@ -11,7 +11,7 @@ from typing import Any, Concatenate, NoReturn, ParamSpec, Protocol, TypeVar, cas
 
 from rowq.client.address import Address
 from rowq.client.application import Handler, TaskOptions
-from rowq.client.arguments import innermost, name_of_callable
+from rowq.client.arguments import innermost, name_of_callable, return_type
 from rowq.client.delivery import Delivery, settler_of
 from rowq.client.replay import Replay
 from rowq.client.step_calls import is_async
@@ -112,6 +112,7 @@ class Workflow(Task[..., Any]):
             call=call,
             is_async=inspect.iscoroutinefunction(function),
             is_workflow=True,
+            result_type=functools.cache(lambda: return_type(function)),
         )
 
 

@@ -55,7 +55,9 @@ class Prepared(msgspec.Struct, array_like=True, gc=False):
 
 
 class Draft(msgspec.Struct, frozen=True):
-    """A payload with its send options. `queue` is read only by `Broker.schedule`.
+    """A payload with its send options. With a `queue`, it can be sent only to that one.
+
+    With no `tenant` it gets that of the job which sends it. With `tenant=None` it has none.
 
     With `key_window` the key belongs to the send and not to the message: it is taken for that long
     from now, whatever becomes of the message, which does not carry it.
@@ -75,7 +77,13 @@ class Draft(msgspec.Struct, frozen=True):
     reply_to: str | None = None
     queue: str | None = None
     key_window: Duration | None = None
-    tenant: str | None = None
+    tenant: str | msgspec.UnsetType | None = msgspec.UNSET
+
+
+class Successor(Draft, frozen=True):
+    """What a remote job sends under its own key. See `Prepared.follows`."""
+
+    follows: int | None = None
 
 
 class SendOptions(TypedDict, total=False):
@@ -117,13 +125,18 @@ def prepare(item: object, queue: str) -> Prepared:
     """Check a payload or a Draft, and encode it for `queue`."""
     if not isinstance(item, Draft):
         return Prepared(queue, *encode_payload(item))
+    if item.queue not in (None, queue):
+        raise InvalidInput(
+            f"This draft is for the queue {brief(item.queue)}, and no worker would look for it in "
+            f"{brief(queue)}. If one there does, send rowq.Draft(draft.payload, kind=draft.kind)."
+        )
     prepared = Prepared(queue, *encode_payload(item.payload))
     prepared.priority = check_priority(item.priority)
     if item.kind is not None:
         prepared.kind = check_name(item.kind, "kind")
     if item.group is not None:
         prepared.group_key = check_key(item.group, "group")
-    if item.tenant is not None:
+    if item.tenant is not None and item.tenant is not msgspec.UNSET:
         prepared.tenant = check_name(item.tenant, "tenant")
     if item.headers is not None:
         prepared.headers = _encode_headers(item.headers)
@@ -149,6 +162,8 @@ def _prepare_key(draft: Draft, prepared: Prepared) -> None:
         if draft.key is None or prepared.replaces:
             raise InvalidInput("key_window needs a key, and cannot go with on_duplicate='replace'.")
         prepared.key_window = to_micros(draft.key_window, "key_window", positive=True)
+    elif isinstance(draft, Successor):
+        prepared.follows = draft.follows
 
 
 def _prepare_times(draft: Draft, prepared: Prepared) -> None:

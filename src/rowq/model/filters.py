@@ -7,6 +7,7 @@ import math
 import operator
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from types import MappingProxyType
 from typing import Any, Literal, cast
 
 import msgspec
@@ -20,6 +21,7 @@ Scalar = str | int | float | bool | None
 Comparison = Literal["=", ">", ">=", "<", "<="]
 Where = Mapping[Any, Any]
 
+EVERY_PAYLOAD: Where = MappingProxyType({})
 MAX_CONDITIONS = 1_000
 _MAX_TEXT = 65_536
 _ORDERINGS: dict[str, Comparison] = {"$gt": ">", "$gte": ">=", "$lt": "<", "$lte": "<="}
@@ -50,7 +52,7 @@ class Column(msgspec.Struct, frozen=True, tag=True):
     """A test of one of the message's own columns, or of its `state`. Times are microseconds."""
 
     name: str
-    comparison: Comparison | Literal["in", "contains", "contains in any case"]
+    comparison: Comparison | Literal["in", "is none", "contains", "contains in any case"]
     value: Any
 
 
@@ -118,6 +120,19 @@ def without_indexes(test: Filter | None) -> Filter | None:
     if isinstance(test, AllOf):
         return all_of(*map(without_indexes, test.parts))
     return None if isinstance(test, Indexed) else test
+
+
+def refuse_none(**filters: object) -> None:
+    """For filters where None cannot mean "has none". Were it to mean "all", a variable that is
+    empty by mistake would select everything."""
+    for name, value in filters.items():
+        if value is None:
+            raise InvalidInput(f"{name} cannot be None. To have no such filter, leave it out.")
+
+
+def only_given(**filters: Any) -> dict[str, Any]:
+    """For options and forms, where None stands for a filter that was left out."""
+    return {name: value for name, value in filters.items() if value is not None}
 
 
 def parse_where(where: Where | None) -> Filter | None:

@@ -17,11 +17,10 @@ from rowq.model.limits import MAX_NESTING, MAX_PAYLOAD_BYTES, brief, is_storable
 from rowq.model.values import (
     is_model,
     losses,
-    model_to_plain,
     refusal,
     to_builtin,
+    to_faithful,
     to_plain as to_plain,
-    warn,
 )
 
 Text = TypeVar("Text", bound=Sized)
@@ -146,7 +145,8 @@ def _why_not_json(value: object) -> str:
         return f"holds {value}, which JSON cannot carry; send null or a string"
     return (
         f"holds a value of type {type(value).__name__}, which would not come back equal; "
-        "use dicts, lists, strings, numbers, booleans and None, or send a dataclass"
+        "use dicts, lists, strings, numbers, booleans and None, or a dataclass or an annotation "
+        "that gives its type"
     )
 
 
@@ -204,7 +204,7 @@ def encode_payload(payload: object) -> tuple[str, Encoding]:
             is_checked = type(payload) is Portable
             return (payload.text, "json") if is_checked else _encode_verbatim(payload.text)
         if is_model(payload):
-            payload = model_to_plain(payload)
+            payload = to_faithful(payload, type(payload), "Payload")
     return encode_json(payload, "Payload"), "json"
 
 
@@ -220,12 +220,21 @@ def encode_json(value: object, what: str) -> str:
     return encoded.decode()
 
 
-def encode_result(result: object) -> str | None:
-    """The job has run, so a loss in its result is worth a warning but not its death."""
-    return None if result is None else encode_converted(result, "Result", may_lose=True)
+def encode_result(result: object, expected: Any = Any, what: str = "Result") -> str | None:
+    """As for a payload, it is plain JSON or a model, unless `expected` says what else it is."""
+    if result is None:
+        return None
+    if expected is Any and is_model(result):
+        expected = type(result)
+    try:
+        return encode_json(result, what)
+    except InvalidInput as error:
+        if expected is Any or isinstance(error, TooLarge):
+            raise
+    return encode_json(to_faithful(result, expected, what), what)
 
 
-def encode_converted(value: object, what: str, *, may_lose: bool = False) -> str:
+def encode_converted(value: object, what: str) -> str:
     """JSON for a value that may hold dates or models. Plain JSON is tried first, since
     `to_plain` copies a value before its size is known."""
     try:
@@ -235,10 +244,8 @@ def encode_converted(value: object, what: str, *, may_lose: bool = False) -> str
     except InvalidInput:
         pass
     text = encode_json(plain := to_plain(value, what), what)
-    if loss := next(losses(value, plain, "$"), None):
-        if not may_lose:
-            raise refusal(what, loss)
-        warn(str(refusal(what, loss)))
+    for loss in losses(value, plain, "$"):
+        raise refusal(what, loss)
     return text
 
 

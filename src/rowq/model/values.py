@@ -9,17 +9,15 @@ which member of a union was meant, as in `UUID | str` or a union of models. It r
 such an annotation is taken apart down to the union, and each member is tried. Where several fit, a
 `Chooser` decides.
 
-`to_plain` gives a value its JSON form, and `losses` finds what that form would lose.
+`to_plain` gives a value its JSON form, and `to_faithful` does so only if the value can be built
+from that form again.
 """
 
 import collections.abc as abc
 import dataclasses
 import datetime
-import sys
 import types
 import typing
-import warnings
-import weakref
 from collections.abc import Callable, Iterator, Mapping, Sequence, Set
 from contextlib import suppress
 from pathlib import PurePath
@@ -42,7 +40,6 @@ _CHANGED = (
 class Difference(NamedTuple):
     path: str
     change: str  # It names types and never values, which may be secret.
-    is_loss: bool  # Otherwise only a type changes.
 
 
 def is_pydantic(value: object) -> bool:
@@ -105,53 +102,32 @@ def differences(sent: Any, arrived: Any, path: str) -> Iterator[Difference]:
     elif kind is type(arrived):
         yield from _between_scalars(sent, arrived, path)
     elif sent != arrived:
-        if is_secret(sent):
-            yield Difference(path, SECRET, True)
-        else:
-            yield _retyped(sent, arrived, path, is_loss=not _says_the_same(sent, arrived))
-
-
-def _says_the_same(sent: object, arrived: object) -> bool:
-    """A date that arrives as its text does. A value that arrives as some default does not."""
-    ours, theirs = _json_form(sent), _json_form(arrived)
-    if ours == theirs or str(ours).lower() == str(theirs).lower():
-        return True
-    # Types have several spellings: a time's zone may be Z or +00:00, and Pydantic has its own.
-    for typed, text in ((sent, theirs), (arrived, ours)):
-        with suppress(msgspec.ValidationError, TypeError):
-            if type(typed) not in _SCALARS and msgspec.convert(text, type(typed)) == typed:
-                return True
-    return isinstance(sent, bytes) and sent == str(arrived).encode()
+        yield Difference(path, SECRET) if is_secret(sent) else _retyped(sent, arrived, path)
 
 
 def _between_models(
     sent: object, fields: dict[str, Any], arrived: Any, path: str
 ) -> Iterator[Difference]:
     theirs = fields_of(arrived)
-    if type(sent) is not type(arrived):
-        if theirs is None:  # It arrives as plain JSON, in which its fields may have other names.
-            yield _retyped(sent, arrived, path, is_loss=False)
-            return
-        if lost := fields.keys() - theirs.keys():
-            change = f"would be lost, since {_name(sent)} would arrive as {_name(arrived)}"
-            yield Difference(f"{path}.{min(lost)}", change, True)
-        yield _retyped(sent, arrived, path, is_loss=False)
-    for name, value in fields.items():
-        yield from differences(value, (theirs or {}).get(name), f"{path}.{name}")
+    if type(sent) is type(arrived) and theirs is not None:
+        for name, value in fields.items():
+            yield from differences(value, theirs.get(name), f"{path}.{name}")
+    elif theirs is not None and (lost := fields.keys() - theirs.keys()):
+        change = f"would be lost, since {_name(sent)} would arrive as {_name(arrived)}"
+        yield Difference(f"{path}.{min(lost)}", change)
+    else:
+        yield _retyped(sent, arrived, path)
 
 
 def _between_mappings(sent: Mapping[Any, Any], arrived: Any, path: str) -> Iterator[Difference]:
     if not isinstance(arrived, Mapping):
-        yield _retyped(sent, arrived, path, is_loss=fields_of(arrived) is None)
-        kept = _json_form(arrived)
-        if isinstance(kept, dict) and (lost := {str(key) for key in sent} - kept.keys()):
-            yield Difference(key_path(path, min(lost)), "would be lost", True)
+        yield _retyped(sent, arrived, path)
     elif sent.keys() == arrived.keys():
         for key, value in sent.items():
             yield from differences(value, arrived[key], key_path(path, key))
     elif len(sent) != len(arrived):
         lost_key = next((key for key in sent if key not in arrived), "")
-        yield Difference(key_path(path, lost_key), "would be lost", True)
+        yield Difference(key_path(path, lost_key), "would be lost")
     else:
         for (key, value), (their_key, theirs) in zip(sent.items(), arrived.items(), strict=True):
             yield from differences(key, their_key, f"a key of {path}")
@@ -160,16 +136,15 @@ def _between_mappings(sent: Mapping[Any, Any], arrived: Any, path: str) -> Itera
 
 def _between_collections(sent: Any, arrived: Any, path: str) -> Iterator[Difference]:
     if not isinstance(arrived, Sequence | Set) or isinstance(arrived, _TEXTS):
-        yield _retyped(sent, arrived, path, is_loss=fields_of(arrived) is None)
+        yield _retyped(sent, arrived, path)
     elif len(sent) != len(arrived):
-        yield Difference(path, f"would arrive with {len(arrived)} of its {len(sent)} items", True)
+        yield Difference(path, f"would arrive with {len(arrived)} of its {len(sent)} items")
     elif isinstance(arrived, Set):
         if sent != arrived:
-            ours, theirs = ({repr(_json_form(item)) for item in one} for one in (sent, arrived))
-            yield Difference(path, "would arrive as a set that is not equal", ours != theirs)
+            yield Difference(path, "would arrive as a set that is not equal")
     else:
         if not isinstance(sent, type(arrived)) and sent != arrived:
-            yield _retyped(sent, arrived, path, is_loss=False)
+            yield _retyped(sent, arrived, path)
         for index, pair in enumerate(zip(sent, arrived, strict=True)):
             yield from differences(*pair, f"{path}[{index}]")
 
@@ -181,25 +156,17 @@ def _between_scalars(sent: Any, arrived: Any, path: str) -> Iterator[Difference]
         is_same = sent.astimezone(datetime.UTC) == arrived.astimezone(datetime.UTC)
     else:
         is_same = sent == arrived or (sent != sent and arrived != arrived)  # Decimal("NaN")
-    if is_secret(sent) and not is_same:
-        yield Difference(path, SECRET, True)
-    elif not is_same:
-        yield Difference(path, _CHANGED, True)
+    if not is_same:
+        yield Difference(path, SECRET if is_secret(sent) else _CHANGED)
 
 
 def is_secret(value: object) -> bool:
     return hasattr(type(value), "get_secret_value")
 
 
-def _json_form(value: object) -> object:
-    def convert(other: Any) -> object:
-        return other.model_dump(mode="json", by_alias=True) if is_pydantic(other) else str(other)
-
-    return msgspec.to_builtins(value, enc_hook=convert)
-
-
-def _retyped(sent: object, arrived: object, path: str, *, is_loss: bool) -> Difference:
-    return Difference(path, f"is {_name(sent)}, and would arrive as {_name(arrived)}", is_loss)
+def _retyped(sent: object, arrived: object, path: str) -> Difference:
+    change = f"is {_name(sent)}, and would arrive as {_name(arrived)}"
+    return Difference(path, f"{change}. Convert it, or annotate the type that it has")
 
 
 def _name(value: object) -> str:
@@ -352,10 +319,6 @@ def _is_instance(value: object, kind: type) -> bool:
 
 _MASK = b"**********"  # What Pydantic writes in place of a secret.
 
-# The models that some handler of this process takes as its `payload=`.
-expected_payloads: weakref.WeakSet[type] = weakref.WeakSet()
-_warned_of: weakref.WeakSet[type] = weakref.WeakSet()
-
 
 def to_plain(value: object, what: str) -> Any:
     """Dataclasses, models, dates, UUIDs and Decimals in their JSON form."""
@@ -387,43 +350,31 @@ def losses(value: object, plain: object, path: str) -> Iterator[Difference]:
             if any(type(key) is not str for key in part) and len(part) > len(
                 to_plain(dict.fromkeys(part), where)
             ):
-                yield Difference(where, "has two keys that are the same text in JSON", True)
+                yield Difference(where, "has two keys that are the same text in JSON")
         elif is_secret(part) and part.get_secret_value() and _MASK in msgspec.json.encode(plain):
-            yield Difference(where, SECRET, True)
+            yield Difference(where, SECRET)
 
 
-def model_to_plain(model: object) -> Any:
-    """A model that is a whole payload. Its receiver may read the JSON and not the model, for which
-    a one-way alias is just right. So that is refused only if a handler here reads the model."""
-    plain, kind = to_plain(model, "Payload"), type(model)
-    for loss in losses(model, plain, "$"):
-        raise refusal("Payload", loss)
-    if kind in expected_payloads:
-        for difference in differences(model, to_typed(plain, kind, "Payload"), "$"):
-            if difference.is_loss:
-                raise refusal("Payload", difference)
-    elif is_pydantic(model) and kind not in _warned_of:
-        try:
-            found = list(differences(model, to_typed(plain, kind, "Payload"), "$"))
-        except InvalidInput:  # A handler that reads the model will say so.
-            found = []
-        if changed := next((one for one in found if one.is_loss), None):
-            _warned_of.add(kind)
-            warn(f"For a handler with payload={kind.__name__}, {changed.path} {changed.change}.")
+def to_faithful(value: object, expected: Any, what: str) -> Any:
+    """The value's JSON form, if reading that as `expected` gives the value again."""
+    plain = to_plain(value, what)
+    for loss in losses(value, plain, "$"):
+        raise refusal(what, loss)
+    try:
+        arrived = _convert(plain, expected, "$", first_member)
+    except msgspec.ValidationError as error:
+        raise InvalidInput(
+            f"{what} could not be read back as {type_name(expected)}: {error}"
+        ) from None
+    except (TypeError, NameError):  # Nothing can build that type, so only its JSON is ever read.
+        return plain
+    for difference in differences(value, arrived, "$"):
+        raise refusal(what, difference)
     return plain
 
 
 def refusal(what: str, loss: Difference) -> InvalidInput:
     return InvalidInput(f"{what} would not come back equal: {loss.path} {loss.change}.")
-
-
-def warn(text: str) -> None:
-    """A Python warning that points at the nearest line of the caller's own code."""
-
-    frame, level = sys._getframe(), 1  # noqa: SLF001 - documented, despite its name
-    while frame.f_back and frame.f_globals.get("__name__", "").partition(".")[0] == "rowq":
-        frame, level = frame.f_back, level + 1
-    warnings.warn(text, stacklevel=level)
 
 
 def _untuple(value: Any) -> Any:

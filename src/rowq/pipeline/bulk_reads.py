@@ -3,11 +3,12 @@
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
+from typing import cast
 
 from rowq.client.broker import Broker, database_of
 from rowq.client.find.criteria import Criteria, FindOptions
 from rowq.model.errors import InvalidInput
-from rowq.model.filters import AllOf, AnyOf, Column, Filter, all_of
+from rowq.model.filters import AllOf, AnyOf, Column, Filter, all_of, only_given
 from rowq.model.row import STREAM
 from rowq.pipeline import outages
 from rowq.store.connections.bulk_read import read_bulk
@@ -26,7 +27,8 @@ def select(
     queue: str | None, states: Sequence[str] | None, options: FindOptions, *, history: bool
 ) -> Scan:
     """What `find` would give from one table, of one queue or of all."""
-    sections = Criteria(states or ("finished" if history else "live"), options).sections(LIVE)
+    given = cast(FindOptions, only_given(**options))
+    sections = Criteria(states or ("finished" if history else "live"), given).sections(LIVE)
     if any((section.layout is HISTORY) != history for section in sections):
         raise InvalidInput(
             "The states done, dead and cancelled are in table=history, "

@@ -10,6 +10,8 @@ from contextlib import suppress
 from functools import partial
 from typing import Any, NamedTuple
 
+from msgspec import UnsetType
+
 from rowq.client.delivery import Delivery, Lease, settler_of
 from rowq.client.queue import Queue
 from rowq.client.settler import Settler, settle_each, settle_one
@@ -19,7 +21,7 @@ from rowq.model.limits import MAX_RECEIVE
 from rowq.model.outcome import Outcome
 
 _MOST_REQUESTS = 100
-_Kind = str | tuple[str, ...] | None
+_Kind = str | tuple[str, ...] | UnsetType | None
 
 
 class _Request(NamedTuple):

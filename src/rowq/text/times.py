@@ -10,6 +10,7 @@ from rowq.model.limits import brief
 from rowq.model.time import moment_to_micros, to_seconds
 
 _LONGEST_TEXT = 100
+_LARGEST_OFFSET = timedelta(hours=14)
 _UNITS = {
     name: seconds
     for seconds, names in {
@@ -35,7 +36,13 @@ _RELATIVE = re.compile(r"(?:in |(?:now ?)?\+ ?)(?P<ahead>.+)|(?:now ?)?- ?(?P<ba
 _YEAR_FIRST = re.compile(r"(\d{4})[-/.](\d\d?)[-/.](\d\d?)(?:[ T](\d\d?)(?=:))?(?!\d)")
 _YEAR_LAST = re.compile(r"\d\d?[-/.]\d\d?[-/.]\d{2,4}\b")
 _ZONE_NAME = re.compile(r"(.+?)[ \[](UTC|GMT|[A-Za-z]+/[\w/+-]+)\]?", re.IGNORECASE)
-_PLAIN_ISO = re.compile(r"\d{4}-\d\d-\d\d(?:[T ]\d\d:[\d:.+Z-]+)?")
+_PLAIN_ISO = re.compile(
+    r"\d{4}-\d\d-\d\d(?:[T ]\d\d:\d\d(?::\d\d(?:\.\d+)?(?:Z|[+-]\d\d:\d\d)?)?)?"
+)
+_DOTTED_CLOCK = re.compile(r"(?<=[ T])\d\d?\.\d\d(?:\.\d\d)?(?![\d.])")
+# Python would drop the fraction of an hour or a minute, and takes seconds in an offset.
+_MISREAD = re.compile(r".{8,10}[ T](?:\d\d(?::?\d\d)?[.,]|[^-+]*[-+]\d\d:?\d\d:?\d)")
+_RANGE = re.compile(r"(?<= )\d\d?(?::\d\d)?-\d\d?(?::\d\d)?$")
 _MONTH_NAMES = (
     "JANUARY FEBRUARY MARCH APRIL MAY JUNE JULY AUGUST SEPTEMBER OCTOBER NOVEMBER DECEMBER"
 )
@@ -106,7 +113,13 @@ def parse_calendar_time(text: str, what: str) -> datetime | None:
             return datetime.fromisoformat(text)
     text = _tidy(text, what)
     zoned = _ZONE_NAME.fullmatch(text)
-    moment = _date_and_time(zoned[1] if zoned else text)
+    local = _DOTTED_CLOCK.sub(lambda found: found[0].replace(".", ":"), zoned[1] if zoned else text)
+    moment = _date_and_time(local)
+    if moment and _RANGE.search(local):
+        raise InvalidInput(
+            f"{what} {brief(text)} could be a span of time, or a time with an offset. Give one "
+            "time, and with an offset write its seconds, as in 10:00:00-05:00."
+        )
     return _in_zone(moment, zoned[2], what) if moment and zoned and not moment.tzinfo else moment
 
 
@@ -151,7 +164,9 @@ def _date_and_time(text: str) -> datetime | None:
         # Python takes any character after the date for the T, so +01:00 would be one o'clock.
         text = re.sub(r"^(.{10})(?=[-+Z])", r"\1T00:00", text)
     with contextlib.suppress(ValueError):
-        return datetime.fromisoformat(re.sub(r" (?=[-+]\d)", "", text))
+        moment = datetime.fromisoformat(re.sub(r" (?=[-+]\d)", "", text))
+        if not _MISREAD.match(text) and abs(moment.utcoffset() or timedelta()) <= _LARGEST_OFFSET:
+            return moment
     return None
 
 

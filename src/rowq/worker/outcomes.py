@@ -3,6 +3,7 @@
 import logging
 import time
 from contextlib import suppress
+from typing import Any
 
 from rowq.client.arguments import VersionSkew
 from rowq.model.errors import Fail, InvalidInput, Retry
@@ -84,7 +85,8 @@ def success(job: Job, attempt: Attempt, result: object) -> list[Outcome]:
     if reason is not None:
         attempt.check_return()
     try:
-        return [attempt.outcome("ack", encode_result(result))]
+        expected = Any if result is None else job.handler.result_type()
+        return [attempt.outcome("ack", encode_result(result, expected))]
     except InvalidInput as error:
         if job.handler.guarantee == "exactly_once":
             raise Fail(str(error)) from None

@@ -147,6 +147,7 @@ def _filter(queue, names, least):
     """As a claim's options, and as a test of the model's messages."""
     kind, tenant = (None, None) if queue == TABLE else names
     options = {"kind": kind, "tenant": tenant, "where": {"n": {"$gte": least}} if least else None}
+    options = {name: value for name, value in options.items() if value is not None}
     return options, lambda m: kind in (None, m.kind) and tenant in (None, m.tenant) and m.n >= least
 
 

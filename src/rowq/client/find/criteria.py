@@ -3,13 +3,25 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from datetime import datetime
 from functools import partial
-from typing import Any, NamedTuple, TypedDict, TypeVar
+from typing import Any, NamedTuple, TypedDict, TypeVar, cast
+
+from msgspec import UNSET, UnsetType
 
 from rowq.model.errors import InvalidInput
-from rowq.model.filters import Column, Filter, Where, all_of, equalities, parse_where
+from rowq.model.filters import (
+    MAX_CONDITIONS,
+    Column,
+    Filter,
+    Not,
+    Where,
+    all_of,
+    equalities,
+    parse_where,
+    refuse_none,
+)
 from rowq.model.limits import (
     MAX_ERROR_CHARS,
     MAX_ID,
@@ -36,6 +48,8 @@ _STATE_SETS: dict[str, tuple[str, ...]] = {
 
 
 class FindOptions(TypedDict, total=False):
+    """None selects the messages that have none."""
+
     kind: str | None
     key: str | None
     group: str | None
@@ -45,10 +59,22 @@ class FindOptions(TypedDict, total=False):
     assignee: str | None
     error: str | None  # Text that the last error contains.
     error_group: str | None  # One of those that count_by("error_group") gives.
-    min_attempts: int | None
-    since: datetime | None  # Of the send while a message is live; of its end in history.
-    until: datetime | None
-    where: Where | None
+    min_attempts: int
+    since: datetime  # Of the send while a message is live; of its end in history.
+    until: datetime
+    where: Where
+
+
+_IS_ASSIGNED = Column("holder", "=", PERSON)
+_HAS_NONE: dict[str, Filter] = {
+    "kind": Column("kind", "is none", None),
+    "key": Column("dedupe_key", "is none", None),
+    "group": Column("group_key", "is none", None),
+    "tenant": Column("tenant", "is none", None),
+    "parent": Column("parent_id", "is none", None),
+    "assignee": Not(_IS_ASSIGNED),
+    **dict.fromkeys(("error", "error_group"), Column("last_error", "is none", None)),
+}
 
 
 class Section(NamedTuple):
@@ -63,20 +89,34 @@ class Section(NamedTuple):
 
 
 def message_filter(kind: str | None, where: Where | None) -> Filter | None:
+    """For rowq's own use: here None stands for a filter that was left out."""
     of_kind = None if kind is None else Column("kind", "=", check_name(kind, "kind"))
     return all_of(of_kind, parse_where(where))
 
 
+def claim_filter(
+    kind: str | Collection[str] | UnsetType | None, where: Where, tenant: str | UnsetType | None
+) -> Filter | None:
+    options: dict[str, Any] = {"kind": kind, "where": where, "tenant": tenant}
+    among = None
+    if isinstance(kind, list | tuple | set | frozenset):
+        if not 0 < len(options.pop("kind")) <= MAX_CONDITIONS:
+            raise InvalidInput(
+                f"A list of kinds has from 1 to {MAX_CONDITIONS:,}; for any, leave it out."
+            )
+        among = Column("kind", "in", tuple(sorted({check_name(one, "kind") for one in kind})))
+    given = {name: value for name, value in options.items() if value is not UNSET}
+    return all_of(among, *_tests(cast(FindOptions, given)))
+
+
 class Criteria:
-    def __init__(self, state: str | Iterable[str] | None, options: FindOptions) -> None:
+    def __init__(self, state: str | Iterable[str], options: FindOptions) -> None:
         if unknown := options.keys() - FindOptions.__optional_keys__:
             known = ", ".join(FindOptions.__annotations__)
             raise InvalidInput(f"find has no {brief(min(unknown))}. It takes state, {known}.")
         self.options = options
-        self.states = _parse_states("live" if state is None else state)
-        self.test = all_of(
-            *_column_tests(options), message_filter(options.get("kind"), options.get("where"))
-        )
+        self.states = _parse_states(state)
+        self.test = all_of(*_tests(options))
         self.equalities = equalities(self.test)
         self.error_group = options.get("error_group")
         if self.error_group is not None:
@@ -123,8 +163,9 @@ def _parse_states(state: str | Iterable[str]) -> set[str]:
     return {member for name in names for member in _STATE_SETS[str(name)]}
 
 
-def _column_tests(options: FindOptions) -> list[Filter]:
-    tests: list[Filter] = []
+def _tests(options: FindOptions) -> list[Filter | None]:
+    refuse_none(**{name: value for name, value in options.items() if name not in _HAS_NONE})
+    tests: list[Filter | None] = [_HAS_NONE[name] for name, one in options.items() if one is None]
     if (message_id := options.get("id")) is not None:
         tests.append(Column("id", "=", message_id))
     if (key := options.get("key")) is not None:
@@ -136,7 +177,7 @@ def _column_tests(options: FindOptions) -> list[Filter]:
     if (parent := options.get("parent")) is not None:
         tests.append(Column("parent_id", "=", check_integer(parent, "parent", 0, MAX_ID)))
     if (assignee := options.get("assignee")) is not None:
-        tests.append(Column("holder", "=", PERSON))
+        tests.append(_IS_ASSIGNED)
         tests.append(Column("holder_name", "=", check_name(assignee, "assignee")))
     if (error := options.get("error")) is not None:
         text = check_name(error, "error", 4 * MAX_ERROR_CHARS)
@@ -144,4 +185,4 @@ def _column_tests(options: FindOptions) -> list[Filter]:
     if (attempts := options.get("min_attempts")) is not None:
         least = check_integer(attempts, "min_attempts", 0, UNLIMITED)
         tests.append(Column("attempts", ">=", least))
-    return tests
+    return [*tests, message_filter(options.get("kind"), options.get("where"))]

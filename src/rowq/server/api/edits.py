@@ -5,7 +5,7 @@ from functools import partial
 from typing import Annotated, Any
 
 import msgspec
-from msgspec import Meta
+from msgspec import UNSET, Meta, UnsetType
 
 from rowq.client.find.selection import AsyncSelection, Selection
 from rowq.model.errors import InvalidInput
@@ -28,22 +28,29 @@ _States = Annotated[str, Meta(description="States separated by commas, or live, 
 
 
 class _Criteria(Given, kw_only=True):
+    """A null selects the messages that have none."""
+
     state: _States = "live"
-    kind: str | None = None
-    key: str | None = None
-    group: str | None = None
-    tenant: str | None = None
-    parent: Annotated[int, Meta(description="The workflow that sent them.")] | None = None
-    assignee: str | None = None
-    error: Annotated[str, Meta(description="Text that the last error contains.")] | None = None
-    error_group: str | None = None
-    min_attempts: int | None = None
-    since: Moment | None = None
-    until: Moment | None = None
+    kind: str | UnsetType | None = UNSET
+    key: str | UnsetType | None = UNSET
+    group: str | UnsetType | None = UNSET
+    tenant: str | UnsetType | None = UNSET
+    parent: Annotated[int, Meta(description="The workflow that sent them.")] | UnsetType | None = (
+        UNSET
+    )
+    assignee: str | UnsetType | None = UNSET
+    error: (
+        Annotated[str, Meta(description="Text that the last error contains.")] | UnsetType | None
+    ) = UNSET
+    error_group: str | UnsetType | None = UNSET
+    min_attempts: int | UnsetType = UNSET
+    since: Moment | UnsetType = UNSET
+    until: Moment | UnsetType = UNSET
 
     def selection(self, call: ApiCall, **more: Any) -> AsyncSelection:
-        options = {name: getattr(self, name) for name in _Criteria.__struct_fields__}
-        return call.queue.aio.find(options.pop("state").split(","), **options, **more)
+        options = {name: getattr(self, name) for name in _Criteria.__struct_fields__} | more
+        given = {name: value for name, value in options.items() if value is not UNSET}
+        return call.queue.aio.find(given.pop("state").split(","), **given)
 
 
 class _Query(_Criteria, kw_only=True):
@@ -69,8 +76,8 @@ class Counting(_Query, kw_only=True):
 class Find(_Criteria, kw_only=True):
     """Which messages to edit. An empty object is every live message."""
 
-    id: int | str | list[int | str] | msgspec.UnsetType = msgspec.UNSET
-    where: Where | None = None
+    id: int | str | list[int | str] | UnsetType = UNSET
+    where: Where = msgspec.field(default_factory=dict)
 
 
 class ApiPage(msgspec.Struct):
@@ -101,10 +108,8 @@ async def _edit(name: str, call: ApiCall, given: Any) -> EditResult:
     for duration in arguments.keys() & {"spread", "delay"}:
         arguments[duration] = operation.optional_seconds(arguments[duration], duration)
     call.access.check_queue(arguments.get("queue"))
-    message_id = None if find.id is msgspec.UNSET else find.id
-    result: EditResult = await getattr(find.selection(call, id=message_id, where=find.where), name)(
-        **arguments
-    )
+    found = find.selection(call, id=find.id, where=find.where)
+    result: EditResult = await getattr(found, name)(**arguments)
     return result
 
 

@@ -38,11 +38,15 @@ class Schedules(msgspec.Struct):
 
 
 class Subscribe(Given):
+    where: Where = msgspec.field(default_factory=dict)
+
+
+class Subscribed(msgspec.Struct):
     where: Where | None = None
 
 
 class Subscriptions(msgspec.Struct):
-    queues: dict[str, Subscribe]
+    queues: dict[str, Subscribed]
 
 
 class RateLimit(Given):
@@ -115,7 +119,7 @@ async def subscriptions(call: ApiCall) -> Subscriptions:
     """The queues that a topic copies to, with their filters."""
     found = await call.topic.aio.subscriptions()
     return Subscriptions(
-        {one.queue: Subscribe(where=msgspec.to_builtins(one.where)) for one in found}
+        {one.queue: Subscribed(where=msgspec.to_builtins(one.where)) for one in found}
     )
 
 

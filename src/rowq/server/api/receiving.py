@@ -6,14 +6,12 @@ from typing import Annotated, Any
 import msgspec
 
 from rowq.client.delivery import Delivery, Lease, settler_of
-from rowq.client.receiving import kinds_filter
+from rowq.client.find.criteria import claim_filter
 from rowq.client.settler import Settler, settle_each
 from rowq.model.errors import InvalidInput, LeaseLost
-from rowq.model.filters import parse_where
 from rowq.model.flow import run_async
 from rowq.model.outcome import Outcome, describe
 from rowq.model.payload import encode_result
-from rowq.model.tenants import tenant_filter
 from rowq.model.time import to_micros, to_seconds
 from rowq.server.api import operation
 from rowq.server.api.operation import ApiCall, Duration, Given, Limit, Operation, Routes, Where
@@ -181,9 +179,9 @@ class Receive(Given):
     limit: Limit = 1
     lease: Duration = 30
     wait: Duration = 0
-    kind: str | list[str] | None = None
-    where: Where | None = None
-    tenant: str | None = None
+    kind: str | list[str] | msgspec.UnsetType | None = msgspec.UNSET
+    where: Where = msgspec.field(default_factory=dict)
+    tenant: str | msgspec.UnsetType | None = msgspec.UNSET
     settle: Annotated[list[Settling], operation.BATCH] | None = None
 
 
@@ -210,13 +208,11 @@ async def receive(call: ApiCall, given: Receive) -> dict[str, Any]:
     if given.settle is not None:
         # A claim that would be refused must not hide that the batch was settled.
         to_seconds(lease, "lease", positive=True)
-        kinds_filter(kind)
-        parse_where(given.where)
-        tenant_filter(given.tenant)
+        claim_filter(kind, given.where, given.tenant)
         answer["settled"] = await settle_list(call, given.settle)
 
     async def claim() -> list[Delivery[Any]]:
-        if given.where is None and given.tenant is None:
+        if not given.where and given.tenant is msgspec.UNSET:
             found = await service.shared.receive(queue, given.limit, lease, kind)
             if found or not wait:
                 return found

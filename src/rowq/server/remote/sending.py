@@ -15,7 +15,7 @@ from msgspec.structs import replace
 from starlette.concurrency import run_in_threadpool
 
 from rowq.client.sending import CHUNK_LENGTH
-from rowq.model.draft import Draft, Prepared, prepare
+from rowq.model.draft import Draft, Prepared, Successor, prepare
 from rowq.model.errors import InvalidInput, TooLarge
 from rowq.model.payload import Verbatim, build, read_json
 from rowq.model.time import to_optional_moment
@@ -98,7 +98,7 @@ def _read(call: BaseCall, fields: list[Any]) -> tuple[str, Draft]:
 
 def _as_draft(given: Prepared) -> Draft:
     text = msgspec.Raw(given.payload.encode())
-    return Draft(
+    return Successor(
         Verbatim(msgspec.json.decode(text, type=str))
         if given.encoding == "text"
         else read_payload(text, given.encoding),
@@ -115,6 +115,7 @@ def _as_draft(given: Prepared) -> Draft:
         reply_to=given.reply_to,
         key_window=_duration(given.key_window),
         tenant=given.tenant,
+        follows=given.follows,
     )
 
 

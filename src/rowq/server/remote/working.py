@@ -128,6 +128,8 @@ def check_filter(test: Filter | None, *, columns: bool = True) -> None:
                 parse_where({path: {"$exists": True}})
             case Column("kind" | "tenant" as column, "=", name) if columns:
                 check_name(name, column)
+            case Column("kind" | "tenant", "is none", None) if columns:
+                pass
             case Column("kind", "in", [*kinds]) if columns:
                 seen += len([check_name(kind, "kind") for kind in kinds])
             case Column("crashes", "<", most) if columns:

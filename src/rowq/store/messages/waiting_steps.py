@@ -149,10 +149,7 @@ def send_children(tx: Tx, parent: Row, step: int, drafts: Mapping[int, Prepared]
     """`drafts` are by their place in the step."""
     dialect = tx.dialect
     yield from _refuse_groups_of_ancestors(dialect, parent, drafts)
-    children = [
-        replace(draft, parent_id=parent.id, tenant=draft.tenant or parent.tenant)
-        for draft in drafts.values()
-    ]
+    children = [replace(draft, parent_id=parent.id) for draft in drafts.values()]
     sent = yield from send_all(tx, children)
     records = [
         (parent.id, one.id, step, place, draft.queue)

@@ -76,6 +76,8 @@ def _compile_column(dialect: Dialect, bind: Binder, layout: Layout, test: Column
     if test.name == "tenant_pause":
         return "FALSE" if layout.is_attached else _is_tenant_paused(dialect, test)
     column = layout.state(dialect) if test.name == "state" else layout.column(test.name)
+    if test.comparison == "is none":
+        return f"{column} IS NULL"
     if column == "NULL":
         return "FALSE"
     if test.comparison == "in":
