@@ -35,9 +35,7 @@ def in_pieces(data, **options):
     typed = [{} for _ in parts]
     try:
         for part, columns in zip(parts, typed, strict=True):
-            read = pieces.read_piece(
-                lambda: io.BytesIO(data), "", part, ReadOptions(**options), columns
-            )
+            read = pieces.read_piece(io.BytesIO(data), "", part, ReadOptions(**options), columns)
             found += [record.payload for record in read]
     except InvalidInput:
         return None

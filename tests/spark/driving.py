@@ -84,7 +84,7 @@ def ids(rows):
     return [row["id"] for row in rows]
 
 
-def payloads(queue, state=None):
+def payloads(queue, state="live"):
     return [message.payload for message in queue.find(state)]
 
 

@@ -29,14 +29,18 @@ def test_load_gives_what_send_gives(cli, pipeline, broker, tmp_path):
         ),
         "more/c.txt": b'{"id": "z", "x": null}\n',
     }
+    options = ("--key-field", "id", "--group-field", "id", "--kind", "row", "--priority", "5")
     (tmp_path / "in" / "more").mkdir(parents=True)
     (tmp_path / "in" / "_SUCCESS").write_text("not a record")
     for name, content in files.items():
         (tmp_path / "in" / name).write_bytes(content)
-        cli("send", "sent", "--file", f"in/{name}", "--key-field", "id")
-    said = pipeline("load", "loaded", "in", "--key-field", "id", "--json")
-    assert json.loads(said) == {"records": 5, "sent": 4, "duplicates": 1}
+        cli("send", "sent", "--file", f"in/{name}", *options)
+    said = pipeline("load", "loaded", "in", *options, "--json")
+    assert json.loads(said) == {"records": 5, "sent": 4, "duplicates": 1, "files": 3, "skipped": 0}
     assert bodies(broker.queue("loaded")) == bodies(broker.queue("sent"))
+    marks = [(one.group, one.kind, one.priority) for one in broker.queue("loaded").find()]
+    assert marks == [(group, "row", 5) for group in ("00123", "7", "8", "z")]
+    assert "Skipped 3 files already loaded" in pipeline("load", "loaded", "in")
 
 
 @on_spark

@@ -54,7 +54,7 @@ def test_load_gives_tenants_and_run_filters_by_them(pipeline, broker, queue, tmp
     (tmp_path / "in.json").write_text(json.dumps(records))
     pipeline("load", "jobs", "in.parquet", "--tenant-field", "c")
     pipeline("load", "jobs", "in.json", "--tenant-field", "c", "--key-field", "id")
-    pipeline("load", "jobs", "in.json", "--tenant", "z")
+    pipeline("load", "jobs", "in.json", "--tenant", "z", "--again")
     assert "not both" in pipeline(
         "load", "jobs", "in.json", "--tenant", "z", "--tenant-field", "c", status=1
     )

@@ -158,10 +158,10 @@ def pairs_of(texts: list[str] | None, flag: str) -> dict[str, str]:
 
 @dataclass
 class ReaderOptions(OptionGroup):
-    """For a command decorated with `grouped`."""
+    heading = "Reading files"
 
     format: Annotated[
-        str | None, option("--format", metavar="NAME", help="csv, json, jsonl or xlsx.")
+        str | None, option("--format", metavar="NAME", help="csv, json, jsonl, xlsx or parquet.")
     ] = None
     encoding: Annotated[
         str | None, option("--encoding", metavar="NAME", help="The file's encoding.")

@@ -1,6 +1,5 @@
 """The commands under `rowq pipeline`: the jobs that run on Spark, and their streams."""
 
-from dataclasses import asdict
 from datetime import datetime
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -14,6 +13,7 @@ from rowq.cli.options import (
     Url,
     connected,
     database_url,
+    duration_option,
     flag,
     grouped,
     moment_option,
@@ -46,7 +46,7 @@ from rowq.cli.pipeline_options import (
     Writing,
     warnings_shown,
 )
-from rowq.cli.send import KeyField, SentTenant, TenantField, report_records
+from rowq.cli.send import DraftOptions, FieldOptions, sending_report
 
 if TYPE_CHECKING:
     from rowq.spark.streaming.sources import Preview
@@ -58,28 +58,43 @@ def load(
     path: Annotated[
         str,
         typer.Argument(
-            metavar="PATH", help="CSV, JSON, JSON Lines or Parquet: a file or a folder."
+            metavar="PATH", help="A file or a folder: CSV, JSON, .xlsx, Parquet or Delta."
         ),
     ],
     *,
-    key_field: KeyField = None,
-    tenant: SentTenant = None,
-    tenant_field: TenantField = None,
+    again: Annotated[bool, flag("--again", "Also send files that were loaded before.")] = False,
+    watch: Annotated[bool, flag("--watch", "Go on, and load new files as they arrive.")] = False,
+    settle: Annotated[
+        float, duration_option("--settle", "How long a watched file must stay unchanged.")
+    ] = 10,
+    fields: FieldOptions,
+    draft: DraftOptions,
     reader: ReaderOptions,
     partitions: Partitions = 4,
     cluster: Cluster,
     url: Url = None,
     as_json: Json = False,
 ) -> None:
-    """Send the records of a file or a folder, all or none."""
-    from rowq.spark.loading import Envelope, Load
+    """Send the records of a file or a folder, all or none, and each file once."""
+    from rowq.spark.loading import Load, executors_of
 
     url = database_url(url)
-    envelope = Envelope.parse(key_field, tenant, tenant_field)
-    job = Load(queue, path, url, envelope, partitions, asdict(reader))
-    with warnings_shown(), cluster.running(url) as (spark, _):
-        read, sent = job.run(spark)
-    report_records(f"Loaded {plural(sent)} into {queue}.", read, sent, as_json)
+    job = Load(
+        *(queue, path, url, fields.drafter(draft), reader.read_options()),
+        partitions=partitions,
+        again=again,
+        settle=settle if watch else None,
+    )
+    with cluster.running(url) as (spark, _):
+        if watch:
+            remark(f"Watching {path}. Stop it with Ctrl-C.")
+        for read, sent, files, skipped in job.rounds(executors_of(spark)):
+            origin = f", from {files:,} files" if files > 1 else ""
+            text, data = sending_report(f"Loaded {plural(sent)} into {queue}{origin}.", read, sent)
+            if skipped:
+                text += f" Skipped {plural(skipped, 'file')} already loaded; see --again."
+            if files or skipped:
+                report(text, data | {"files": files, "skipped": skipped}, as_json)
 
 
 _CELL_WIDTH = 40
@@ -289,7 +304,7 @@ pipeline_app = typer.Typer(
     rich_markup_mode=None,
 )
 
-pipeline_app.command()(with_schema_name(load))
+pipeline_app.command(cls=CommandWithHeadings)(with_schema_name(load))
 pipeline_app.command(cls=CommandWithHeadings)(with_schema_name(run))
 pipeline_app.command()(with_schema_name(export))
 pipeline_app.command("report")(with_schema_name(write_report))

@@ -4,7 +4,7 @@ import json
 import os
 import re
 import sys
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import datetime
@@ -29,27 +29,18 @@ from rowq.cli.options import (
 from rowq.cli.output import WrongUsage, plural, report
 from rowq.cli.read import MessageId
 from rowq.files import ReadOptions, read_records
-from rowq.files.record import text_at
-from rowq.model.draft import Draft, SendOptions, prepare
+from rowq.files.record import Drafter
+from rowq.model.draft import Draft, SendOptions
 from rowq.model.errors import InvalidInput
-from rowq.text.where import parse_field_text
 
 if TYPE_CHECKING:
     from rowq.client.queue import Queue
 
-KeyField = Annotated[
-    str | None, option("--key-field", metavar="FIELD", help="Take each key from this field.")
-]
-TenantField = Annotated[
-    str | None, option("--tenant-field", metavar="FIELD", help="Take each tenant from this field.")
-]
-SentTenant = Annotated[
-    str | None, option("--tenant", metavar="NAME", help="Whose it is. Tenants take equal turns.")
-]
-
 
 @dataclass
 class DraftOptions(OptionGroup):
+    heading = "Send options"
+
     kind: Annotated[str | None, option("--kind", metavar="NAME", help="Chooses the handler.")] = (
         None
     )
@@ -72,7 +63,10 @@ class DraftOptions(OptionGroup):
     group: Annotated[
         str | None, option("--group", metavar="KEY", help="A group runs one at a time, in order.")
     ] = None
-    tenant: SentTenant = None
+    tenant: Annotated[
+        str | None,
+        option("--tenant", metavar="NAME", help="Whose it is. Tenants take equal turns."),
+    ] = None
     header: Annotated[
         list[str] | None, option("--header", metavar="NAME=TEXT", help="Repeatable.")
     ] = None
@@ -104,6 +98,27 @@ class DraftOptions(OptionGroup):
         }
 
 
+@dataclass
+class FieldOptions(OptionGroup):
+    heading = "Send options"
+
+    key_field: Annotated[
+        str | None, option("--key-field", metavar="FIELD", help="Take each key from this field.")
+    ] = None
+    group_field: Annotated[
+        str | None,
+        option("--group-field", metavar="FIELD", help="Take each group from this field."),
+    ] = None
+    tenant_field: Annotated[
+        str | None,
+        option("--tenant-field", metavar="FIELD", help="Take each tenant from this field."),
+    ] = None
+
+    def drafter(self, draft: DraftOptions) -> Drafter:
+        fields = {"key": self.key_field, "group": self.group_field, "tenant": self.tenant_field}
+        return Drafter(draft.keywords(), fields)
+
+
 @grouped
 def send(
     queue: QueueName,
@@ -115,21 +130,14 @@ def send(
             "--file", metavar="PATH", help="CSV, JSON, JSON Lines or .xlsx; - is standard input."
         ),
     ] = None,
-    key_field: KeyField = None,
-    group_field: Annotated[
-        str | None,
-        option("--group-field", metavar="FIELD", help="Take each group from this field."),
-    ] = None,
-    tenant_field: TenantField = None,
+    fields: FieldOptions,
     draft: DraftOptions,
     reader: ReaderOptions,
     url: Url = None,
     as_json: Json = False,
 ) -> None:
     """Send one message, or a file's records, all or none."""
-
-    fields = {"key": key_field, "group": group_field, "tenant": tenant_field}
-    drafter = Drafter(draft.keywords(), fields)
+    drafter = fields.drafter(draft)
     if payload is not None:
         if file is not None or reader != ReaderOptions():
             raise WrongUsage("Give a JSON payload, or --file and its options, but not both.")
@@ -147,13 +155,12 @@ def send(
         raise WrongUsage("With one --key, a file would give a single message. Use --key-field.")
     with connected(url) as broker:
         read, sent = send_file(broker.queue(queue), file or "-", reader.read_options(), drafter)
-    report_records(f"Sent {plural(sent)} to {queue}.", read, sent, as_json)
+    report(*sending_report(f"Sent {plural(sent)} to {queue}.", read, sent), as_json)
 
 
-def report_records(outcome: str, read: int, sent: int, as_json: bool) -> None:
+def sending_report(outcome: str, read: int, sent: int) -> tuple[str, dict[str, int]]:
     taken = f" {plural(read - sent, 'record')} had a key that was taken." if read > sent else ""
-    data = {"records": read, "sent": sent, "duplicates": read - sent}
-    report(outcome + taken, data, as_json)
+    return outcome + taken, {"records": read, "sent": sent, "duplicates": read - sent}
 
 
 @grouped
@@ -184,27 +191,6 @@ def json_argument(text: str, what: str) -> Any:
 
 
 Meter = Callable[[str, int, int | None], None]
-
-
-class Drafter:
-    """Gives each payload the command's options, some of them read from its own fields."""
-
-    def __init__(self, options: SendOptions, fields: Mapping[str, str | None]) -> None:
-        self._options: dict[str, Any] = dict(options)
-        self._paths = {
-            name: parse_field_text(text) for name, text in fields.items() if text is not None
-        }
-        for name in self._paths:
-            if self._options.pop(name) is not None:
-                raise WrongUsage(f"Give --{name} or --{name}-field, not both.")
-        # Checked now, so that a bad option is not blamed on the first record.
-        prepare(Draft(None, **self._options, **dict.fromkeys(self._paths, "any")), "any")  # type: ignore[arg-type]
-
-    def draft(self, payload: Any) -> Draft:
-        own: dict[str, Any] = {
-            name: text_at(payload, path, f"--{name}-field") for name, path in self._paths.items()
-        }
-        return Draft(payload, **self._options, **own)
 
 
 def send_file(queue: "Queue", path: str, options: ReadOptions, drafter: Drafter) -> tuple[int, int]:

@@ -217,10 +217,10 @@ class TypedColumn:
         """Its decimal mark or its order of day and month, once that is known."""
         return self._dates.order if self._column.type in _TIMES else self._numbers.mark
 
-    def convert(self, cell: str) -> object:
-        if self._column.type == "STRING":
+    def convert(self, cell: str | None) -> object:
+        if cell is not None and self._column.type == "STRING":
             return cell
-        if not is_missing(cell):
+        if cell is not None and not is_missing(cell):
             return self._parse(cell.strip())
         if self._column.is_required:
             raise ValueError("is a missing value, but --schema says NOT NULL.")
@@ -263,11 +263,15 @@ def _decimal(text: str, column: SchemaColumn) -> int | float:
     scaled, remainder = divmod(abs(numerator) * 10**column.scale, denominator)
     if remainder or Decimal(scaled).adjusted() >= column.precision:
         raise ValueError(f"does not fit DECIMAL({column.precision}, {column.scale}). {_ADVICE}")
-    return exact_number(number) if column.scale else numerator
+    return _exact_float(number) if column.scale else numerator
 
 
-def exact_number(number: Decimal) -> float:
-    """The float that JSON spells with the same digits."""
+def exact_number(number: Decimal) -> int | float:
+    """The number that JSON spells with the same digits."""
+    return int(number) if number.as_tuple().exponent == 0 else _exact_float(number)
+
+
+def _exact_float(number: Decimal) -> float:
     if Decimal(repr(float(number))) != number:
         raise ValueError("would lose digits as a JSON number. Make the column STRING in --schema.")
     return float(number)

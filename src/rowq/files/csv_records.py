@@ -98,7 +98,7 @@ class _Table:
         self._typed = typed
         for column in columns:
             one = TypedColumn(column, options.decimal, options.date_order, delimiter)
-            typed[self._name_of(column)] = one
+            typed[column_named(column, self._names, self._line)] = one
         self._name_chars = sum(len(name) + 6 for name in self._names)
 
     def learn_spellings(self, sample: Iterable[Row]) -> None:
@@ -152,12 +152,7 @@ class _Table:
         for name in self._unnamed:
             if not payload[name].strip():
                 del payload[name]
-        for name, column in self._typed.items():
-            cell = payload.get(name, "")
-            try:
-                payload[name] = column.convert(cell)
-            except ValueError as error:
-                raise refusal(line, f"{brief(cell)} in column {brief(name)} {error}") from None
+        type_cells(line, payload, self._typed)
         return payload
 
     def _fitted(self, line: int, cells: list[str]) -> list[str]:
@@ -183,16 +178,24 @@ class _Table:
                 "if this is not the header.",
             )
 
-    def _name_of(self, column: SchemaColumn) -> str:
-        if column.name in self._names:
-            return column.name
-        alike = [name for name in self._names if name.casefold() == column.name.casefold()]
-        if len(alike) != 1:
-            listed = ", ".join(map(brief, self._names[:20]))
-            raise refusal(
-                self._line, f"--schema names {brief(column.name)}, but the columns are {listed}."
-            )
-        return alike[0]
+
+def column_named(column: SchemaColumn, names: list[str], line: int) -> str:
+    if column.name in names:
+        return column.name
+    alike = [name for name in names if name.casefold() == column.name.casefold()]
+    if len(alike) != 1:
+        listed = ", ".join(map(brief, names[:20]))
+        raise refusal(line, f"--schema names {brief(column.name)}, but the columns are {listed}.")
+    return alike[0]
+
+
+def type_cells(line: int, payload: dict[str, Any], typed: Columns) -> None:
+    for name, column in typed.items():
+        cell = payload.get(name, "")
+        try:
+            payload[name] = column.convert(cell)
+        except ValueError as error:
+            raise refusal(line, f"{brief(cell)} in column {brief(name)} {error}") from None
 
 
 _TOTAL = re.compile(r"(?:grand |sub-?)?totals?:?|sum:?|summe:?|gesamt:?", re.IGNORECASE)

@@ -8,7 +8,7 @@ from rowq.model.errors import InvalidInput
 from rowq.model.limits import UNLIMITED, brief, check_integer
 from rowq.text.where import parse_field_text
 
-FORMATS = ("csv", "json", "jsonl", "xlsx")
+FORMATS = ("csv", "json", "jsonl", "xlsx", "parquet")
 DELIMITERS = ",;\t|"
 NO_QUOTE = "none"
 
@@ -20,7 +20,7 @@ _OPTIONS_OF = {
     "CSV": (*_TYPING, "header_line", "footer_rows", "encoding", "delimiter", "quote"),
     "JSON": ("encoding", "records"),
     "a workbook": (*_TYPING, "header_line", "footer_rows", "sheet"),
-    "Parquet": _TYPING,
+    "Parquet": ("schema", "date_order"),
 }
 
 
@@ -86,7 +86,9 @@ class ReadOptions:
 def _format_named(name: str) -> str:
     found = _FORMAT_ALIASES.get(name.lower(), name.lower())
     if found not in FORMATS:
-        raise InvalidInput(f"--format must be csv, json, jsonl or xlsx, not {brief(name)}.")
+        raise InvalidInput(
+            f"--format must be csv, json, jsonl, xlsx or parquet, not {brief(name)}."
+        )
     return found
 
 

@@ -58,12 +58,10 @@ def cut(open_file: Opener, name: str, size: int, most: int, options: ReadOptions
 
 
 def read_piece(
-    open_file: Opener, name: str, piece: Piece, options: ReadOptions, typed: Columns
+    file: IO[bytes], name: str, piece: Piece, options: ReadOptions, typed: Columns
 ) -> Iterator[Record]:
     """The records of one of several pieces. Their lines are counted from the piece's start."""
-    with open_file() as file:
-        start = read_start(file, name, options)
-        yield from _records(file, piece, start, options, typed)
+    return _records(file, piece, read_start(file, name, options), options, typed)
 
 
 def spellings(typed: Columns) -> set[tuple[str, str]]:

@@ -1,11 +1,14 @@
-"""What reading a file gives: records that are fit to become messages."""
+"""What reading a file gives: records that are fit to become messages, and their drafts."""
 
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
+from rowq.model.draft import Draft, Prepared, SendOptions, prepare
 from rowq.model.errors import InvalidInput, TooLarge
 from rowq.model.filters import Path
 from rowq.model.limits import MAX_PAYLOAD_BYTES, brief
 from rowq.model.payload import encode_json
+from rowq.text.where import parse_field_text
 
 # No character takes more than six bytes as JSON, so shorter text needs no measuring.
 SURELY_FITS_CHARS = MAX_PAYLOAD_BYTES // 6
@@ -44,7 +47,30 @@ def check_record(record: Record, size_advice: str) -> None:
         raise refusal(record.line, str(error)) from None
 
 
-def text_at(payload: Any, path: Path, flag: str) -> str:
+class Drafter:
+    """Gives each payload the same send options, but for those that it reads from its own fields."""
+
+    def __init__(self, options: SendOptions, fields: Mapping[str, str | None]) -> None:
+        self._options: dict[str, Any] = dict(options)
+        self._paths = {
+            name: parse_field_text(text) for name, text in fields.items() if text is not None
+        }
+        for name in self._paths:
+            if self._options.pop(name, None) is not None:
+                raise InvalidInput(f"Give --{name} or --{name}-field, not both.")
+        # Checked now, so that a bad option is not blamed on the first record.
+        sample = prepare(Draft(None, **self._options | dict.fromkeys(self._paths, "any")), "any")
+        self.is_plain = sample == Prepared("any", "null")
+        self.has_one_key = self._options.get("key") is not None
+
+    def draft(self, payload: Any) -> Draft:
+        own: dict[str, Any] = {
+            name: _text_at(payload, path, f"--{name}-field") for name, path in self._paths.items()
+        }
+        return Draft(payload, **self._options, **own)
+
+
+def _text_at(payload: Any, path: Path, flag: str) -> str:
     value = payload
     for step in path:
         if not isinstance(value, dict) or step not in value:

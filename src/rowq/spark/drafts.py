@@ -4,8 +4,9 @@ With `layout=messages`, a row's columns are a payload and its send options.
 """
 
 import time
-from collections.abc import Iterator, Sequence
-from itertools import islice
+from collections.abc import Callable, Iterator, Sequence
+from decimal import Decimal
+from itertools import islice, repeat
 from typing import Any
 
 import msgspec
@@ -75,23 +76,28 @@ def payloads(batch: pa.RecordBatch) -> list[bytes]:
     return encoded
 
 
-def plain(column: pa.Array, name: str) -> list[Any]:
+def plain(
+    column: pa.Array, name: str, decimal: Callable[[Decimal], object] = "{:f}".format
+) -> list[Any]:
+    """A column's values as JSON has them. By default a decimal is text, which no reader rounds."""
     kind, test = column.type, pa.types
     if test.is_struct(kind):
         names = [field.name for field in kind]
-        fields = map(plain, column.flatten(), names)
+        fields = map(plain, column.flatten(), names, repeat(decimal))
         rows = zip(column.is_valid().to_pylist(), *fields, strict=True)
         return [dict(zip(names, row, strict=True)) if valid else None for valid, *row in rows]
     if test.is_map(kind):
         pair = pa.struct([pa.field("key", kind.key_type, False), ("value", kind.item_type)])
         return [
             None if entries is None else {str(entry["key"]): entry["value"] for entry in entries}
-            for entries in plain(column.cast(pa.list_(pair)), name)
+            for entries in plain(column.cast(pa.list_(pair)), name, decimal)
         ]
     if test.is_list(kind) or test.is_large_list(kind):
-        items = iter(plain(column.flatten(), name))
+        items = iter(plain(column.flatten(), name, decimal))
         lengths = pc.list_value_length(column).to_pylist()
         return [None if length is None else list(islice(items, length)) for length in lengths]
+    if test.is_decimal(kind):
+        return [None if value is None else decimal(value) for value in column.to_pylist()]
     return _plain_scalars(column, name)
 
 
@@ -111,8 +117,6 @@ def _plain_scalars(column: pa.Array, name: str) -> list[Any]:
         column = pc.binary_join_element_wise(pc.replace_substring(text, " ", "T"), zone, "")
     elif test.is_date(kind):
         column = column.cast(pa.string())
-    elif test.is_decimal(kind):  # As text, which no JSON reader rounds.
-        return [None if value is None else f"{value:f}" for value in column.to_pylist()]
     values: list[Any] = column.to_pylist()
     if test.is_binary(kind) or test.is_large_binary(kind) or test.is_temporal(column.type):
         values = msgspec.to_builtins(values)

@@ -38,7 +38,7 @@ class SparkFiles:
     def __init__(self, place: Place, checkpoint: Place | None) -> None:
         self._place, self._checkpoint = place, checkpoint
         self._files, self._path = place
-        committed = self._committed() or set()
+        committed = committed_files(self._place) or set()
         found = self._data_files()
         self._unlisted_at_start = {one.path for one in found if one.base_name not in committed}
         listed = [one for one in found if one.base_name in committed]
@@ -73,8 +73,8 @@ class SparkFiles:
 
     def tidy(self) -> bool:
         """Call it once the query has made progress. False if the log is not whole, or not here."""
-        entries, committed = _entries(self._place, LOG), self._committed()
-        if committed is None:
+        entries, committed = _entries(self._place, LOG), committed_files(self._place)
+        if not entries or committed is None:
             return False
         logged_at = entries[max(entries)].mtime_ns
         strays = [
@@ -116,22 +116,25 @@ class SparkFiles:
     def _data_files(self) -> list[fs.FileInfo]:
         return [one for one in partition_files(self._place) if _DATA_FILE.fullmatch(one.base_name)]
 
-    def _committed(self) -> set[str] | None:
-        """The listed files, by name: each is unique, and the folder may have been moved."""
-        entries = _entries(self._place, LOG)
-        # A compact entry repeats all that came before it.
-        first = max((n for n, one in entries.items() if one.extension == "compact"), default=0)
-        numbers = range(first, max(entries, default=0) + 1)
-        if not entries.keys() >= set(numbers):
+
+def committed_files(place: Place) -> set[str] | None:
+    """The listed files, by name: each is unique, and the folder may have been moved."""
+    entries = _entries(place, LOG)
+    if not entries:
+        return set()
+    # A compact entry repeats all that came before it.
+    first = max((n for n, one in entries.items() if one.extension == "compact"), default=0)
+    numbers = range(first, max(entries) + 1)
+    if not entries.keys() >= set(numbers):
+        return None
+    names = set()
+    for number in numbers:
+        with place[0].open_input_stream(entries[number].path) as entry:
+            version, *lines = entry.read().splitlines()
+        if version != b"v1":
             return None
-        names = set()
-        for number in numbers:
-            with self._files.open_input_stream(entries[number].path) as entry:
-                version, *lines = entry.read().splitlines()
-            if version != b"v1":
-                return None
-            names |= {unquote(json.loads(line)["path"].rpartition("/")[2]) for line in lines}
-        return names
+        names |= {unquote(json.loads(line)["path"].rpartition("/")[2]) for line in lines}
+    return names
 
 
 def partition_files(place: Place) -> list[fs.FileInfo]:

@@ -1,101 +1,63 @@
-"""Sends the records of users' files.
+"""Sends the records of users' files, each file once.
 
-For CSV and JSON, each task reads files, or pieces of them, and stages their records itself.
-Spark only schedules the tasks, and no record passes through its JVM. A task returns what it staged,
-and the driver publishes all of that in the order of the files. A large file is cut into pieces as
-`rowq.files.pieces` describes. If its pieces turn out to be unsound, what they staged is left
-unpublished, and a second round of tasks reads that file whole.
+Each task reads files, or pieces of them, and stages their records itself. Spark only schedules the
+tasks, and no record passes through its JVM. A task returns what it staged, and the driver publishes
+all of that in the order of the files, in the transaction that records them as loaded.
+
+A large file is cut into pieces as `rowq.files.pieces` describes. If its pieces turn out to be
+unsound, what they staged is left unpublished, and a second round of tasks reads that file whole.
 """
 
+import hashlib
+import logging
 import os
 import pickle
+import re
+import time
 import uuid
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
-from dataclasses import dataclass
+from functools import partial
 from itertools import groupby
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple, TypeVar, cast
 
 import msgspec
-from pyspark.sql import Column, DataFrame, SparkSession, functions as F
+from pyspark.sql import SparkSession, functions as F
 from pyspark.sql.types import BinaryType
 
 from rowq.client.broker import Broker
-from rowq.files import ReadOptions, Record, pieces, read_records
+from rowq.files import ReadOptions, Record, pieces
 from rowq.files.csv_records import Columns
 from rowq.files.pieces import Piece
-from rowq.files.record import text_at
-from rowq.model.draft import Prepared, check_destination
+from rowq.files.record import Drafter, check_record
+from rowq.model.draft import Prepared, SendOptions, check_destination, prepare
 from rowq.model.errors import InvalidInput, RowqError
-from rowq.model.filters import Path
-from rowq.model.limits import check_integer, check_key, check_name
-from rowq.model.payload import encode_json
-from rowq.pipeline import staging
+from rowq.model.limits import MAX_PAYLOAD_BYTES, check_integer
+from rowq.model.time import Duration, to_seconds
+from rowq.pipeline import loads, staging
+from rowq.pipeline.loads import FileKey, StagedFile, Version
 from rowq.pipeline.staging import Chunk, StagedBatch, TaskRun
-from rowq.spark import locations
-from rowq.spark.locations import File
+from rowq.spark.file_records import WHOLE, cut, is_parquet, records_of
+from rowq.spark.listing import File, find, list_files, open_for_writing
 from rowq.spark.options import Target
 from rowq.spark.sessions import explained
 from rowq.spark.writers import JOB_PREFIX
-from rowq.text.where import parse_field_text
 
+logger = logging.getLogger("rowq.spark")
 
-@dataclass(frozen=True)
-class Envelope:
-    key_field: Path | None
-    tenant: str | None
-    tenant_field: Path | None
+T = TypeVar("T")
+# Runs each task somewhere, and gives their results in order.
+Executors = Callable[[list[Callable[[], Any]]], list[Any]]
 
-    @classmethod
-    def parse(
-        cls, key_field: str | None, tenant: str | None, tenant_field: str | None
-    ) -> Self | None:
-        """None if the messages are plain payloads, which load faster."""
-        if tenant is not None and tenant_field is not None:
-            raise InvalidInput("Give --tenant or --tenant-field, not both.")
-        if key_field is None and tenant is None and tenant_field is None:
-            return None
-        return cls(
-            None if key_field is None else parse_field_text(key_field),
-            None if tenant is None else check_name(tenant, "tenant"),
-            None if tenant_field is None else parse_field_text(tenant_field),
-        )
-
-    def draft(self, record: Record, queue: str) -> Prepared:
-        """For a record of CSV or JSON."""
-        line, payload = record
-        try:
-            draft = Prepared(queue, encode_json(payload, "Payload"), tenant=self.tenant)
-            if self.key_field is not None:
-                draft.dedupe_key = check_key(text_at(payload, self.key_field, "--key-field"), "key")
-            if self.tenant_field is not None:
-                name = text_at(payload, self.tenant_field, "--tenant-field")
-                draft.tenant = check_name(name, "tenant")
-        except InvalidInput as error:
-            raise type(error)(f"Line {line}: {error}") from None
-        return draft
-
-    def around(self, rows: DataFrame) -> DataFrame:
-        """Rows of Parquet, as the sink's layout `messages` takes them."""
-        columns = [F.struct("*").alias("payload")]
-        if self.key_field is not None:
-            columns.append(_required(self.key_field, "key"))
-        if self.tenant_field is not None:
-            columns.append(_required(self.tenant_field, "tenant"))
-        if self.tenant is not None:
-            columns.append(F.lit(self.tenant).alias("tenant"))
-        return rows.select(*columns)
-
-
-def _required(field: Path, name: str) -> Column:
-    value = F.col(".".join("`" + step.replace("`", "``") + "`" for step in field)).cast("string")
-    missing = F.raise_error(F.lit(f"A record has no value in the {name} field, so none was sent."))
-    return F.coalesce(value, missing).alias(name)
+_BUFFER_ROWS, _BUFFER_BYTES = 2_000, 1_000_000
+_write_json = msgspec.json.Encoder().encode
 
 
 class Loaded(NamedTuple):
     records: int
     sent: int  # The other records had a key that was taken.
+    files: int
+    skipped: int  # Files that were loaded before.
 
 
 def load(
@@ -105,71 +67,54 @@ def load(
     *,
     url: str | None = None,
     key_field: str | None = None,
+    group_field: str | None = None,
     tenant: str | None = None,
     tenant_field: str | None = None,
     partitions: int = 4,
-    **reading: Any,
+    again: bool = False,
+    watch: bool = False,
+    settle: Duration = 10,
+    **options: Any,
 ) -> Loaded:
     """Send each record of a file, or of a folder's files, all or none.
 
-    `reading` takes format, encoding, delimiter, header_line, footer_rows, schema, decimal, quote
-    and records.
+    Files that were loaded into this queue before are skipped, unless `again`. With `watch` it goes
+    on until interrupted, and loads each file that has been left alone for `settle`.
+
+    `options` are those of `send`, and format, encoding, delimiter, header_line, footer_rows,
+    schema, decimal, date_order, quote, records and sheet.
     """
-    envelope = Envelope.parse(key_field, tenant, tenant_field)
-    return Load(queue, os.fspath(path), url, envelope, partitions, reading).run(spark)
+    sending = {name: options.pop(name) for name in options.keys() & SendOptions.__optional_keys__}
+    fields = {"key": key_field, "group": group_field, "tenant": tenant_field}
+    drafter = Drafter(cast(SendOptions, sending | {"tenant": tenant}), fields)
+    job = Load(
+        *(queue, os.fspath(path), url, drafter, ReadOptions(**options)),
+        partitions=partitions,
+        again=again,
+        settle=settle if watch else None,
+    )
+    for loaded in job.rounds(executors_of(spark)):
+        if loaded.skipped:
+            logger.warning(
+                "Files skipped, since they were loaded into %s before: %d. again=True sends them.",
+                *(queue, loaded.skipped),
+            )
+    return loaded
 
 
-class Load:
-    """Checks all that it can before Spark is needed."""
-
-    def __init__(
-        self,
-        queue: str,
-        path: str,
-        url: str | None,
-        envelope: Envelope | None,
-        partitions: int,
-        reading: Mapping[str, Any],
-    ) -> None:
-        self._queue, self._target = check_destination(queue), Target(url)
-        self._envelope = envelope
-        self._partitions = check_integer(partitions, "partitions", 1, 1_000)
-        self._listing = locations.list_files(path)
-        given = {name: value for name, value in reading.items() if value is not None}
-        named = given.get("format", "parquet" if self._listing.is_parquet else "")
-        self._text = None if named.lower() == "parquet" else ReadOptions(**given)
-        if self._text is None and (extra := given.keys() - {"format"}):
-            flag = min(extra).replace("_", "-")
-            raise InvalidInput(f"--{flag} is for text, and this is Parquet. Leave it out.")
-
-    def run(self, spark: SparkSession) -> Loaded:
-        job = JOB_PREFIX + uuid.uuid4().hex
-        with self._target.connect() as broker:  # Fail now on a wrong URL; a task would retry.
-            broker.queue(self._queue).settings()
+def executors_of(spark: SparkSession) -> Executors:
+    def run(tasks: list[Callable[[], Any]]) -> list[Any]:
+        work = F.udf(lambda n: pickle.dumps(tasks[n]()), BinaryType(), useArrow=False)
         with explained():
-            if self._text is None:
-                self._load_parquet(spark, job)
-            else:
-                batch = staging.StagedBatch(job, 0, recurs=False)
-                TextLoad(
-                    self._target, self._queue, batch, self._text, self._envelope, self._partitions
-                ).run(spark, self._listing.files)
-        with self._target.connect() as broker:
-            return Loaded(*staging.totals(broker, job))
+            numbers = spark.range(len(tasks), numPartitions=len(tasks))
+            rows = numbers.select("id", work.asNondeterministic()("id")).collect()
+        return [pickle.loads(result) for _, result in sorted(rows)]
 
-    def _load_parquet(self, spark: SparkSession, job: str) -> None:
-        rows = spark.read.option("mergeSchema", True).parquet(self._listing.root)
-        rows, layout = rows.coalesce(self._partitions), "rows"
-        if self._envelope is not None:
-            rows, layout = self._envelope.around(rows), "messages"
-        writer = rows.write.format("rowq").mode("append")
-        writer = writer.options(url=self._target.url, queue=self._queue, layout=layout)
-        writer.options(txnAppId=job, txnVersion=0).save()
+    return run
 
 
-_WHOLE = Piece(0, None)
-_BUFFER_ROWS, _BUFFER_BYTES = 2_000, 1_000_000
-_write_json = msgspec.json.Encoder().encode
+class _Changed(InvalidInput):
+    """A file was written to while it was read."""
 
 
 class _Part(NamedTuple):
@@ -181,109 +126,220 @@ class _Part(NamedTuple):
         return (self.piece.end or self.file.size) - self.piece.start
 
 
-class _StagedPiece(NamedTuple):
+class _StagedPart(NamedTuple):
     attempt: TaskRun | None  # None if a piece was refused.
     spellings: set[tuple[str, str]]
 
 
-@dataclass(frozen=True)
-class TextLoad:
-    target: Target
-    queue: str
-    batch: StagedBatch
-    options: ReadOptions
-    envelope: Envelope | None
-    partitions: int
+class Load:
+    """Checks all that it can before Spark is needed. With `settle` it watches the path."""
 
-    def run(self, spark: SparkSession, files: list[File]) -> None:
+    def __init__(
+        self,
+        queue: str,
+        path: str,
+        url: str | None,
+        drafter: Drafter,
+        options: ReadOptions,
+        *,
+        partitions: int,
+        again: bool,
+        settle: Duration | None,
+    ) -> None:
+        if again and settle is not None:
+            raise InvalidInput("--again cannot go with --watch. Load again first, and then watch.")
+        if drafter.has_one_key:
+            raise InvalidInput("With one --key, a file would give one message. Use --key-field.")
+        self._queue, self._path, self._target = check_destination(queue), path, Target(url)
+        self._drafter, self._options, self._again = drafter, options, again
+        self._partitions = check_integer(partitions, "partitions", 1, 1_000)
+        self._settle = None if settle is None else to_seconds(settle, "settle")
+        find(path)
+
+    def rounds(self, executors: Executors) -> Iterator[Loaded]:
+        """What each look at the path has loaded. There is one, or no end to them when watching."""
+        if self._settle is not None:
+            yield from self._watch(executors, self._settle)
+        elif files := list_files(self._path):
+            yield self._load(executors, files, files)
+        else:
+            raise InvalidInput(f"There is no file to load at {self._path!r}.")
+
+    def _watch(self, executors: Executors, seconds: float) -> Iterator[Loaded]:
+        """A file is taken once it has not changed for that long, and nobody is seen writing it."""
+        first_seen: dict[File, float] = {}
+        done: set[File] = set()
+        while True:
+            listed, now = list_files(self._path), time.monotonic()
+            done.intersection_update(listed)
+            first_seen = {one: first_seen.get(one, now) for one in listed if one not in done}
+            ready = [one for one, at in first_seen.items() if now - at >= seconds]
+            writing = open_for_writing() if ready else set()
+            ready = [one for one in ready if one.real_path not in writing]
+            loaded = Loaded(0, 0, 0, 0)
+            with suppress(_Changed):
+                loaded = self._load(executors, ready, listed) if ready else loaded
+                done.update(ready)
+            yield loaded
+            time.sleep(min(max(seconds / 4, 0.05), 30))
+
+    def _load(self, executors: Executors, files: list[File], listed: list[File]) -> Loaded:
+        batch = StagedBatch(JOB_PREFIX + uuid.uuid4().hex, 0, recurs=False)
+        keys = {file: self._key(file) for file in files}
+        with self._target.connect() as broker:
+            known = {} if self._again else loads.versions(broker, list(keys.values()))
+            last = {file: known.get(key, Version("", "")) for file, key in keys.items()}
+            if not (touched := [file for file in files if file.stamp != last[file].stamp]):
+                return Loaded(0, 0, 0, len(files))
+            forgotten = self._rewritten(broker, touched, listed)
+            try:
+                digests, attempts = self._read(executors, batch, touched, last)
+                staged = [
+                    StagedFile(keys[one], one.path, Version(one.stamp, digest), attempts.get(one))
+                    for one, digest in zip(touched, digests, strict=True)
+                ]
+                count = loads.publish(broker, batch, self._queue, staged, forgotten, self._again)
+            except BaseException:
+                with suppress(RowqError):  # Or else the sweep will.
+                    staging.abandon(broker, batch)
+                raise
+            return Loaded(*staging.totals(broker, batch.writer), count, len(files) - count)
+
+    def _key(self, file: File) -> FileKey:
+        """Another sheet or array of the same file has other records, so it counts as another."""
+        chosen = (self._options.sheet and self._options.sheet.casefold(), self._options.records)
+        table = "" if file.delta_table is None else _hash(file.delta_table, *chosen)
+        return FileKey(self._queue, table, _hash(file.real_path, *chosen))
+
+    def _rewritten(self, broker: Broker, new: list[File], listed: list[File]) -> list[FileKey]:
+        """The loaded files that Delta tables have since replaced, with copies of their rows."""
+        tables = {self._key(file).delta_table: file.delta_table for file in new if file.delta_table}
+        current = {self._key(file) for file in listed if file.delta_table}
+        gone: list[FileKey] = []
+        for table, path in tables.items():
+            gone += loads.files_of(broker, self._queue, table) - current
+            if gone and not self._again:
+                raise InvalidInput(
+                    f"The Delta table {path!r} has been updated or compacted since it was loaded, "
+                    "so its new files may repeat old rows. Pass --again to send all of it."
+                )
+        return gone
+
+    def _read(
+        self,
+        executors: Executors,
+        batch: StagedBatch,
+        files: list[File],
+        last: Mapping[File, Version],
+    ) -> tuple[list[str], dict[File, list[TaskRun]]]:
+        """The files' digests, and what was staged for those whose content is new."""
         try:
-            staged = self._stage_on(spark, self._cut(files))
-            again = [_Part(file, _WHOLE) for file in files if not _is_sound(staged[file])]
-            staged |= self._stage_on(spark, again)
-            attempts = [one.attempt for file in files for one in staged[file] if one.attempt]
-            with self.target.connect() as broker:
-                staging.publish(broker, self.batch, self.queue, attempts)
-        except BaseException:
-            with suppress(RowqError), self.target.connect() as broker:  # Or else the sweep will.
-                staging.abandon(broker, self.batch)
+            digests = self._spread(executors, _digests, [_Part(file, WHOLE) for file in files])
+            new = [one for one, its in zip(files, digests, strict=True) if its != last[one].digest]
+            total = sum(file.size for file in new) or 1
+            parts = [
+                _Part(file, piece)
+                for file in new
+                for piece in cut(file, round(self._partitions * file.size / total), self._options)
+            ]
+            staged = self._stage_on(executors, batch, parts)
+            unsound = [_Part(file, WHOLE) for file in new if not _is_sound(staged[file])]
+            staged |= self._stage_on(executors, batch, unsound)
+        except InvalidInput:  # Half a file is often malformed, and that is not the cause.
+            _refuse_changed(files)
             raise
+        _refuse_changed(files)
+        return digests, {
+            file: [part.attempt for part in parts if part.attempt] for file, parts in staged.items()
+        }
 
-    def _cut(self, files: list[File]) -> list[_Part]:
-        total, parts = sum(file.size for file in files) or 1, []
-        for file in files:
-            share = round(self.partitions * file.size / total)
-            found = pieces.cut(file.open, file.path, file.size, share, self.options)
-            parts += [_Part(file, piece) for piece in found]
-        return parts
+    def _spread(
+        self, executors: Executors, work: Callable[[list[_Part]], list[T]], parts: list[_Part]
+    ) -> list[T]:
+        """A result for each part, from tasks that have about as many bytes each."""
+        total, before, numbered = sum(part.size for part in parts) + 1, 0, []
+        for part in parts:
+            numbered.append(((before + part.size // 2) * self._partitions // total, part))
+            before += part.size
+        runs = [[part for _, part in run] for _, run in groupby(numbered, lambda pair: pair[0])]
+        results = executors([partial(work, run) for run in runs]) if runs else []
+        return [one for result in results for one in result]
 
-    def _stage_on(self, spark: SparkSession, parts: list[_Part]) -> dict[File, list[_StagedPiece]]:
-        if not parts:
-            return {}
-        tasks = _shared_out(parts, self.partitions)
-        work = F.udf(lambda n: pickle.dumps(self._task(tasks[n])), BinaryType(), useArrow=False)
-        numbers = spark.range(len(tasks), numPartitions=len(tasks))
-        rows = numbers.select("id", work.asNondeterministic()("id")).collect()
-        results = {row[0]: row[1] for row in rows}
-        staged: dict[File, list[_StagedPiece]] = {}
-        for number, task in enumerate(tasks):
-            for part, one in zip(task, pickle.loads(results[number]), strict=True):
-                staged.setdefault(part.file, []).append(one)
+    def _stage_on(
+        self, executors: Executors, batch: StagedBatch, parts: list[_Part]
+    ) -> dict[File, list[_StagedPart]]:
+        staged: dict[File, list[_StagedPart]] = {}
+        results = self._spread(executors, partial(self._task, batch), parts)
+        for part, result in zip(parts, results, strict=True):
+            staged.setdefault(part.file, []).append(result)
         return staged
 
-    def _task(self, parts: list[_Part]) -> list[_StagedPiece]:
-        with self.target.connect() as broker:
-            return [self._stage(broker, part) for part in parts]
+    def _task(self, batch: StagedBatch, parts: list[_Part]) -> list[_StagedPart]:
+        with self._target.connect() as broker:
+            return [self._stage(broker, batch, part) for part in parts]
 
-    def _stage(self, broker: Broker, part: _Part) -> _StagedPiece:
+    def _stage(self, broker: Broker, batch: StagedBatch, part: _Part) -> _StagedPart:
         typed: Columns = {}
-        chunks = self._chunks(self._records(part, typed))
+        records = records_of(*part, self._options, typed)
+        if self._drafter.is_plain:
+            chunks = _chunks_of_payloads(records)
+        else:
+            chunks = staging.chunks_of_drafts(map(self._prepared, records))
         try:
-            return _StagedPiece(staging.stage(broker, self.batch, chunks), pieces.spellings(typed))
+            return _StagedPart(staging.stage(broker, batch, chunks), pieces.spellings(typed))
         except InvalidInput as error:
-            if part.piece != _WHOLE:
-                return _StagedPiece(None, set())
-            raise type(error)(f"{part.file.path!r}: {error} Nothing was sent.") from None
+            if part.piece != WHOLE:
+                return _StagedPart(None, set())
+            cause = str(error)
+            if is_parquet(part.file, self._options):
+                cause = re.sub(r"^Line", "Row", cause)
+            raise type(error)(f"{part.file.path!r}: {cause} Nothing was sent.") from None
 
-    def _records(self, part: _Part, typed: Columns) -> Iterator[Record]:
-        file, piece = part
-        if piece != _WHOLE:
-            yield from pieces.read_piece(file.open, file.path, piece, self.options, typed)
-            return
+    def _prepared(self, record: Record) -> Prepared:
+        try:
+            return prepare(self._drafter.draft(record.payload), self._queue)
+        except InvalidInput as error:
+            raise type(error)(f"Line {record.line}: {error}") from None
+
+
+def _hash(*names: str | None) -> str:
+    return hashlib.sha256(ascii(names).encode()).hexdigest()
+
+
+def _digests(parts: list[_Part]) -> list[str]:
+    digests = []
+    for file, _ in parts:
         with file.open() as stream:
-            yield from read_records(stream, self.options, name=file.path)
+            digests.append(hashlib.file_digest(cast(Any, stream), "sha256").hexdigest())
+    return digests
 
-    def _chunks(self, records: Iterator[Record]) -> Iterator[Chunk]:
-        if (envelope := self.envelope) is None:
-            return _chunks_of_payloads(records)
-        return staging.chunks_of_drafts(envelope.draft(record, self.queue) for record in records)
+
+def _refuse_changed(files: list[File]) -> None:
+    if changed := next((file for file in files if file.has_changed()), None):
+        raise _Changed(
+            f"{changed.path!r} changed while it was read, so nothing was sent. "
+            "Load it once it is whole, or use --watch."
+        )
+
+
+def _is_sound(staged: list[_StagedPart]) -> bool:
+    attempts, spellings = zip(*staged, strict=True)
+    return len(staged) == 1 or (None not in attempts and pieces.agree(spellings))
 
 
 def _chunks_of_payloads(records: Iterable[Record]) -> Iterator[Chunk]:
-    """The reader has already checked each record against the limits of a payload."""
     lines: list[bytes] = []
     size = 0
-    for line, payload in records:
+    for record in records:
         try:
-            text = _write_json(payload)
+            text = _write_json(record.payload)
         except UnicodeEncodeError:  # A few encodings, such as utf-7, can spell half a character.
-            raise InvalidInput(f"Line {line}: the record holds a lone surrogate.") from None
+            raise InvalidInput(f"Line {record.line}: the record holds a lone surrogate.") from None
+        if len(text) > MAX_PAYLOAD_BYTES or b"\\u0000" in text:
+            check_record(record, "Keep large values in files, and send their paths.")
         if len(lines) == _BUFFER_ROWS or size + len(text) > _BUFFER_BYTES:
             yield from staging.chunks_of_lines(lines)
             lines, size = [], 0
         lines.append(text)
         size += len(text)
     yield from staging.chunks_of_lines(lines)
-
-
-def _shared_out(parts: list[_Part], most: int) -> list[list[_Part]]:
-    """The parts in order, in at most `most` runs of about as many bytes each."""
-    total, before, numbered = sum(part.size for part in parts) + 1, 0, []
-    for part in parts:
-        numbered.append(((before + part.size // 2) * most // total, part))
-        before += part.size
-    return [[part for _, part in run] for _, run in groupby(numbered, lambda pair: pair[0])]
-
-
-def _is_sound(staged: list[_StagedPiece]) -> bool:
-    attempts, spellings = zip(*staged, strict=True)
-    return len(staged) == 1 or (None not in attempts and pieces.agree(spellings))

@@ -262,6 +262,16 @@ TABLES = {
         keep_until="time",
         origin="text",
     ),
+    "rowq_files": _table(
+        "queue, delta_table, file",
+        queue="name NOT NULL",
+        delta_table="name NOT NULL",
+        file="name NOT NULL",
+        path="text",
+        stamp="name",
+        digest="name",
+        job="name",
+    ),
     # The dashboard and the inbox.
     "rowq_inboxes": _table(
         "person, lease_token",
