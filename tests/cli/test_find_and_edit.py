@@ -155,3 +155,47 @@ def test_people_take_defer_and_finish_only_their_own(cli, queue):
     cli("defer", "jobs", first.id, "--as", "bo", "--until", "in 2d")
     assert second.wait(0) == {"ok": True}
     assert (first.get().state, first.get().assignee) == ("scheduled", None)
+
+
+def test_count_and_list_span_all_queues_and_point_to_other_states(cli, broker, queue):
+    kill(queue, "timeout")
+    kill(broker.queue("mail"), "timeout", "refused")
+    assert cli("count", "--state", "dead").stdout == "3\n"
+    for by, first in (("queue", "mail"), ("error", "timeout")):
+        assert cli.json("count", "--state", "dead", "--by", by)[0] == {by: first, "count": 2}
+    table = cli("list", "--state", "dead", "--limit", 2).stdout
+    assert [line.split()[1] for line in table.splitlines()] == ["QUEUE", "jobs", "mail"]
+    assert "matches with --state dead" in cli("list", "--where", "error=refused").stderr
+
+
+@on_sqlite
+def test_an_edit_says_what_it_could_only_ask_for_and_who_made_it(cli, queue):
+    running, _ = queue.send(1, group="g"), queue.send(2, group="g")
+    queue.receive()
+    assert "Still blocked by an earlier message" in cli("reschedule", "jobs").stdout
+    said = cli("cancel", "jobs", "--yes", "--as", "mia").stdout
+    assert said == "Cancelled 1 message. Asked 1 to stop.\n"
+    assert "cancel requested by mia" in cli("show", running.id).stdout
+
+
+@on_sqlite
+def test_assigning_to_a_name_that_resembles_a_holders_is_questioned(cli, queue):
+    queue.send_many(range(2))
+    queue.take("bob")
+    assert "and not to 'bob'" in cli("assign", "jobs", "--to", "Bob", status=2).stderr
+    cli("assign", "jobs", "--to", "Bob", "--yes")
+    assert len(queue.assignments("Bob")) == 2
+
+
+@on_sqlite
+def test_messages_that_fall_due_while_the_question_waits_are_still_changed(spawn, url, queue):
+    queue.send("was ready")
+    queue.send("counted", delay=600)
+    keyboard, terminal = pty.openpty()
+    process = spawn("cancel", "jobs", "--state", "scheduled", "--url", url, stdin=terminal)
+    wait_until(lambda: "Cancel 1 message" in process.log(), 60)
+    queue.find("scheduled").reschedule()
+    os.write(keyboard, b"y\n")
+    assert process.wait(60) == 0 and [one.payload for one in queue.find()] == ["was ready"]
+    os.close(keyboard)
+    os.close(terminal)

@@ -133,3 +133,62 @@ def test_bad_declarations_and_comments_are_refused(queue):
         with pytest.raises(rowq.InvalidInput):
             call()
     assert story(queue.get(case.id)) == [("taken", "ann", None)]
+
+
+def test_every_edit_records_who_made_it(queue):
+    ticket, found = queue.send({"n": 1}), queue.find("all")
+    edits = [("hold",), ("resume",), ("reschedule",), ("prioritize", 3), ("patch", {"n": 2})]
+    for name, *arguments in [*edits, ("cancel",), ("requeue",)]:
+        getattr(found, name)(*arguments, by="mia", comment=name)
+        assert story(ticket.get())[-1][1:] == ("mia", name)
+    queue.receive()
+    found.cancel(by="mia")
+    assert story(ticket.get())[-1] == ("cancel requested", "mia", None)
+
+
+def test_a_second_person_is_nobody_who_held_the_case_before_it_came(broker, queue):
+    review = broker.queue("review")
+    review.configure(second_person=True)
+    ticket = queue.send({"n": 0})
+    queue.take("ann").unassign()
+    queue.take("cy").move("review")
+    for n in range(25):  # Until the trail has lost every entry of theirs but the move.
+        review.find().patch({"n": n})
+    later = review.send(1)
+    assert review.receive() == []
+    assert review.take("Ann").id == later.id and review.take("ann") is review.take("cy") is None
+    assert review.find(id=ticket.id).assign("ann") == rowq.EditResult(0, 1)
+    review.take("bob").unassign()
+    review.take("bob").finish("approved")
+    assert ticket.wait(0) == "approved"
+
+
+def test_a_case_that_was_taken_before_its_queue_needed_a_second_person_is_not_finished(
+    broker, queue
+):
+    queue.send(1)
+    queue.take("ann").move("review")
+    case = broker.queue("review").take("ann")
+    broker.queue("review").configure(second_person=True)
+    for action in (case.finish, lambda: case.move("paid")):
+        with pytest.raises(rowq.InvalidInput, match="ann has held this case before"):
+            action()
+    case.unassign()
+
+
+@pytest.mark.parametrize("limit", ["ttl", "max_age"])
+def test_a_case_that_was_held_past_its_time_limit_reaches_the_next_person(
+    broker, queue, engine, limit
+):
+    tickets = [queue.send(n, **({"ttl": 600} if limit == "ttl" else {})) for n in range(4)]
+    moved, put_back, _, _ = (queue.take("ann") for _ in tickets)
+    queue.configure(max_age=600 if limit == "max_age" else None)
+    column = "expires_at" if limit == "ttl" else "sent_at"
+    rows(engine, f"UPDATE rowq_messages SET {column} = '2020-01-01 00:00:00'")
+    moved.move("legal")
+    put_back.unassign()
+    queue.find(id=tickets[2].id).move("legal")
+    queue.find().unassign()
+    broker.upkeep()
+    taken = [broker.queue(name).take("bob") for name in ("legal", "jobs", "legal", "jobs")]
+    assert [case and case.id for case in taken] == [ticket.id for ticket in tickets]

@@ -104,3 +104,22 @@ def test_a_time_that_names_no_zone_is_read_in_the_one_given():
     for skipped_or_repeated in ("2024-09-29 02:30", "2024-04-07 02:30"):
         with pytest.raises(InvalidInput, match="clocks change"):
             parse_moment(skipped_or_repeated, zone=zone)
+
+
+def test_a_time_of_day_or_a_weekday_that_lies_ahead_is_the_next_such():
+    for text, expected in {  # It is Wednesday, and 10:30 in Paris.
+        "17:00": "01-31 17:00",
+        "at 5 PM": "01-31 17:00",
+        "10.15": "02-01 10:15",
+        "monday": "02-05 00:00",
+        "Fri at 9:00": "02-02 09:00",
+        "wednesday 11:00": "01-31 11:00",
+        "next wednesday 11:00": "02-07 11:00",
+        "wednesday": "02-07 00:00",
+        "now": "01-31 10:30",
+    }.items():
+        moment = parse_moment(text, now=NOW, zone=(paris := ZoneInfo("Europe/Paris")), ahead=True)
+        assert f"{moment.astimezone(paris):%m-%d %H:%M}" == expected, text
+    for text, ahead in (("17:00", False), ("25:00", True), ("someday", True), ("17", True)):
+        with pytest.raises(InvalidInput):
+            parse_moment(text, now=NOW, ahead=ahead)

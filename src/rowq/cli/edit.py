@@ -1,10 +1,12 @@
 """Commands that change the messages that match a search."""
 
+import getpass
 import sys
 from collections.abc import Callable
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, fields, replace
 from datetime import datetime
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -27,18 +29,29 @@ from rowq.cli.people import Comment
 from rowq.text.where import parse_value
 
 if TYPE_CHECKING:
-    from rowq import EditResult, Selection
+    from rowq import EditResult, Queue, Selection
 
 _DESTRUCTIVE = ("cancel", "delete", "patch")
-By = Annotated[str | None, option("--as", metavar="NAME", help="Who you are, for the trail.")]
+_IDS_AT_ONCE = 500
 
 
 @dataclass
 class Edit(Filters):
     yes: Annotated[bool, flag("--yes", "Do not ask first.")] = False
     dry_run: Annotated[bool, flag("--dry-run", "Only count what matches.")] = False
+    by: Annotated[
+        str | None, option("--as", metavar="NAME", help="For the trail; else your login name.")
+    ] = None
+    comment: Comment = None
     url: Url = None
     as_json: Json = False
+
+    @property
+    def author(self) -> dict[str, Any]:
+        name = self.by
+        with suppress(OSError, KeyError):  # A container's user may have no name.
+            name = getpass.getuser() if name is None else name
+        return {"by": name, "comment": self.comment}
 
     def apply(
         self,
@@ -61,11 +74,32 @@ class Edit(Filters):
             if verb not in _DESTRUCTIVE or self.yes:
                 result = change(found)
             elif matched := found.count():
+                parts = self._as_counted(broker.queue(queue), found, default_state)
                 _ask(f"{verb} {self._describe(matched, queue, default_state)}")
-                result = change(found)
+                results = list(map(change, parts))
+                changed = sum(one.changed for one in results)
+                result = rowq.EditResult(changed, sum(one.skipped for one in results))
             else:
                 result = rowq.EditResult()
-        report(_outcome(verb, result), result, self.as_json)
+            # A running message is only asked to stop, and a blocked one goes on waiting.
+            state, unmoved = {"cancel": "running", "reschedule": "blocked"}.get(verb), 0
+            if state and not self.as_json and {state, "live", "all"} & {*self.states("live")}:
+                left = replace(self, state=[state]).select(broker.queue(queue))
+                unmoved = left.count(result.changed)
+        report(_outcome(verb, result, unmoved), result, self.as_json)
+
+    def _as_counted(
+        self, queue: "Queue", found: "Selection", default_state: str
+    ) -> list["Selection"]:
+        """Messages may fall due while the question waits. They are still those that were meant."""
+        from rowq.client.find.selection import with_ids
+
+        states = self.states(default_state)
+        if not sys.stdin.isatty() or not {"retrying", "scheduled"} & set(states):
+            return [found]
+        ids, wider = [one.id for one in found], replace(self, state=[*states, "ready"])
+        starts = range(0, len(ids), _IDS_AT_ONCE)
+        return [with_ids(wider.select(queue), ids[n : n + _IDS_AT_ONCE]) for n in starts]
 
     def _describe(self, count: int, queue: str, default_state: str) -> str:
         return f"{plural(count)} of {queue} (state: {', '.join(self.states(default_state))})"
@@ -77,15 +111,21 @@ def _ask(action: str) -> None:
     typer.confirm(printable(f"{action[0].upper()}{action[1:]}?"), abort=True, err=True)
 
 
-def _outcome(verb: str, result: "EditResult") -> str:
+def _outcome(verb: str, result: "EditResult", unmoved: int) -> str:
     past = {"hold": "held", "cancel": "cancelled"}.get(verb, verb.removesuffix("e") + "ed")
     text = f"{past.capitalize()} {plural(result.changed)}."
+    if unmoved and verb == "cancel":
+        others = result.changed - unmoved
+        text = f"Cancelled {plural(others)}. " * bool(others) + f"Asked {unmoved:,} to stop."
+    elif unmoved:
+        text += f" Still blocked by an earlier message of their group or key: {unmoved:,}."
     if not result.skipped:
         return text
     reasons = {
         "requeue": "still live, locked, or with a key that a live message has",
         "patch": "running, locked, or with a payload that cannot take the field",
         "move": "running, locked, ended, or with a key that is taken there",
+        "assign": "running, locked, blocked, ended, or in need of a second person",
     }
     reason = reasons.get(verb, f"running, locked, or in a state that cannot be {past}")
     if verb not in ("requeue", "cancel", "delete"):
@@ -104,7 +144,9 @@ def requeue(
     edit: Edit,
 ) -> None:
     """Run dead messages, or other ended ones, again."""
-    edit.apply(queue, "requeue", lambda found: found.requeue(limit, spread), "dead", limit)
+    edit.apply(
+        queue, "requeue", lambda found: found.requeue(limit, spread, **edit.author), "dead", limit
+    )
 
 
 @grouped
@@ -119,22 +161,24 @@ def patch(
     """Set fields of payloads."""
     from rowq.text.where import split_assignment
 
-    fields = {
+    values = {
         path: parse_value(text, "The value") for path, text in map(split_assignment, assignments)
     }
-    edit.apply(queue, "patch", lambda found: found.patch(fields))
+    edit.apply(queue, "patch", lambda found: found.patch(values, **edit.author))
 
 
 @grouped
 def reschedule(
     queue: QueueName,
     *,
-    at: Annotated[datetime | None, moment_option("--at", "Make them due at this time.")] = None,
+    at: Annotated[
+        datetime | None, moment_option("--at", "Make them due at this time.", ahead=True)
+    ] = None,
     delay: Annotated[float | None, duration_option("--delay", "Or after this long.")] = None,
     edit: Edit,
 ) -> None:
     """Make messages due now, or at another time."""
-    edit.apply(queue, "reschedule", lambda found: found.reschedule(at, delay=delay))
+    edit.apply(queue, "reschedule", lambda found: found.reschedule(at, delay=delay, **edit.author))
 
 
 @grouped
@@ -144,20 +188,20 @@ def prioritize(
     edit: Edit,
 ) -> None:
     """Change the priority of messages."""
-    edit.apply(queue, "prioritize", lambda found: found.prioritize(priority))
+    edit.apply(queue, "prioritize", lambda found: found.prioritize(priority, **edit.author))
 
 
 @grouped
 def hold(queue: QueueName, edit: Edit) -> None:
     """Keep messages from being claimed."""
-    edit.apply(queue, "hold", lambda found: found.hold())
+    edit.apply(queue, "hold", lambda found: found.hold(**edit.author))
 
 
 @grouped
 def resume(queue: QueueName, edit: Edit) -> None:
     """Resume a paused queue or, given a filter, held messages."""
-    if edit != Edit(yes=edit.yes, dry_run=edit.dry_run, url=edit.url, as_json=edit.as_json):
-        edit.apply(queue, "resume", lambda found: found.resume(), "held")
+    if any(getattr(edit, one.name) is not None for one in fields(Filters)):
+        edit.apply(queue, "resume", lambda found: found.resume(**edit.author), "held")
         if edit.tenant is not None:
             remark("That is for held messages. To end a pause: rowq tenants QUEUE TENANT --resume")
         return
@@ -176,7 +220,7 @@ def resume(queue: QueueName, edit: Edit) -> None:
 @grouped
 def cancel(queue: QueueName, edit: Edit) -> None:
     """Cancel messages, and tell the handlers of running ones."""
-    edit.apply(queue, "cancel", lambda found: found.cancel())
+    edit.apply(queue, "cancel", lambda found: found.cancel(**edit.author))
 
 
 @grouped
@@ -190,11 +234,9 @@ def move(
     queue: QueueName,
     destination: Annotated[str, option("--to", metavar="QUEUE", help="The other queue.")],
     edit: Edit,
-    by: By = None,
-    comment: Comment = None,
 ) -> None:
     """Move messages to another queue."""
-    edit.apply(queue, "move", lambda found: found.move(destination, by=by, comment=comment))
+    edit.apply(queue, "move", lambda found: found.move(destination, **edit.author))
 
 
 @grouped
@@ -202,14 +244,19 @@ def assign(
     queue: QueueName,
     name: Annotated[str, option("--to", metavar="NAME", help="The person.")],
     edit: Edit,
-    by: By = None,
-    comment: Comment = None,
 ) -> None:
     """Give messages to a person."""
-    edit.apply(queue, "assign", lambda found: found.assign(name, by=by, comment=comment))
+    from rowq.model.people import similar_name
+
+    if not (edit.yes or edit.dry_run):
+        with connected(edit.url) as broker:
+            holders = filter(None, broker.queue(queue).find("assigned").count_by("assignee"))
+        if meant := similar_name(name, list(holders)):
+            _ask(f"assign to {name!r}, who holds nothing in {queue}, and not to {meant!r}")
+    edit.apply(queue, "assign", lambda found: found.assign(name, **edit.author))
 
 
 @grouped
-def unassign(queue: QueueName, edit: Edit, by: By = None, comment: Comment = None) -> None:
+def unassign(queue: QueueName, edit: Edit) -> None:
     """Take messages back from people."""
-    edit.apply(queue, "unassign", lambda found: found.unassign(by=by, comment=comment), "assigned")
+    edit.apply(queue, "unassign", lambda found: found.unassign(**edit.author), "assigned")

@@ -105,9 +105,9 @@ def duration_option(name: str, help: str) -> Any:
     return parsed_option(name, "DURATION", lambda text: _times().parse_duration(text), help)
 
 
-def moment_option(name: str, help: str) -> Any:
+def moment_option(name: str, help: str, *, ahead: bool = False) -> Any:
     """Gives an aware datetime."""
-    return parsed_option(name, "TIME", lambda text: _times().parse_moment(text), help)
+    return parsed_option(name, "TIME", lambda text: _times().parse_moment(text, ahead=ahead), help)
 
 
 def _times() -> Any:

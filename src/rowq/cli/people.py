@@ -1,6 +1,6 @@
 """Work for people: take a message, then finish or defer it."""
 
-from datetime import datetime
+from datetime import UTC, datetime
 from typing import TYPE_CHECKING, Annotated
 
 import rowq
@@ -74,7 +74,9 @@ def defer(
     queue: QueueName,
     id: MessageId,
     name: Person,
-    until: Annotated[datetime, moment_option("--until", "When anyone may take it again.")],
+    until: Annotated[
+        datetime, moment_option("--until", "When anyone may take it again.", ahead=True)
+    ],
     comment: Comment = None,
     url: Url = None,
 ) -> None:
@@ -83,7 +85,7 @@ def defer(
         case = _assignment(broker.queue(queue), id, name)
         case.defer(until, comment=comment)
     say(f"Deferred message {id} until {cell(until)}.")
-    if case.expires_at and case.expires_at <= until:
+    if case.expires_at and datetime.now(UTC) < case.expires_at <= until:
         remark(f"It expires before then, at {cell(case.expires_at)}, and will go dead.")
 
 

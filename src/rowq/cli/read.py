@@ -1,12 +1,15 @@
 """Commands that read messages: list, count, and show with a workflow's steps."""
 
+from collections import Counter
 from collections.abc import Iterator
+from dataclasses import replace
+from itertools import islice
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from rowq.cli.filter_options import Filters, message_id
-from rowq.cli.options import Json, QueueName, Url, connected, count_option, grouped, option
+from rowq.cli.options import Json, Url, connected, count_option, grouped, option
 from rowq.cli.output import (
     cell,
     cut,
@@ -22,10 +25,11 @@ from rowq.cli.output import (
 from rowq.model.errors import NotFound
 
 if TYPE_CHECKING:
-    from rowq import Broker, Message, Page, Selection
+    from rowq import Broker, Message, Selection
     from rowq.model.timeline import Step, Timeline
 
 MessageId = Annotated[str, typer.Argument(metavar="ID")]
+AnyQueue = Annotated[str | None, typer.Argument(metavar="[QUEUE]", help="Leave it out for all.")]
 
 _SHOWN = 100
 _PAGE = 1_000
@@ -34,7 +38,8 @@ _ALWAYS_LISTED = ("id", "state", "attempts", "time", "payload")
 
 @grouped
 def list_messages(
-    queue: QueueName,
+    queue: AnyQueue = None,
+    *,
     filters: Filters,
     limit: Annotated[
         int | None,
@@ -44,18 +49,25 @@ def list_messages(
     as_json: Json = False,
 ) -> None:
     """List messages; the live ones unless --state is given."""
+    most = limit or (None if as_json else _SHOWN)
     with connected(url) as broker:
-        for page in _pages(
-            filters.select(broker.queue(queue)), limit or (None if as_json else _SHOWN)
-        ):
-            if as_json:
-                for message in page.messages:
-                    say_json(message.to_dict())
-            elif page.messages:
-                _say_messages(page.messages)
-            else:
-                remark(f"No {' or '.join(filters.states('live'))} message of {queue} matches.")
-        if page.next is not None and limit is None:
+        messages = _messages(_selections(broker, queue, filters), min(most or _PAGE, _PAGE) + 1)
+        wanted = islice(messages, most)
+        if as_json:
+            for message in wanted:
+                say_json(message.to_dict())
+        elif page := list(islice(wanted, _PAGE)):
+            while page:
+                _say_messages(page, queue is None)
+                page = list(islice(wanted, _PAGE))
+        else:
+            states = " or ".join(filters.states("live"))
+            remark(f"No {states} message of {queue or 'any queue'} matches.")
+            for state in ("live", "dead", "cancelled", "done"):
+                others = _selections(broker, queue, replace(filters, state=[state]))
+                if any(one.count(1) for one in others.values()):
+                    remark(f"There are matches with --state {state}.")
+        if limit is None and next(messages, None):
             remark("There are more. Raise --limit, or use --json for all.")
 
 
@@ -85,14 +97,16 @@ def show(
 
 @grouped
 def count(
-    queue: QueueName,
+    queue: AnyQueue = None,
+    *,
     filters: Filters,
     by: Annotated[
         str | None,
         option(
             "--by",
             metavar="WHAT",
-            help="error, error_group, state, kind, group, tenant, assignee, priority or attempts.",
+            help="queue, error, error_group, state, kind, group, tenant, assignee, priority or "
+            "attempts.",
         ),
     ] = None,
     url: Url = None,
@@ -100,12 +114,15 @@ def count(
 ) -> None:
     """Count messages; the live ones unless --state is given."""
     with connected(url) as broker:
-        found = filters.select(broker.queue(queue))
+        selections = _selections(broker, queue, filters)
         if by is None:
-            total = found.count()
+            total = sum(found.count() for found in selections.values())
             report(str(total), {"count": total}, as_json)
             return
-        counts = found.count_by(by)
+        totals = Counter[Any]()
+        for name, found in selections.items():
+            totals += Counter({name: found.count()} if by == "queue" else found.count_by(by))
+    counts = dict(totals.most_common())
     if as_json:
         for label, total in counts.items():
             say_json({by: label, "count": total})
@@ -137,19 +154,30 @@ def say_message(message: "Message[Any]", as_json: bool) -> None:
             say(f"    {line}")
 
 
-def _pages(found: "Selection", limit: int | None) -> Iterator["Page"]:
-    after = None
-    while True:
-        yield (page := found.page(min(limit or _PAGE, _PAGE), after))
-        limit = None if limit is None else limit - len(page.messages)
-        if (after := page.next) is None or limit == 0:
-            return
+def _selections(broker: "Broker", queue: str | None, filters: Filters) -> dict[str, "Selection"]:
+    """By queue. An attached table has ids and fields of its own, so it is searched only by name."""
+    from rowq.model.draft import ATTACHED_PREFIX
+
+    if queue is not None:
+        return {queue: filters.select(broker.queue(queue))}
+    own = [one for one in broker.queues() if not one.name.startswith(ATTACHED_PREFIX)]
+    return {one.name: filters.select(one) for one in own}
 
 
-def _say_messages(messages: list["Message[Any]"]) -> None:
+def _messages(selections: dict[str, "Selection"], page_size: int) -> Iterator["Message[Any]"]:
+    for found in selections.values():
+        page = found.page(page_size)
+        yield from page.messages
+        while page.next is not None:
+            page = found.page(page_size, page.next)
+            yield from page.messages
+
+
+def _say_messages(messages: list["Message[Any]"], names_queue: bool) -> None:
     rows = [
         {
             "id": one.id,
+            "queue": names_queue and one.queue,
             "state": one.state,
             "kind": one.kind,
             "key": one.key,

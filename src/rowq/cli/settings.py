@@ -83,6 +83,10 @@ def configure(
         list[str] | None,
         option("--stage", metavar="QUEUE", help="Where people move cases. Repeatable; or ''."),
     ] = None,
+    second_person: Annotated[
+        bool | None,
+        typer.Option("--second-person/--no-second-person", help="Bar a case's earlier holders."),
+    ] = None,
     url: Url = None,
     as_json: Json = False,
 ) -> None:
@@ -96,6 +100,7 @@ def configure(
         "max_crashes": max_crashes,
         "dead_letter": dead_letter,
         "history": history,
+        "second_person": second_person,
         "dedupe_window": dedupe_window,
     }
     changes: dict[str, Any] = {name: value for name, value in given.items() if value is not None}

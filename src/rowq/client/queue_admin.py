@@ -12,6 +12,7 @@ from rowq.model.flow import Flow
 from rowq.model.message import Message, row_of
 from rowq.model.settings import Description, Settings
 from rowq.model.time import SECOND, to_moment
+from rowq.model.trail import arrived_at
 from rowq.store import queues
 from rowq.store.gates import limit_changes
 from rowq.store.messages import edit
@@ -73,7 +74,7 @@ def delete_queue(address: Address) -> Flow[None]:
 
 def is_too_old(message: Message[Any], max_age: float | None) -> bool:
     row = row_of(message)
-    return max_age is not None and edit.arrived_at(row) < row.now - max_age * SECOND
+    return max_age is not None and arrived_at(row) < row.now - max_age * SECOND
 
 
 def delete_old(address: Address) -> Flow[None]:

@@ -138,7 +138,7 @@ class Ticket:
         """Cancel it if it is waiting, or tell its handler if it is running."""
         message = yield from self._look_up(conn)
         found = Search(Address(self._handle, message.queue), Criteria("live", {"id": self.id}))
-        return (yield from found.edit(edit.cancel, conn))
+        return (yield from found.edit(edit.cancel(), conn))
 
     @blocking
     def signal(self, name: str, value: Any = None, *, conn: Any = None) -> Flow[bool]:

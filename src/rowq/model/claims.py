@@ -228,6 +228,7 @@ class Claim(msgspec.Struct, frozen=True):
     since: int | None = None  # It may leave out messages that were due before this.
     # Looking for the priorities in use can read as much as the scan does. Then it tries each one.
     tries_every_priority: bool = False
+    is_unverified: bool = False  # A person's, whose name was only typed.
 
 
 class Claimed(msgspec.Struct):

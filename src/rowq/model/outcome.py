@@ -64,6 +64,7 @@ class Outcome(msgspec.Struct, gc=False):
     # A holder that knows better says so, which spares an ack some work.
     may_have_key: bool = True
     may_have_group: bool = True
+    is_unverified: bool = False  # A person's, whose name was only typed.
 
 
 class Receipt(msgspec.Struct, frozen=True, array_like=True):

@@ -3,7 +3,8 @@
 A case is a message that is, or was, assigned to a person.
 """
 
-from collections.abc import Mapping, Sequence
+import difflib
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 import msgspec
@@ -13,7 +14,7 @@ from rowq.model.errors import InvalidInput, LeaseLost
 from rowq.model.limits import brief, check_name
 from rowq.model.payload import encode_converted, read_json, write_json
 from rowq.model.row import Row
-from rowq.model.trail import TrailEntry, read_trail
+from rowq.model.trail import Author, TrailEntry, holders_before_arrival, read_trail
 
 _MOST_CHOICES = 50
 _LONGEST_OUTCOME = 2_000  # Every claim reads the settings, so they are kept small.
@@ -68,6 +69,35 @@ def check_stage(stages: Sequence[str], destination: str) -> None:
         )
 
 
+def is_second_person(row: Row, name: str) -> bool:
+    """Whether the case reached its queue without ever having been this person's."""
+    return name.casefold() not in {one.casefold() for one in holders_before_arrival(row)}
+
+
+def check_second_person(row: Row, author: Author) -> None:
+    if author.unverified:
+        raise InvalidInput(needs_sign_in(row.queue))
+    if not is_second_person(row, author.by or ""):
+        raise InvalidInput(
+            f"{author.by} has held this case before, and {row.queue} needs a second person. "
+            "Put it back for someone else."
+        )
+
+
+def needs_sign_in(queue: str) -> str:
+    return (
+        f"{queue} needs a second person, so a name that was only typed cannot act there. "
+        "Sign in, or use a personal token."
+    )
+
+
+def similar_name(name: str, known: Collection[str]) -> str | None:
+    """The known name that an unknown one may be a slip for."""
+    by_spelling = {one.casefold(): one for one in known}
+    close = difflib.get_close_matches(name.strip().casefold(), by_spelling, n=1, cutoff=0.75)
+    return by_spelling[close[0]] if close and name not in known else None
+
+
 def describe(entry: TrailEntry) -> str:
     """An entry of the trail in a few words, such as "assigned to bob by mia"."""
     detail = f" ({entry.note})" if entry.note and entry.note != entry.by else ""
@@ -75,7 +105,7 @@ def describe(entry: TrailEntry) -> str:
         detail = f" {'to ' * (entry.event == 'assigned')}{entry.note}"
     elif entry.note and entry.note != entry.by and entry.event == "unassigned":
         detail = f" from {entry.note}"
-    return f"{entry.event}{detail}" + (f" by {entry.by}" if entry.by else "")
+    return f"{entry.event}{detail}" + (f" by {entry.who}" if entry.by else "")
 
 
 def parting(row: Row, name: str) -> TrailEntry | None:
@@ -84,7 +114,7 @@ def parting(row: Row, name: str) -> TrailEntry | None:
     for entry in read_trail(row.trail):
         if holds and entry.event in _ENDINGS:
             found, holds = entry, False
-        if (entry.event, name) in (("taken", entry.by), ("assigned", entry.note)):
+        if entry.holder == name:
             holds = True
     return found
 

@@ -53,6 +53,7 @@ class Settings(msgspec.Struct, frozen=True, omit_defaults=True):
     tenant_rate: Rate | None = None
     outcomes: dict[str, Any] = {}  # The results that may finish a case, by name. With none, any.
     stages: list[str] = []  # The queues that a person may move a case to. With none, any.
+    second_person: bool = False  # Only people take its cases, and none who held them before.
     sqs: dict[str, Any] = {}  # What the SQS front end keeps about the queue.
 
 
@@ -86,6 +87,7 @@ class SettingChanges(TypedDict, total=False):
     tenant_rate: Rate | None
     outcomes: Mapping[str, Any] | Sequence[str] | None
     stages: Sequence[str] | None
+    second_person: bool
 
 
 def new_temporary_name() -> str:
@@ -153,6 +155,7 @@ _CHECKS: dict[str, Callable[[Any], Any]] = {
     "tenant_rate": lambda value: check_rate(value, "tenant_rate"),
     "outcomes": check_outcomes,
     "stages": check_stages,
+    "second_person": _instance_of(bool, "second_person"),
 }
 
 

@@ -4,12 +4,13 @@ from datetime import datetime
 from typing import NamedTuple
 
 import msgspec
+from msgspec.structs import replace
 
 from rowq.model.errors import InvalidInput
 from rowq.model.limits import brief, check_name, fit_text, is_storable
 from rowq.model.payload import write_json
 from rowq.model.row import Row
-from rowq.model.time import to_moment
+from rowq.model.time import moment_to_micros, to_moment
 
 TRAIL_LENGTH = 20
 _ARRIVALS = ("moved", "dead-lettered", "requeued")
@@ -26,6 +27,17 @@ class TrailEntry(msgspec.Struct, frozen=True, omit_defaults=True):
     note: str | None = None  # rowq's own detail, such as the queues of a move.
     by: str | None = None  # The person who did it.
     comment: str | None = None  # What they wrote for the next person.
+    unverified: bool = False  # `by` was typed by a user of the server who had not signed in.
+    earlier_holders: tuple[str, ...] = ()  # The people of the entries dropped just before this one.
+
+    @property
+    def who(self) -> str | None:
+        return Author(self.by, None, self.unverified).who
+
+    @property
+    def holder(self) -> str | None:
+        """The person who got the case with this entry."""
+        return {"taken": self.by, "assigned": self.note}.get(self.event)
 
 
 class Author(NamedTuple):
@@ -33,12 +45,20 @@ class Author(NamedTuple):
 
     by: str | None = None
     comment: str | None = None
+    unverified: bool = False
+
+    @property
+    def who(self) -> str | None:
+        """The name as it is shown."""
+        return self.by and self.by + " (unverified)" * self.unverified
 
 
 NOBODY = Author()
 
 
 def check_author(by: object, comment: object) -> Author:
+    if isinstance(by, Author):  # From the server, which knows whether the name is verified.
+        return by
     return Author(None if by is None else check_name(by, "by"), check_comment(comment))
 
 
@@ -69,6 +89,21 @@ def last_arrival(trail: list[TrailEntry]) -> TrailEntry | None:
     return next((entry for entry in reversed(trail) if entry.event in _ARRIVALS), None)
 
 
+def arrived_at(row: Row) -> int:
+    """Age counts in this queue alone, or an old message would vanish as it came in."""
+    for entry in reversed(read_trail(row.trail)):
+        if entry.event in (*_ARRIVALS, "renewed"):
+            return moment_to_micros(entry.at, "A trail entry's time")
+    return row.sent_at or row.now
+
+
+def holders_before_arrival(row: Row) -> set[str]:
+    trail = read_trail(row.trail)
+    arrival = last_arrival(trail)
+    earlier = trail[: trail.index(arrival) + 1] if arrival else []
+    return {name for entry in earlier for name in (*entry.earlier_holders, entry.holder) if name}
+
+
 def record(
     row: Row,
     event: str,
@@ -86,7 +121,10 @@ def record(
     note = None if note is None else fit_text(note)
     entry = TrailEntry(to_moment(row.now), event, row.attempts, error, traceback, note, *author)
     trail = [*read_trail(row.trail), entry]
-    kept = trail[-TRAIL_LENGTH:]
-    if not last_arrival(kept) and (arrival := last_arrival(trail)):
-        kept[0] = arrival  # A queue's `max_age` counts from it, so the next oldest goes instead.
-    row.trail = write_json(kept)
+    while len(trail) > TRAIL_LENGTH:
+        # A queue's `max_age` counts from the last arrival, so the next oldest goes instead.
+        place = int(last_arrival(trail) is trail[0])
+        dropped, following = trail.pop(place), trail[place]
+        names = {*dropped.earlier_holders, dropped.holder or "", *following.earlier_holders} - {""}
+        trail[place] = replace(following, earlier_holders=tuple(sorted(names)))
+    row.trail = write_json(trail)

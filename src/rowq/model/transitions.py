@@ -14,7 +14,7 @@ from rowq.model.outcome import Outcome
 from rowq.model.row import BEHIND_KEY, ONCE, PERSON, RECEIVER, STEP, STREAM, TRIAL, WORKER, Row
 from rowq.model.settings import Settings
 from rowq.model.time import SECOND
-from rowq.model.trail import NOBODY, Author, record
+from rowq.model.trail import NOBODY, Author, arrived_at, record
 
 EXPIRED = "Expired: not finished within its ttl"
 CRASHED = "Crashed: its worker died or froze while holding it"
@@ -36,13 +36,15 @@ def lease(rows: Iterable[Row], claim: Claim, until: int | None) -> None:
         row.attempts += is_attempt
         row.holder, row.holder_name, row.lease_token = holder, name, token
         if not is_attempt:
-            record(row, "taken", author=Author(name))
+            record(row, "taken", author=Author(name, None, claim.is_unverified))
 
 
 def settle(row: Row, outcome: Outcome, settings: Settings) -> None:
     row.is_death_logged = outcome.is_death_logged
     if outcome.is_unstarted and row.holder == ONCE:
         row.holder = WORKER
+    if settings.second_person and row.holder == PERSON and outcome.action in ("finish", "move"):
+        people.check_second_person(row, _author(row, outcome))
     match outcome.action:
         case "ack":
             row.state, row.result, row.run_micros = "done", outcome.result, outcome.run_micros
@@ -57,7 +59,7 @@ def settle(row: Row, outcome: Outcome, settings: Settings) -> None:
         case "retry":
             _retry(row, outcome, settings)
         case "release":
-            _release(row, outcome)
+            _release(row, outcome, settings)
         case "cancel":
             cancel(row)
         case "spend":
@@ -119,9 +121,9 @@ def catch_up(row: Row, settings: Settings) -> None:
         expire(row)
 
 
-def requeue(row: Row, due_at: int) -> None:
+def requeue(row: Row, due_at: int, author: Author = NOBODY) -> None:
     """Make an ended message live again."""
-    record(row, "requeued", note=f"was {row.state}")
+    record(row, "requeued", note=f"was {row.state}", author=author)
     _start_afresh(row)
     make_claimable(row, due_at)
     row.expires_at = row.first_due_at = row.first_attempt_at = None
@@ -150,34 +152,45 @@ def expire(row: Row) -> None:
     row.state = "dead"
 
 
-def cancel(row: Row) -> None:
-    record(row, "cancelled")
+def cancel(row: Row, author: Author = NOBODY) -> None:
+    record(row, "cancelled", author=author)
     row.state = "cancelled"
 
 
-def cancel_from_outside(row: Row) -> bool:
+def cancel_from_outside(row: Row, author: Author = NOBODY) -> bool:
     """End it, or tell its holder if it is running. Returns whether that changed anything."""
     if row.is_final or row.holder == STREAM or (row.is_running and row.cancel_requested):
         return False
     if row.is_running:
-        record(row, "cancel requested")
+        record(row, "cancel requested", author=author)
         row.cancel_requested = 1
         return True
     if has_lapsed(row):
         count_lapse(row)
     row.lease_token = None
-    cancel(row)
+    cancel(row, author)
     return True
 
 
 def move(row: Row, queue: str, event: str = "moved", author: Author = NOBODY) -> None:
     """Start afresh in another queue, keeping the id and the trail."""
+    renew_if_overdue(row, None)
     record(row, event, note=f"from {row.queue} to {queue}", author=author)
     due_at = row.now if row.lease_token is not None else due_time(row)
     row.moved_from = row.departed = row.queue
     row.queue = queue
     _start_afresh(row)
     put_back(row, due_at)
+
+
+def renew_if_overdue(row: Row, max_age: float | None) -> None:
+    """A case outlives its time limits while a person holds it. Handed on like that, it would be
+    lost before the next person saw it. So its ttl is lifted, and its age counts anew."""
+    if row.holder != PERSON or row.is_final:
+        return
+    if row.is_expired or (max_age is not None and arrived_at(row) + max_age * SECOND <= row.now):
+        record(row, "renewed", note="it was held past its time limit")
+        row.expires_at = None if row.is_expired else row.expires_at
 
 
 def dead_letter(row: Row, queue: str) -> None:
@@ -223,7 +236,8 @@ def waits_for_key(row: Row) -> bool:
 
 
 def _author(row: Row, outcome: Outcome) -> Author:
-    return Author(row.holder_name, outcome.comment) if row.holder == PERSON else NOBODY
+    author = Author(row.holder_name, outcome.comment, outcome.is_unverified)
+    return author if row.holder == PERSON else NOBODY
 
 
 def _start_afresh(row: Row) -> None:
@@ -262,7 +276,7 @@ def _suspend(row: Row, outcome: Outcome) -> None:
         put_back(row, step.deadline if step.state == "waiting" else row.now)
 
 
-def _release(row: Row, outcome: Outcome) -> None:
+def _release(row: Row, outcome: Outcome, settings: Settings) -> None:
     if row.cancel_requested:
         cancel(row)
         return
@@ -270,6 +284,7 @@ def _release(row: Row, outcome: Outcome) -> None:
         reject(row, SPENT)
         return
     if row.holder == PERSON:
+        renew_if_overdue(row, settings.max_age)
         event = "unassigned" if outcome.at is None else "deferred"
         record(row, event, note=row.holder_name, author=_author(row, outcome))
     else:

@@ -32,6 +32,12 @@ _CLOCK = re.compile(r"(?:(\d+) days?,? )?(\d+):([0-5]\d):([0-5]\d(?:\.\d+)?)")
 
 _DAYS_FROM_TODAY = {"yesterday": -1, "today": 0, "tomorrow": 1}
 _NEAR_DAY = re.compile(rf"({'|'.join(_DAYS_FROM_TODAY)})(?:,? (?:at )?(.+))?", re.IGNORECASE)
+_WEEKDAYS = ("monday", "tuesday", "wednesday", "thursday", "friday", "saturday", "sunday")
+_WEEKDAY_OR_CLOCK = re.compile(
+    r"(?:(?:on |(?P<next>next ))?(?P<weekday>[a-z]{3,9})\.?,? ?)?"
+    r"(?:(?:at )?(?P<clock>\d\d?(?:[:.]\d\d(?![./])| ?[ap]m\b).*))?",
+    re.IGNORECASE,
+)
 _RELATIVE = re.compile(r"(?:in |(?:now ?)?\+ ?)(?P<ahead>.+)|(?:now ?)?- ?(?P<back>.+)")
 _YEAR_FIRST = re.compile(r"(\d{4})[-/.](\d\d?)[-/.](\d\d?)(?:[ T](\d\d?)(?=:))?(?!\d)")
 _YEAR_LAST = re.compile(r"\d\d?[-/.]\d\d?[-/.]\d{2,4}\b")
@@ -72,12 +78,17 @@ def parse_duration(text: str, what: str = "The duration") -> float:
 
 
 def parse_moment(
-    text: str, what: str = "The time", *, now: datetime | None = None, zone: tzinfo = UTC
+    text: str,
+    what: str = "The time",
+    *,
+    now: datetime | None = None,
+    zone: tzinfo = UTC,
+    ahead: bool = False,
 ) -> datetime:
     """A moment in UTC, from an ISO date or time, "now", "today 9:30", "2h ago" or "in 5m".
 
     A time that names no zone is in `zone`. That is UTC unless given, so that a command means the
-    same on every machine.
+    same on every machine. Where the moment lies `ahead`, "17:00" and "monday" mean the next such.
     """
     tidy = _tidy(text, what)
     if _YEAR_LAST.match(tidy):
@@ -89,6 +100,8 @@ def parse_moment(
     if near := _NEAR_DAY.fullmatch(tidy):
         day = now.astimezone(zone).date() + timedelta(days=_DAYS_FROM_TODAY[near[1].lower()])
         tidy = f"{day} {near[2] or ''}"
+    elif ahead:
+        tidy = _with_next_date(tidy, now.astimezone(zone), what)
     moment = _relative(tidy.lower(), now, what) or parse_calendar_time(tidy, what)
     if moment is None:
         raise InvalidInput(
@@ -101,6 +114,20 @@ def parse_moment(
         moment = moment.replace(tzinfo=zone) if is_day else _placed(moment, zone, what)
     moment_to_micros(moment, what)
     return moment.astimezone(UTC)
+
+
+def _with_next_date(text: str, now: datetime, what: str) -> str:
+    """For a time of day, a weekday, or both. Any other text comes back as it is."""
+    if not (found := _WEEKDAY_OR_CLOCK.fullmatch(text)) or not text:
+        return text
+    name, clock = (found["weekday"] or "").lower(), found["clock"] or ""
+    for days in range(bool(found["next"]), 8):
+        day = now.date() + timedelta(days)
+        if _WEEKDAYS[day.weekday()].startswith(name):
+            moment = parse_calendar_time(dated := f"{day} {clock}", what)
+            if moment and moment.replace(tzinfo=moment.tzinfo or now.tzinfo) > now:
+                return dated
+    return text
 
 
 def parse_calendar_time(text: str, what: str) -> datetime | None:

@@ -197,7 +197,12 @@ class Model:
         if message.lapsed:
             self.give(message, None)
 
+    def renew(self, message):
+        if message.ttl == "passed" and self.state(message) == "assigned":
+            message.ttl = None
+
     def put_back(self, message, due):
+        self.renew(message)
         message.due = due
         self.give(message, None)
 
@@ -224,6 +229,7 @@ class Model:
             self.messages.remove(message)
 
     def move(self, message, queue, due):
+        self.renew(message)
         self._leave(message)
         message.queue, message.due = queue, due
         self.enter(message)

@@ -29,15 +29,15 @@ _LOCK_SECONDS = 2  # Claims and heartbeats lock a row for less. After this, it i
 
 # Each action's edit, from the answer that it was confirmed with.
 _EDITS: dict[str, Callable[[Answer], edit.Edit]] = {
-    "requeue": lambda _: edit.Requeue(0, 0),
+    "requeue": lambda answer: edit.Requeue(0, 0, answer.author),
     "reschedule": lambda answer: edit.reschedule(
-        moment_to_micros(datetime.fromisoformat(answer.value), "at"), 0
+        moment_to_micros(datetime.fromisoformat(answer.value), "at"), 0, answer.author
     ),
-    "hold": lambda _: edit.hold(),
-    "resume": lambda _: edit.give_back(HOLD, "resumed"),
+    "hold": lambda answer: edit.hold(answer.author),
+    "resume": lambda answer: edit.give_back(HOLD, "resumed", answer.author),
     "assign": lambda answer: edit.assign(answer.value, answer.author),
     "move": lambda answer: edit.move(answer.value, answer.author),
-    "cancel": lambda _: edit.cancel,
+    "cancel": lambda answer: edit.cancel(answer.author),
     "delete": lambda _: edit.delete,
 }
 

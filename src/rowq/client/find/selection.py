@@ -97,7 +97,7 @@ class Selection:
     """Live messages come in id order, then each final state in the order of ending.
 
     Edits go in batches, each its own transaction, unless `conn` is given. They skip messages that
-    are running, or in a state that the edit does not apply to.
+    are running, or in a state that the edit does not apply to. `by` and `comment` go in the trail.
     """
 
     def __init__(self, search: Search) -> None:
@@ -160,13 +160,20 @@ class Selection:
 
     @blocking
     def requeue(
-        self, limit: int | None = None, spread: Duration | None = None, *, conn: Any = None
+        self,
+        limit: int | None = None,
+        spread: Duration | None = None,
+        *,
+        by: str | None = None,
+        comment: str | None = None,
+        conn: Any = None,
     ) -> Flow[EditResult]:
         """Make ended messages live again, with the same ids and fresh attempts.
 
         `spread` spaces their due times evenly over that long. One whose key is taken is skipped.
         """
         most = None if limit is None else check_integer(limit, "limit", 0, MAX_ID)
+        author = check_author(by, comment)
         span = 0 if spread is None else to_micros(spread, "spread")
         gap = span / max((yield from steps(self.count)(most, conn=conn)), 1) if span else 0
         sections = yield from self._search.sections(conn)
@@ -174,7 +181,7 @@ class Selection:
             yield from apply_edit(
                 self._address,
                 sections,
-                lambda done: edit.Requeue(round(done * gap), gap),
+                lambda done: edit.Requeue(round(done * gap), gap, author),
                 conn,
                 most,
             )
@@ -182,41 +189,63 @@ class Selection:
 
     @blocking
     def reschedule(
-        self, at: datetime | None = None, *, delay: Duration | None = None, conn: Any = None
+        self,
+        at: datetime | None = None,
+        *,
+        delay: Duration | None = None,
+        by: str | None = None,
+        comment: str | None = None,
+        conn: Any = None,
     ) -> Flow[EditResult]:
         """Make them due at a time, after a delay, or else now."""
         if at is not None and delay is not None:
             raise InvalidInput("Give delay or at, not both.")
         moment = None if at is None else moment_to_micros(at, "at")
-        return self._search.edit(edit.reschedule(moment, to_micros(delay or 0, "delay")), conn)
+        span = to_micros(delay or 0, "delay")
+        return self._search.edit(edit.reschedule(moment, span, check_author(by, comment)), conn)
 
     @blocking
-    def prioritize(self, priority: int, *, conn: Any = None) -> Flow[EditResult]:
-        return self._search.edit(edit.prioritize(check_priority(priority)), conn)
+    def prioritize(
+        self, priority: int, *, by: str | None = None, comment: str | None = None, conn: Any = None
+    ) -> Flow[EditResult]:
+        author = check_author(by, comment)
+        return self._search.edit(edit.prioritize(check_priority(priority), author), conn)
 
     @blocking
-    def patch(self, fields: Mapping[Any, Any], *, conn: Any = None) -> Flow[EditResult]:
+    def patch(
+        self,
+        fields: Mapping[Any, Any],
+        *,
+        by: str | None = None,
+        comment: str | None = None,
+        conn: Any = None,
+    ) -> Flow[EditResult]:
         """Set payload fields, named as in filters, in live or ended messages."""
         if not isinstance(fields, Mapping) or not fields:
             raise InvalidInput("patch takes a dict of the fields to set.")
         values = read_json(encode_converted(list(fields.values()), "The patch"))
-        return self._search.edit(
-            edit.patch(dict(zip(map(parse_path, fields), values, strict=True))), conn
-        )
+        by_path = dict(zip(map(parse_path, fields), values, strict=True))
+        return self._search.edit(edit.patch(by_path, check_author(by, comment)), conn)
 
     @blocking
-    def hold(self, *, conn: Any = None) -> Flow[EditResult]:
+    def hold(
+        self, *, by: str | None = None, comment: str | None = None, conn: Any = None
+    ) -> Flow[EditResult]:
         """Keep them from being claimed until `resume`."""
-        return self._search.edit(edit.hold(), conn)
+        return self._search.edit(edit.hold(check_author(by, comment)), conn)
 
     @blocking
-    def resume(self, *, conn: Any = None) -> Flow[EditResult]:
-        return self._search.edit(edit.give_back(HOLD, "resumed"), conn)
+    def resume(
+        self, *, by: str | None = None, comment: str | None = None, conn: Any = None
+    ) -> Flow[EditResult]:
+        return self._search.edit(edit.give_back(HOLD, "resumed", check_author(by, comment)), conn)
 
     @blocking
-    def cancel(self, *, conn: Any = None) -> Flow[EditResult]:
+    def cancel(
+        self, *, by: str | None = None, comment: str | None = None, conn: Any = None
+    ) -> Flow[EditResult]:
         """End waiting messages as cancelled, and tell the handlers of running ones."""
-        return self._search.edit(edit.cancel, conn)
+        return self._search.edit(edit.cancel(check_author(by, comment)), conn)
 
     @blocking
     def delete(self, *, conn: Any = None) -> Flow[EditResult]:
@@ -238,7 +267,7 @@ class Selection:
     def assign(
         self, name: str, *, by: str | None = None, comment: str | None = None, conn: Any = None
     ) -> Flow[EditResult]:
-        """Give them to a person, also from another person. `by` and `comment` go in the trail."""
+        """Give them to a person, also from another person."""
         name = check_name(name, "The assignee's name")
         return self._search.edit(edit.assign(name, check_author(by, comment)), conn)
 

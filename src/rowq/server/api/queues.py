@@ -71,6 +71,7 @@ class Configure(Given):
     tenant_rate: RateLimit | UnsetType | None = UNSET
     outcomes: dict[str, Any] | list[str] | UnsetType | None = UNSET
     stages: list[str] | UnsetType | None = UNSET
+    second_person: bool | UnsetType = UNSET
 
 
 @routes.add("GET", "/v1/queues", "read", checks_reach=True)

@@ -28,12 +28,12 @@ from rowq.model.people import parting
 from rowq.model.row import PERSON, Row
 from rowq.model.settings import Settings
 from rowq.model.time import to_moment
-from rowq.model.trail import Author
+from rowq.model.trail import Author, arrived_at
+from rowq.model.transitions import renew_if_overdue
 from rowq.store import dashboard
 from rowq.store.layouts.base import LiveLayout
 from rowq.store.messages import edit, settle
 from rowq.store.messages.claim import claim
-from rowq.store.messages.edit import arrived_at
 from rowq.store.reads import browse, overview
 from rowq.store.statement import Op, Tx
 
@@ -193,7 +193,8 @@ def fingerprint(row: Row) -> str:
 
 
 def expiry(row: Row, settings: Settings) -> datetime | None:
-    """When a case that nobody holds is lost: to its ttl, or to the queue's `max_age`."""
+    """When a case that is put back now is lost: to its ttl, or to the queue's `max_age`."""
+    renew_if_overdue(row := replace(row), settings.max_age)
     ends = [] if row.expires_at is None else [to_moment(row.expires_at)]
     if settings.max_age is not None:
         ends.append(to_moment(arrived_at(row)) + timedelta(seconds=settings.max_age))

@@ -14,7 +14,7 @@ from itertools import takewhile
 
 from msgspec.structs import replace
 
-from rowq.model import transitions
+from rowq.model import people, transitions
 from rowq.model.claims import SUSPECT_CRASHES, Claim, Claimed, FullScan, Intake, Position
 from rowq.model.filters import Column, Not, all_of
 from rowq.model.outcome import Outcome
@@ -111,7 +111,7 @@ class _Claiming:
             # Not a bound method: that cycle would keep the payloads until a garbage collection.
             routed = partial(_routed_payload, self._layout, self._too_large)
             self._intake = Intake(request.capacity, settings, routed)
-        if settings.paused:
+        if settings.paused or (settings.second_person and request.holder != PERSON):
             return claimed
         if not (priorities or request.cursor):
             self._note_end()
@@ -254,6 +254,9 @@ class _Claiming:
             transitions.catch_up(row, self._claimed.settings)
         if changed:
             rows = yield from self._write(changed, rows)
+        if self._claimed.settings.second_person:
+            name = self._request.holder_name or ""
+            rows = [row for row in rows if people.is_second_person(row, name)]
         admitted = yield from groups.admit(self._dialect, rows, self._heads)
         # When a run comes back, an older member may become the head, behind this scan.
         if len(admitted) < len(rows):

@@ -4,13 +4,12 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from rowq.model import transitions
+from rowq.model import people, transitions
 from rowq.model.draft import Prepared
 from rowq.model.filters import Filter, Path, without_indexes
 from rowq.model.outcome import new_token
 from rowq.model.row import BEHIND_GROUP, HOLD, PERSON, STEP, STREAM, Row
-from rowq.model.time import moment_to_micros
-from rowq.model.trail import NOBODY, Author, last_arrival, read_trail, record
+from rowq.model.trail import NOBODY, Author, arrived_at, record
 from rowq.store import queues
 from rowq.store.gates import groups, keys
 from rowq.store.layouts.base import FinishedLayout, Layout, LiveLayout
@@ -87,11 +86,11 @@ def _write(tx: Tx, layout: Layout, rows: list[Row]) -> Op[Edited]:
     return Edited(len(rows) - len(busy) - len(refused), busy)
 
 
-def reschedule(at: int | None, delay: int) -> Edit:
+def reschedule(at: int | None, delay: int, author: Author = NOBODY) -> Edit:
     def change(row: Row) -> bool:
         if row.holder == PERSON:
             return False
-        record(row, "rescheduled")
+        record(row, "rescheduled", author=author)
         transitions.set_due(row, row.now + delay if at is None else at)
         return True
 
@@ -122,20 +121,20 @@ def bring_forward(span: int | None) -> Edit:
     return edit
 
 
-def prioritize(priority: int) -> Edit:
+def prioritize(priority: int, author: Author = NOBODY) -> Edit:
     def change(row: Row) -> bool:
-        record(row, "prioritized", note=f"from {row.priority} to {priority}")
+        record(row, "prioritized", note=f"from {row.priority} to {priority}", author=author)
         row.priority = priority
         return True
 
     return _live_edit(change)
 
 
-def hold() -> Edit:
+def hold(author: Author = NOBODY) -> Edit:
     def change(row: Row) -> bool:
         if row.holder not in (None, BEHIND_GROUP, STEP):
             return False
-        record(row, "held")
+        record(row, "held", author=author)
         transitions.park(row, HOLD)
         return True
 
@@ -145,14 +144,16 @@ def hold() -> Edit:
 def give_back(holder: str, event: str, author: Author = NOBODY) -> Edit:
     """Resume held messages, or unassign assigned ones."""
 
-    def change(row: Row) -> bool:
-        if row.holder != holder:
-            return False
-        record(row, event, note=row.holder_name, author=author)
-        transitions.put_back(row, row.ready_at)
-        return True
+    def edit(tx: Tx, layout: Layout, rows: list[Row]) -> Op[Edited]:
+        rows = [row for row in (yield from _waiting(tx, layout, rows)) if row.holder == holder]
+        settings = yield from queues.settings_of(tx.dialect, {row.queue for row in rows})
+        for row in rows:
+            transitions.renew_if_overdue(row, settings[row.queue].max_age)
+            record(row, event, note=row.holder_name, author=author)
+            transitions.put_back(row, row.ready_at)
+        return (yield from _write(tx, layout, rows))
 
-    return _live_edit(change)
+    return edit
 
 
 def move(destination: str, author: Author = NOBODY) -> Edit:
@@ -173,6 +174,9 @@ def assign(name: str, author: Author = NOBODY) -> Edit:
         rows = yield from _waiting(tx, layout, rows)
         rows = yield from groups.admit(tx.dialect, [row for row in rows if row.state != "blocked"])
         rows = [row for row in rows if not transitions.waits_for_key(row)]
+        settings = yield from queues.settings_of(tx.dialect, {row.queue for row in rows})
+        if any(one.second_person for one in settings.values()):
+            rows = [row for row in rows if people.is_second_person(row, name)]
         for row in rows:
             record(row, "assigned", note=name, author=author)
             transitions.park(row, PERSON, name, new_token())
@@ -181,8 +185,11 @@ def assign(name: str, author: Author = NOBODY) -> Edit:
     return edit
 
 
-def cancel(tx: Tx, layout: Layout, rows: list[Row]) -> Op[Edited]:
-    return _write(tx, layout, list(filter(transitions.cancel_from_outside, rows)))
+def cancel(author: Author = NOBODY) -> Edit:
+    def edit(tx: Tx, layout: Layout, rows: list[Row]) -> Op[Edited]:
+        return _write(tx, layout, [r for r in rows if transitions.cancel_from_outside(r, author)])
+
+    return edit
 
 
 def delete(tx: Tx, layout: Layout, rows: list[Row]) -> Op[Edited]:
@@ -206,7 +213,7 @@ def purge(tx: Tx, layout: Layout, rows: list[Row]) -> Op[Edited]:
     return (yield from delete(tx, layout, rows))
 
 
-def patch(fields: Mapping[Path, Any]) -> Edit:
+def patch(fields: Mapping[Path, Any], author: Author = NOBODY) -> Edit:
     names = ", ".join(".".join(path) for path in fields)
 
     def edit(tx: Tx, layout: Layout, rows: list[Row]) -> Op[Edited]:
@@ -217,7 +224,7 @@ def patch(fields: Mapping[Path, Any]) -> Edit:
         yield from layout.fill_content(tx.dialect, rows)
         rows = [row for row in rows if layout.patch(row, fields)]
         for row in rows:
-            record(row, "patched", note=names)
+            record(row, "patched", note=names, author=author)
         yield from layout.save_patched(tx.dialect, rows, fields)
         tx.woken.update(row.queue for row in rows)
         return Edited(len(rows))
@@ -231,6 +238,7 @@ class Requeue:
 
     first_delay: int
     step: float
+    author: Author = NOBODY
 
     def __call__(self, tx: Tx, layout: Layout, rows: list[Row]) -> Op[Edited]:
         if not isinstance(layout, FinishedLayout):
@@ -238,18 +246,12 @@ class Requeue:
         key_in_use = {row.id for row in (yield from keys.enter(tx, rows))}
         rows = [row for row in rows if row.id not in key_in_use]
         for index, row in enumerate(rows):
-            transitions.requeue(row, row.now + self.first_delay + round(index * self.step))
+            due_at = row.now + self.first_delay + round(index * self.step)
+            transitions.requeue(row, due_at, self.author)
             tx.woken.add(row.queue)
         yield from layout.restore(tx.dialect, rows)
         yield from endings.requeued(tx.dialect, rows)
         return Edited(len(rows))
-
-
-def arrived_at(row: Row) -> int:
-    """Age counts in this queue alone, or an old message would vanish as it came in."""
-    if entry := last_arrival(read_trail(row.trail)):
-        return moment_to_micros(entry.at, "A trail entry's time")
-    return row.sent_at or row.now
 
 
 def delete_arrived_before(cutoff: int) -> Edit:
