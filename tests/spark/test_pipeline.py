@@ -139,7 +139,7 @@ def test_streams_shows_what_is_held_and_release_gives_it_back(cli, queue, query)
         ("export --to lake --conf spark.master=yarn", "SQLite is a file on one machine"),
         ("load jobs missing.csv", "no file to load at 'missing.csv'"),
         ("load jobs rowq.db --format xml", "--format must be"),
-        ("load jobs rowq.db --format parquet --delimiter ;", "--delimiter is for text"),
+        ("load jobs rowq.db --format parquet --delimiter ;", "--delimiter is not for Parquet"),
         ("export --to lake", "Spark needs Java 17 or later, and JAVA_HOME"),
     ],
 )

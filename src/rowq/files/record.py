@@ -59,7 +59,8 @@ class Drafter:
             if self._options.pop(name, None) is not None:
                 raise InvalidInput(f"Give --{name} or --{name}-field, not both.")
         # Checked now, so that a bad option is not blamed on the first record.
-        sample = prepare(Draft(None, **self._options | dict.fromkeys(self._paths, "any")), "any")
+        stand_ins: dict[str, Any] = dict.fromkeys(self._paths, "any")
+        sample = prepare(Draft(None, **self._options, **stand_ins), "any")
         self.is_plain = sample == Prepared("any", "null")
         self.has_one_key = self._options.get("key") is not None
 

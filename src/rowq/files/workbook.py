@@ -72,7 +72,9 @@ def _choose(book: CalamineWorkbook, name: str | None) -> CalamineSheet:
 
 def sheet_rows(sheet: CalamineSheet, decimal: str, first_line: int) -> Iterator[Row]:
     """The rows that are not blank, under the numbers that the sheet shows."""
-    for line, values in enumerate(sheet.iter_rows(preserve_errors=True) if sheet.height else (), 1):
+    if not sheet.height:
+        return
+    for line, values in enumerate(sheet.iter_rows(preserve_errors=True), 1):
         cells = [_text(value, decimal) for value in values]
         if line >= first_line and "".join(cells).strip():
             yield line, cells

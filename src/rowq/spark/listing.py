@@ -205,9 +205,8 @@ def _place(path: str) -> Place:
     if os.path.isabs(path):
         return fs.LocalFileSystem(), path
     # What follows the bucket or host is a name as it stands, which a URI's parser would decode.
-    scheme, _, rest = path.partition("://")
-    host, _, name = rest.partition("/")
-    system, inner = _file_system(f"{scheme}://{host}/")
+    _, host, name = re.split(r"^([^:]*:(?://[^/]*)?)/?", path)
+    system, inner = _file_system(f"{host}/")
     return system, f"{inner.rstrip('/')}/{name}".rstrip("/")
 
 

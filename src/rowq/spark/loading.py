@@ -154,6 +154,8 @@ class Load:
         self._drafter, self._options, self._again = drafter, options, again
         self._partitions = check_integer(partitions, "partitions", 1, 1_000)
         self._settle = None if settle is None else to_seconds(settle, "settle")
+        if options.format == "parquet":
+            options.check_fit("Parquet")
         find(path)
 
     def rounds(self, executors: Executors) -> Iterator[Loaded]:
