@@ -1,37 +1,47 @@
-import subprocess
+"""Servers with TLS, whose global settings a test may also change. The shared ones have no TLS."""
+
+import os
+import shutil
 
 import pytest
 
-from tests.support.servers import MariaDB
+from tests.support.certificates import certificate_in
+from tests.support.servers import MariaDB, MySQL, PostgreSQL
 
 
-def make_certificate(folder):
-    """A self-signed one for 127.0.0.1, with its key beside it."""
-    command = (
-        "openssl req -x509 -newkey rsa:2048 -nodes -keyout key.pem -out certificate.pem "
-        "-subj /CN=127.0.0.1 -addext subjectAltName=IP:127.0.0.1"
-    )
-    subprocess.run(command.split(), cwd=folder, check=True, capture_output=True)
-    return folder / "certificate.pem"
+class WithTls:
+    """Its certificate is for localhost, and is its own authority."""
 
-
-class MariaDBWithTls(MariaDB):
     def _initialise(self):
         super()._initialise()
-        self.certificate = make_certificate(self.folder)
+        self.certificate = certificate_in(self.folder, is_authority=True)
+        self.certificate.chmod(0o600)
+        shutil.chown(self.certificate, os.stat(self.folder).st_uid)
 
     def _command(self):
-        usual = [part for part in super()._command() if part != "--skip-ssl"]
-        return [*usual, f"--ssl-cert={self.certificate}", f"--ssl-key={self.folder / 'key.pem'}"]
+        file = self.certificate
+        if self.name == "postgresql":
+            more = ["--ssl=on", f"--ssl-cert-file={file}", f"--ssl-key-file={file}"]
+        else:
+            more = [f"--ssl-cert={file}", f"--ssl-key={file}"]
+        without_tls = ("--skip-ssl", "--tls-version=")
+        return [*(part for part in super()._command() if part not in without_tls), *more]
+
+
+class OwnServers(dict):
+    def __missing__(self, name):
+        [kind] = [kind for kind in (PostgreSQL, MySQL, MariaDB) if kind.name == name]
+        self[name] = type(kind.__name__, (WithTls, kind), {})()
+        return self[name].start()
 
 
 @pytest.fixture(scope="package")
-def own_mariadb():
-    """A server whose global settings a test may change."""
-    with MariaDBWithTls() as server:
-        yield server
+def own_servers():
+    yield (started := OwnServers())
+    for server in started.values():
+        server.close()
 
 
 @pytest.fixture(scope="package")
 def strangers_ca(tmp_path_factory):
-    return make_certificate(tmp_path_factory.mktemp("ca"))
+    return certificate_in(tmp_path_factory.mktemp("ca"), is_authority=True)

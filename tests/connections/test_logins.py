@@ -1,18 +1,15 @@
 """The URLs and Engines that applications already have."""
 
 import asyncio
-import ssl
-from contextlib import closing
 
 import pytest
 import sqlalchemy as sa
 from sqlalchemy.ext.asyncio import create_async_engine
 
 import rowq
-from rowq.client.broker import database_of
-from rowq.store.connections import urls
 from tests.support.databases import plain_engine
 from tests.support.process import free_port
+from tests.support.servers import PgBouncer
 from tests.support.staging import SERVERS, rows, take_all
 
 POSTGRESQL = pytest.mark.databases("postgresql")
@@ -70,98 +67,10 @@ def test_asyncpgs_parameters_are_understood(url):
         broker.queue("jobs").send(1)
 
 
-@pytest.fixture
-def tls_url(own_mariadb):
-    url = own_mariadb.create_database()
-    with rowq.connect(url) as broker:
-        broker.migrate()
-    return url
-
-
-@pytest.mark.slow
-@pytest.mark.databases("mariadb")
-def test_mysqls_tls_parameters_are_understood(tls_url, own_mariadb):
-    ca = own_mariadb.certificate
-    for query in (
-        *("ssl-mode=REQUIRED", "ssl=true", "sslMode=disabled"),
-        *(f"ssl-mode=VERIFY_IDENTITY&ssl-ca={ca}", f"ssl_ca={ca}&ssl_verify_cert=true"),
-    ):
-        with rowq.connect(f"{tls_url}?{query}") as broker:
-            ciphers = asked_by_handlers(broker, "SHOW SESSION STATUS LIKE 'Ssl_cipher'")
-        assert list(map(bool, ciphers)) == ["disabled" not in query] * 2, query
-
-
-@pytest.mark.slow
-@pytest.mark.databases("mariadb")
-def test_tls_is_preferred_without_loading_authorities_for_each_login(tls_url, monkeypatch):
-    urls.pymysql_class()
-    monkeypatch.delattr(ssl, "create_default_context")
-    with (
-        rowq.connect(tls_url) as broker,
-        closing(database_of(broker).pool.detached()) as connection,
-    ):
-        cursor = connection.cursor()
-        cursor.execute("SHOW SESSION STATUS LIKE 'Ssl_cipher'")
-        assert cursor.fetchone()[1]
-
-
-@pytest.mark.slow
-@pytest.mark.databases("mariadb")
-@pytest.mark.parametrize("query", ["ssl-mode=VERIFY_CA&ssl-ca=", "ssl_verify_cert=true&ssl_ca="])
-def test_a_certificate_from_another_authority_is_refused(tls_url, query, strangers_ca):
-    with (
-        rowq.connect(f"{tls_url}?{query}{strangers_ca}", timeout=0.1) as broker,
-        pytest.raises(rowq.DatabaseError, match="certificate verify failed"),
-    ):
-        broker.queues()
-    with pytest.raises(rowq.InvalidInput, match=r"ssl_ca=missing\.pem"):
-        rowq.connect(f"{tls_url}?{query}missing.pem").queues()
-
-
-@pytest.mark.parametrize(
-    ("given", "verifies", "checks_name"),
-    [
-        ({}, True, True),
-        ({"ssl_verify_cert": "true", "ssl_verify_identity": "false"}, True, False),
-        ({"ssl_verify_identity": "true"}, True, True),
-        ({"ssl_verify_cert": "false"}, False, False),
-        ({"ssl_mode": "verify-ca"}, True, False),
-    ],
-)
-def test_pymysqls_switches_say_how_far_a_ca_is_checked(strangers_ca, given, verifies, checks_name):
-    context = urls.for_pymysql({"ssl": {"ca": str(strangers_ca)}, **given})["ssl"]
-    assert (context.verify_mode == ssl.CERT_REQUIRED) is verifies
-    assert context.check_hostname is checks_name
-    assert len(context.get_ca_certs()) == 1
-
-
-@pytest.mark.databases("mysql")
-def test_tls_that_was_asked_for_is_never_left_out_in_silence(url, caplog):
-    """The server has no TLS."""
-    for name in ("sslaccept", "ssl_mod"):
-        with pytest.raises(rowq.InvalidInput, match=f"'{name}' is no TLS parameter"):
-            rowq.connect(f"{url}?{name}=REQUIRED").queues()
-    url = url.replace("mysql://", "mysql+mysqldb://")
-    with rowq.connect(f"{url}?ssl-mode=REQUIRED", timeout=0.1) as broker:
-        try:
-            broker.queues()
-            said = caplog.text
-        except rowq.DatabaseError as error:  # As with MySQL's own library.
-            said = str(error)
-    assert "without TLS" in said or "SSL" in said
-
-
 @pytest.mark.databases("mysql")
 def test_a_url_cannot_turn_text_into_bytes(url):
     with rowq.connect(f"{url}?charset=latin1&use_unicode=0") as broker:
         assert broker.queue("jobs").send("é😀").get().payload == "é😀"
-
-
-def test_asyncpgs_context_keeps_its_authorities_and_checks(strangers_ca):
-    found = urls.for_psycopg([], {"ssl": ssl.create_default_context(cafile=strangers_ca)})
-    assert found["sslmode"] == "verify-full"
-    with open(found["sslrootcert"]) as copy:
-        assert copy.read() == strangers_ca.read_text()
 
 
 @pytest.mark.databases(*SERVERS)
@@ -235,16 +144,17 @@ def test_connect_args_choose_the_schema_for_all(empty_url, is_async):
 
 
 @POSTGRESQL
-def test_what_only_the_engines_driver_can_do_is_reported_once(url, caplog):
-    import asyncpg
-
+def test_an_engine_that_connects_by_a_function_of_its_own_is_refused(url):
     calls = []
+    engine = engine_for(sa.make_url(url), "postgresql", is_async=True, async_creator=calls.append)
+    with pytest.raises(rowq.InvalidInput, match="a function of its own"):
+        rowq.connect(engine).queue("jobs").send(1)
+    assert not calls, "Nothing could await the coroutine that it gives."
 
-    def create():
-        calls.append(url)
-        return asyncpg.connect(url)
 
-    engine = engine_for(sa.make_url(url), "postgresql", is_async=True, async_creator=create)
+@POSTGRESQL
+def test_a_hook_that_needs_the_engines_driver_is_reported_once(url, caplog):
+    engine = engine_for(sa.make_url(url), "postgresql", is_async=True)
 
     @sa.event.listens_for(engine.sync_engine, "connect")
     def add_codecs(connection, record):
@@ -255,6 +165,17 @@ def test_what_only_the_engines_driver_can_do_is_reported_once(url, caplog):
             broker.queue("jobs").send(number)
             broker.close()
         assert take_all(broker.queue("jobs")) == [0, 1]
-    assert caplog.text.count("by the Engine's URL alone") == 1
     assert caplog.text.count("add_codecs is skipped") == 1
-    assert not calls, "Nothing could await the coroutine that it gives."
+
+
+@POSTGRESQL
+def test_a_role_is_assumed_behind_pgbouncer_which_refuses_it_as_an_option(empty_url, servers):
+    role = "pg_database_owner"
+    with PgBouncer(servers["postgresql"], pool_mode="session") as pooler:
+        url = pooler.url_for(empty_url)
+        with pytest.raises(rowq.DatabaseError, match="any pooler") as raised:
+            rowq.connect(f"{url}?options=-crole%3D{role}").migrate()
+        assert type(raised.value) is rowq.DatabaseError
+        with rowq.connect(f"{url}?assume_role={role}") as broker:
+            broker.migrate()
+            assert asked_by_handlers(broker, "SELECT current_user") == [role] * 2

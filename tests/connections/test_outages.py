@@ -10,6 +10,7 @@ from rowq.worker import loop
 from tests.support import outages
 from tests.support.databases import autocommit, plain_engine
 from tests.support.proxy import Proxy
+from tests.support.servers import PgBouncer
 from tests.support.staging import SERVERS, rows
 from tests.support.waiting import wait_until
 
@@ -21,7 +22,7 @@ def switchable_url(database, request):
     """On a server that may be made read-only."""
     if database == "postgresql":
         return request.getfixturevalue("empty_url")
-    return request.getfixturevalue("own_mariadb").create_database()
+    return request.getfixturevalue("own_servers")["mariadb"].create_database()
 
 
 @pytest.mark.slow
@@ -116,3 +117,42 @@ def test_a_lost_commit_on_a_callers_autocommit_connection_is_in_doubt(url, queue
             queue.send(1, conn=conn)
         conn.invalidate()
     assert queue.find().count() == 1
+
+
+@pytest.mark.databases("postgresql")
+def test_a_send_that_pgbouncer_never_passed_on_is_not_in_doubt(url, queue, servers):
+    limits = {"default_pool_size": 1, "query_wait_timeout": 1}
+    with (
+        PgBouncer(servers["postgresql"], **limits) as pooler,
+        rowq.connect(pooled := pooler.url_for(url), timeout=10) as broker,
+    ):
+        broker.queue("jobs").send(1)
+        with plain_engine(pooled, poolclass=sa.NullPool).begin() as other:
+            other.exec_driver_sql("SELECT 1")  # It now has the pool's only server connection.
+            with pytest.raises(rowq.DatabaseUnavailable, match="query_wait_timeout"):
+                broker.queue("jobs").send(2)
+    assert queue.find().count() == 1
+
+
+@pytest.mark.databases("postgresql")
+def test_a_pooler_that_takes_no_transactions_is_no_outage(url, servers):
+    with (
+        PgBouncer(servers["postgresql"], pool_mode="statement") as pooler,
+        rowq.connect(pooler.url_for(url)) as broker,
+        pytest.raises(rowq.DatabaseError, match="statement pooling") as raised,
+    ):
+        broker.queue("jobs").receive()
+    assert type(raised.value) is rowq.DatabaseError
+
+
+@pytest.mark.databases("mysql", "mariadb")
+def test_a_blocked_account_a_busy_server_and_a_changed_table_are_outages(empty_url, database):
+    engine = plain_engine(empty_url, poolclass=sa.NullPool)
+    with rowq.connect(empty_url, timeout=0.1) as broker:
+        broker.migrate()
+        for code in {"mysql": (3955, 3168, 4081, 1412), "mariadb": (4150, 4060, 1412)}[database]:
+            trigger = "CREATE TRIGGER refuse BEFORE INSERT ON rowq_queues FOR EACH ROW"
+            rows(engine, f"{trigger} SIGNAL SQLSTATE 'HY000' SET MYSQL_ERRNO = {code}")
+            with pytest.raises(rowq.DatabaseUnavailable, match=str(code)):
+                broker.queue("jobs").pause()
+            rows(engine, "DROP TRIGGER refuse")

@@ -8,6 +8,7 @@ import json
 import os
 import secrets
 import signal
+import socket
 import subprocess
 import sys
 from abc import ABC, abstractmethod
@@ -83,7 +84,11 @@ class Daemon(ABC):
     def _is_ready(self) -> bool:
         if not self._process.is_running:
             raise RuntimeError(f"{self.name} did not start:\n{self._process.log_tail()}")
-        return answers(self.admin_url)
+        return self._answers()
+
+    def _answers(self) -> bool:
+        with socket.socket() as probe:
+            return probe.connect_ex(("127.0.0.1", self.port)) == 0
 
     @abstractmethod
     def _find_program(self) -> Path: ...
@@ -113,6 +118,9 @@ class Server(Daemon, DatabaseHost):
     def close(self) -> None:
         self._admin.dispose()
         Daemon.close(self)
+
+    def _answers(self) -> bool:
+        return answers(self.admin_url)
 
 
 class PostgreSQL(Server):
@@ -242,8 +250,9 @@ class PgBouncer(Daemon):
 
     name = "pgbouncer"
 
-    def __init__(self, server: DatabaseHost) -> None:
+    def __init__(self, server: DatabaseHost, **settings: object) -> None:
         super().__init__()
+        self._settings = settings
         self._target = sa.make_url(server.admin_url)
         self.admin_url = self.url_for(server.admin_url)
 
@@ -274,11 +283,39 @@ class PgBouncer(Daemon):
             "pool_mode = transaction",
             f"max_client_conn = {MAX_CONNECTIONS}",
             "server_login_retry = 1",
+            *(f"{name} = {value}" for name, value in self._settings.items()),
         ]
         self._process.write("pgbouncer.ini", "\n".join(settings) + "\n")
 
     def _command(self) -> list[str | Path]:
         return [self.program, self.folder / "pgbouncer.ini"]
+
+
+class Nginx(Daemon):
+    """One process, with `server` as its only server block. That listens on `{port}`."""
+
+    name = "nginx"
+    refuses_root = False
+
+    def __init__(self, server: str) -> None:
+        super().__init__()
+        self._server = server.replace("{port}", f"127.0.0.1:{self.port}")
+
+    def _find_program(self) -> Path:
+        folders = [Path.home() / ".cache/rowq/nginx/usr/sbin", Path("/usr/sbin")]
+        return find_program("nginx", folders, "`apt-get install nginx`")
+
+    def _initialise(self) -> None:
+        kinds = ("client_body", "proxy", "fastcgi", "uwsgi", "scgi")
+        folders = "".join(f"{kind}_temp_path {self.folder / kind};" for kind in kinds)
+        self._process.write(
+            "nginx.conf",
+            f"daemon off; master_process off; pid nginx.pid; error_log stderr; events {{}}\n"
+            f"http {{ access_log off; {folders}\n{self._server}}}\n",
+        )
+
+    def _command(self) -> list[str | Path]:
+        return [self.program, "-e", "stderr", "-p", self.folder, "-c", self.folder / "nginx.conf"]
 
 
 SERVERS: dict[str, type[Server]] = {kind.name: kind for kind in (PostgreSQL, MySQL, MariaDB)}

@@ -53,8 +53,7 @@ def driver_arguments(connection: Any) -> dict[str, Any]:
     given = connection.get_connection_params()
     arguments = {name: value for name, value in given.items() if name not in _FOR_THE_ORM}
     if role := connection.settings_dict["OPTIONS"].get("assume_role"):
-        escaped = role.replace("\\", "\\\\").replace(" ", "\\ ")
-        arguments["options"] = f"{arguments.get('options', '')} -c role={escaped}".strip()
+        arguments["assume_role"] = role
     return arguments
 
 

@@ -16,6 +16,7 @@ from rowq.server.tokens import Scope, Token, Tokens
 MAX_BODY_BYTES = 4 * 1024 * 1024
 
 _HOST = re.compile(r"(?:\[([^\]]+)\]|([^:]+))(?::\d+)?")
+_ADDED_BY_PROXIES = ("forwarded", "x-forwarded-", "x-real-ip", "via")
 _ESCAPED_SLASH_OR_PERCENT = re.compile("%(2[Ff5])")
 
 
@@ -32,10 +33,13 @@ def check_local(request: HTTPConnection) -> None:
     """For a server with no token: refuse other machines, and other sites' pages in a browser."""
     host = _HOST.fullmatch(request.headers.get("host", ""))
     peer = request.client
-    if not (host and is_loopback(host[1] or host[2])) or (peer and not is_loopback(peer.host)):
+    # A proxy on this machine makes anyone look local, and passes on whatever Host they claim.
+    is_direct = not any(name.startswith(_ADDED_BY_PROXIES) for name in request.headers)
+    is_from_here = is_direct and (peer is None or is_loopback(peer.host))
+    if not (is_from_here and host and is_loopback(host[1] or host[2])):
         raise Forbidden(
             "This server has no token, so it answers only its own machine, at localhost or "
-            "127.0.0.1. Set ROWQ_TOKEN to serve others."
+            "127.0.0.1 and with no proxy between. Set ROWQ_TOKEN to serve others."
         )
     origin = request.headers.get("origin")
     if origin is not None and origin.partition("://")[2] != host[0]:

@@ -14,6 +14,7 @@ class Fault(enum.Enum):
     DISCONNECT = enum.auto()  # A write that was being committed may or may not have happened.
     OUTAGE = enum.auto()  # The server answers, but for now does no such work for anyone.
     LOGIN = enum.auto()  # A wrong password or database name, which waiting will not mend.
+    SETUP = enum.auto()  # Likewise, but of TLS, or of something that a pooler does not take.
     NO_TABLE = enum.auto()
     ENDED = enum.auto()  # The transaction had failed or been rolled back before this statement.
     LEASE_LOST = enum.auto()
@@ -27,6 +28,10 @@ class NoAnswer(OSError):
     def __init__(self, message: str, *, others_work: bool) -> None:
         super().__init__(message)
         self.others_work = others_work  # A new connection worked, so one more try makes sense.
+
+
+class NoTls(Exception):
+    """The cause of an error on a connection that lacks the TLS that was asked for."""
 
 
 LEASE_LOST = "rowq rolls back, since the lease was lost"
@@ -66,13 +71,26 @@ _POSTGRESQL = {
 # libpq gives no code for a connection that the server or PgBouncer turned down.
 _POSTGRESQL_LOGIN = re.compile(
     r'authentication failed|no password supplied|(database|role) ".*" does not exist|pg_hba\.conf'
-    r"|not permitted to log in|permission denied for database|no such (database|user)"
-    r"|invalid \w+ value"
+    r"|not permitted to log in|login rejected|permission denied for database"
+    r"|no such (database|user)|invalid \w+ value"
 )
 _POSTGRESQL_FULL = re.compile(r"too many (clients|connections)|connection slots|max_client_conn")
+# PgBouncer has one code for all its errors. It says these to a client that is waiting for a server
+# connection, so that client's statement has reached no server.
+_NOT_PASSED_ON = re.compile(
+    r"query_(wait_)?timeout|pgbouncer cannot connect to server|server login has been failing"
+)
+_POOLER_CANNOT = "not allowed in statement pooling mode"
+# In the words of OpenSSL, libpq, MySQL's and MariaDB's libraries, and PgBouncer.
+_BAD_SETUP = re.compile(
+    r"certificate verify failed|SSL (was |is )?required|does not match host name"
+    r"|root certificate file|TLS (connection|client certificate) required"
+    r"|(SSL connection|TLS/SSL) error:.*(certificate|verif)|unsupported startup parameter"
+    r"|wrong password type|bouncer config error"
+)
 
-# The names are MySQL's and MariaDB's own, without their prefixes. The two give 4031, 4092 and 4151
-# different meanings, and no statement of rowq's can meet the other one.
+# The names are MySQL's and MariaDB's own, without their prefixes. The two give the codes from
+# 4000 on different meanings, but no statement of rowq's can meet the other one.
 _MYSQL = {
     0: Fault.DISCONNECT,  # PyMySQL's, for a connection that is closed
     3: Fault.OUTAGE,  # WRITE, of a temporary file
@@ -107,6 +125,7 @@ _MYSQL = {
     1213: Fault.CONFLICT,  # LOCK_DEADLOCK
     1226: Fault.OUTAGE,  # USER_LIMIT_REACHED
     1290: Fault.OUTAGE,  # OPTION_PREVENTS_STATEMENT: read_only
+    1412: Fault.CONFLICT,  # TABLE_DEF_CHANGED, since the snapshot
     1598: Fault.DISCONNECT,  # BINLOG_LOGGING_IMPOSSIBLE
     1637: Fault.OUTAGE,  # TOO_MANY_CONCURRENT_TRXS
     1698: Fault.LOGIN,  # ACCESS_DENIED_NO_PASSWORD_ERROR
@@ -124,10 +143,15 @@ _MYSQL = {
     3100: Fault.DISCONNECT,  # RUN_HOOK_ERROR, from a member that has left its replication group
     3101: Fault.CONFLICT,  # TRANSACTION_ROLLBACK_DURING_COMMIT
     3118: Fault.LOGIN,  # ACCOUNT_HAS_BEEN_LOCKED
-    3159: Fault.LOGIN,  # SECURE_TRANSPORT_REQUIRED
+    3159: Fault.SETUP,  # SECURE_TRANSPORT_REQUIRED
+    3168: Fault.OUTAGE,  # SERVER_ISNT_AVAILABLE
     3169: Fault.DISCONNECT,  # SESSION_WAS_KILLED
+    3955: Fault.LOGIN,  # USER_ACCESS_DENIED_FOR_USER_ACCOUNT_BLOCKED_BY_PASSWORD_LOCK
     4031: Fault.DISCONNECT,  # CLIENT_INTERACTION_TIMEOUT
+    4060: Fault.CONFLICT,  # MariaDB's ROLLBACK_ONLY
+    4081: Fault.DISCONNECT,  # DA_GLOBAL_CONN_LIMIT: closed, for all sessions' use of memory
     4092: Fault.ALTER_UNSUPPORTED,  # INNODB_MAX_ROW_VERSION
+    4150: Fault.LOGIN,  # MariaDB's USER_IS_BLOCKED
     4151: Fault.LOGIN,  # MariaDB's ACCOUNT_HAS_BEEN_LOCKED
 }
 _SQLITE = {
@@ -150,7 +174,7 @@ _DRIVER_PACKAGES = frozenset(
 def wrap(error: BaseException) -> DatabaseError:
     cause = getattr(error, "orig", None) or error
     summary = str(cause).strip().partition("\n")[0][:500] or type(cause).__name__
-    is_own_text = isinstance(cause, NoAnswer)
+    is_own_text = isinstance(cause, NoAnswer | NoTls)
     wrapped = DatabaseError(summary if is_own_text else f"The database said: {summary}")
     wrapped.__cause__ = cause
     return wrapped
@@ -174,6 +198,8 @@ def interruption_in(error: BaseException) -> BaseException | None:
     hidden = error.__context__
     if _package(type(error).__module__) == "pymysql" and type(hidden) is TimeoutError:
         return interruption_in(hidden)  # PyMySQL takes every OSError for its socket's.
+    if isinstance(error, NoTls):
+        return None
     packages = {_package(kind.__module__) for kind in type(error).__mro__}
     if packages & _DRIVER_PACKAGES:
         return None
@@ -186,7 +212,19 @@ def interruption_in(error: BaseException) -> BaseException | None:
 
 
 def fault_of(error: DatabaseError) -> Fault:
-    cause = error.__cause__
+    if isinstance(cause := error.__cause__, NoTls):
+        return Fault.SETUP
+    if (fault := _by_code(cause)) is not Fault.DISCONNECT:
+        return fault
+    # These have the code of any failure of a connection, or none.
+    if _BAD_SETUP.search(text := str(cause)):
+        return Fault.SETUP
+    if _POOLER_CANNOT in text:
+        return Fault.OTHER
+    return Fault.OUTAGE if _NOT_PASSED_ON.search(text) else fault
+
+
+def _by_code(cause: BaseException | None) -> Fault:
     if isinstance(cause, sqlite3.Error):
         otherwise = Fault.NO_TABLE if "no such table" in str(cause) else Fault.OTHER
         code = getattr(cause, "sqlite_errorcode", 0)  # Its lowest byte is the general kind.

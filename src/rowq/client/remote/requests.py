@@ -1,8 +1,8 @@
 """Requests to a server: single ones with the error that each failure is, and their retries.
 
 What matters is whether the server may have acted. A request that was never sent raises NotSent, and
-one whose answer was lost raises AnswerLost. Requests go straight to httpx's transport, below the
-layer that would follow redirects, keep cookies, read ~/.netrc and log every URL.
+one whose answer was lost raises AnswerLost. Requests go straight to the transport that httpx
+chooses, below the layer that would follow redirects, keep cookies and log every URL.
 """
 
 import asyncio
@@ -11,7 +11,6 @@ import random
 import re
 import ssl
 import time
-import urllib.request
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import asynccontextmanager, contextmanager
@@ -62,7 +61,7 @@ class Link:
         self._headers = {"content-type": MEDIA_TYPE, "user-agent": "rowq"}
         if token := _checked_token(token):
             self._headers["authorization"] = f"Bearer {token}"
-        self._pools: dict[int, httpx.HTTPTransport] = {}  # By process: a fork shares no socket.
+        self._pools: dict[int, httpx.BaseTransport] = {}  # By process: a fork shares no socket.
         self.has_answered = False
 
     def __str__(self) -> str:
@@ -71,7 +70,7 @@ class Link:
     def post(self, operation: str, body: Body, seconds: float) -> bytes:
         """The server may stay silent for `seconds`. Its answer must then be whole in time."""
         if (pool := self._pools.get(pid := os.getpid())) is None:
-            pool = self._pools.setdefault(pid, httpx.HTTPTransport(**self._options))
+            pool = self._pools.setdefault(pid, self._transport(httpx.Client))
         with self._translated():
             response = pool.handle_request(self._request(operation, body, seconds))
             try:
@@ -95,22 +94,30 @@ class Link:
                     await response.aclose()
             return self._read(operation, response, b"".join(parts))
 
-        async with httpx.AsyncHTTPTransport(**self._options) as pool:
+        async with self._transport(httpx.AsyncClient) as pool:
             yield post
 
     def close(self) -> None:
         if pool := self._pools.pop(os.getpid(), None):
             pool.close()
 
+    def _transport(self, client: type[httpx.Client | httpx.AsyncClient]) -> Any:
+        """To the server, or to the proxy that httpx finds for it in the environment."""
+        try:
+            return client(**self._options)._transport_for_url(self._url)  # noqa: SLF001
+        except (ValueError, ImportError, httpx.InvalidURL):  # Its text may hold a password.
+            raise InvalidInput(
+                "HTTPS_PROXY, HTTP_PROXY, ALL_PROXY or NO_PROXY cannot be used. A proxy looks like "
+                "http://host:3128. For a socks5:// one, `pip install 'httpx[socks]'`."
+            ) from None
+
     @cached_property
     def _options(self) -> dict[str, Any]:
         # With no limit on connections, a heartbeat never waits for one.
         limits = httpx.Limits(max_keepalive_connections=32, keepalive_expiry=_IDLE_SECONDS)
-        if self._url.scheme == "http":  # Loading the certificates would only take time.
-            return {"limits": limits, "verify": False}
-        is_direct = urllib.request.proxy_bypass(self._url.host)
-        proxy = None if is_direct else urllib.request.getproxies().get("https")
-        return {"limits": limits, "verify": httpx.create_ssl_context(), "proxy": proxy}
+        if self._url.scheme == "http":  # A proxy would see the token. No certificate is needed.
+            return {"limits": limits, "verify": False, "trust_env": False}
+        return {"limits": limits, "verify": httpx.create_ssl_context()}
 
     def _request(self, operation: str, body: Body, seconds: float) -> httpx.Request:
         timeouts = httpx.Timeout(seconds, connect=min(seconds, _CONNECT_SECONDS)).as_dict()

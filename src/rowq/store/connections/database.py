@@ -110,7 +110,7 @@ class Database:
         joins, writes = conn is None, mode is not Mode.READ
         conn = self.joined() if joins else conn
         if self.host and mode is not Mode.AUTOCOMMIT and (conn is None or self.host.owns(conn)):
-            return on_host(self.host, lambda lent: self.run_on(lent, build, writes=writes))
+            return on_host(self.host, lambda lent: self.run_on_host(lent, build, writes=writes))
         if conn is None:
             return self.in_thread(lambda: self._run_own(build, mode, repeatable, lease), undo)
 
@@ -134,6 +134,11 @@ class Database:
     def run_on(self, conn: Any, build: Build[T], *, writes: bool = True) -> T:
         """On a blocking connection of the caller's."""
         return borrowed.run(conn, self.family, self._on_callers_connection(build), writes=writes)
+
+    def run_on_host(self, conn: Any, build: Build[T], *, writes: bool = True) -> T:
+        if self.family == "mysql":
+            self.pool.check_applications(borrowed.driver_of(conn).raw)
+        return self.run_on(conn, build, writes=writes)
 
     def renewal(self, build: Build[T]) -> Flow[T]:
         """A job's progress must show at once, so it stays out of a host's transaction if it can."""
@@ -329,13 +334,14 @@ class Database:
         if fault is Fault.NO_TABLE and "rowq_" in str(error):
             self._dialect = None
             return migrator.not_migrated()
-        if fault is Fault.LOGIN:
+        if fault in (Fault.LOGIN, Fault.SETUP):
             # If the login has worked before, it may again: a password is being changed, perhaps.
             refusal = DatabaseUnavailable if self.pool.has_connected else DatabaseError
             what = "the file's folder" if self.family == "sqlite" else "its user and password"
-            return refusal(
-                f"{error} (on {self}). Check the database's name in the URL, and {what}."
-            )
+            what = f"the database's name in the URL, and {what}"
+            if fault is Fault.SETUP:
+                what = "the URL's parameters against the settings of the server and of any pooler"
+            return refusal(f"{error} (on {self}). Check {what}.")
         kind = DatabaseUnavailable if fault in _PATIENCE_SECONDS else type(error)
         return kind(f"{error} (on {self})")
 

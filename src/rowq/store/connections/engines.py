@@ -20,8 +20,9 @@ from typing import TYPE_CHECKING, Any
 import sqlalchemy
 from sqlalchemy.engine import URL, Engine
 
-from rowq.model.errors import missing_extra
+from rowq.model.errors import InvalidInput, missing_extra
 from rowq.store.connections import urls
+from rowq.store.connections.tls import MysqlTls
 
 logger = logging.getLogger("rowq")
 
@@ -54,35 +55,49 @@ def create_engine(url: URL, pool_size: int) -> Engine:
     return engine
 
 
-def limit_logins(
+def manage_logins(
     engine: Engine, timeout: Callable[[], float], more: Callable[[], Mapping[str, Any]]
 ) -> None:
-    """Bound the wait for a new connection by `timeout()`, unless the URL has a bound.
+    """Log in with the TLS that was asked for, and within `timeout()` unless the URL has a bound.
 
     The driver also gets the arguments that `more()` gives at that moment.
     """
-    is_pymysql = engine.driver == "pymysql"
 
-    def log_in(dialect: Any, _record: object, arguments: Any, options: dict[str, Any]) -> Any:
+    def log_in(dialect: Any, record: Any, arguments: Any, given: dict[str, Any]) -> Any:
         seconds = math.ceil(min(max(timeout(), 2), LONGEST_LOGIN_SECONDS))
-        options = {"connect_timeout": seconds, **options, **more()}
-        options = urls.for_pymysql(options) if is_pymysql else options
-        if not is_pymysql or "read_timeout" in options:
-            connection = dialect.connect(*arguments, **options)
-            if engine.driver == "mysqldb":
-                urls.warn_if_unencrypted(connection, options)
-            return connection
+        options = {"connect_timeout": seconds, **given}
+        if dialect.is_async and dialect.name == "postgresql":
+            options |= urls.for_psycopg([], more())
+        else:
+            options |= more()
+        if dialect.name == "postgresql":
+            record.info["rowq_role"] = options.pop("assume_role", None)
+            return dialect.connect(*arguments, **options)
+        if dialect.is_async:
+            asked = MysqlTls(urls.shared_by_drivers(options))
+            return dialect.connect(async_creator_fn=asked.connect_aiomysql)
+        asked = MysqlTls(options)
+        if dialect.driver == "mysqldb":
+            return asked.connect_mysqlclient(dialect.connect)
+        if "read_timeout" in options:
+            return asked.connect_pymysql()
         # PyMySQL's connect_timeout ends with the TCP handshake, before the server's greeting.
-        options["read_timeout"] = options["connect_timeout"]
-        connection = urls.pymysql_class()(*arguments, **options)
+        connection = asked.connect_pymysql(read_timeout=options["connect_timeout"])
         connection._read_timeout = None  # noqa: SLF001 - PyMySQL has no public way
         return connection
 
+    def assume_role(connection: Any, record: Any) -> None:
+        """By a statement, as Django does, since PgBouncer refuses it as an option of the login."""
+        if role := record.info.get("rowq_role"):
+            connection.cursor().execute("SELECT set_config('role', %s, false)", (role,))
+            connection.commit()
+
+    sqlalchemy.event.listen(engine, "connect", assume_role)
     sqlalchemy.event.listen(engine, "do_connect", log_in)
 
 
 def create_async_engine(url: URL, more: Callable[[], Mapping[str, Any]]) -> AsyncEngine:
-    """`more` is as for `limit_logins`."""
+    """`more` is as for `manage_logins`."""
     family = url.get_backend_name()
     url = url.set(drivername=f"{family}+{_ASYNC_DRIVERS[family]}")
     isolation = {} if family == "sqlite" else {"isolation_level": "READ COMMITTED"}
@@ -91,21 +106,11 @@ def create_async_engine(url: URL, more: Callable[[], Mapping[str, Any]]) -> Asyn
         from sqlalchemy.ext import asyncio
 
         arguments = _connect_arguments(url)
-        if family != "sqlite" and "connect_timeout" not in url.query:
-            arguments["connect_timeout"] = LONGEST_LOGIN_SECONDS
         engine = asyncio.create_async_engine(url, pool_size=0, connect_args=arguments, **isolation)
     except ImportError as error:
         raise missing_extra("asyncio", "An async exactly_once handler") from error
-
-    def complete(_dialect: object, _record: object, _arguments: object, options: Any) -> None:
-        if family == "postgresql":
-            options.update(urls.for_psycopg([], more()))
-        elif family == "mysql":
-            translated = urls.for_aiomysql({**options, **more()})
-            options.clear()
-            options.update(translated)
-
-    sqlalchemy.event.listen(engine.sync_engine, "do_connect", complete)
+    if family != "sqlite":
+        manage_logins(engine.sync_engine, lambda: LONGEST_LOGIN_SECONDS, more)
     return engine
 
 
@@ -180,15 +185,24 @@ class _HasOwnWay(Exception):
 class ApplicationEngine:
     def __init__(self, engine: Engine) -> None:
         self._engine = engine
-        self._has_own_way = False
         self._reported: set[object] = set()
 
     def parameters(self) -> dict[str, Any]:
         """For psycopg or PyMySQL, as of now: a hook may fetch a password that soon expires."""
-        if self._has_own_way or self._engine.name == "sqlite":
+        if (found := self.parameters_if_shown()) is not None:
+            return found
+        use = "its statements" if self._engine.dialect.is_async else "async exactly_once handlers"
+        raise InvalidInput(  # The URL alone may lead elsewhere, or there without TLS.
+            f"The Engine makes its connections with a function of its own, which rowq cannot use "
+            f"for {use}. Give rowq.connect a URL, or an Engine that takes connect_args or has a "
+            "do_connect hook that changes its parameters. Your Sessions still serve as conn=."
+        )
+
+    def parameters_if_shown(self) -> dict[str, Any] | None:
+        if self._engine.name == "sqlite":
             return {}
         if _has_creator(self._engine):
-            return self._by_url_alone()
+            return None
         if not sqlalchemy.event.contains(self._engine, "do_connect", _stop_before_driver):
             sqlalchemy.event.listen(self._engine, "do_connect", _stop_before_driver)
         asking = _is_asking.set(True)
@@ -202,19 +216,7 @@ class ApplicationEngine:
             pass
         finally:
             _is_asking.reset(asking)
-        return self._by_url_alone()
-
-    def _by_url_alone(self) -> dict[str, Any]:
-        self._has_own_way = True
-        logger.warning(
-            "The Engine makes its connections with a function of its own, which rowq cannot use "
-            "for %s. Those connect by the Engine's URL alone. To give them more, use "
-            "connect_args, or a do_connect hook that changes its parameters.",
-            "its own statements"
-            if self._engine.dialect.is_async
-            else "async exactly_once handlers",
-        )
-        return {}
+        return None
 
     def lend_pool_hooks(self, other: Engine) -> None:
         """Run the hooks that prepare a connection on those of `other` too."""

@@ -8,7 +8,7 @@ import time
 import weakref
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
-from functools import partial
+from functools import cached_property, partial
 from typing import Any, TypeVar
 
 import sqlalchemy
@@ -29,11 +29,12 @@ from rowq.store.connections.opening import (
     watch_first_statements,
     watch_pings,
 )
+from rowq.store.connections.tls import MysqlTls, is_encrypted
 from rowq.store.connections.watch import SessionState, Watch
 from rowq.store.connections.writer_lock import WriterLock
 from rowq.store.dialects import sessions
 from rowq.store.dialects.base import Dialect
-from rowq.store.faults import Fault, check_commit, fault_of
+from rowq.store.faults import Fault, NoTls, check_commit, fault_of, wrap
 from rowq.store.statement import Op, Statement
 
 T = TypeVar("T")
@@ -73,7 +74,7 @@ class Pool:
         self._silence_found_at = -math.inf
         self._start_afresh()
         if not self.is_shared and self.family != "sqlite":
-            engines.limit_logins(self.engine, self.timeout, lambda: self.login_arguments())
+            engines.manage_logins(self.engine, self.timeout, lambda: self.login_arguments())
             watch_first_statements(self.engine, self.timeout)
         elif self.family != "sqlite":
             watch_pings(self.engine)
@@ -238,9 +239,30 @@ class Pool:
         while True:
             driver = kept_driver(connection := connect(source, self.set_deadline))
             if not (driver.hung_up() or self.may_be_silent(driver.watch)):
-                self.has_connected = True
-                return connection
+                break
             discard(connection)
+        try:
+            if self.is_shared:
+                self.check_applications(driver.raw)
+        except BaseException:
+            discard(connection)
+            raise
+        self.has_connected = True
+        return connection
+
+    def check_applications(self, raw: Any) -> None:
+        """Refuse a connection that the application's driver made with less than it asked for."""
+        if self.family == "mysql" and not is_encrypted(raw):
+            try:
+                self._asked_tls.check_outcome(raw)
+            except NoTls as error:
+                raise wrap(error) from error
+
+    @cached_property
+    def _asked_tls(self) -> MysqlTls:
+        application = self._application
+        given = application.parameters_if_shown() if application else self.login_arguments()
+        return MysqlTls(given or self._url.query)
 
     def _ask(self, session: int, waited: float) -> SessionState:
         activity = activity_of(self.engine, self.family, session, waited)

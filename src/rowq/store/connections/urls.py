@@ -1,21 +1,16 @@
 """Reads a database URL as other tools write it, and puts it in the form that rowq needs.
 
 The parameters of asyncpg and psycopg2 become those of psycopg, which are libpq's. Those of MySQL's
-client and drivers become those of PyMySQL and aiomysql.
+client and drivers become those of PyMySQL. tls.py reads the ones about TLS.
 """
 
 import asyncio
-import atexit
 import inspect
-import logging
 import math
 import os
 import re
-import ssl
-import tempfile
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
-from functools import cache
 from typing import Any
 
 import sqlalchemy
@@ -23,9 +18,7 @@ from sqlalchemy.engine import URL, Engine
 
 from rowq.model.errors import InvalidInput
 from rowq.model.limits import brief
-
-logger = logging.getLogger("rowq")
-
+from rowq.store.connections import tls
 
 _FAMILIES = {"postgres": "postgresql", "mariadb": "mysql"}
 _DRIVERS = {"sqlite": "pysqlite", "postgresql": "psycopg", "mysql": "pymysql"}
@@ -95,8 +88,7 @@ def _with_absolute_path(url: URL) -> URL:
     return url if url.query.get("uri") else url.set(database=os.path.abspath(url.database))
 
 
-_POSTGRESQL_RENAMED = {"database": "dbname", "timeout": "connect_timeout", "ssl": "sslmode"}
-_SSL_MODES = {"true": "require", "1": "require", "false": "disable", "0": "disable"}
+_POSTGRESQL_RENAMED = {"database": "dbname", "timeout": "connect_timeout"}
 # They tune one driver, and say nothing of where a connection leads or how it is secured.
 _DRIVERS_OWN = frozenset(
     {"statement_cache_size", "max_cached_statement_lifetime", "max_cacheable_statement_size"}
@@ -109,7 +101,7 @@ _DRIVERS_OWN = frozenset(
 def postgresql_query(query: Mapping[str, Any]) -> dict[str, Any]:
     kept = {name: value for name, value in query.items() if name not in _DRIVERS_OWN}
     if "ssl" in kept:
-        kept["ssl"] = _SSL_MODES.get(str(kept["ssl"]).lower(), kept["ssl"])
+        kept["sslmode"] = tls.libpq_mode(kept.pop("ssl"), kept.get("sslmode", "disable"))
     return {_POSTGRESQL_RENAMED.get(name, name): value for name, value in kept.items()}
 
 
@@ -120,7 +112,7 @@ def for_psycopg(arguments: list[Any], parameters: Mapping[str, Any]) -> dict[str
     left_out = _DRIVERS_OWN | {"prepare_threshold", "client_encoding"}  # rowq needs its own.
     given = {name: one for name, one in parameters.items() if name not in left_out}
     found: dict[str, Any] = conninfo_to_dict(given.pop("dsn", None) or next(iter(arguments), ""))
-    found |= _tls(given.pop("ssl", None))
+    found |= tls.from_asyncpg(given.pop("ssl", None))
     if given.pop("direct_tls", None):
         found["sslnegotiation"] = "direct"
     if settings := dict(given.pop("server_settings", None) or {}):
@@ -147,45 +139,6 @@ def _password_from(function: Any) -> Any:
         return thread.submit(asyncio.run, password).result()
 
 
-def _tls(given: Any) -> dict[str, str]:
-    """asyncpg's `ssl`: a mode's name, a boolean or a context. A context hides its client key."""
-    if given is None:
-        return {}
-    if isinstance(given, str):
-        return {"sslmode": _SSL_MODES.get(given.lower(), given)}
-    if given is False:
-        return {"sslmode": "disable"}
-    context = ssl.create_default_context() if given is True else given
-    if context.verify_mode == ssl.CERT_NONE:
-        return {"sslmode": "require"}
-    trusted = "".join(map(ssl.DER_cert_to_PEM_cert, context.get_ca_certs(binary_form=True)))
-    return {
-        "sslmode": "verify-full" if context.check_hostname else "verify-ca",
-        "sslrootcert": _file_with(trusted, os.getpid()) if trusted else "system",
-    }
-
-
-@cache
-def _file_with(certificates: str, owner: int) -> str:
-    """libpq reads certificates only from a file. Each process has its own, and removes it."""
-    with tempfile.NamedTemporaryFile("w", prefix="rowq-", suffix=".pem", delete=False) as file:
-        file.write(certificates)
-    atexit.register(lambda: os.remove(file.name) if os.getpid() == owner else None)
-    return file.name
-
-
-_FILES = ("ca", "capath", "cert", "key", "cipher")
-_SWITCHES = ("mode", "disabled", "verify_cert", "verify_identity", "check_hostname")
-# By their letters alone, since tools write ssl-mode, sslMode and ssl_mode.
-_TLS_NAMES = {f"ssl{name.replace('_', '')}": f"ssl_{name}" for name in (*_FILES, *_SWITCHES)}
-_KNOWN_TLS = {"ssl", "ssl_key_password", "ssl_verify_mode", *_TLS_NAMES.values()}
-_MODES = ("DISABLED", "PREFERRED", "REQUIRED", "VERIFY_CA", "VERIFY_IDENTITY")
-_MODE_NAMES = {
-    **dict.fromkeys(("TRUE", "1", "REQUIRE"), "REQUIRED"),
-    **dict.fromkeys(("FALSE", "0", "DISABLE"), "DISABLED"),
-    "PREFER": "PREFERRED",
-    "VERIFY_FULL": "VERIFY_IDENTITY",
-}
 _MYSQL_RENAMED = {"db": "database", "passwd": "password"}
 # What every driver takes. The rest tunes one of them.
 _SHARED = frozenset(
@@ -196,14 +149,12 @@ _SHARED = frozenset(
 
 
 def mysql_query(query: Mapping[str, Any]) -> dict[str, Any]:
-    found = {}
-    for name, value in query.items():
-        found[_TLS_NAMES.get(name.lower().replace("-", "").replace("_", ""), name)] = value
+    found = {tls.usual_name(name): value for name, value in query.items()}
     found.pop("use_unicode", None)  # rowq needs text as text.
-    if "ssl" in found:
-        found.setdefault("ssl_mode", found.pop("ssl"))
-    if "ssl_mode" in found:
-        found["ssl_mode"] = _mode(found["ssl_mode"])
+    if "ssl" in found:  # SQLAlchemy keeps the files of TLS under that name.
+        found["ssl_use"] = found.pop("ssl")
+    for name in found.keys() & {"ssl_mode", "ssl_use"}:
+        found[name] = tls.mode_named(found[name]).name
     return found
 
 
@@ -211,107 +162,3 @@ def shared_by_drivers(parameters: Mapping[str, Any]) -> dict[str, Any]:
     """From what any of the drivers would have been called with, under PyMySQL's names."""
     renamed = {_MYSQL_RENAMED.get(name, name): value for name, value in parameters.items()}
     return {name: one for name, one in renamed.items() if name in _SHARED or name[:3] == "ssl"}
-
-
-@cache
-def pymysql_class() -> Callable[..., Any]:
-    """Where TLS is only preferred, PyMySQL checks no certificate, yet loads the system's
-    authorities at each login. That takes 50 ms, and an outage is followed by many logins."""
-    from pymysql import connections
-
-    unchecked = _context("PREFERRED", {})
-
-    class Connection(connections.Connection):
-        def _create_ssl_ctx(self, given: object) -> object:
-            return super()._create_ssl_ctx(given or unchecked)  # type: ignore[misc]
-
-    return Connection
-
-
-def for_pymysql(parameters: Mapping[str, Any]) -> dict[str, Any]:
-    """With every parameter about TLS made into one context.
-
-    PyMySQL has no `ssl_mode`, takes the text "false" for true, and forgets a URL's `ssl_ca` once
-    it is told to verify.
-    """
-    found = {name: value for name, value in parameters.items() if not name.startswith("ssl")}
-    if unknown := sorted(parameters.keys() - found.keys() - _KNOWN_TLS):
-        raise InvalidInput(  # To pass it by could leave the connection without TLS.
-            f"{brief(unknown[0])} is no TLS parameter that rowq knows. Use ssl_mode, with ssl_ca, "
-            "ssl_cert and ssl_key."
-        )
-    if isinstance(given := parameters.get("ssl"), ssl.SSLContext):
-        return found | {"ssl": given}
-    tls = dict(given) if isinstance(given, Mapping) else {}
-    tls |= {name[4:]: one for name, one in parameters.items() if name.startswith("ssl_")}
-    mode = _mode_of(tls, is_asked_for=bool(given))
-    if mode == "DISABLED":
-        return found | {"ssl_disabled": True}
-    if mode == "PREFERRED" and not tls.get("cert"):
-        return found
-    return found | {"ssl": _context(mode, tls)}
-
-
-def for_aiomysql(parameters: Mapping[str, Any]) -> dict[str, Any]:
-    found = for_pymysql(shared_by_drivers(parameters))
-    found.pop("ssl_disabled", None)
-    found["db"] = found.pop("database", None)
-    return found | {"charset": "utf8mb4"}
-
-
-def warn_if_unencrypted(connection: Any, parameters: Mapping[str, Any]) -> None:
-    """For mysqlclient. Built on MariaDB's library, it goes on without the TLS that was required."""
-    if parameters.get("ssl_mode") != "REQUIRED":
-        return
-    with connection.cursor() as cursor:
-        cursor.execute("SHOW SESSION STATUS LIKE 'Ssl_cipher'")
-        if not any(cipher for _, cipher in cursor.fetchall()):
-            logger.warning(
-                "ssl_mode is REQUIRED, but mysqlclient has connected without TLS. Turn TLS on at "
-                "the server. VERIFY_CA would refuse such a connection."
-            )
-
-
-def _mode(text: object) -> str:
-    name = str(text).upper().replace("-", "_")
-    if (mode := _MODE_NAMES.get(name, name)) not in _MODES:
-        raise InvalidInput(f"ssl_mode is one of {', '.join(_MODES)}; not {brief(text)}.")
-    return mode
-
-
-def _mode_of(tls: Mapping[str, Any], *, is_asked_for: bool) -> str:
-    """With no `ssl_mode`, a CA means that the certificate and the host's name are both checked."""
-
-    def is_on(name: str, default: bool) -> bool:
-        value = tls.get(name)
-        off = ("false", "0", "no", "off", "none", "")
-        return default if value is None else str(value).lower() not in off
-
-    if tls.get("mode"):
-        return _mode(tls["mode"])
-    if is_on("disabled", False):
-        return "DISABLED"
-    has_ca = bool(tls.get("ca") or tls.get("capath"))
-    checks_name = is_on("check_hostname", has_ca and tls.get("verify_cert") is None)
-    if is_on("verify_identity", checks_name):
-        return "VERIFY_IDENTITY"
-    if is_on("verify_cert", is_on("verify_mode", has_ca)):
-        return "VERIFY_CA"
-    return "REQUIRED" if is_asked_for or has_ca or tls.get("cert") else "PREFERRED"
-
-
-def _context(mode: str, tls: Mapping[str, Any]) -> ssl.SSLContext:
-    try:
-        context = ssl.create_default_context(cafile=tls.get("ca"), capath=tls.get("capath"))
-        if tls.get("cert"):
-            password = tls.get("key_password") or tls.get("password")
-            context.load_cert_chain(tls["cert"], tls.get("key"), password)
-        if tls.get("cipher"):
-            context.set_ciphers(tls["cipher"])
-    except OSError as error:
-        named = ", ".join(f"ssl_{name}={tls[name]}" for name in _FILES if tls.get(name))
-        raise InvalidInput(f"TLS cannot be set up with {named}: {error}") from None
-    context.verify_flags &= ~ssl.VERIFY_X509_STRICT  # The certificates that MySQL makes fail it.
-    context.check_hostname = mode == "VERIFY_IDENTITY"
-    context.verify_mode = ssl.CERT_REQUIRED if mode.startswith("VERIFY") else ssl.CERT_NONE
-    return context
