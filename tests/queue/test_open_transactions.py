@@ -3,7 +3,10 @@
 import pytest
 
 import rowq
+from rowq.store import notes
+from rowq.store.gates import groups
 from tests.support.staging import SERVERS, in_thread, open_transaction, payloads, rows, take_all
+from tests.support.waiting import wait_until
 
 pytestmark = pytest.mark.databases(*SERVERS)
 
@@ -78,3 +81,47 @@ def test_an_open_ack_of_a_head_with_a_huge_backlog_that_is_yet_to_be_parked(queu
     with open_transaction(engine) as conn:
         head.ack(conn=conn)
         assert payloads(unblocked(queue.receive)) == ["other"]
+
+
+def test_a_repeated_signal_of_a_workflow_that_ends_without_history(broker, queue, engine):
+    queue.configure(history=False)
+    ask = queue.workflow(kind="ask")(lambda steps: steps.wait_for("paid"))
+    first, second = ask.send(), ask.send()
+    rowq.testing.drain(broker)
+    first.signal("paid")
+    with open_transaction(engine) as conn:
+        assert first.signal("paid", conn=conn) is False
+        with rowq.Worker(broker):
+            wait_until(lambda: queue.stats().live == 1)
+            second.signal("paid")
+            wait_until(lambda: not queue.stats().live)
+    rowq.testing.drain(broker)
+    assert rows(engine, "SELECT name FROM rowq_signals") == []
+
+
+def test_an_open_edit_of_more_waiting_workflows_than_a_batch(broker, queue, engine, monkeypatch):
+    monkeypatch.setattr(notes, "BATCH", 2)
+    ask = queue.workflow(kind="ask")(lambda steps, n: steps.wait_for("go"))
+    *edited, free = [ask.using(priority=int(n < 5)).send(n) for n in range(6)]
+    rowq.testing.drain(broker)
+    for ticket in [*edited, free]:
+        ticket.signal("go")
+    with open_transaction(engine) as conn:
+        for ticket in edited:
+            assert queue.find(id=ticket.id).prioritize(2, conn=conn).changed == 1
+        with rowq.Worker(broker):
+            free.wait(30)
+    assert rowq.testing.drain(broker) == 5
+
+
+def test_an_open_edit_of_the_next_messages_of_more_groups_than_a_batch(queue, engine, monkeypatch):
+    monkeypatch.setattr(groups, "_BATCH", 2)
+    for group in "abcdez":
+        queue.send_many(rowq.Draft({"group": group, "n": n}, group=group) for n in range(2))
+    heads = queue.receive(6)
+    with open_transaction(engine) as conn:
+        edited = queue.find(where={"n": 1, "group": {"$lt": "z"}}).prioritize(1, conn=conn)
+        assert edited.changed == 5
+        for head in heads:
+            unblocked(head.ack)
+        assert unblocked(take_all, queue) == [{"group": "z", "n": 1}]

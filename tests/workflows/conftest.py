@@ -74,5 +74,5 @@ def states(ticket):
 
 
 def stored_rows(engine):
-    tables = ("rowq_steps", "rowq_children", "rowq_signals", "rowq_wakeups")
+    tables = ("rowq_steps", "rowq_children", "rowq_signals", "rowq_notes")
     return sum(rows(engine, f"SELECT COUNT(*) FROM {table}")[0][0] for table in tables)

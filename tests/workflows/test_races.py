@@ -203,7 +203,7 @@ def test_a_workflow_that_expires_as_its_step_fails_runs_that_step_when_moved_bac
 
 
 def test_a_wake_up_is_found_behind_a_full_batch_that_wakes_nobody(queue, drain, monkeypatch):
-    monkeypatch.setattr("rowq.store.messages.resuming._BATCH", 2)
+    monkeypatch.setattr("rowq.store.notes.BATCH", 2)
     ask = queue.workflow(kind="ask")(lambda steps: steps.wait_for("go"))
     first, second = ask.send(), ask.send()
     drain()

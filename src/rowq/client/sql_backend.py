@@ -32,14 +32,14 @@ from rowq.model.settings import Settings
 from rowq.model.tenants import TENANT_AWAITS_RESUME
 from rowq.model.time import SECOND
 from rowq.model.workflows import STARTED, StoredStep, Wait
-from rowq.store import queues, workers
+from rowq.store import notes, queues, workers
 from rowq.store.connections.database import Build, Database
 from rowq.store.connections.handler_transaction import HandlerConnections, SharedTransaction
 from rowq.store.connections.hosted import HostTransaction
 from rowq.store.connections.pool import Mode
 from rowq.store.dialects.base import Dialect
 from rowq.store.layouts.base import LiveLayout
-from rowq.store.messages import resuming, settle, waiting_steps
+from rowq.store.messages import settle, waiting_steps
 from rowq.store.messages.claim import give_back
 from rowq.store.messages.exchange import exchange
 from rowq.store.messages.next_due import seconds_until_due
@@ -133,14 +133,14 @@ class SqlBackend:
             if queue not in self._with_workflows:
                 return False
             # A wake-up turns into a ready workflow, so those are counted once more.
-            return (yield from resuming.any_left(tx)) or (yield from counting()) > 0
+            return (yield from notes.any_left(tx, [queue])) or (yield from counting()) > 0
 
         return run(self._database.read(looking))
 
     def seconds_until_due(self, queues: list[str]) -> dict[str, float]:
         def looking(tx: Tx) -> Op[dict[str, float]]:
             waking = self._with_workflows.intersection(queues)
-            has_wakeups = waking and (yield from resuming.any_left(tx))
+            has_wakeups = waking and (yield from notes.any_left(tx, list(waking)))
             waits = yield from seconds_until_due(tx, {name: self._layouts[name] for name in queues})
             return waits | dict.fromkeys(waking if has_wakeups else (), 0)
 

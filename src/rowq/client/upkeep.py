@@ -20,7 +20,7 @@ from rowq.client import queue_admin
 from rowq.client.address import Address, DatabaseHandle
 from rowq.client.application import Schedule
 from rowq.model.flow import Flow, run
-from rowq.store import confirmations, queues, schedules, upkeep, workers
+from rowq.store import confirmations, notes, queues, schedules, upkeep, workers
 from rowq.store.connections.database import Database
 from rowq.store.gates import limit_changes
 from rowq.store.gates.tenants import shelves
@@ -62,7 +62,6 @@ class _Chore:
 class Upkeep:
     def __init__(self, handle: DatabaseHandle) -> None:
         self._handle, self._sweep = handle, repair.Sweep()
-        self._has_workflows = False  # As of the last pruning. Without any, none is looked for.
         now = time.monotonic()
         self._due = {_EXPIRE: now, _PRUNE: now, _REPAIR: now + _PRUNE}
         self._unfinished: dict[int, deque[_Chore]] = {period: deque() for period in self._due}
@@ -94,7 +93,7 @@ class Upkeep:
         return [self._in_batches(upkeep.expire), self._wake_workflows(), *deletions]
 
     def _wake_workflows(self) -> Flow[None]:
-        if self._has_workflows and (yield from self._handle.database.read(resuming.any_left)):
+        if (yield from self._handle.database.read(notes.any_left)):
             yield from self._in_batches(resuming.act_on)
 
     def _prune(self) -> Flow[list[Flow[None]]]:
@@ -111,8 +110,7 @@ class Upkeep:
         ]
 
     def _repair_workflows(self) -> Flow[None]:
-        self._has_workflows = yield from self._handle.database.read(repair.has_rows)
-        if not self._has_workflows:
+        if not (yield from self._handle.database.read(repair.has_rows)):
             return
         yield from self._in_batches(repair.find_unreported_children)
         yield from self._in_batches(repair.find_unreported_workflows)

@@ -8,7 +8,7 @@ import sqlalchemy as sa
 WAYS = ("plainly", "under aio", "on a connection", "after a rollback")
 
 _STORES = ("messages", "history", "keys", "groups", "queues", "subscriptions")
-_STORES += ("tenants", "turns", "shelves")
+_STORES += ("tenants", "turns", "shelves", "notes")
 _LONG_AGO = "'2001-01-01 00:00:00'"
 _PASSING = {
     "ttl": f"UPDATE rowq_messages SET expires_at = {_LONG_AGO} WHERE expires_at IS NOT NULL",

@@ -148,6 +148,16 @@ class PostgreSQLDdl(Ddl):
     def _indexed(self, columns: str) -> str:
         return columns
 
+    def create_index(
+        self, table: str, name: str, columns: str, where: str | None, *, online: bool = False
+    ) -> str:
+        # If a table is recorded as empty, all of its indexes look equally cheap. The planner may
+        # then look up each id in one that merely ends in the id, and read all of that each time.
+        # This condition is always true, but only a statement that names a queue can show it.
+        if where is None and columns.startswith("queue,"):
+            where = "queue IS NOT NULL"
+        return super().create_index(table, name, columns, where, online=online)
+
 
 class MySQLDdl(Ddl):
     types = MappingProxyType(

@@ -24,6 +24,7 @@ from rowq.store.statement import Binder, Op, Tx
 from rowq.store.table import PrimaryKey, Table
 
 GROUPS = Table("rowq_groups", queue="name", group_key="name")
+_HEADLESS, _BATCH = "rowq_groups_headless", 1_000
 _HEADS = "m.queue, m.group_key, m.head_id"
 _LASTING_HEADS = "m.queue, m.group_key, CASE WHEN m.run_end_id IS NULL THEN m.head_id END"
 _HAS_LEASE = "o.lease_token IS NOT NULL AND o.holder <> 'person'"
@@ -38,12 +39,19 @@ def any_without_head(bind: Binder, queue: str) -> str:
 
 
 def promote(dialect: Dialect, queue: str) -> Op[None]:
-    bind = Binder()
-    without_head = yield from bind.fetch(
-        "SELECT queue, group_key FROM rowq_groups "
-        f"WHERE head_id IS NULL AND queue = {bind(queue)} LIMIT 1000"
-    )
-    yield from _lock_heads(dialect, set(map(tuple, without_head)))
+    """Choose the heads of a batch of groups, past those that another transaction has locked."""
+    passed = 0
+    while True:
+        bind = Binder()
+        found = yield from bind.fetch(
+            f"SELECT m.queue, m.group_key FROM {dialect.using_index(GROUPS.name, _HEADLESS)} "
+            f"WHERE m.head_id IS NULL AND m.queue = {bind(queue)} LIMIT {_BATCH} OFFSET {passed}"
+        )
+        groups = set(map(tuple, found))
+        if (yield from _lock_heads(dialect, groups)) or len(groups) < _BATCH:
+            return
+        # Those that had no members left are gone.
+        passed += len((yield from GROUPS.existing(dialect, groups)))
 
 
 def admit(dialect: Dialect, rows: Sequence[Row], known: Container[int] = ()) -> Op[list[Row]]:

@@ -43,7 +43,8 @@ def exchange(
         if claim.queue in with_new_heads:
             with_new_heads.discard(claim.queue)
             claim = structs.replace(claim, cursor=None, since=None)
-        may_wake_more = claim.queue in with_workflows and (yield from resuming.act_on(tx))
+        has_workflows = claim.queue in with_workflows
+        may_wake_more = has_workflows and (yield from resuming.act_on(tx, claim.queue))
         heads = {id_ for id_, queue in freed.items() if queue == claim.queue}
         # SQLite takes about as long to commit as to write the leases. A server commits quickly.
         before_leases = partial(before_wait, 0.5 if tx.dialect.single_writer else 1)

@@ -4,45 +4,38 @@ A child's ending cannot do that itself. Two children that end at once would each
 ending. And one that ends in a caller's transaction may have an old snapshot, and would keep its
 workflow's row locked from every other child until the caller commits.
 
-So an ending, a signal and a workflow that has just begun to wait each only insert a wake-up, which
-needs no lock. Workers act on the committed ones before they claim. Under the workflow's lock they
-look at its step, make it due if the step can finish, and delete the wake-ups. Whichever event
-commits last leaves a wake-up that is acted on after all of them, so none can be missed. Upkeep does
-the same, for the time when no worker runs workflows.
+So an ending, a signal and a workflow that has just begun to wait each only leave a wake-up, which
+is a note (store/notes.py) for the workflow's queue. Whoever acts on it takes the workflow's lock,
+looks at its step, and makes it due if the step can finish. Whichever event commits last leaves a
+wake-up that is acted on after all of them, so none can be missed.
 """
 
 from collections.abc import Collection
+from functools import partial
 
 from rowq.model import transitions
 from rowq.model.row import LEASED, STREAM, Row
 from rowq.model.workflows import STOPPED
+from rowq.store import notes
 from rowq.store.dialects.base import Dialect
 from rowq.store.layouts.own import LIVE
 from rowq.store.messages import ending
-from rowq.store.statement import Binder, Op, Tx
+from rowq.store.notes import Note
+from rowq.store.statement import Op, Tx
 from rowq.store.workflows import endings, tables
-from rowq.store.workflows.tables import STEPS, WAKEUPS
-
-_BATCH = 1_000
+from rowq.store.workflows.tables import STEPS
 
 
-def any_left(tx: Tx) -> Op[bool]:
-    return bool((yield from Binder().fetch("SELECT 1 FROM rowq_wakeups LIMIT 1")))
+def act_on(tx: Tx, queue: str | None = None) -> Op[bool]:
+    return notes.act_on(tx.dialect, queue, partial(resume, tx))
 
 
-def act_on(tx: Tx) -> Op[bool]:
-    """Deal with a batch. Returns whether another call could do more at once."""
-    dialect, columns = tx.dialect, WAKEUPS.key_list(tx.dialect)
-    found = yield from Binder(has_one_plan=True).fetch(
-        f"SELECT {columns} FROM rowq_wakeups m ORDER BY {columns} LIMIT {_BATCH}"
-    )
-    wakeups = yield from WAKEUPS.select(
-        dialect, map(tuple, found), f"{columns}, m.cancels", lock="update", skip=True
-    )
-    if not wakeups:
-        return False
-    ids = {id_ for id_, _, _ in wakeups}
-    cancelling = {id_ for id_, _, cancels in wakeups if cancels}
+def resume(tx: Tx, wakeups: set[Note]) -> Op[set[Note]]:
+    """Returns the wake-ups that must wait for a lock."""
+    dialect = tx.dialect
+    queues = {one.workflow_id: one.queue for one in wakeups if one.workflow_id is not None}
+    ids = set(queues)
+    cancelling = {one.workflow_id for one in wakeups if one.workflow_id and one.cancels}
     live = yield from LIVE.load(dialect, [(id_,) for id_ in ids], lock="renew", skip=True)
     others = ids - {row.id for row in live}
     ended = {row.id for row in (yield from tables.in_history(dialect, others, "update"))}
@@ -55,13 +48,12 @@ def act_on(tx: Tx) -> Op[bool]:
     unfinished, can_go_on = yield from endings.cancel_unwanted_children(
         tx, cancelling - locked, ending.storing(tx)
     )
-    yield from tables.forget(dialect, gone - unfinished)
-
-    # One wake-up is enough to come back to a workflow, however many it had.
-    yield from WAKEUPS.delete(dialect, [(id_, token) for id_, token, _ in wakeups])
-    yield from tables.leave_wakeups(dialect, locked - cancelling)
-    yield from tables.leave_wakeups(dialect, unfinished | (locked & cancelling), cancels=True)
-    return can_go_on or len(wakeups) > len(locked) + len(unfinished)
+    locked |= yield from tables.forget_unless_locked(dialect, gone - unfinished)
+    stuck = locked if can_go_on else locked | unfinished
+    staying = {one for one in wakeups if one.workflow_id in stuck}
+    again = unfinished - {one.workflow_id for one in staying if one.cancels}
+    yield from tables.leave_wakeups(dialect, again, cancels=True, queues=queues)
+    return staying
 
 
 def _is_waiting(row: Row) -> bool:

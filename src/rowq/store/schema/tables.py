@@ -113,6 +113,16 @@ TABLES = {
         created_at="time NOT NULL DEFAULT NOW",
         idle_until="time",
     ),
+    "rowq_notes": _table(
+        "queue, noted_at, token",
+        queue="name NOT NULL",
+        noted_at="bigint NOT NULL",
+        token="bigint NOT NULL",
+        workflow_id="bigint",
+        cancels="int",
+        tenant="name",
+        priority="int",
+    ),
     "rowq_waiters": _table("queue", queue="name NOT NULL", waiting_until="time NOT NULL"),
     "rowq_subscriptions": _table(
         "topic, queue", topic="name NOT NULL", queue="name NOT NULL", payload_filter="text"
@@ -208,9 +218,6 @@ TABLES = {
         value="text",
         token="bigint NOT NULL",
         sent_at="time",
-    ),
-    "rowq_wakeups": _table(
-        "workflow_id, token", workflow_id="bigint NOT NULL", token="bigint NOT NULL", cancels="int"
     ),
     # Spark.
     "rowq_streams": _table(

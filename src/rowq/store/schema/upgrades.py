@@ -11,6 +11,8 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
 from rowq.store.dialects.base import Dialect
+from rowq.store.dialects.ddl import ddl_of
+from rowq.store.schema.tables import INDEXES
 
 
 class Move(NamedTuple):
@@ -121,6 +123,24 @@ def _give_keys_to_tenants(dialect: Dialect) -> list[str]:
     ]
 
 
+def _wakeups_as_notes(dialect: Dialect) -> list[str]:
+    queue = "COALESCE((SELECT o.queue FROM rowq_messages o WHERE o.id = w.workflow_id), '')"
+    return [
+        "INSERT INTO rowq_notes (queue, noted_at, token, workflow_id, cancels) "
+        f"SELECT {queue}, 0, w.workflow_id, w.workflow_id, MAX(w.cancels) FROM rowq_wakeups w "
+        "WHERE w.workflow_id NOT IN (SELECT n.token FROM rowq_notes n) GROUP BY w.workflow_id"
+    ]
+
+
+def _rebuild_indexes(dialect: Dialect) -> list[str]:
+    """On PostgreSQL they have gained a condition."""
+    ddl, statements = ddl_of(dialect), []
+    for name in ("rowq_messages_due", "rowq_history_finished", "rowq_shelves_wake"):
+        table, columns, where = INDEXES[name]
+        statements += [ddl.drop_index(table, name), ddl.create_index(table, name, columns, where)]
+    return statements if dialect.family == "postgresql" else []
+
+
 def _mend_schedules(dialect: Dialect) -> list[str]:
     """The first release ran a schedule without writing either of these columns."""
     return [
@@ -141,6 +161,8 @@ _TO_2 = Upgrade(
         Move("updating history", _mend_history, paged="rowq_history"),
         Move("linking children to their workflows", _restore_parents),
         Move("giving keys to their tenants", _give_keys_to_tenants),
+        Move("turning wake-ups into notes", _wakeups_as_notes, needs=["rowq_wakeups"]),
+        Move("rebuilding indexes", _rebuild_indexes),
         Move("updating schedules", _mend_schedules),
         Move(
             "storing the usage of limits uncompressed",
@@ -152,7 +174,7 @@ _TO_2 = Upgrade(
             needs=["rowq_messages: MERGE_THRESHOLD=10"],
         ),
     ],
-    dropped=["rowq_workers.revision", "rowq_revisions"],
+    dropped=["rowq_workers.revision", "rowq_revisions", "rowq_wakeups"],
 )
 
 UPGRADES = {2: _TO_2}

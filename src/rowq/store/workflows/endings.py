@@ -49,7 +49,8 @@ def report(tx: Tx, endings: Sequence[Ending], store: Store | None) -> Op[None]:
         unfinished, _ = yield from cancel_unwanted_children(tx, unfinished, store)
     # A caller's snapshot may not show the newest steps and children.
     unfinished |= {one.row.id for one in workflows if tx.borrowed or not one.is_kept}
-    yield from tables.leave_wakeups(dialect, unfinished, cancels=True)
+    were_in = {row.id: row.departed or row.queue for row, _, _ in workflows}
+    yield from tables.leave_wakeups(dialect, unfinished, cancels=True, queues=were_in)
 
 
 def tell_parents(tx: Tx, endings: Sequence[Ending]) -> Op[None]:
@@ -72,9 +73,7 @@ def tell_parents(tx: Tx, endings: Sequence[Ending]) -> Op[None]:
 
 
 def wake(tx: Tx, ids: Collection[int]) -> Op[None]:
-    yield from tables.leave_wakeups(tx.dialect, ids)
-    found = yield from LIVE.table.select(tx.dialect, [(id_,) for id_ in ids], "m.queue")
-    tx.woken.update(queue for (queue,) in found)
+    tx.woken.update((yield from tables.leave_wakeups(tx.dialect, ids)))
 
 
 def rejoin(dialect: Dialect, rows: Sequence[Row]) -> Op[None]:
@@ -187,8 +186,8 @@ def requeued(dialect: Dialect, rows: Sequence[Row]) -> Op[None]:
 
 
 def removed_from_history(dialect: Dialect, rows: Sequence[Row]) -> Op[None]:
-    workflows = [row.id for row in rows if row.workflow_state is not None]
-    return tables.leave_wakeups(dialect, workflows, cancels=True)
+    were_in = {row.id: row.queue for row in rows if row.workflow_state is not None}
+    yield from tables.leave_wakeups(dialect, were_in, cancels=True, queues=were_in)
 
 
 def prune(dialect: Dialect, keys: Sequence[PrimaryKey]) -> Op[None]:
@@ -197,7 +196,7 @@ def prune(dialect: Dialect, keys: Sequence[PrimaryKey]) -> Op[None]:
         return
     has_steps = "m.workflow_state IS NOT NULL AND m.withdrawn = 0"
     found = yield from HISTORY.table.select(dialect, keys, "m.id", where=has_steps)
-    yield from tables.forget(dialect, [id_ for (id_,) in found])
+    yield from tables.forget_unless_locked(dialect, [id_ for (id_,) in found])
 
 
 def bring_deadlines_forward(dialect: Dialect, spans: Mapping[int, int]) -> Op[None]:

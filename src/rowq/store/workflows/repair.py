@@ -9,7 +9,7 @@ _SWEPT_ROWS = 10_000
 
 def has_rows(tx: Tx) -> Op[bool]:
     """Whether there is anything to look through."""
-    tests = [f"EXISTS (SELECT 1 FROM {table.name})" for table in (*tables.OWNED, tables.WAKEUPS)]
+    tests = [f"EXISTS (SELECT 1 FROM {table.name})" for table in tables.OWNED]
     return bool((yield from Binder().fetch(f"SELECT {' OR '.join(tests)}"))[0][0])
 
 

@@ -5,12 +5,12 @@ from collections.abc import Collection, Iterable, Mapping
 from itertools import starmap
 from typing import NamedTuple
 
-from rowq.model.outcome import new_token
 from rowq.model.payload import read_json
 from rowq.model.row import Row
 from rowq.model.time import to_moment
 from rowq.model.timeline import Signal, Timeline, shown_state, to_step
 from rowq.model.workflows import UNENDED, WITH_CHILDREN, StoredChild, StoredStep
+from rowq.store import notes
 from rowq.store.dialects.base import Dialect, Lock, ValueType
 from rowq.store.layouts.own import HISTORY, LIVE
 from rowq.store.statement import Binder, Op, Tx
@@ -19,7 +19,6 @@ from rowq.store.table import Records, Table, split_by_size
 STEPS = Table("rowq_steps", workflow_id="int", name="name")
 CHILDREN = Table("rowq_children", workflow_id="int", child_id="int")
 SIGNALS = Table("rowq_signals", workflow_id="int", name="name")
-WAKEUPS = Table("rowq_wakeups", workflow_id="int", token="int")
 OWNED = (STEPS, CHILDREN, SIGNALS)  # These are kept for as long as their workflow's message.
 
 CHILD_COLUMNS = "m.child_id, m.step, m.place, m.queue, m.state, m.result, m.error"
@@ -115,12 +114,38 @@ def insert(
         )
 
 
-def leave_wakeups(dialect: Dialect, ids: Iterable[int], *, cancels: bool = False) -> Op[None]:
+def leave_wakeups(
+    dialect: Dialect,
+    ids: Iterable[int],
+    *,
+    cancels: bool = False,
+    queues: Mapping[int, str] | None = None,
+) -> Op[set[str]]:
     """Have messages/resuming.py look at these workflows once this transaction commits. With
-    `cancels`, they may have children that they no longer wait for."""
-    token = new_token()
-    columns: dict[str, ValueType] = {"workflow_id": "int", "token": "int", "cancels": "int"}
-    return insert(dialect, WAKEUPS, columns, [(id_, token, int(cancels)) for id_ in set(ids)])
+    `cancels`, they may have children that they no longer wait for. Returns their queues.
+
+    `queues` is for workflows that may no longer be live. Others' queues are looked up.
+    """
+    ids, known = set(ids), dict(queues or {})
+    unknown = [(id_,) for id_ in ids - known.keys()]
+    for id_, queue in (yield from LIVE.table.select(dialect, unknown, "m.id, m.queue")):
+        known[id_] = queue
+    wakeups = [notes.Note(known.get(id_, ""), id_, int(cancels)) for id_ in ids]
+    yield from notes.leave(dialect, wakeups)
+    return {one.queue for one in wakeups if one.queue}
+
+
+def forget_unless_locked(dialect: Dialect, ids: Collection[int]) -> Op[set[int]]:
+    """Returns the workflows that it left alone, as when an open transaction repeats a signal."""
+    locked: set[int] = set()
+    for table in OWNED if ids else ():
+        keys = yield from Binder().fetch(
+            f"SELECT {table.key_list(dialect)} FROM {table.name} m "
+            f"WHERE m.workflow_id IN {listed(ids)}"
+        )
+        locked.update(key[0] for key in (yield from table.busy(dialect, set(map(tuple, keys)))))
+    yield from forget(dialect, set(ids) - locked)
+    return locked
 
 
 def forget(dialect: Dialect, ids: Collection[int]) -> Op[None]:

@@ -117,7 +117,7 @@ def _passing_on_groups(dialect: Dialect) -> dict[str, str]:
             SELECT h.id, h.lease_token, h.queue, h.group_key, h.was_head, n.successor, n.holder
             FROM gone h LEFT JOIN LATERAL (
                 SELECT m.id AS successor, m.holder FROM rowq_messages m
-                WHERE h.was_head AND m.id = {oldest} AND m.queue || '' = h.queue
+                WHERE h.was_head AND m.id = {oldest} AND (m.queue = h.queue) IS TRUE
                 AND m.id - COALESCE(h.run_end_id, -1) > 0 {lock}
             ) n ON TRUE""",
         "unparked": f"""
