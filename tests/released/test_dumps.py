@@ -74,6 +74,8 @@ def test_a_released_database_opens_whole(upgraded, release):
         for then, now in zip(messages, found["messages"][queue], strict=True):
             if queue.startswith("parts of "):  # The upgrade restores a parent that e3d718c dropped.
                 then["parent"] = kept["workflows"][queue.removeprefix("parts of ")]
+            if then["payload"] == "behind shared":  # It waited for another tenant's key.
+                then["state"] = "ready"
             assert {field: now[field] for field in then} == then
     assert found["steps"] == kept.get("steps", {})
 

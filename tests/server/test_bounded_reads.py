@@ -73,7 +73,7 @@ def test_a_search_finds_each_match_once_however_it_is_cut_up(mixed):
     for state in (*LIVE_STATES, *FINAL_STATES):
         exact = sorted(message.id for message in mixed.find(state))
         assert sorted(everything(mixed.find(state), 50, 60)) == exact, state
-    for where in (None, {"n": {"$gt": 20}}):
+    for where in ({}, {"n": {"$gt": 20}}):
         selection = mixed.find("all", where=where)
         exact = sorted(message.id for message in selection)
         assert sorted(everything(selection, 2, 60)) == exact

@@ -17,6 +17,7 @@ from rowq.client.attached import AttachedTable
 from rowq.client.backend import WorkerBackend
 from rowq.client.calls import Awaitables, Remote, awaitable, blocking, is_server_url, steps
 from rowq.client.delivery import Lease, settler_of
+from rowq.client.erasure import AsyncBrokerTenant, BrokerTenant
 from rowq.client.queue import Queue, address_of
 from rowq.client.settler import lease_lost, settle_each, settler_for
 from rowq.client.sql_backend import SqlBackend
@@ -212,6 +213,10 @@ class Broker:
         """Every queue that has messages, history, settings or a subscription."""
         return [self.queue(name) for name in (yield from self._handle.database.read(queues.names))]
 
+    def tenant(self, name: str) -> BrokerTenant:
+        """One tenant in every queue. For its limits and its pause, see `Queue.tenant`."""
+        return BrokerTenant(self._handle, name)
+
     def topic(self, name: str) -> Topic:
         return Topic(self._handle, check_name(name, "The topic's name"))
 
@@ -355,3 +360,6 @@ class AsyncBroker(Awaitables[Broker]):
     schedules = awaitable(Broker.schedules)
     workers = awaitable(Broker.workers)
     upkeep = awaitable(Broker.upkeep)
+
+    def tenant(self, name: str) -> AsyncBrokerTenant:
+        return self._owner.tenant(name).aio

@@ -19,6 +19,7 @@ from typing import Any
 from rowq.client import queue_admin
 from rowq.client.address import Address, DatabaseHandle
 from rowq.client.application import Schedule
+from rowq.client.erasure import finish_erasures
 from rowq.model.flow import Flow, run
 from rowq.store import confirmations, notes, queues, schedules, upkeep, workers
 from rowq.store.connections.database import Database
@@ -89,8 +90,9 @@ class Upkeep:
 
     def _expire(self) -> Flow[list[Flow[None]]]:
         names = yield from self._handle.database.read(upkeep.abandoned_queues)
+        erasures = finish_erasures(self._handle.database)
         deletions = [queue_admin.delete_queue(Address(self._handle, name)) for name in names]
-        return [self._in_batches(upkeep.expire), self._wake_workflows(), *deletions]
+        return [self._in_batches(upkeep.expire), self._wake_workflows(), *deletions, erasures]
 
     def _wake_workflows(self) -> Flow[None]:
         if (yield from self._handle.database.read(notes.any_left)):

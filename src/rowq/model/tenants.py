@@ -1,4 +1,4 @@
-"""A tenant's own settings, and its figures."""
+"""A tenant's own settings, its figures, and what erasing it has done."""
 
 from collections.abc import Mapping
 from datetime import UTC, datetime
@@ -56,6 +56,18 @@ class TenantStats(msgspec.Struct, frozen=True):
     @property
     def live(self) -> int:
         return sum(getattr(self, state) for state in LIVE_STATES)
+
+
+class Erasure(msgspec.Struct, frozen=True):
+    """What `erase` has done. Unless it is complete, a worker's or a server's upkeep finishes it."""
+
+    tenant: str
+    is_complete: bool
+    removed: dict[str, int]  # Rows by table, with those of earlier tries.
+    running: int  # Messages that a job or a stream still holds.
+    # These may have written the tenant's messages outside the database, where rowq cannot reach.
+    exports: list[str]
+    streams: list[str]
 
 
 def tenant_filter(tenant: str | None) -> Column | None:

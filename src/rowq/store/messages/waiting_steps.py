@@ -142,6 +142,7 @@ _BATCH = 1_000
 _CHILD_COLUMNS: dict[str, ValueType] = {
     **dict.fromkeys(("workflow_id", "child_id", "step", "place"), "int"),
     "queue": "name",
+    "tenant": "name",
 }
 
 
@@ -152,7 +153,7 @@ def send_children(tx: Tx, parent: Row, step: int, drafts: Mapping[int, Prepared]
     children = [replace(draft, parent_id=parent.id) for draft in drafts.values()]
     sent = yield from send_all(tx, children)
     records = [
-        (parent.id, one.id, step, place, draft.queue)
+        (parent.id, one.id, step, place, draft.queue, draft.tenant)
         for one, (place, draft) in zip(sent, drafts.items(), strict=True)
     ]
     for start in range(0, len(records), 10 * _BATCH):

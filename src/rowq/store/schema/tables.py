@@ -186,6 +186,9 @@ TABLES = {
         valid_until="bigint",
         used_at="time DEFAULT NOW",
     ),
+    "rowq_erasures": _table(
+        "name", name="name NOT NULL", removed="text", running="text", due_at="time NOT NULL"
+    ),
     # Workflows.
     "rowq_steps": _table(
         "workflow_id, name",
@@ -207,6 +210,7 @@ TABLES = {
         step="int NOT NULL",
         place="int NOT NULL",
         queue="name NOT NULL",
+        tenant="name",
         state="word NOT NULL",
         result="text",
         error="text",

@@ -98,6 +98,14 @@ def _restore_parents(dialect: Dialect) -> list[str]:
     ]
 
 
+def _note_tenants_of_children(dialect: Dialect) -> list[str]:
+    return [
+        f"UPDATE rowq_children SET tenant = (SELECT MAX(o.tenant) FROM {table} o "
+        "WHERE o.id = rowq_children.child_id) WHERE tenant IS NULL"
+        for table in ("rowq_messages", "rowq_history")
+    ]
+
+
 def _give_keys_to_tenants(dialect: Dialect) -> list[str]:
     """A key goes to its newest message's tenant. If that message waits behind another tenant's,
     each gets a key of its own, and the wait is over."""
@@ -160,6 +168,7 @@ _TO_2 = Upgrade(
         Move("updating live messages", _mend_messages, paged="rowq_messages"),
         Move("updating history", _mend_history, paged="rowq_history"),
         Move("linking children to their workflows", _restore_parents),
+        Move("noting the tenants of children", _note_tenants_of_children),
         Move("giving keys to their tenants", _give_keys_to_tenants),
         Move("turning wake-ups into notes", _wakeups_as_notes, needs=["rowq_wakeups"]),
         Move("rebuilding indexes", _rebuild_indexes),
