@@ -97,7 +97,7 @@ def test_a_login_holds_on_every_server_with_that_token_until_it_expires(serve, m
         assert http.get(serve(tokens=TOKENS)).status_code == 200
         assert http.get(serve(tokens="another")).status_code == 303
         monkeypatch.setattr(sessions, "LIFETIME_SECONDS", -1)
-        expired = sessions.new_session(Tokens(TOKENS).find("admin-secret"))
+        expired = sessions.seal("admin-secret", sessions.Session())
         assert http.get("/", headers={"cookie": f"rowq_session={expired}"}).status_code == 303
 
 

@@ -177,6 +177,7 @@ def test_progress_is_shown_and_is_still_told_when_the_database_has_gone(queue, u
         form = {}
         if tokens:
             http.post("/login", data={"token": "secret"})
+            form["by"] = "mia"
             form["form_key"] = (
                 load(http, "/queue?queue=jobs").form("Pause queue").fields["form_key"]
             )
@@ -219,7 +220,9 @@ def test_an_assign_or_a_move_records_its_first_author(http, queue, broker):
         nameless = confirm(http, page, answer=answer, comment="<b>Urgent")
         assert nameless.status_code == 400 and "&lt;b&gt;Urgent" in nameless.text
         confirm(http, page, answer=answer, by="Zoë", comment="Urgent")
-        assert f"To {answer} , by Zoë." in text_of(confirm(http, page, answer=answer, by="bob"))
+        assert f"To {answer} , by Zoë (unverified)." in text_of(
+            confirm(http, page, answer=answer, by="bob")
+        )
         entry = ticket.get().trail[-1]
         assert (entry.event, entry.by, entry.comment) == (event, "Zoë", "Urgent")
 

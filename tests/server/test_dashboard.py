@@ -58,6 +58,7 @@ def test_dead_messages_are_found_by_payload_and_requeued_after_confirmation(page
     page.get_by_role("search").get_by_role("button", name="Requeue…").click()
     expect(page.get_by_role("heading", level=1)).to_have_text("Requeue 2 messages in jobs?")
     assert queue.find().count() == 0
+    page.get_by_label("Your name").fill("Mia")
     press(page, "Yes, requeue")
     expect(page.get_by_role("heading", level=1)).to_have_text("Requeued 2 messages in jobs")
     assert [message.payload["total"] for message in queue.find()] == [150, 250]
@@ -78,7 +79,7 @@ def test_one_message_is_edited_from_its_page(page, queue, broker):
         page.get_by_role("button", name=f"{action}…").click()
         if answer:
             page.get_by_role("textbox").first.fill(answer)
-        if action in ("assign", "move"):
+        if action == "reschedule":  # The browser then keeps it.
             page.get_by_label("Your name").fill("Mia")
         press(page, f"Yes, {action}")
         if action == "move":
@@ -103,6 +104,7 @@ def test_a_filter_that_was_only_typed_narrows_an_edit_and_a_tile(page, queue):
     assert "form_key" not in page.url
     page.get_by_label("Payload").fill("total>200")
     press(page, "Delete…")
+    page.get_by_label("Your name").fill("Mia")
     press(page, "Yes, delete")
     expect(page.get_by_role("heading", level=1)).to_have_text("Deleted 1 message in jobs")
     assert [message.payload["total"] for message in queue.find()] == [50, 150]

@@ -113,16 +113,16 @@ def test_a_manager_hands_over_the_cases_shown_and_their_holder_is_told(browser_o
         assert "Reassigned 2. Skipped 1," in done.text
     assert [case.id for case in queue.assignments("ann")] == [kept.id, later.id]
 
-    told = "It was assigned to bob by mia. Comment: ann is away"
+    told = "It was assigned to bob by mia (unverified). Comment: ann is away"
     refused = card.press("Finish", comment="my long note")
     assert refused.status == 409 and told in refused.text and "my long note" in refused.text
     inbox = load(ann, "/inbox")
     assert inbox.text.count(told) == 2 and "finished" not in inbox.text
     assert "No longer yours" not in inbox.press("Dismiss").text
-    assert "mia: ann is away" in load(browser_of("bob"), "/inbox").text
+    assert "mia (unverified): ann is away" in load(browser_of("bob"), "/inbox").text
 
     assert "Unassigned 2." in done.press("Unassign").text
-    assert load(ann, "/inbox").text.count("It was unassigned from ann by mia.") == 2
+    assert load(ann, "/inbox").text.count("It was unassigned from ann by mia (unverified).") == 2
     assert run(count_holders(address_of(queue), 3)) == ({"bob": 1, "cy": 1}, True)
     assert run(count_holders(address_of(queue), 1))[1] is False
 

@@ -273,14 +273,41 @@ def serve(
     ] = "",
     pool_size: Annotated[int, count_option("--pool-size", "Database connections.", high=1000)] = 10,
     access_log: Annotated[bool, flag("--access-log", "Log every request.")] = False,
+    identify: Annotated[
+        str | None,
+        option("--identify", metavar="MODULE:FUNCTION", help="Tells who is logged in to your app."),
+    ] = None,
+    login_url: Annotated[
+        str | None, option("--login-url", metavar="URL", help="That application's login page.")
+    ] = None,
 ) -> None:
     """Serve the REST API, the SQS protocol, the dashboard and metrics.
 
     ROWQ_TOKEN may do everything. ROWQ_SEND_TOKEN, ROWQ_WORK_TOKEN and ROWQ_READ_TOKEN may do only
     that, and ROWQ_LIMITED_TOKENS only on some queues. With no token, only this machine is answered.
+    ROWQ_OIDC_ISSUER and its like let people sign in with OpenID Connect.
     """
+    from pkgutil import resolve_name
+
     from rowq.server import app
+
+    try:
+        sys.path += [os.getcwd()] * bool(identify)
+        function = resolve_name(identify) if identify else None
+    except (ImportError, AttributeError, ValueError) as error:
+        raise WrongUsage(f"--identify {identify} cannot be imported: {error}") from None
+    if identify and not callable(function):
+        raise WrongUsage(f"--identify {identify} is no function. Write MODULE:FUNCTION.")
 
     logs.apply()
     with rowq.connect(database_url(url), pool_size=pool_size) as broker:
-        app.serve(broker, host, port, account_id, access_log=access_log, root_path=root_path)
+        app.serve(
+            broker,
+            host,
+            port,
+            account_id,
+            access_log=access_log,
+            root_path=root_path,
+            identify=function,
+            login_url=login_url,
+        )

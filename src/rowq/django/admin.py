@@ -31,6 +31,7 @@ from rowq.model.confirmation import Answer, Confirmation, EditRequest
 from rowq.model.draft import ATTACHED_PREFIX
 from rowq.model.flow import run
 from rowq.model.row import FINAL_STATES
+from rowq.model.trail import Author
 
 _PAGE = 100
 _SEARCH_SECONDS = 5
@@ -164,7 +165,8 @@ class MessageAdmin(admin.ModelAdmin):
         """Returns what has become of the message."""
         if not found.total:
             return _SKIPPED
-        edit, mine = found.request, Answer(secrets.token_hex(8))  # Tells two clicks apart.
+        edit, author = found.request, Author(request.user.get_username())
+        mine = Answer(secrets.token_hex(8), author)  # Tells two clicks apart.
         search = search_to_edit(broker.queue(edit.queue), edit)
         is_first = run(confirmed_edits.apply(search, replace(found, answer=mine))) == mine
         if not found.tally.changed:

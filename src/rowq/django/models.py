@@ -18,3 +18,4 @@ class Message(models.Model):
     class Meta:
         managed = False
         default_permissions = ("view", "change")
+        permissions = (("work_message", "Can work on cases in the inbox"),)

@@ -24,9 +24,11 @@ from rowq.model.flow import run_async
 from rowq.model.limits import brief
 from rowq.model.message import Message
 from rowq.model.outcome import LeaseId
+from rowq.model.people import needs_sign_in
 from rowq.model.timeline import Timeline
+from rowq.model.trail import Author, check_author
 from rowq.server.database import on_behalf
-from rowq.server.problems import Forbidden
+from rowq.server.problems import Forbidden, logger
 from rowq.server.tokens import Token
 
 
@@ -60,6 +62,27 @@ class Access:
         """Whoever handles a message sends its reply, and may be allowed more than its sender."""
         self.check_queue(draft.reply_to)
         return draft
+
+    async def check_person(self, queue: str, name: str) -> None:
+        """For a request that acts in a person's name."""
+        if self.token.name not in (None, name):
+            raise Forbidden(
+                f"This token is {self.token.name}'s, so it cannot act as {brief(name)}."
+            )
+        if self.token.name is None and (await self.queue(queue).aio.settings()).second_person:
+            raise Forbidden(needs_sign_in(queue))
+
+    async def author(self, queue: str, edit: str, by: object, comment: object) -> Author:
+        """Who makes an edit. `by` is a typed name, which counts only if there is no verified one.
+
+        The log gets it too, since a deletion leaves no trail.
+        """
+        author = check_author(self.token.name or by, comment)
+        if author.by is not None:
+            await self.check_person(queue, author.by)
+            author = author._replace(unverified=self.token.name is None)
+        logger.info("%r asks to %s messages of %r.", author.who or "A shared token", edit, queue)
+        return author
 
     async def queues(self) -> list[Queue]:
         return [one for one in await self.broker.aio.queues() if self.token.reaches(one.name)]

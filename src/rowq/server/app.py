@@ -27,11 +27,17 @@ from rowq.server.database import overview
 from rowq.server.guards import is_loopback, keeping_slashes
 from rowq.server.problems import logger, problem_response
 from rowq.server.service import Service
-from rowq.server.tokens import Tokens, TokenSpec
+from rowq.server.sign_in import Identify
+from rowq.server.tokens import TokenSpec
 
 
 def create_app(
-    broker: Broker, *, tokens: TokenSpec | None = None, account_id: str = "000000000000"
+    broker: Broker,
+    *,
+    tokens: TokenSpec | None = None,
+    identify: Identify | None = None,
+    login_url: str | None = None,
+    account_id: str = "000000000000",
 ) -> FastAPI:
     """The whole server, to run with any ASGI server or to mount in an application.
 
@@ -39,8 +45,11 @@ def create_app(
     work, read or admin. A token that maps to a dict of `scopes`, `queues` and `topics` is limited
     to those. By default they come from ROWQ_TOKEN and its like. With none, only this machine is
     answered. `account_id` appears in SQS's queue URLs and ARNs.
+
+    `identify` is given each request for a page, and returns the Person who is logged in to your
+    application, or None. `login_url` is that application's login page.
     """
-    service = Service(broker, Tokens(tokens))
+    service = Service(broker, tokens, identify, login_url)
 
     @asynccontextmanager
     async def lifespan(_app: FastAPI) -> AsyncIterator[None]:
@@ -157,19 +166,28 @@ class _Server(uvicorn.Server):
 
 
 def serve(
-    broker: Broker, host: str, port: int, account_id: str, *, access_log: bool, root_path: str
+    broker: Broker,
+    host: str,
+    port: int,
+    account_id: str,
+    *,
+    access_log: bool,
+    root_path: str,
+    identify: Identify | None = None,
+    login_url: str | None = None,
 ) -> None:
     if not _ROOT_PATH.fullmatch(root_path):
         raise InvalidInput(
             f"--root-path is a plain path such as /rowq or /tools/queue, not {brief(root_path)}."
         )
-    if not Tokens() and not is_loopback(host):
+    app = create_app(broker, identify=identify, login_url=login_url, account_id=account_id)
+    if not app.state.service.tokens and not is_loopback(host):
         raise InvalidInput(
             f"Listening on {brief(host)} needs a token. Set one first: "
             "export ROWQ_TOKEN=$(openssl rand -hex 24)"
         )
     config = uvicorn.Config(
-        create_app(broker, account_id=account_id),
+        app,
         root_path=root_path.rstrip("/"),
         log_config=None,
         access_log=access_log,

@@ -20,6 +20,10 @@ class Forbidden(errors.RowqError):
     """The token's scopes, or the request's origin, do not allow this."""
 
 
+class ProviderUnavailable(errors.RowqError):
+    """The OpenID Connect provider did not answer."""
+
+
 class Problem(msgspec.Struct):
     """`code` names the cause for programs, and `detail` explains it to people."""
 
@@ -36,6 +40,7 @@ _CAUSES: dict[type[Exception], tuple[int, str]] = {
     Forbidden: (403, "forbidden"),
     errors.NotFound: (404, "not_found"),
     errors.LeaseLost: (409, "lease_lost"),
+    ProviderUnavailable: (503, "provider_unavailable"),
     errors.SchemaError: (503, "schema_error"),
     errors.CommitInDoubt: (503, "commit_in_doubt"),
     errors.DatabaseUnavailable: (503, "database_unavailable"),
@@ -53,9 +58,18 @@ def problem_of(error: Exception) -> Problem:
         if isinstance(error, kind):
             if code >= 500:
                 logger.error("A request failed: %s", error)
-            return Problem(code, HTTPStatus(code).phrase, name, str(error))
+            return Problem(code, HTTPStatus(code).phrase, name, public_text(error))
     logger.error("A request failed", exc_info=error)
     return Problem(500, "Internal Server Error", "internal_error", "See the server's log.")
+
+
+def public_text(error: Exception) -> str:
+    """An outage's own text says where the database is, which only the log may."""
+    if isinstance(error, errors.DatabaseUnavailable):
+        return "The database is unavailable. Try again soon. The server's log has the cause."
+    if isinstance(error, errors.CommitInDoubt):
+        return "The database was lost during COMMIT, so the write may or may not have happened."
+    return str(error)
 
 
 def problem_response(error: Exception) -> Response:

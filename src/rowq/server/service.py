@@ -14,9 +14,11 @@ from rowq.client.upkeep import Upkeep
 from rowq.model.errors import RowqError
 from rowq.model.flow import run_async
 from rowq.server.access import Access
+from rowq.server.oidc import Provider
 from rowq.server.problems import logger
 from rowq.server.shared_transactions import Shared
-from rowq.server.tokens import Tokens
+from rowq.server.sign_in import Identify
+from rowq.server.tokens import Tokens, TokenSpec
 
 T = TypeVar("T")
 
@@ -92,9 +94,16 @@ _UPKEEP_RETRY_SECONDS = 10
 
 
 class Service:
-    def __init__(self, broker: Broker, tokens: Tokens) -> None:
-        self.broker = broker
-        self.tokens = tokens
+    def __init__(
+        self,
+        broker: Broker,
+        tokens: TokenSpec | None,
+        identify: Identify | None = None,
+        login_url: str | None = None,
+    ) -> None:
+        self.broker, self.identify, self.login_url = broker, identify, login_url
+        self.provider = Provider.from_environment()
+        self.tokens = Tokens(tokens, has_sign_in=bool(identify or self.provider))
         self.shared = Shared()
         self.background = Background()
         self._upkeep: asyncio.Task[None] | None = None

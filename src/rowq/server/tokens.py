@@ -44,6 +44,7 @@ class Token:
     scopes: frozenset[str]
     queues: Names | None = None  # Both are None unless it is limited.
     topics: Names | None = None
+    name: str | None = None  # The one person whose token it is.
 
     @property
     def is_limited(self) -> bool:
@@ -63,20 +64,21 @@ ANYONE = Token("", SCOPES)
 
 
 class Tokens:
-    """The server's tokens. With none it is false, and local callers may do everything."""
+    """The server's tokens. With none and no sign-in it is false, and local callers may do all."""
 
-    def __init__(self, given: TokenSpec | None = None) -> None:
+    def __init__(self, given: TokenSpec | None = None, *, has_sign_in: bool = False) -> None:
         """One token that may do everything, or scopes by token; else those in the environment."""
         if given is None:
             given = _from_environment()
         scopes = {given: "admin"} if isinstance(given, str) else given
+        self._has_sign_in = has_sign_in
         self._tokens = [_checked(secret, names) for secret, names in scopes.items()]
 
     def __iter__(self) -> Iterator[Token]:
         return iter(self._tokens)
 
     def __bool__(self) -> bool:
-        return bool(self._tokens)
+        return self._has_sign_in or bool(self._tokens)
 
     def find(self, secret: str) -> Token | None:
         if not self:
@@ -104,10 +106,20 @@ def _from_environment() -> dict[str, Any]:
 
 
 def _limited(secret: str, grant: Mapping[str, Any]) -> Token:
-    if not {"scopes"} < grant.keys() <= {"scopes", "queues", "topics"}:
+    if not {"scopes"} < grant.keys() - {"name"} <= {"scopes", "queues", "topics"}:
         raise InvalidInput(f"A limited token has scopes, and queues or topics, as in {_EXAMPLE}.")
     scopes = _checked(secret, _listed(grant["scopes"])).scopes
-    return Token(secret, scopes, _names(grant.get("queues", ())), _names(grant.get("topics", ())))
+    name = check_name(grant["name"], "A token's name") if "name" in grant else None
+    queues, topics = _names(grant.get("queues", ())), _names(grant.get("topics", ()))
+    return Token(secret, scopes, queues, topics, name)
+
+
+def grant_of(scopes: object, queues: object) -> Token:
+    """What a person may do, or a group of people. It has no secret."""
+    if not (given := frozenset(_listed(scopes))) or not given <= SCOPES:
+        raise InvalidInput("The scopes of people are one or more of work, read and admin.")
+    names = _names(queues)
+    return Token("", given) if "" in names.prefixes else Token("", given, names, _names(()))
 
 
 def _names(given: object) -> Names:

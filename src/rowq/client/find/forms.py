@@ -71,7 +71,6 @@ class EditAction(NamedTuple):
     asks: str | None = None
     suggests: str = ""
     is_final: bool = False
-    has_author: bool = False  # The trail records a name and a comment with it.
 
     def among(self, state: str) -> list[str]:
         """The states that it applies to, of those that a search's `state` stands for."""
@@ -96,14 +95,12 @@ ACTIONS = {
         ("scheduled", "ready", "retrying", "held", "assigned"),
         "They go to one person's inbox.",
         asks="The person's name",
-        has_author=True,
     ),
     "move": EditAction(
         "Moved",
         (*_WAITING, "held", "assigned"),
         "They go to another queue, with fresh attempts.",
         asks="The queue to move them to",
-        has_author=True,
     ),
     "cancel": EditAction(
         "Cancelled",

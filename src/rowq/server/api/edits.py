@@ -108,6 +108,9 @@ async def _edit(name: str, call: ApiCall, given: Any) -> EditResult:
     for duration in arguments.keys() & {"spread", "delay"}:
         arguments[duration] = operation.optional_seconds(arguments[duration], duration)
     call.access.check_queue(arguments.get("queue"))
+    by, comment = arguments.pop("by"), arguments.pop("comment")
+    author = await call.access.author(call.queue.name, name, by, comment)
+    arguments |= {} if name == "delete" else {"by": author}
     found = find.selection(call, id=find.id, where=find.where)
     result: EditResult = await getattr(found, name)(**arguments)
     return result
@@ -120,15 +123,15 @@ _EDITS: dict[str, list[Any]] = {
     "reschedule": [("at", Moment | None, None), ("delay", Duration | None, None)],
     "prioritize": [("priority", int)],
     "patch": [("fields", dict[str, Any])],
-    "move": [("queue", str), *_AUTHOR],
-    "assign": [("name", str), *_AUTHOR],
-    "unassign": _AUTHOR,
-    **{name: [] for name in ("hold", "resume", "cancel", "delete")},
+    "move": [("queue", str)],
+    "assign": [("name", str)],
+    **{name: [] for name in ("unassign", "hold", "resume", "cancel", "delete")},
 }
 
 
 def _operation(name: str, arguments: list[Any]) -> Operation:
-    shape = msgspec.defstruct(name.title(), [("find", Find), *arguments], bases=(Given,))
+    fields = [("find", Find), *arguments, *_AUTHOR]
+    shape = msgspec.defstruct(name.title(), fields, bases=(Given,))
     effect = (inspect.getdoc(getattr(Selection, name)) or "").partition("\n")[0]
     summary = f"{name.title()} the messages that match `find`. {effect}".strip()
     path, handler = f"/v1/queues/{{queue}}/messages/{name}", partial(_edit, name)

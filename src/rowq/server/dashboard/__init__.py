@@ -39,6 +39,8 @@ PAGES = [
     PageRoute("GET", "/docs", reference.show, None),
     PageRoute("GET", "/login", login.show, None),
     PageRoute("POST", "/login", login.log_in, None),
+    PageRoute("GET", "/login/start", login.start_sign_in, None),
+    PageRoute("GET", "/login/callback", login.finish_sign_in, None),
     PageRoute("POST", "/logout", login.log_out, None),
 ]
 

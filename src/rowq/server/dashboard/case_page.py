@@ -23,7 +23,7 @@ from rowq.model.time import moment_to_micros
 from rowq.model.trail import TrailEntry, check_comment
 from rowq.server.dashboard import login
 from rowq.server.dashboard.inbox import read_visible, receipt_of
-from rowq.server.dashboard.login import Person
+from rowq.server.dashboard.login import Viewer
 from rowq.server.dashboard.visit import Visit
 from rowq.server.database.cases import CaseChanged, Settling, expiry, fingerprint
 from rowq.server.problems import Forbidden
@@ -45,8 +45,9 @@ class _Doubt(Exception):
 
 
 async def show(visit: Visit) -> Response:
-    if not (me := login.person_of(visit)).name:
+    if not (me := login.viewer_of(visit)).name:
         return await login.ask_name(visit)
+    await visit.access.check_person(visit.queue.name, me.name)
     wanted = read_id(visit.query.get("id", ""), visit.queue)
     row = await read_visible(visit, visit.queue.name, wanted)
     if row is None or not me.inbox(visit).holds(row):
@@ -57,10 +58,12 @@ async def show(visit: Visit) -> Response:
 
 async def settle(visit: Visit) -> Response:
     [lease] = await visit.access.leases([visit.form.get("receipt", "")])
-    if not (me := login.person_of(visit)).name:
+    if not (me := login.viewer_of(visit)).name:
         return await login.ask_name(visit)
     receipt, inbox = Receipt.parse(lease.receipt), me.inbox(visit)
-    request = hashlib.sha256(repr(sorted(visit.form.items())).encode()).hexdigest()
+    await visit.access.check_person(receipt.queue, me.name)
+    fields = sorted(one for one in visit.form.items() if one[0] not in ("form_key", "resent"))
+    request = hashlib.sha256(repr(fields).encode()).hexdigest()
     refusal: Exception | None = None
     try:
         await _settle(visit, me, receipt, request)
@@ -81,7 +84,7 @@ async def settle(visit: Visit) -> Response:
     return await _card(visit, me, row, 409, warning=_CHANGED)
 
 
-async def _settle(visit: Visit, me: Person, receipt: Receipt, request: str) -> None:
+async def _settle(visit: Visit, me: Viewer, receipt: Receipt, request: str) -> None:
     row, seen = await read_visible(visit, receipt.queue, receipt.id), visit.form.get("seen", "")
     if row is None or not me.inbox(visit).holds(row):
         raise LeaseLost
@@ -97,7 +100,7 @@ async def _settle(visit: Visit, me: Person, receipt: Receipt, request: str) -> N
 
 
 async def _decision(
-    visit: Visit, me: Person, row: Row, settings: Settings
+    visit: Visit, me: Viewer, row: Row, settings: Settings
 ) -> tuple[Action, dict[str, Any], str]:
     """What the pressed button asks for: the action, its details, and the words for it."""
     form = visit.form
@@ -128,10 +131,10 @@ async def _decision(
     raise InvalidInput("Press one of the buttons to say what becomes of the case.")
 
 
-def _until(visit: Visit, me: Person, expires: datetime | None) -> datetime:
+def _until(visit: Visit, me: Viewer, expires: datetime | None) -> datetime:
     if not (typed := visit.form.get("until", "").strip()):
-        raise InvalidInput("Say until when to put it off, as in tomorrow 9:00 or in 2h.")
-    until = parse_moment(typed, zone=me.zone)
+        raise InvalidInput("Say until when to put it off, as in 17:00, monday or in 2h.")
+    until = parse_moment(typed, zone=me.zone, ahead=True)
     if until <= datetime.now(UTC):
         raise InvalidInput(f"{me.clock(until)} has passed. Give a time in the future.")
     if expires and expires <= until:
@@ -171,7 +174,7 @@ def _ask(visit: Visit, about: str, question: str) -> None:
 
 async def _card(
     visit: Visit,
-    me: Person,
+    me: Viewer,
     row: Row,
     status: int = 200,
     *,
@@ -204,11 +207,11 @@ async def _card(
 
 def _in_the_buttons_words(entry: TrailEntry) -> str:
     event = {"deferred": "put off", "unassigned": "put back"}.get(entry.event)
-    words = f"{event} by {entry.by}" if event and entry.by and entry.by == entry.note else None
+    words = f"{event} by {entry.who}" if event and entry.by and entry.by == entry.note else None
     words = words or people.describe(entry)
     return words[:1].upper() + words[1:]
 
 
-async def _lost(visit: Visit, me: Person, row: Row | None, report: str | None = None) -> Response:
+async def _lost(visit: Visit, me: Viewer, row: Row | None, report: str | None = None) -> Response:
     fate = f"You had already dealt with it. {report}" if report else people.fate(row, me.name)
     return await visit.page("lost.html", 409 if visit.form else 404, fate=fate)

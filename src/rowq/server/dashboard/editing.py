@@ -21,10 +21,9 @@ from rowq.model.draft import check_destination
 from rowq.model.errors import DatabaseError, InvalidInput, NotFound
 from rowq.model.flow import run_async
 from rowq.model.limits import check_name
-from rowq.model.trail import NOBODY, Author
 from rowq.server.dashboard import login, queues
 from rowq.server.dashboard.visit import Visit
-from rowq.server.problems import Problem, problem_of
+from rowq.server.problems import Forbidden, Problem, problem_of
 from rowq.server.service import background_of
 from rowq.text.times import parse_moment
 
@@ -90,9 +89,12 @@ async def apply(visit: Visit) -> Response:
         if answer is None:
             try:
                 value = _checked(visit, request.action, visit.form.get("answer", "").strip())
-                answer = Answer(value, _author(visit, found))
-            except InvalidInput as refusal:
-                return await _page(visit, found, 400, refusal=str(refusal))
+                author = await login.author_in_form(
+                    visit, request.queue, request.action, needs_name=_needs_name(visit, found)
+                )
+                answer = Answer(value, author)
+            except (InvalidInput, Forbidden) as refusal:
+                return await _page(visit, found, problem_of(refusal).status, refusal=str(refusal))
             if request.action == "move" and visit.form.get("creates") != value:
                 known = await _queue_names(visit)
                 if value not in known:
@@ -102,9 +104,11 @@ async def apply(visit: Visit) -> Response:
             visit.access.check_queue(answer.value)
         await _start(visit, replace(found, answer=answer))
     is_repeated = found.answer is not None and (is_under_way or not found.remaining)
-    return visit.redirect(
+    response = visit.redirect(
         "/edit", queue=request.queue, confirmation=found.name, repeated=int(is_repeated)
     )
+    is_new_name = answer and not found.answer and not login.viewer_of(visit).name
+    return login.with_name(visit, response, answer.author.by if answer and is_new_name else None)
 
 
 async def _start(visit: Visit, found: Confirmation) -> None:
@@ -132,7 +136,7 @@ async def _page(visit: Visit, found: Confirmation, status: int = 200, **values: 
         search = forms.search_to_edit(visit.queue, request)
         examples = await run_async(confirmed_edits.examples(search, found.name, _EXAMPLES))
     values = {"run": None, "refusal": None, "new_queue": None} | values
-    values |= {"me": login.person_of(visit), "needs_name": _needs_name(found)}
+    values |= {"me": login.viewer_of(visit), "needs_name": _needs_name(visit, found)}
     action = forms.action_named(request.action)
     return await visit.page(
         "confirm.html", status, found=found, action=action, examples=examples, **values
@@ -160,7 +164,7 @@ def _checked(visit: Visit, action: str, answer: str) -> str:
     """The answer in a form that will mean the same later."""
     match action:
         case "reschedule":
-            return parse_moment(answer).isoformat(" ", "seconds")
+            return parse_moment(answer, ahead=True).isoformat(" ", "seconds")
         case "assign":
             return check_name(answer, "The person's name")
         case "move":
@@ -171,15 +175,9 @@ def _checked(visit: Visit, action: str, answer: str) -> str:
     return ""
 
 
-def _author(visit: Visit, found: Confirmation) -> Author:
-    if not forms.action_named(found.request.action).has_author:
-        return NOBODY
-    return login.author_in_form(visit, needs_name=_needs_name(found))
-
-
-def _needs_name(found: Confirmation) -> bool:
-    """A person who gains or loses a case is told by whom."""
-    return found.request.action == "assign" or "assigned" in found.counts
+def _needs_name(visit: Visit, found: Confirmation) -> bool:
+    """A server with no token is one user's own. Even there, who gains or loses a case is told."""
+    return bool(visit.tokens) or found.request.action == "assign" or "assigned" in found.counts
 
 
 async def _queue_names(visit: Visit) -> set[str]:

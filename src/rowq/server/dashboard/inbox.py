@@ -34,7 +34,7 @@ class Loss(NamedTuple):
 
 
 async def show(visit: Visit) -> Response:
-    if not (me := login.person_of(visit)).name:
+    if not (me := login.viewer_of(visit)).name:
         return await login.ask_name(visit)
     inbox, only = me.inbox(visit), visit.queue.name if "queue" in visit.query else None
     shown = [one for one in await run_async(inbox.shown()) if visit.access.token.reaches(one.queue)]
@@ -68,19 +68,21 @@ async def show(visit: Visit) -> Response:
 
 async def take(visit: Visit) -> Response:
     queue = visit.access.queue(unquote(visit.form.get("queue", "")))
-    if not (me := login.person_of(visit)).name:
+    if not (me := login.viewer_of(visit)).name:
         return await login.ask_name(visit)
+    await visit.access.check_person(queue.name, me.name)
     token = _token_in(visit.form.get("token", ""))
     if taken := await run_async(me.inbox(visit).take(address_of(queue), token)):
         return visit.redirect("/inbox/case", queue=queue.name, id=write_id(taken.id))
-    why = "paused" if (await queue.aio.settings()).paused else "empty"
+    settings = await queue.aio.settings()
+    why = "paused" if settings.paused else "second" if settings.second_person else "empty"
     return visit.redirect("/inbox", last=queue.name, nothing=why)
 
 
 async def dismiss(visit: Visit) -> Response:
     """The person has read what became of these cases."""
     tokens = list(map(_token_in, visit.form.get("tokens", "").split()[:_MOST_LOSSES]))
-    await run_async(login.person_of(visit).inbox(visit).forget(tokens))
+    await run_async(login.viewer_of(visit).inbox(visit).forget(tokens))
     return visit.redirect("/inbox", last=visit.query.get("last"))
 
 

@@ -83,6 +83,14 @@ def preview(message: Message[Any]) -> str:
     return size + text[:_PREVIEW_CHARS] + "…" * (len(text) > _PREVIEW_CHARS)
 
 
+def assignee(message: Message[Any]) -> str | None:
+    """As unverified, if they took the case under a name that they had only typed."""
+    given = next((entry for entry in reversed(message.trail) if entry.holder), None)
+    return message.assignee and (
+        given.who if given and given.event == "taken" else message.assignee
+    )
+
+
 def with_code(text: str) -> Markup:
     """A sentence from the command line, with its `commands` set as code."""
     parts = str(visible(text)).split("`")
@@ -194,6 +202,7 @@ _templates = jinja2.Environment(
 )
 _templates.filters |= {
     "id": write_id,
+    "assignee": assignee,
     "number": number,
     "span": span,
     "when": when,

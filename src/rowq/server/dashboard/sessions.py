@@ -1,58 +1,83 @@
-"""Logins that any server with the same tokens can check, and the guard against forged forms.
+"""Logins that any server with the same secrets can check, and the guard against forged forms.
 
-A login is a signed cookie, so making one writes nothing. Only a logout is stored in the database.
+A login is a cookie that is signed with its token, or with the secret that the server shares with
+its OpenID Connect provider. So making one writes nothing. Only a logout is stored in the database.
 """
 
 import hashlib
 import hmac
 import secrets
 import time
+from functools import partial
+from typing import TypeVar
 
-from itsdangerous import Signer
+import msgspec
+from itsdangerous import BadData, Signer, URLSafeTimedSerializer
 from starlette.requests import Request
 
 from rowq.client.broker import Broker, database_of
 from rowq.model.flow import run_async
 from rowq.server.problems import Forbidden
-from rowq.server.tokens import Token, Tokens
+from rowq.server.service import Service
+from rowq.server.sign_in import User
 from rowq.store import dashboard
+
+T = TypeVar("T")
 
 COOKIE = "rowq_session"
 LIFETIME_SECONDS = 12 * 3600
 
 
-def new_session(token: Token) -> str:
-    """A session is signed with the token but does not contain it, so it cannot open the API."""
-    claim = f"{int(time.time()) + LIFETIME_SECONDS}.{secrets.token_hex(12)}"
-    return _signer(token, "session").sign(claim).decode()
+class Session(msgspec.Struct, array_like=True):
+    """It does not contain its secret, so it cannot open the API."""
+
+    id: str = msgspec.field(default_factory=lambda: secrets.token_hex(12))
+    name: str = ""  # These two are from the provider. Under a token they are empty.
+    groups: list[str] = []
 
 
-def token_of(session: str, tokens: Tokens) -> Token | None:
-    for token in tokens:
-        if _signer(token, "session").validate(session):
-            return token if time.time() < int(session.partition(".")[0]) else None
+def seal(secret: str, value: msgspec.Struct) -> str:
+    """Signed and dated, for a cookie."""
+    return _serializer(secret, type(value)).dumps(msgspec.to_builtins(value))
+
+
+def unseal(secret: str, cookie: str, kind: type[T], seconds: int) -> T | None:
+    """None if it is forged, or older than that."""
+    try:
+        value, sealed_at = _serializer(secret, kind).loads(cookie, return_timestamp=True)
+    except BadData:
+        return None
+    # Not by `max_age`, which refuses what a server sealed whose clock is ahead of this one's.
+    return msgspec.convert(value, kind) if time.time() < sealed_at.timestamp() + seconds else None
+
+
+def login_of(request: Request, service: Service) -> tuple[User, Session] | None:
+    """It may have been logged out since."""
+    cookie, provider = request.cookies.get(COOKIE, ""), service.provider
+    for token in service.tokens if cookie else ():
+        if session := unseal(token.secret, cookie, Session, LIFETIME_SECONDS):
+            return User.of_token(token), session
+    if provider and (session := unseal(provider.secret, cookie, Session, LIFETIME_SECONDS)):
+        return provider.user(session.name, session.groups), session
     return None
 
 
-async def end(broker: Broker, session: str) -> None:
-    """For a session that `token_of` accepts."""
-    expiry, login, _ = session.split(".")
+async def end(broker: Broker, session: Session) -> None:
     # With a margin, since another server's clock may be behind this one's.
-    seconds = int(expiry) - int(time.time()) + LIFETIME_SECONDS
-    await run_async(
-        database_of(broker).transaction(
-            lambda tx: dashboard.add_logout(tx, login, seconds), repeatable=True
-        )
-    )
+    adding = partial(dashboard.add_logout, login=session.id, seconds=2 * LIFETIME_SECONDS)
+    await run_async(database_of(broker).transaction(adding, repeatable=True))
 
 
-async def has_ended(broker: Broker, session: str) -> bool:
-    _, login, _ = session.split(".")
-    return await run_async(database_of(broker).read(lambda tx: dashboard.has_logout(tx, login)))
+async def has_ended(broker: Broker, session: Session) -> bool:
+    reading = partial(dashboard.has_logout, login=session.id)
+    return await run_async(database_of(broker).read(reading))
 
 
-def form_key(token: Token, session: str) -> str:
-    return _signer(token, "form").get_signature(session).decode()
+def form_key(user: User, session: Session | None) -> str:
+    """Under `identify` there is no secret. The key then only ties a form to its person, and
+    `check_same_site` alone guards it."""
+    signer = Signer(user.secret, salt="rowq form", digest_method=hashlib.sha256)
+    return signer.get_signature(session.id if session else user.name or "").decode()
 
 
 def check_same_site(request: Request) -> None:
@@ -67,5 +92,6 @@ def is_same(expected: str, offered: str) -> bool:
     return offered.isascii() and hmac.compare_digest(expected, offered)
 
 
-def _signer(token: Token, purpose: str) -> Signer:
-    return Signer(token.secret, salt=f"rowq {purpose}", digest_method=hashlib.sha256)
+def _serializer(secret: str, kind: type) -> URLSafeTimedSerializer:
+    salt, options = f"rowq {kind.__name__}", {"digest_method": hashlib.sha256}
+    return URLSafeTimedSerializer(secret, salt, signer_kwargs=options)

@@ -16,11 +16,10 @@ from rowq.model.errors import InvalidInput, RowqError
 from rowq.model.flow import run_async
 from rowq.model.limits import check_name
 from rowq.model.message import Message
-from rowq.model.trail import Author
 from rowq.server.dashboard import login
 from rowq.server.dashboard.visit import Visit
 from rowq.server.database.cases import count_holders, hand_over
-from rowq.server.problems import problem_of
+from rowq.server.problems import Forbidden, problem_of
 
 MOST_CASES = 100
 _SECONDS, _PATIENT_SECONDS = 0.3, 25
@@ -104,7 +103,7 @@ async def show(visit: Visit, status: int = 200, mistake: str | None = None) -> R
     return await visit.page(
         "team.html",
         status,
-        me=login.person_of(visit),
+        me=login.viewer_of(visit),
         holder=holder,
         only=visit.query.get("queue"),
         holders=holders,
@@ -120,11 +119,14 @@ async def reassign(visit: Visit) -> Response:
     holder = check_name(visit.query.get("holder"), "The holder's name")
     ticked, done = _ticked(visit), 0
     try:
-        to, author = _order(visit, holder)
+        to = _recipient(visit, holder)
         if not ticked:
             raise InvalidInput("Tick at least one case.")
-    except InvalidInput as mistake:
-        return await show(visit, 400, str(mistake))
+        edit = "assign" if to else "unassign"
+        for queue in ticked:
+            author = await login.author_in_form(visit, queue.name, edit, needs_name=True)
+    except (InvalidInput, Forbidden) as mistake:
+        return await show(visit, problem_of(mistake).status, str(mistake))
     for queue, ids in ticked.items():
         try:
             done += await run_async(hand_over(queue, ids, holder, to, author))
@@ -159,12 +161,12 @@ def _ticked(visit: Visit) -> dict[Queue, list[Any]]:
     return ticked
 
 
-def _order(visit: Visit, holder: str) -> tuple[str | None, Author]:
-    """To whom the cases go, if to anyone, and on whose word."""
+def _recipient(visit: Visit, holder: str) -> str | None:
+    """To whom the cases go, if to anyone."""
     form, to = visit.form, None
     if form.get("action") != "unassign":
         if not (to := form.get("to", "").strip()):
             raise InvalidInput("Say who gets the cases, or press Unassign.")
         if check_name(to, "The person's name") == holder:
             raise InvalidInput(f"{holder} holds them already.")
-    return to, login.author_in_form(visit)
+    return to

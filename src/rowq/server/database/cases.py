@@ -59,11 +59,13 @@ class Settled(NamedTuple):
 class Inbox:
     handle: DatabaseHandle
     person: str
+    is_unverified: bool = False
 
     def take(self, address: Address, token: int) -> Flow[Receipt | None]:
         """Take the next case under `token`, or give again the one that it has already taken."""
         layout = yield from address.layout()
-        request, has_more = Claim(address.queue, 1, PERSON, self.person, token=token), True
+        request = Claim(address.queue, 1, PERSON, self.person, token=token)
+        request, has_more = replace(request, is_unverified=self.is_unverified), True
 
         def taking(tx: Tx) -> Op[tuple[Receipt | None, bool]]:
             own = request
@@ -142,7 +144,8 @@ class Inbox:
         row.decode()
         if fingerprint(row) != settling.seen:
             raise CaseChanged(f"Message {outcome.id!r} has changed.")
-        failed = yield from settle.settle(tx, layout, [replace(outcome, id=row.id)])
+        outcome = replace(outcome, id=row.id, is_unverified=self.is_unverified)
+        failed = yield from settle.settle(tx, layout, [outcome])
         if LeaseStatus.KEY_TAKEN in failed.values():
             raise key_taken()
         if not failed:

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from rowq.client.broker import Broker
 from rowq.client.calls import steps
 from rowq.client.find.search import Search
-from rowq.client.find.selection import Selection
+from rowq.client.find.selection import Page, Selection, search_of
 from rowq.client.queue import address_of
 from rowq.client.remote.protocol import METHODS, MethodCall, TimelineRequest
 from rowq.client.remote.values import Builders, pack, pack_object, search_builder, unpack
@@ -18,9 +18,9 @@ from rowq.model.flow import run_async
 from rowq.model.limits import name_of
 from rowq.model.message import Message, row_of
 from rowq.model.people import check_stages
-from rowq.model.row import PERSON
 from rowq.model.settings import TEMPORARY_PREFIX
 from rowq.server.access import Access
+from rowq.server.problems import Forbidden
 from rowq.server.remote.endpoint import RemoteOperation, misfit, with_rows
 from rowq.server.service import BaseCall
 
@@ -48,13 +48,17 @@ async def call_method(name: str, call: BaseCall, given: MethodCall) -> Any:
     if name == "Broker.temporary_queue":
         access.check_queue(TEMPORARY_PREFIX)
     elif isinstance(owner, Broker):  # Its lists and look-ups span every queue.
-        return _packed(access, await getattr(access, method_name)(*named.values()))
+        return await _packed(access, await getattr(access, method_name)(*named.values()))
+    if isinstance(owner, Selection) and METHODS[name].scope == "admin":
+        queue, typed = search_of(owner).address.queue, (named.get("by"), named.get("comment"))
+        author = await access.author(queue, method_name, *typed)
+        kwargs |= {} if method_name == "delete" else {"by": author}
     flow = method if isinstance(owner, Search) else steps(method)
-    return _packed(access, await run_async(flow(*args, **kwargs)))
+    return await _packed(access, await run_async(flow(*args, **kwargs)))
 
 
 async def timeline(call: BaseCall, given: TimelineRequest) -> Any:
-    return _packed(call.access, await call.access.timeline(given.id, given.most_children))
+    return await _packed(call.access, await call.access.timeline(given.id, given.most_children))
 
 
 def _read(name: str, access: Access, given: MethodCall) -> tuple[Any, list[Any], dict[str, Any]]:
@@ -75,13 +79,27 @@ def _read(name: str, access: Access, given: MethodCall) -> tuple[Any, list[Any],
     return args[0], list(args[1:]), kwargs
 
 
-def _packed(access: Access, result: object) -> Any:
+async def _may_settle(access: Access, message: Message[Any]) -> bool:
+    """A lease's token lets whoever has it settle. The inbox too gives out only people's."""
+    if message.assignee is None or not access.token.allows("work"):
+        return False
+    try:
+        await access.check_person(message.queue, message.assignee)
+    except Forbidden:
+        return False
+    return True
+
+
+async def _packed(access: Access, result: object) -> Any:
+    messages = result.messages if isinstance(result, Page) else [result]
+    cases = {(one.queue, one.assignee): one for one in messages if isinstance(one, Message)}
+    own = {holder for holder, one in cases.items() if await _may_settle(access, one)}
+
     def other(value: object) -> list[Any]:
         if not isinstance(value, Message):
             return pack_object(value)
         row = replace(row_of(value))
-        # A lease's token lets whoever has it settle. The inbox too gives out only people's.
-        if row.holder != PERSON or not access.token.allows("work"):
+        if (value.queue, value.assignee) not in own:
             row.lease_token = None
         return ["Message", bytes(with_rows(row, [row]))]
 

@@ -222,6 +222,7 @@ async def exchange(call: BaseCall, given: ExchangeRequest) -> msgspec.Raw:
     for queue, theirs in outcomes.items():
         for one in theirs:
             one.id = _checked_id(queues, queue, one.id)
+            one.is_unverified = call.access.token.name is None
             call.access.check_queue(one.destination)
     await call.access.check_leases(
         {queue: ((one.id, one.token) for one in theirs) for queue, theirs in outcomes.items()}
@@ -241,6 +242,9 @@ async def exchange(call: BaseCall, given: ExchangeRequest) -> msgspec.Raw:
 async def receive(call: BaseCall, given: ReceiveRequest) -> msgspec.Raw:
     claim = checked_claim(given.claim, (RECEIVER, PERSON))
     claim = replace(claim, capacity=None, cursor=None, since=None)
+    if claim.holder == PERSON:
+        await call.access.check_person(claim.queue, claim.holder_name or "")
+        claim = replace(claim, is_unverified=call.access.token.name is None)
     if not 0 <= given.wait <= LONGEST_WAIT:
         raise InvalidInput(f"wait is from 0 to {LONGEST_WAIT} seconds. Ask again when it ends.")
     queues, abandoned = await _queues(call, [claim.queue]), {claim.queue: given.abandoned}

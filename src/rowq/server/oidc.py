@@ -1,0 +1,135 @@
+"""Signing in with an OpenID Connect provider: the code flow with PKCE, through Authlib."""
+
+import os
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
+from urllib.parse import urlsplit
+
+import msgspec
+
+from rowq.model.errors import InvalidInput, RowqError, missing_extra
+from rowq.model.limits import brief, check_name
+from rowq.server.guards import is_loopback
+from rowq.server.problems import Forbidden, ProviderUnavailable, logger
+from rowq.server.sign_in import User
+from rowq.server.tokens import grant_of
+
+_PREFIX = "ROWQ_OIDC_"
+_REQUIRED = ("ISSUER", "CLIENT_ID", "CLIENT_SECRET", "GROUPS")
+_EXAMPLE = '{"support": {"scopes": ["work"], "queues": "refunds*"}}'
+_TIMEOUT_SECONDS = 10
+
+
+class _Group(msgspec.Struct, forbid_unknown_fields=True):
+    scopes: str | list[str]
+    queues: str | list[str]
+
+
+class SignInAttempt(msgspec.Struct):
+    """What ties the provider's answer to the browser that set out."""
+
+    state: str
+    nonce: str
+    code_verifier: str
+
+
+class Provider:
+    @classmethod
+    def from_environment(cls) -> "Provider | None":
+        given = {
+            name.removeprefix(_PREFIX): value.strip()
+            for name, value in os.environ.items()
+            if name.startswith(_PREFIX) and value.strip()
+        }
+        if given and (missing := [_PREFIX + name for name in _REQUIRED if name not in given]):
+            raise InvalidInput(f"To sign in with OpenID Connect, also set {', '.join(missing)}.")
+        return cls(given) if given else None
+
+    def __init__(self, settings: Mapping[str, str]) -> None:
+        issuer = urlsplit(settings["ISSUER"])
+        is_local = issuer.scheme == "http" and is_loopback(issuer.hostname or "")
+        if not (is_local or (issuer.scheme == "https" and issuer.hostname)):
+            raise InvalidInput(f"{_PREFIX}ISSUER must be a URL that begins with https://.")
+        try:
+            groups = msgspec.json.decode(settings["GROUPS"], type=dict[str, _Group])
+        except msgspec.MsgspecError as error:
+            raise InvalidInput(f"{_PREFIX}GROUPS must be JSON like {_EXAMPLE}. {error}.") from None
+        self._grants = {name: grant_of(one.scopes, one.queues) for name, one in groups.items()}
+        self._name_claim = settings.get("NAME_CLAIM")
+        self._groups_claim = settings.get("GROUPS_CLAIM", "groups")
+        self.secret = settings["CLIENT_SECRET"]
+        try:
+            import httpx2
+            from authlib.integrations.starlette_client import OAuth
+        except ImportError:
+            raise missing_extra("oidc", "Signing in with OpenID Connect") from None
+        self._outages = (httpx2.HTTPError, ValueError)  # The latter for an answer that is not JSON.
+        self._client: Any = OAuth().register(
+            "rowq",
+            client_id=settings["CLIENT_ID"],
+            client_secret=self.secret,
+            server_metadata_url=f"{issuer.geturl().rstrip('/')}/.well-known/openid-configuration",
+            client_kwargs={"code_challenge_method": "S256", "timeout": _TIMEOUT_SECONDS},
+        )
+
+    def user(self, name: str, groups: list[str]) -> User:
+        """Looked up for each request, so a change to the groups' rights binds open logins too."""
+        grants = tuple(self._grants[group] for group in groups if group in self._grants)
+        return User(name, grants, self.secret)
+
+    async def begin(self, callback: str) -> tuple[str, SignInAttempt]:
+        """The provider's address to send the browser to."""
+        with self._explained():
+            # Asked afresh, or a provider that has gone down would leave the browser with no page.
+            self._client.server_metadata.clear()
+            offered = (await self._client.load_server_metadata()).get("scopes_supported", ())
+            scope = "openid profile email" + " groups" * ("groups" in offered)
+            made = await self._client.create_authorization_url(callback, scope=scope)
+        return made["url"], msgspec.convert(made, SignInAttempt)
+
+    async def finish(
+        self, callback: str, code: str, attempt: SignInAttempt
+    ) -> tuple[str, list[str]]:
+        """The person's name, and those of their groups that have rights here."""
+        client = self._client
+        with self._explained():
+            token = await client.fetch_access_token(
+                callback, code=code, code_verifier=attempt.code_verifier
+            )
+            audience = {"aud": {"essential": True, "value": client.client_id}}
+            claims = await client.parse_id_token(token, attempt.nonce, audience)
+            if claims is None:
+                raise Forbidden("The provider sent no ID token, so nobody was signed in.")
+            if self._groups_claim not in claims and "userinfo_endpoint" in client.server_metadata:
+                claims = {**await client.userinfo(token={**token, "userinfo": claims}), **claims}
+        name, groups = self._name_in(claims), claims.get(self._groups_claim)
+        groups = groups if isinstance(groups, list) else [groups]
+        if not (known := [one for one in self._grants if one in groups]):
+            raise Forbidden(
+                f"You are {name}, but none of your groups may use this server. Ask whoever runs "
+                f"it to add one to {_PREFIX}GROUPS."
+            )
+        return name, known
+
+    def _name_in(self, claims: Mapping[str, Any]) -> str:
+        has_email = claims.get("email") and claims.get("email_verified") not in (False, "false")
+        claim = self._name_claim or ("email" if has_email else "sub")
+        return check_name(claims.get(claim), f"The provider's claim {brief(claim)}, your name,")
+
+    @contextmanager
+    def _explained(self) -> Iterator[None]:
+        try:
+            yield
+        except RowqError:
+            raise
+        except self._outages as error:
+            logger.error("The sign-in provider did not answer: %r", error)
+            raise ProviderUnavailable(
+                "The sign-in provider does not answer, so nobody was signed in. Try again later."
+            ) from None
+        except Exception as error:  # Authlib and its token library have many kinds.
+            logger.warning("A sign-in was refused: %s", error)
+            raise Forbidden(
+                f"The provider's answer was not accepted, so nobody was signed in. {error}"
+            ) from None
