@@ -4,12 +4,15 @@ The tests of one dump share a database, so each keeps to queues of its own.
 """
 
 import collections
+import json
+import re
 import types
 
 import pytest
 
 import rowq
 from rowq.client.broker import handle_of
+from rowq.client.copying import copy
 from rowq.client.find import confirmed_edits
 from rowq.client.find.selection import search_of
 from rowq.client.queue import address_of
@@ -33,8 +36,22 @@ def database(request):
     return request.param
 
 
-@pytest.fixture(scope="module")
-def upgraded(database, servers, tmp_path_factory):
+def copy_release(source_url, url, commit, database):
+    kept = dump.load_release(source_url, commit, "sqlite")
+    moved = json.loads(dump.path_of(commit, database).with_suffix(".json").read_text())
+    kept["messages"]["table:invoices"] = moved["messages"]["table:invoices"]
+    with rowq.connect(source_url) as source, rowq.connect(url) as target:
+        source.migrate()
+        copy(source, target, lambda *_: None)
+    # The attached table is the user's to move.
+    statements = dump.path_of(commit, database).read_text().split(dump.SEPARATOR)
+    own = [one for one in statements if re.search("(TABLE|INTO|ON) .?invoices", one)]
+    dump.load(url, dump.SEPARATOR.join([*own, ""]))
+    return kept
+
+
+@pytest.fixture(scope="module", params=["in place", "copied from SQLite"])
+def upgraded(request, database, servers, tmp_path_factory):
     """`upgraded(commit)` loads and migrates that release's dump once, and reads it at once."""
     loaded = {}
 
@@ -42,7 +59,10 @@ def upgraded(database, servers, tmp_path_factory):
         if commit not in loaded:
             file = f"sqlite:///{tmp_path_factory.mktemp(commit) / 'rowq.db'}"
             url = file if database == "sqlite" else servers[database].create_database()
-            kept = dump.load_release(url, commit, database)
+            if request.param == "in place":
+                kept = dump.load_release(url, commit, database)
+            else:
+                kept = copy_release(f"{file}-source", url, commit, database)
             with rowq.connect(url) as broker:
                 broker.migrate()
                 steps = program.steps_of(broker, kept.get("workflows", {}))

@@ -27,7 +27,7 @@ for command in (
     *(edit.cancel, edit.delete, edit.move, edit.assign, edit.unassign),
     *(people.take, people.finish, people.defer, send.signal),
     *(topics.subscribe, topics.unsubscribe, send.publish, topics.topics),
-    *(schema.attach, schema.enqueue, schema.index),
+    *(schema.attach, schema.enqueue, schema.index, schema.copy),
 ):
     app.command(command.__name__.removesuffix("_messages"))(with_schema_name(command))
 app.add_typer(pipeline_app, name="pipeline")

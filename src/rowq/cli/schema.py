@@ -1,5 +1,6 @@
 """Commands about tables: rowq's own, their indexes, and attached ones."""
 
+import time
 from typing import Annotated
 
 import typer
@@ -16,7 +17,7 @@ from rowq.cli.options import (
     option,
     where_of,
 )
-from rowq.cli.output import WrongUsage, plural, report, say, say_lines
+from rowq.cli.output import WrongUsage, plural, remark, report, say, say_lines
 
 TableName = Annotated[str, typer.Argument(metavar="TABLE")]
 Sql = Annotated[bool, flag("--sql", "Print the statements instead of running them.")]
@@ -50,6 +51,29 @@ def migrate(
             say_lines(broker.migration_sql(pending=pending))
         else:
             say(f"Migrated {broker.url}." if broker.migrate() else f"{broker.url} is up to date.")
+
+
+def copy(
+    to: Annotated[str, option("--to", metavar="URL", help="An empty database of any kind.")],
+    url: Url = None,
+) -> None:
+    """Copy all that rowq stores to another database."""
+    from rowq.client import copying
+
+    said_at = time.monotonic()
+
+    def show(doing: str, done: int, total: int) -> None:
+        nonlocal said_at
+        if time.monotonic() - said_at > 2:
+            said_at = time.monotonic()
+            remark(f"{done:,} of {total:,} rows {doing}")
+
+    with connected(url) as source, rowq.connect(to) as target:
+        rows, left_behind = copying.copy(source, target, show)
+        live, ended = plural(rows["rowq_messages"], "live message"), rows["rowq_history"]
+        say(f"Copied {plural(sum(rows.values()), 'row')} to {target.url}: {live}, {ended:,} ended.")
+    for sentence in left_behind:
+        say(sentence)
 
 
 def attach(table: TableName, sql: Sql = False, url: Url = None) -> None:

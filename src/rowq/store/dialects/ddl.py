@@ -1,6 +1,7 @@
 """Each database's statements for changing tables, and how to run them beside other users."""
 
 import logging
+import re
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from types import MappingProxyType
@@ -45,6 +46,16 @@ class Ddl:
         columns = (yield Statement(self._column_query)).rows
         names = {name for table, column in columns for name in (table, f"{table}.{column}")}
         return names | {one for one in (yield from self.index_names()) if one.startswith("rowq_")}
+
+    def last_ids(self, columns: Mapping[str, str]) -> Op[dict[str, int]]:
+        """The last id that each table has given out. `columns` names each one's column of ids."""
+        given = dict(map(tuple, (yield Statement("SELECT name, seq FROM sqlite_sequence")).rows))
+        return {table: given.get(table, 0) for table in columns}
+
+    def continue_ids(self, columns: Mapping[str, str], last_ids: Mapping[str, int]) -> Op[None]:
+        for table, last in last_ids.items():
+            yield Statement(f"DELETE FROM sqlite_sequence WHERE name = '{table}'")
+            yield Statement(f"INSERT INTO sqlite_sequence VALUES ('{table}', {last:d})")
 
     def lock(self) -> Op[None]:
         """Lets one process at a time change tables. On SQLite the transaction does that."""
@@ -130,6 +141,18 @@ class PostgreSQLDdl(Ddl):
     _epoch = "'1970-01-01 00:00:00Z'"
     _concurrently = "CONCURRENTLY "
 
+    def last_ids(self, columns: Mapping[str, str]) -> Op[dict[str, int]]:
+        found = {}
+        for table, column in columns.items():
+            query = _on_sequence("pg_sequence_last_value({})", table, column)
+            found[table] = (yield Statement(query)).rows[0][0] or 0
+        return found
+
+    def continue_ids(self, columns: Mapping[str, str], last_ids: Mapping[str, int]) -> Op[None]:
+        for table, last in last_ids.items():
+            if last:
+                yield Statement(_on_sequence(f"setval({{}}, {last:d})", table, columns[table]))
+
     def lock(self) -> Op[None]:
         # The transaction's, because a pooler would hand a session's lock to its next client.
         yield Statement(f"SELECT pg_advisory_xact_lock({int.from_bytes(b'rowq')})")
@@ -186,6 +209,18 @@ class MySQLDdl(Ddl):
         comments = {f"{table}: {text}" for table, text in (yield Statement(query)).rows}
         return comments | (yield from super().catalogue())
 
+    def last_ids(self, columns: Mapping[str, str]) -> Op[dict[str, int]]:
+        found = {}
+        for table in columns:  # MySQL's information_schema may give a figure that is a day old.
+            [(_, text)] = (yield Statement(f"SHOW CREATE TABLE {table}")).rows
+            following = re.search(r"\bAUTO_INCREMENT=(\d+)", text)
+            found[table] = int(following[1]) - 1 if following else 0
+        return found
+
+    def continue_ids(self, columns: Mapping[str, str], last_ids: Mapping[str, int]) -> Op[None]:
+        steps = [f"ALTER TABLE {t} AUTO_INCREMENT = {last + 1:d}" for t, last in last_ids.items()]
+        return _each(self.script(steps))
+
     def lock(self) -> Op[None]:
         if not (yield Statement(f"SELECT GET_LOCK({self._LOCK}, 600)")).rows[0][0]:
             raise DatabaseUnavailable("Another migration has been running for ten minutes.")
@@ -235,6 +270,14 @@ class MySQLDdl(Ddl):
         # InnoDB ends every index with the primary key by itself.
         additions.append(f"ADD INDEX {index} (rowq_status, rowq_priority DESC, rowq_due_at)")
         return [f"ALTER TABLE {table}\n    " + ",\n    ".join(additions)]
+
+
+def _on_sequence(call: str, table: str, column: str) -> str:
+    sequence = f"pg_get_serial_sequence(c.oid::regclass::text, '{column}')"
+    return (
+        f"SELECT {call.format(sequence)} FROM pg_class c "
+        f"WHERE c.relname = '{table}' AND pg_table_is_visible(c.oid)"
+    )
 
 
 def _each(statements: Sequence[str]) -> Op[None]:

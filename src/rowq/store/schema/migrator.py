@@ -51,6 +51,11 @@ def installed(dialect: Dialect) -> Op[int]:
     if not (yield from dialect.table_exists("rowq_schema")):
         return 0
     rows = (yield Statement("SELECT version, applied_at IS NOT NULL FROM rowq_schema")).rows
+    if any(version < 0 for version, _ in rows):  # See store/copying.py.
+        raise SchemaError(
+            "The database holds a part of a copy that has not ended. Let `rowq copy` finish, or "
+            "run it again."
+        )
     if (newest := max((version for version, _ in rows), default=0)) > VERSION:
         raise SchemaError(
             f"The database has rowq schema version {newest}, newer than this rowq's "
@@ -106,8 +111,12 @@ def migrate(dialect: Dialect) -> Op[bool]:
     yield from ddl.lock()
     try:
         changes = yield from pending(dialect)
-        if 0 < (yield from installed(dialect)) < VERSION:
-            yield from _refuse_beside_older_processes(dialect)
+        is_upgrade = 0 < (yield from installed(dialect)) < VERSION
+        # They check the schema only at their start, and would misread what the upgrade writes.
+        if is_upgrade and (live := (yield from live_processes(dialect))):
+            raise SchemaError(
+                f"The database cannot be upgraded while an older rowq uses it: {live}"
+            )
         yield from ddl.changing(_apply(dialect, changes), LOCK_SECONDS)
     except GeneratorExit:
         raise
@@ -204,21 +213,19 @@ def _script(dialect: Dialect, changes: Sequence[Change]) -> list[str]:
     return ddl_of(dialect).script([one for one in statements if not one.startswith("LOCK")])
 
 
-def _refuse_beside_older_processes(dialect: Dialect) -> Op[None]:
-    """They check the schema only at their start, and would misread what the upgrade writes."""
+def live_processes(dialect: Dialect) -> Op[str]:
+    """Those that have lately reported, and what to do about them. Empty if there are none."""
     live, longest = [], 0
     for kind, (table, seconds) in _REPORTING.items():
         lately = f"seen_at > {dialect.after(f'({-seconds * SECOND})')}"
         names = (yield Statement(f"SELECT name FROM {table} WHERE {lately} ORDER BY name")).rows
         live += [f"{kind} {name!r}" for (name,) in names]
         longest = max(longest, seconds * bool(names))
-    if live:
-        more = f" and {len(live) - 20:,} more" if len(live) > 20 else ""
-        raise SchemaError(
-            f"The database cannot be upgraded while an older rowq uses it: {', '.join(live[:20])}"
-            f"{more}. Stop every rowq process, then migrate again. A stream, an export or a "
-            f"killed worker counts for up to {longest} s after its last report."
-        )
+    more = f" and {len(live) - 20:,} more" if len(live) > 20 else ""
+    return bool(live) * (
+        f"{', '.join(live[:20])}{more}. Stop every rowq process, then try again. A stream, an "
+        f"export or a killed worker counts for up to {longest} s after its last report."
+    )
 
 
 def _apply(dialect: Dialect, changes: Sequence[Change]) -> Op[None]:

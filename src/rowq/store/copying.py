@@ -1,0 +1,106 @@
+"""Reads and writes whole tables in a form that is the same on every database, for `rowq copy`.
+
+It knows the tables only from their declaration, so a new one needs nothing here.
+"""
+
+from collections.abc import Sequence
+
+from rowq.store.dialects.base import Dialect, ValueType
+from rowq.store.schema.tables import TABLES
+from rowq.store.statement import Binder, Op, Statement
+from rowq.store.table import STATEMENT_CHARS, Records
+
+# The others describe the database itself, or processes that have stopped.
+COPIED = [name for name in TABLES if name not in ("rowq_schema", "rowq_workers", "rowq_waiters")]
+# The tables that give out ids, each with that column.
+NUMBERED = {
+    name: spec.key for name, spec in TABLES.items() if spec.columns.get(spec.key) == "serial"
+}
+MOST_ROWS = 5_000
+
+_TRAVELS_AS: dict[str, ValueType] = {
+    **dict.fromkeys(("serial", "bigint", "int", "time"), "int"),
+    **dict.fromkeys(("word", "name", "key"), "name"),
+    "text": "text",
+}
+
+
+def _kinds(table: str) -> dict[str, str]:
+    return {column: spec.partition(" ")[0] for column, spec in TABLES[table].columns.items()}
+
+
+def read_page(
+    dialect: Dialect, table: str, after: Sequence[object] | None, most: int
+) -> Op[Records]:
+    """The rows that follow the row `after`: at most `most`, and no more than fit one statement."""
+    kinds, key, bind = _kinds(table), TABLES[table].key.split(", "), Binder()
+    rest = f"FROM {table} m"
+    if after is not None:
+        last = dict(zip(kinds, after, strict=True))
+        values = [dialect.typed(bind(last[one]), _TRAVELS_AS[kinds[one]]) for one in key]
+        rest += f" WHERE {dialect.beyond([f'm.{one}' for one in key], values)}"
+    rest += f" ORDER BY {', '.join(f'm.{one}' for one in key)}"
+    texts = [f"m.{column}" for column, kind in kinds.items() if _TRAVELS_AS[kind] != "int"]
+    size = " + ".join(f"COALESCE({dialect.byte_length(one)}, 0)" for one in texts) or "0"
+    count = total = 0
+    for (length,) in (yield from bind.fetch(f"SELECT {size} {rest} LIMIT {most:d}")):
+        if (total := total + length) > STATEMENT_CHARS and count:
+            break
+        count += 1
+    columns = [dialect.micros(f"m.{c}") if k == "time" else f"m.{c}" for c, k in kinds.items()]
+    rows = yield from bind.fetch(f"SELECT {', '.join(columns)} {rest} LIMIT {count:d}")
+    return list(map(tuple, rows))
+
+
+def write_page(dialect: Dialect, table: str, rows: Records) -> Op[None]:
+    kinds, bind = _kinds(table), Binder()
+    given = {f"c{place}": _TRAVELS_AS[kind] for place, kind in enumerate(kinds.values())}
+    values = [
+        dialect.moment(f"g.{name}") if kind == "time" else f"g.{name}"
+        for name, kind in zip(given, kinds.values(), strict=True)
+    ]
+    yield bind.statement(
+        f"INSERT INTO {table} ({', '.join(kinds)}) "
+        f"SELECT {', '.join(values)} FROM {dialect.given(bind, given, rows)}"
+    )
+
+
+def counts() -> Op[dict[str, int]]:
+    found = {}
+    for table in COPIED:
+        found[table] = int((yield Statement(f"SELECT COUNT(*) FROM {table}")).rows[0][0])
+    return found
+
+
+def tables_in_use() -> Op[list[str]]:
+    found = []
+    for table in (*COPIED, "rowq_workers"):
+        found += [table] * len((yield Statement(f"SELECT 1 FROM {table} LIMIT 1")).rows)
+    return found
+
+
+def queue_names() -> Op[list[str]]:
+    return [name for (name,) in (yield Statement("SELECT name FROM rowq_queues")).rows]
+
+
+# A row of rowq_schema with a version below zero marks a copy that has not ended. The migrator lets
+# no process use such a database. The number tells one copy from another.
+
+
+def begin(mark: int) -> Op[None]:
+    """Takes over from an earlier copy, if there was one."""
+    yield Statement(f"INSERT INTO rowq_schema (version) VALUES ({-mark:d})")
+    yield Statement(f"DELETE FROM rowq_schema WHERE version < 0 AND version <> {-mark:d}")
+    for table in COPIED:
+        yield Statement(f"DELETE FROM {table}")
+
+
+def marks(dialect: Dialect) -> Op[list[int]]:
+    if not (yield from dialect.table_exists("rowq_schema")):
+        return []
+    rows = (yield Statement("SELECT version FROM rowq_schema WHERE version < 0")).rows
+    return [-version for (version,) in rows]
+
+
+def end(mark: int) -> Op[None]:
+    yield Statement(f"DELETE FROM rowq_schema WHERE version = {-mark:d}")
