@@ -6,6 +6,7 @@ from .client.delivery import Delivery as Delivery, Lease as Lease
 from .client.erasure import BrokerTenant as BrokerTenant
 from .client.find.selection import Page as Page, Selection as Selection
 from .client.queue import Queue as Queue
+from .client.schedules import Schedule as Schedule
 from .client.task import Task as Task
 from .client.tenant import Tenant as Tenant
 from .client.ticket import Ticket as Ticket

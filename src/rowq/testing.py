@@ -11,6 +11,7 @@ import asyncio
 import tempfile
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from datetime import datetime
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -29,9 +30,13 @@ from rowq.client.broker import (
 )
 from rowq.client.find.selection import search_of
 from rowq.client.queue import Queue
+from rowq.client.schedules import Scheduler
 from rowq.client.settler import lease_lost
 from rowq.model.claims import Capacity
+from rowq.model.cron import tick_headers
+from rowq.model.draft import Draft
 from rowq.model.errors import Interrupted, InvalidInput, Retry, RowqError
+from rowq.model.filters import Column, Filter, all_of
 from rowq.model.flow import Flow, run, run_async
 from rowq.model.message import row_of
 from rowq.model.outcome import Outcome
@@ -43,7 +48,7 @@ from rowq.worker.claiming.pace import SharedPace
 from rowq.worker.executor import Executor
 from rowq.worker.job import Job
 
-__all__ = ["drain", "fixture", "scratch", "skip_ahead"]
+__all__ = ["call", "drain", "fixture", "scratch", "skip_ahead"]
 
 _LEASE = 3_600 * SECOND  # Nothing renews it, and a debugger may pause for long.
 _WAITING = ("scheduled", "retrying")
@@ -97,17 +102,8 @@ def drain(
     timeouts of workflows. `raise_errors` raises a
     handler's exception once its failure is recorded.
     """
-    if asyncio._get_running_loop() is not None:  # noqa: SLF001 - the public one raises
-        raise InvalidInput(
-            "In an async test, use `await asyncio.to_thread(drain, broker)`, or with Django "
-            "`await sync_to_async(drain)(broker)`."
-        )
     errors: list[BaseException] = []
-    with (
-        _joining(broker, conn),
-        inline_of(broker, conn) as inline,
-        _InlineRunner(broker, inline, errors) as runner,
-    ):
+    with _running(broker, conn, errors) as runner:
         consumers, count = consumers_of(broker, runner.backend, queues, SharedPace()), 0
         while True:
             jobs = [job for one in consumers.values() for job in _claim_one(runner.backend, one)]
@@ -123,15 +119,49 @@ def drain(
                 raise RowqError(f"Still draining after {max_jobs:,} jobs. Does a job send itself?")
 
 
+def call(broker: Broker, draft: Draft, *, tick: datetime | None = None, conn: Any = None) -> Any:
+    """Send a task's draft and run that one job in this thread, with a real delivery. Returns its
+    result, or raises what it raised. With `tick`, it is as if a schedule had sent it."""
+    if not isinstance(draft, Draft) or draft.queue is None:
+        raise InvalidInput("call takes a task's draft, as in call(broker, greet.draft('Ada')).")
+    headers = {**(draft.headers or {}), **(tick_headers(tick) if tick else {})}
+    errors: list[BaseException] = []
+    with _running(broker, conn, errors) as runner:
+        ticket = broker.queue(draft.queue).send(draft, headers=headers, delay=None, at=None)
+        [consumer] = consumers_of(broker, runner.backend, [draft.queue], SharedPace()).values()
+        for job in _claim_one(runner.backend, consumer, Column("id", "=", ticket.id)):
+            runner.run(job)
+        if errors:
+            raise errors[0]
+        return ticket.wait(0)
+
+
+@contextmanager
+def _running(broker: Broker, conn: Any, errors: list[BaseException]) -> Iterator[_InlineRunner]:
+    if asyncio._get_running_loop() is not None:  # noqa: SLF001 - the public one raises
+        raise InvalidInput(
+            "In an async test, use `await asyncio.to_thread(drain, broker)`, or with Django "
+            "`await sync_to_async(drain)(broker)`."
+        )
+    with (
+        _joining(broker, conn),
+        inline_of(broker, conn) as inline,
+        _InlineRunner(broker, inline, errors) as runner,
+    ):
+        yield runner
+
+
 def skip_ahead(broker: Broker, duration: Duration | None = None, *, conn: Any = None) -> int:
     """Bring delayed messages and retries closer by `duration`, or else make them all due now.
 
-    Returns how many there were. Ttls run down alike, so a message may expire, and so do the
-    sleeps and timeouts of workflows.
+    Ttls run down alike, so a message may expire, and so do the sleeps and timeouts of workflows.
+    Each schedule fires if that passes a tick. Returns how many messages and ticks there were.
     """
     with _joining(broker, conn):
         span = None if duration is None else to_micros(duration, "duration")
-        return sum(_pass_time(queue, span) for queue in broker.queues())
+        delayed = sum(_pass_time(queue, span) for queue in broker.queues())
+        scheduler = Scheduler(database_of(broker), application_of(broker).schedules, ())
+        return delayed + scheduler.skip_ahead(span)
 
 
 def _pass_time(queue: Queue, span: int | None) -> int:
@@ -149,9 +179,10 @@ def _joining(broker: Broker, conn: Any) -> ExitStack:
     return stack
 
 
-def _claim_one(backend: WorkerBackend, consumer: Consumer) -> list[Job]:
+def _claim_one(backend: WorkerBackend, consumer: Consumer, only: Filter | None = None) -> list[Job]:
     capacity = Capacity(slots=1, prefetch_seconds=0, prefetch_count=0, bytes=2**26, is_idle=True)
     request = consumer.request(capacity, "rowq.testing", _LEASE, skip_suspects=False)
+    request = replace(request, test=all_of(request.test, only))
     while True:
         _, claimed = backend.exchange({}, replace(request, cursor=None, since=None, look_ahead=0))
         if claimed and (claimed.rows or not claimed.has_more):

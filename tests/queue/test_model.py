@@ -28,7 +28,9 @@ WORKFLOW_SEEDS = {
 STEPS, WORKFLOW_STEPS = 60, 40
 NOT_ABOUT_MESSAGES = {
     *("Broker.migrate", "Broker.migration_sql", "AttachedTable.migration_sql"),
-    *("Broker.schedules", "Broker.workers", "Queue.index", "Queue.drop_index"),
+    *("Broker.schedules", "Broker.save_schedule", "Broker.get_schedule"),
+    *("Schedule.pause", "Schedule.resume", "Schedule.run_now", "Schedule.delete"),
+    *("Broker.workers", "Queue.index", "Queue.drop_index"),
     *("Ticket.signal", "Ticket.steps"),  # The walks with workflows call these.
 }
 

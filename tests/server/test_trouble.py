@@ -84,10 +84,11 @@ def test_lost_workers_overdue_schedules_and_silent_streams_stay_listed(http, bro
 
     set_back(engine, "rowq_workers", "seen_at", minutes=10)
     set_back(engine, "rowq_streams", "seen_at", minutes=10)
-    set_back(engine, "rowq_schedules", "seen_at counted_until", hours=2)
+    set_back(engine, "rowq_schedules", "seen_at counted_until next_at", hours=2)
     broker.upkeep()
-    listed, front = text_of(http.get("/workers")), text_of(http.get("/?patient=1"))
-    for mark in ("web-3 4711 lost", "hourly overdue", "lake silent"):
+    listed = text_of(http.get("/workers")) + text_of(http.get("/schedules"))
+    front = text_of(http.get("/?patient=1"))
+    for mark in ("web-3 4711 lost", "hourly in code overdue", "lake silent"):
         assert mark in listed
     for finding in ("process 4711 on web-3", "The schedule hourly was due", "The stream lake"):
         assert finding in front
@@ -95,7 +96,7 @@ def test_lost_workers_overdue_schedules_and_silent_streams_stay_listed(http, bro
     assert broker.workers() == []
 
     rows(engine, "UPDATE rowq_schedules SET removed_at = seen_at")
-    assert "hourly" not in text_of(http.get("/workers"))
+    assert "hourly" not in text_of(http.get("/schedules"))
 
 
 def test_dead_and_retrying_messages_are_grouped_by_error(http, queue):

@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from rowq.cli.options import Json, Url, connected, duration_option, flag
-from rowq.cli.output import WrongUsage, remark, say, say_json, say_table, span
-from rowq.model.errors import DatabaseUnavailable, InvalidInput, SchemaError
+from rowq.cli.options import Json, Url, connected, duration_option, flag, option
+from rowq.cli.output import WrongUsage, remark, report, say, say_json, say_table, span
+from rowq.model.errors import DatabaseUnavailable, InvalidInput, NotFound, SchemaError
 
 if TYPE_CHECKING:
     from rowq import Broker, Stats
@@ -45,11 +45,39 @@ def workers(url: Url = None, as_json: Json = False) -> None:
         _say_records(broker.workers(), columns, as_json, "No worker is running.")
 
 
-def schedules(url: Url = None, as_json: Json = False) -> None:
-    """List the schedules that workers are running with."""
+def schedules(
+    name: Annotated[str | None, typer.Argument(metavar="NAME", help="Else all.")] = None,
+    tenant: Annotated[str | None, option("--tenant", metavar="NAME", help="Only its own.")] = None,
+    pause: Annotated[bool, flag("--pause", "Send nothing until it is resumed.")] = False,
+    resume: Annotated[bool, flag("--resume", "Go on from its next tick.")] = False,
+    run_now: Annotated[bool, flag("--run-now", "Send its message now.")] = False,
+    delete: Annotated[bool, flag("--delete", "Delete a saved schedule.")] = False,
+    url: Url = None,
+    as_json: Json = False,
+) -> None:
+    """List schedules, or pause, resume, run or delete one."""
+    if sum((pause, resume, run_now, delete)) > (name is not None) or None not in (name, tenant):
+        raise WrongUsage("Give a NAME with one of --pause, --resume, --run-now and --delete.")
+    columns = ("name", "cron", "tz", "queue", "tenant", "paused", "fired_at", "next_at")
     with connected(url) as broker:
-        columns = ("name", "cron", "tz", "queue", "fired_at", "next_at")
-        _say_records(broker.schedules(), columns, as_json, "No worker is running a schedule.")
+        if name is None:
+            found = broker.schedules() if tenant is None else broker.schedules(tenant=tenant)
+            _say_records(found, columns, as_json, "No schedule is saved, or run by a worker.")
+        elif (schedule := broker.get_schedule(name)) is None:
+            raise NotFound(f"There is no schedule named {name!r}. `rowq schedules` lists them.")
+        elif run_now:
+            ticket = schedule.run_now()
+            done = (
+                "Sent message {}." if ticket.is_new else "Sent nothing: message {} is still live."
+            )
+            report(done.format(ticket.id), {"id": ticket.id, "created": ticket.is_new}, as_json)
+        elif delete:
+            schedule.delete()
+            report(f"Deleted the schedule {name}.", {"deleted": name}, as_json)
+        else:
+            if pause or resume:
+                (schedule.pause if pause else schedule.resume)()
+            _say_records([schedule], columns, as_json, "")
 
 
 def doctor(

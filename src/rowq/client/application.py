@@ -10,13 +10,12 @@ from contextlib import (
 )
 from dataclasses import dataclass, field, replace
 from functools import cache
-from typing import Any, Literal, NamedTuple, TypedDict, get_args, get_origin
+from typing import Any, Literal, TypedDict, get_args, get_origin
 
 from rowq.client.arguments import innermost, return_type
 from rowq.client.find.criteria import message_filter
 from rowq.model.backoff import Backoff, exponential
-from rowq.model.cron import Cron
-from rowq.model.draft import Prepared
+from rowq.model.cron import Definition
 from rowq.model.errors import InvalidInput
 from rowq.model.filters import Filter, Where, all_of, parse_where, refuse_none
 from rowq.model.limits import MAX_RECEIVE, brief, check_integer, check_max_attempts, check_name
@@ -140,15 +139,10 @@ Middleware = Callable[[Any], AbstractContextManager[Any] | AbstractAsyncContextM
 Lifespan = Callable[[], AbstractContextManager[Any] | AbstractAsyncContextManager[Any]]
 
 
-class Schedule(NamedTuple):
-    cron: Cron
-    draft: Prepared
-
-
 @dataclass
 class Application:
     handlers: dict[str, list[Handler]] = field(default_factory=dict)  # By queue.
-    schedules: dict[str, Schedule] = field(default_factory=dict)
+    schedules: dict[str, Definition] = field(default_factory=dict)
     middleware: list[Middleware] = field(default_factory=list)
     lifespans: list[Lifespan] = field(default_factory=list)
     changes: int = 0  # Counts declarations, so that a running worker can notice a new one.
@@ -178,7 +172,7 @@ class Application:
         )
         self.changes += 1
 
-    def add_schedule(self, name: str, schedule: Schedule) -> None:
+    def add_schedule(self, name: str, schedule: Definition) -> None:
         if name in self.schedules:
             raise InvalidInput(f"There is already a schedule named {brief(name)}.")
         self.schedules[name] = schedule

@@ -9,9 +9,11 @@ from collections.abc import Callable, Coroutine, Iterable
 from contextlib import AbstractContextManager, nullcontext
 from typing import TYPE_CHECKING, Any, NamedTuple, Self, TypeVar, cast
 
+from msgspec import UNSET, UnsetType
+
 from rowq.client import queue_admin
 from rowq.client.address import Address, DatabaseHandle
-from rowq.client.application import Application, Schedule
+from rowq.client.application import Application
 from rowq.client.assignment import Assignment
 from rowq.client.attached import AttachedTable
 from rowq.client.backend import WorkerBackend
@@ -19,15 +21,17 @@ from rowq.client.calls import Awaitables, Remote, awaitable, blocking, is_server
 from rowq.client.delivery import Lease, settler_of
 from rowq.client.erasure import AsyncBrokerTenant, BrokerTenant
 from rowq.client.queue import Queue, address_of
+from rowq.client.schedules import Schedule, Schedules, schedule_on
+from rowq.client.sending import prepare_traced
 from rowq.client.settler import lease_lost, settle_each, settler_for
 from rowq.client.sql_backend import SqlBackend
 from rowq.client.ticket import Ticket, look_up
 from rowq.client.topic import Topic
 from rowq.client.upkeep import Upkeep
-from rowq.model.cron import parse_cron
+from rowq.model.cron import Definition, Overlap, define
 from rowq.model.draft import ATTACHED_PREFIX, Draft, check_destination, prepare
 from rowq.model.errors import InvalidInput
-from rowq.model.figures import ScheduleInfo, WorkerInfo
+from rowq.model.figures import WorkerInfo
 from rowq.model.flow import Flow
 from rowq.model.limits import check_integer, check_name
 from rowq.model.message import Message, row_of
@@ -35,7 +39,7 @@ from rowq.model.outcome import Receipt
 from rowq.model.row import PERSON
 from rowq.model.settings import Setup, new_temporary_name
 from rowq.model.time import Duration, to_seconds
-from rowq.store import queues, schedules, subscriptions, workers
+from rowq.store import queues, subscriptions, workers
 from rowq.store.connections.database import Database, default_timeout
 from rowq.store.dialects import dialect_named
 from rowq.store.layouts.own import LIVE
@@ -259,23 +263,56 @@ class Broker:
         return settle_each(settlers, [settler.outcome("ack") for settler in settlers], conn)
 
     def schedule(
-        self, name: str, cron: str, draft: Any, tz: str = "UTC", *, queue: str | None = None
+        self,
+        name: str,
+        cron: str,
+        draft: Any,
+        tz: str = "UTC",
+        *,
+        queue: str | None = None,
+        overlap: Overlap = "allow",
     ) -> None:
         """Declare a message to send at each tick. Workers on this broker send it, once in all.
 
-        `draft` is a task's draft, or any Draft or payload together with `queue`.
+        `draft` is a task's draft, or any Draft or payload together with `queue`. While the last
+        tick's message is live, `overlap` may "skip" a tick, or have its message "wait".
         """
-        destination = queue or (draft.queue if isinstance(draft, Draft) else None)
-        if destination is None:
-            raise InvalidInput("Give the schedule a task's draft, or name its queue=.")
-        name = check_name(name, "The schedule's name")
-        prepared = prepare(draft, check_destination(destination))
-        self._application.add_schedule(name, Schedule(parse_cron(cron, tz), prepared))
+        self._application.add_schedule(name, _definition(name, cron, draft, tz, queue, overlap))
 
     @blocking
-    def schedules(self) -> Flow[list[ScheduleInfo]]:
-        """The schedules that workers are running with."""
-        return self._handle.database.read(schedules.declared)
+    def save_schedule(
+        self,
+        name: str,
+        cron: str,
+        draft: Any,
+        tz: str = "UTC",
+        *,
+        queue: str | None = None,
+        overlap: Overlap = "allow",
+        conn: Any = None,
+    ) -> Flow[Schedule]:
+        """As `schedule`, but kept in the database, where any worker finds it. It replaces the
+        saved schedule of that name."""
+        definition = _definition(name, cron, draft, tz, queue, overlap)
+        if name in self._application.schedules:
+            raise InvalidInput(f"This program declares the schedule {name!r}. Use another name.")
+        # Like a send, it takes the tenant of the job that saves it.
+        definition.draft.tenant = prepare_traced(draft, definition.draft.queue).tenant
+        saved = yield from Schedules(self._handle).save(name, definition, conn)
+        return schedule_on(self._handle, saved)
+
+    @blocking
+    def get_schedule(self, name: str) -> Flow[Schedule | None]:
+        found = yield from Schedules(self._handle).listing({"name": name}, awaited=True)
+        return schedule_on(self._handle, found[0]) if found else None
+
+    @blocking
+    def schedules(self, *, tenant: str | UnsetType | None = UNSET) -> Flow[list[Schedule]]:
+        """The saved schedules, and those that workers are running with."""
+        found = yield from Schedules(self._handle).listing(
+            {} if tenant is UNSET else {"tenant": tenant}
+        )
+        return [schedule_on(self._handle, one) for one in found]
 
     @blocking
     def workers(self) -> Flow[list[WorkerInfo]]:
@@ -318,6 +355,15 @@ class Broker:
         return nullcontext(Inline(self._backend(), conn, None))
 
 
+def _definition(
+    name: str, cron: str, draft: Any, tz: str, queue: str | None, overlap: str
+) -> Definition:
+    destination = queue or (draft.queue if isinstance(draft, Draft) else None)
+    if destination is None:
+        raise InvalidInput("Give the schedule a task's draft, or name its queue=.")
+    return define(name, cron, tz, prepare(draft, check_destination(destination)), overlap)
+
+
 # For rowq's own modules. These are no attributes, since every public name is promised for good.
 
 
@@ -358,6 +404,8 @@ class AsyncBroker(Awaitables[Broker]):
     assignment = awaitable(Broker.assignment)
     ack_many = awaitable(Broker.ack_many)
     schedules = awaitable(Broker.schedules)
+    save_schedule = awaitable(Broker.save_schedule)
+    get_schedule = awaitable(Broker.get_schedule)
     workers = awaitable(Broker.workers)
     upkeep = awaitable(Broker.upkeep)
 

@@ -13,7 +13,7 @@ from rowq.client.calls import Awaitables, awaitable, blocking
 from rowq.client.sending import send_one
 from rowq.client.settler import Interruption, Settler, settle_one
 from rowq.client.ticket import Ticket
-from rowq.model.cron import TICK_HEADER
+from rowq.model.cron import tick_in
 from rowq.model.draft import SendOptions, check_destination, to_draft
 from rowq.model.errors import Interrupted, InvalidInput
 from rowq.model.flow import Flow
@@ -145,9 +145,8 @@ class Delivery(Lease, Message[PayloadT]):
 
     @property
     def tick(self) -> datetime | None:
-        """The time that a schedule's message stands for, however late it runs. Otherwise None."""
-        tick = self.headers.get(TICK_HEADER)
-        return None if tick is None else datetime.fromisoformat(tick)
+        """The time that a schedule's message stands for, in the schedule's zone. Otherwise None."""
+        return tick_in(self.headers)
 
     @property
     def interruption(self) -> Interruption | None:

@@ -8,7 +8,6 @@ from functools import partial
 from typing import Any, TypeVar
 
 from rowq.client.address import Address, DatabaseHandle
-from rowq.client.application import Schedule
 from rowq.client.backend import (
     Chore,
     HandlerTransactions,
@@ -18,9 +17,11 @@ from rowq.client.backend import (
     Statuses,
     WorkflowStore,
 )
+from rowq.client.schedules import Scheduler
 from rowq.client.settler import lease_lost, write_outcomes
-from rowq.client.upkeep import DeployChores, Upkeep
+from rowq.client.upkeep import UnhandledKinds, Upkeep
 from rowq.model.claims import Claim, Claimed
+from rowq.model.cron import Definition
 from rowq.model.draft import Prepared
 from rowq.model.errors import CommitInDoubt
 from rowq.model.figures import WorkerReport
@@ -60,7 +61,7 @@ class SqlBackend:
         self,
         handle: DatabaseHandle,
         address_of: Callable[[str], Address],
-        declared: Mapping[str, Schedule],
+        declared: Mapping[str, Definition],
         for_handlers: Database | None = None,
     ) -> None:
         """`for_handlers` is the database as handlers reach it, if that is by other connections."""
@@ -164,12 +165,12 @@ class SqlBackend:
             run(upkeep.run(_UPKEEP_SLICE_SECONDS))
             return 0 if upkeep.is_behind else 1
 
-        deploys = DeployChores(self._database, self._layouts, self._schedules)
+        scheduler = Scheduler(self._database, self._schedules, self._layouts)
         return {
-            **{f"Schedule {name!r}": partial(deploys.fire, name) for name in list(self._schedules)},
+            "Firing schedules": scheduler.fire,
             "Upkeep": keep_up,
-            "The look for removed schedules": deploys.note_removed_schedules,
-            "The look for unhandled messages": deploys.warn_of_unhandled,
+            "The look for removed schedules": scheduler.note_removed,
+            "The look for unhandled messages": UnhandledKinds(self._database, self._layouts).warn,
         }
 
     def own_connection(self) -> AbstractContextManager[object]:

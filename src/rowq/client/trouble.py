@@ -45,7 +45,7 @@ class Roll(msgspec.Struct, frozen=True):
     workers: list[WorkerInfo]
     lost_workers: list[WorkerInfo]  # They stopped reporting, and did not sign off.
     declarations: list[Declared]
-    schedules: list[ScheduleInfo]
+    schedules: list[ScheduleInfo]  # Those that are overdue.
     streams: list[StreamInfo]
     exports: list[ExportInfo]
 
@@ -85,7 +85,7 @@ def read_roll(database: Database, patience: float = PATIENCE_SECONDS) -> Flow[Ro
             workers=(yield from workers.alive(tx)),
             lost_workers=(yield from workers.lost(tx)),
             declarations=(yield from workers.declarations(tx)),
-            schedules=(yield from schedules.expected(tx)),
+            schedules=(yield from schedules.overdue(tx)),
             streams=(yield from streams.listing(tx)),
             exports=(yield from exports.listing(tx, most=MOST_PENDING)),
         )
@@ -148,9 +148,10 @@ def of_workers(roll: Roll) -> Iterator[Finding]:
 
 
 def of_schedules(roll: Roll) -> Iterator[Finding]:
-    for one in filter(roll.is_overdue, roll.schedules):
+    for one in roll.schedules:
         text = f"The schedule {one.name} was due at {one.next_at:%Y-%m-%d %H:%M} UTC, and not sent."
-        yield Finding("warning", "schedules", text, "Start a worker that declares it.")
+        which = "with the database's URL" if one.saved else "that declares it"
+        yield Finding("warning", "schedules", text, f"Start a worker {which}.")
 
 
 def of_streams(roll: Roll) -> Iterator[Finding]:

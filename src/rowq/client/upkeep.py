@@ -4,8 +4,8 @@ Its callers have other things to do, such as firing schedules, and any chore may
 rows to go through. So each chore is a flow of short transactions, and the chores take one step
 each in turn. When the caller's time is up, they stay where they are until the next call.
 
-`DeployChores` are a worker's alone. They notice what a deploy has changed: schedules, and kinds of
-messages.
+`UnhandledKinds` is a worker's alone. It notices the messages that a deploy has left without a
+handler.
 """
 
 import logging
@@ -18,10 +18,9 @@ from typing import Any
 
 from rowq.client import queue_admin
 from rowq.client.address import Address, DatabaseHandle
-from rowq.client.application import Schedule
 from rowq.client.erasure import finish_erasures
 from rowq.model.flow import Flow, run
-from rowq.store import confirmations, notes, queues, schedules, upkeep, workers
+from rowq.store import confirmations, notes, queues, upkeep, workers
 from rowq.store.connections.database import Database
 from rowq.store.gates import limit_changes
 from rowq.store.gates.tenants import shelves
@@ -131,43 +130,14 @@ class Upkeep:
 _LOOK_SECONDS = 30
 
 
-class DeployChores:
-    """`layouts` names the worker's queues. It and `declared` may grow while the worker runs."""
+class UnhandledKinds:
+    """`layouts` names the worker's queues. It may grow while the worker runs."""
 
-    def __init__(
-        self,
-        database: Database,
-        layouts: Mapping[str, LiveLayout],
-        declared: Mapping[str, Schedule],
-    ) -> None:
-        self._database, self._layouts, self._declared = database, layouts, declared
-        self._running_schedules: set[str] = set()
+    def __init__(self, database: Database, layouts: Mapping[str, LiveLayout]) -> None:
+        self._database, self._layouts = database, layouts
         self._warned: set[tuple[str, str | None]] = set()
 
-    def fire(self, name: str) -> float:
-        cron, draft = self._declared[name]
-        firing = partial(
-            schedules.fire_if_due,
-            name=name,
-            cron=cron,
-            draft=draft,
-            worker_queues=list(self._layouts),
-            is_starting=name not in self._running_schedules,
-        )
-        seconds = run(self._database.transaction(firing, repeatable=True))
-        self._running_schedules.add(name)
-        return seconds
-
-    def note_removed_schedules(self) -> float:
-        own, queues = set(self._declared), set(self._layouts)
-        finding = partial(schedules.undeclared, own=own, worker_queues=queues)
-        if run(self._database.read(finding)):
-            noting = partial(schedules.note_removed, own=own, worker_queues=queues)
-            for name in run(self._database.transaction(noting, repeatable=True)):
-                logger.info("No worker declares the schedule %r any more, so it is off.", name)
-        return _LOOK_SECONDS
-
-    def warn_of_unhandled(self) -> float:
+    def warn(self) -> float:
         """Once for each kind, until none of that kind is left waiting."""
 
         def finding(tx: Tx) -> Op[set[tuple[str, str | None]]]:

@@ -1,18 +1,25 @@
-"""Cron expressions in a time zone."""
+"""Cron expressions in a time zone, and what a schedule is made of."""
 
 import bisect
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
+from functools import lru_cache
+from typing import Any, Literal, NamedTuple, get_args
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
 from cronsim import CronSim, CronSimError
+from msgspec.structs import replace
 
+from rowq.model.draft import Prepared
 from rowq.model.errors import InvalidInput
 from rowq.model.limits import brief, check_key, check_name
+from rowq.model.payload import read_json, write_json
 from rowq.model.time import SECOND, moment_to_micros, to_moment
 
-TICK_HEADER = "rowq_tick"
+Overlap = Literal["allow", "skip", "wait"]
+
+_TICK_HEADER, _ZONE_HEADER = "rowq_tick", "rowq_tick_zone"
 
 _NICKNAMES = {
     "@hourly": "0 * * * *",
@@ -50,6 +57,9 @@ class Cron:
             raise InvalidInput(f"{brief(self.expression)} is not cron: {error}.") from None
 
     def tick_after(self, micros: int) -> int | None:
+        return _tick_after(self, micros - micros % SECOND)
+
+    def uncached_tick_after(self, micros: int) -> int | None:
         start = to_moment(micros).astimezone(ZoneInfo(self.tz))
         # In a repeated hour, a tick that is later on the wall clock may already have passed.
         ticks = (moment_to_micros(tick.astimezone(UTC), "A tick") for tick in self._ticks(start))
@@ -78,8 +88,13 @@ class Cron:
             yield tick
 
 
+# Thousands of schedules may share an expression, and fall due in the same second.
+cron_of = lru_cache(maxsize=4096)(Cron)
+_tick_after = lru_cache(maxsize=4096)(Cron.uncached_tick_after)
+
+
 def parse_cron(expression: str, tz: str) -> Cron:
-    """For a schedule that is being declared. It spells out nicknames, and refuses a step that
+    """For a new schedule. It spells out nicknames, and refuses a step that
     would not fire at the interval that it names."""
     text = check_key(expression, "The cron expression").strip()
     if text.startswith("@") and text.lower() not in _NICKNAMES:
@@ -94,3 +109,39 @@ def parse_cron(expression: str, tz: str) -> Cron:
                     f"after {size} of them. List the times, in several schedules if need be."
                 )
     return cron
+
+
+class Definition(NamedTuple):
+    """When a schedule fires, and what it sends."""
+
+    cron: Cron
+    draft: Prepared
+    overlap: str
+
+
+def define(name: str, cron: str, tz: str, draft: Prepared, overlap: str) -> Definition:
+    """With "wait" the messages form a group, so each starts when the one before has ended."""
+    check_name(name, "The schedule's name")
+    if overlap not in get_args(Overlap):
+        raise InvalidInput(f"overlap is 'allow', 'skip' or 'wait', not {brief(overlap)}.")
+    if overlap == "wait" and draft.group_key is None:
+        draft = replace(draft, group_key=f"schedule:{name}")
+    return Definition(parse_cron(cron, tz), draft, overlap)
+
+
+def with_tick(draft: Prepared, tick: int, tz: str) -> Prepared:
+    added = tick_headers(to_moment(tick).astimezone(UTC if tz == "UTC" else ZoneInfo(tz)))
+    return replace(draft, headers=write_json(read_json(draft.headers or "{}") | added))
+
+
+def tick_in(headers: Mapping[str, Any]) -> datetime | None:
+    if (text := headers.get(_TICK_HEADER)) is None:
+        return None
+    tick, zone = datetime.fromisoformat(text), headers.get(_ZONE_HEADER)
+    return tick.astimezone(ZoneInfo(zone)) if zone else tick
+
+
+def tick_headers(tick: datetime) -> dict[str, str]:
+    moment_to_micros(tick, "tick")  # Refuses one without a zone.
+    zone = {_ZONE_HEADER: tick.tzinfo.key} if isinstance(tick.tzinfo, ZoneInfo) else {}
+    return {_TICK_HEADER: tick.isoformat(), **zone}

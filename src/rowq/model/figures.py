@@ -70,13 +70,17 @@ class Subscription(msgspec.Struct, frozen=True):
     where: Where | None = None
 
 
-class ScheduleInfo(msgspec.Struct, frozen=True):
+class ScheduleInfo(msgspec.Struct):
     name: str
     cron: str
     tz: str
     queue: str
     fired_at: datetime | None
     next_at: datetime | None
+    tenant: str | None
+    overlap: str
+    paused: bool
+    saved: bool  # Otherwise code declares it.
 
 
 TICK_SECONDS = 5

@@ -15,11 +15,12 @@ from msgspec.structs import replace
 from rowq.client.broker import Broker, handle_of
 from rowq.client.delivery import Lease, settler_of
 from rowq.client.queue import Queue
+from rowq.client.schedules import Schedules
 from rowq.client.ticket import timeline_of
 from rowq.client.topic import Topic
 from rowq.model.draft import ATTACHED_PREFIX, Draft
 from rowq.model.errors import NotFound
-from rowq.model.figures import ScheduleInfo, WorkerInfo
+from rowq.model.figures import WorkerInfo
 from rowq.model.flow import run_async
 from rowq.model.limits import brief
 from rowq.model.message import Message
@@ -90,8 +91,9 @@ class Access:
     async def topics(self) -> list[Topic]:
         return [one for one in await self.broker.aio.topics() if self.token.reaches_topic(one.name)]
 
-    async def schedules(self) -> list[ScheduleInfo]:
-        return [one for one in await self.broker.aio.schedules() if self.token.reaches(one.queue)]
+    @property
+    def schedules(self) -> Schedules:
+        return Schedules(handle_of(self.broker), self.token.reaches)
 
     async def workers(self) -> list[WorkerInfo]:
         everyone = await self.broker.aio.workers()

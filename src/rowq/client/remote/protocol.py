@@ -62,6 +62,14 @@ class TimelineRequest(RemoteRequest):
     most_children: Annotated[int, msgspec.Meta(ge=0)] | None = None
 
 
+class SaveScheduleRequest(RemoteRequest):
+    name: str
+    cron: str
+    tz: str
+    overlap: str
+    draft: list[Any]  # The fields of a Prepared.
+
+
 class MethodCall(RemoteRequest):
     """A public method's arguments, its object first, as values.py packs them."""
 
@@ -82,7 +90,7 @@ _READ, _SET, _EDIT = Method("read", "read"), Method("admin", "repeatable"), Meth
 
 # The methods that a server calls for a client, by their qualified names.
 METHODS = {
-    **_each("Broker", "queues topics get workers schedules", _READ),
+    **_each("Broker", "queues topics get workers", _READ),
     "Broker.temporary_queue": Method("work", "repeatable"),  # A spare one deletes itself.
     **_each("Queue", "get stats settings tenants", _READ),
     **_each("Queue", "configure pause resume", _SET),
@@ -90,6 +98,9 @@ METHODS = {
     **_each("Selection", "page count count_by", _READ),
     **_each("Selection", "requeue reschedule prioritize patch hold resume cancel", _EDIT),
     **_each("Selection", "delete move assign unassign", _EDIT),
+    "Schedules.listing": _READ,
+    "Schedules.set_paused": _SET,
+    **_each("Schedules", "run_now delete", _EDIT),
     "Search.so_far": _READ,
     "Tenant.stats": _READ,
     **_each("Tenant", "configure resume", _SET),

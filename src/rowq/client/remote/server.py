@@ -4,6 +4,8 @@ import inspect
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, TypeVar
 
+from msgspec.structs import astuple
+
 from rowq.client.address import Address, DatabaseHandle
 from rowq.client.application import Application
 from rowq.client.backend import WorkerBackend
@@ -12,8 +14,10 @@ from rowq.client.queue import Queue, address_of
 from rowq.client.sending import Sent, Spool
 from rowq.client.topic import Topic
 from rowq.model.claims import Claim, Claimed
+from rowq.model.cron import Definition
 from rowq.model.draft import Prepared, check_destination
 from rowq.model.errors import InvalidInput, missing_extra
+from rowq.model.figures import ScheduleInfo
 from rowq.model.flow import Flow
 from rowq.model.message import Message
 from rowq.model.row import Row
@@ -22,7 +26,12 @@ from rowq.model.settings import Settings
 try:
     from rowq.client.remote import leases, values
     from rowq.client.remote.backend import HttpBackend
-    from rowq.client.remote.protocol import METHODS, MethodCall, TimelineRequest
+    from rowq.client.remote.protocol import (
+        METHODS,
+        MethodCall,
+        SaveScheduleRequest,
+        TimelineRequest,
+    )
     from rowq.client.remote.requests import Link, Requests, decode
     from rowq.client.remote.values import pack, pack_object, search_builder, unpack
 except ModuleNotFoundError as error:
@@ -103,6 +112,14 @@ def _publish(requests: Requests, topic: Topic, draft: Prepared, conn: None) -> F
     return requests.ask("publish", draft, dict[str, Sent], "once")
 
 
+def _save_schedule(
+    requests: Requests, schedules: object, name: str, definition: Definition, conn: None = None
+) -> Flow[ScheduleInfo]:
+    cron, draft, overlap = definition
+    request = SaveScheduleRequest(name, cron.expression, cron.tz, overlap, [*astuple(draft)])
+    return requests.ask("save_schedule", request, ScheduleInfo, "repeatable")
+
+
 def _timeline(
     requests: Requests, handle: DatabaseHandle, id_: int, most: int | None, conn: None = None
 ) -> Flow[Any]:
@@ -141,6 +158,7 @@ _OWN_OPERATIONS: dict[str, Callable[..., Flow[Any]]] = {
     "send_prepared": _send,
     "Topic._publish": _publish,
     "Queue.send_many": _send_many,
+    "Schedules.save": _save_schedule,
     "timeline_of": _timeline,
     "claim_now": _claim_now,
     "claim_within": leases.receive,

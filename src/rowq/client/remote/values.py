@@ -23,6 +23,7 @@ from rowq.client.find.criteria import Criteria
 from rowq.client.find.search import Search
 from rowq.client.find.selection import Page, Selection, search_of
 from rowq.client.queue import Queue
+from rowq.client.schedules import Schedules
 from rowq.client.tenant import Tenant
 from rowq.client.ticket import Ticket
 from rowq.client.topic import Topic
@@ -126,6 +127,8 @@ def pack_object(value: object) -> list[Any]:
     match value:
         case Queue():
             return ["Queue", value.name]
+        case Schedules():
+            return ["Schedules"]
         case Tenant():
             return ["Tenant", value.queue, value.name]
         case Topic():

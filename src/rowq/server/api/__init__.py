@@ -1,6 +1,6 @@
 """The REST API under /v1."""
 
-from rowq.server.api import edits, messages, queues, receiving
+from rowq.server.api import edits, messages, queues, receiving, schedules
 from rowq.server.api.operation import Operation
 
 # Routes are tried in order, so the busiest come first.
@@ -9,4 +9,5 @@ OPERATIONS: list[Operation] = [
     *messages.routes,
     *edits.routes,
     *queues.routes,
+    *schedules.routes,
 ]

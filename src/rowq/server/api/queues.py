@@ -6,7 +6,7 @@ import msgspec
 from msgspec import UNSET, UnsetType
 
 from rowq.client.tenant import AsyncTenant
-from rowq.model.figures import ScheduleInfo, Stats, WorkerInfo
+from rowq.model.figures import Stats, WorkerInfo
 from rowq.model.settings import PUBLIC_FIELDS, Rate, Settings
 from rowq.model.tenants import TenantStats
 from rowq.server.api.operation import (
@@ -31,10 +31,6 @@ class Queues(msgspec.Struct):
 
 class Workers(msgspec.Struct):
     workers: list[WorkerInfo]
-
-
-class Schedules(msgspec.Struct):
-    schedules: list[ScheduleInfo]
 
 
 class Subscribe(Given):
@@ -140,12 +136,6 @@ async def unsubscribe(call: ApiCall) -> None:
 async def workers(call: ApiCall) -> Workers:
     """The Python workers that have reported lately."""
     return Workers(await call.access.workers())
-
-
-@routes.add("GET", "/v1/schedules", "read", checks_reach=True)
-async def schedules(call: ApiCall) -> Schedules:
-    """The schedules that workers are running with."""
-    return Schedules(await call.access.schedules())
 
 
 def changes_in(given: Given) -> dict[str, Any]:

@@ -12,6 +12,7 @@ from rowq.server.dashboard import (
     queues,
     reference,
     rendering,
+    schedules,
     team,
 )
 from rowq.server.dashboard.visit import PageRoute, answer
@@ -22,6 +23,8 @@ PAGES = [
     PageRoute("GET", "/queue", queues.one_queue, "read", checks_reach=True),
     PageRoute("GET", "/message", queues.one_message, "read", checks_reach=True),
     PageRoute("GET", "/workers", queues.workers, "read", checks_reach=True),
+    PageRoute("GET", "/schedules", schedules.show, "read", checks_reach=True),
+    PageRoute("POST", "/schedules", schedules.act, "admin", checks_reach=True),
     PageRoute("POST", "/count", editing.count, "admin", checks_reach=True),
     PageRoute("GET", "/edit", editing.show, "admin", checks_reach=True, bears_outage=True),
     PageRoute("POST", "/edit", editing.apply, "admin", checks_reach=True, bears_outage=True),

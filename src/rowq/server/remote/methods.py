@@ -13,6 +13,7 @@ from rowq.client.find.selection import Page, Selection, search_of
 from rowq.client.queue import address_of
 from rowq.client.remote.protocol import METHODS, MethodCall, TimelineRequest
 from rowq.client.remote.values import Builders, pack, pack_object, search_builder, unpack
+from rowq.client.schedules import Schedules
 from rowq.client.ticket import Ticket
 from rowq.model.flow import run_async
 from rowq.model.limits import name_of
@@ -53,7 +54,7 @@ async def call_method(name: str, call: BaseCall, given: MethodCall) -> Any:
         queue, typed = search_of(owner).address.queue, (named.get("by"), named.get("comment"))
         author = await access.author(queue, method_name, *typed)
         kwargs |= {} if method_name == "delete" else {"by": author}
-    flow = method if isinstance(owner, Search) else steps(method)
+    flow = method if isinstance(owner, Search | Schedules) else steps(method)
     return await _packed(access, await run_async(flow(*args, **kwargs)))
 
 
@@ -65,6 +66,7 @@ def _read(name: str, access: Access, given: MethodCall) -> tuple[Any, list[Any],
     builders: Builders = {
         "Broker": lambda: access.broker,
         "Queue": access.queue,
+        "Schedules": lambda: access.schedules,
         "Tenant": lambda queue, name: access.queue(queue).tenant(name),
         "Topic": access.topic,
         "Ticket": access.broker.ticket,

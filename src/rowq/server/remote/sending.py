@@ -14,9 +14,13 @@ import msgspec
 from msgspec.structs import replace
 from starlette.concurrency import run_in_threadpool
 
+from rowq.client.remote.protocol import SaveScheduleRequest
 from rowq.client.sending import CHUNK_LENGTH
-from rowq.model.draft import Draft, Prepared, Successor, prepare
+from rowq.model.cron import define
+from rowq.model.draft import Draft, Prepared, Successor, check_destination, prepare
 from rowq.model.errors import InvalidInput, TooLarge
+from rowq.model.figures import ScheduleInfo
+from rowq.model.flow import run_async
 from rowq.model.payload import Verbatim, build, read_json
 from rowq.model.time import to_optional_moment
 from rowq.server.api.messages import read_payload
@@ -40,6 +44,13 @@ async def publish(call: BaseCall, given: list[Any]) -> dict[str, tuple[int, bool
     topic, draft = _read(call, given)
     tickets = await call.access.topic(topic).aio.publish(draft)
     return {queue: (ticket.id, ticket.is_new) for queue, ticket in tickets.items()}
+
+
+async def save_schedule(call: BaseCall, given: SaveScheduleRequest) -> ScheduleInfo:
+    queue, draft = _read(call, given.draft)
+    prepared = prepare(draft, check_destination(call.access.queue(queue)))
+    definition = define(given.name, given.cron, given.tz, prepared, given.overlap)
+    return await run_async(call.access.schedules.save(given.name, definition))
 
 
 async def send_many(call: BaseCall) -> tuple[int, int]:
@@ -126,5 +137,8 @@ def _duration(micros: int | None) -> timedelta | None:
 OPERATIONS = {
     "send": RemoteOperation("send", list[Any], send, checks_reach=True),
     "publish": RemoteOperation("send", list[Any], publish, checks_reach=True),
+    "save_schedule": RemoteOperation(
+        "admin", SaveScheduleRequest, save_schedule, checks_reach=True
+    ),
     "send_many": RemoteOperation("send", None, send_many, checks_reach=True),
 }

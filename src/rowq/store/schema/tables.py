@@ -138,6 +138,14 @@ TABLES = {
         seen_at="time",
         worker_queues="text",
         removed_at="time",
+        tenant="name",
+        draft="text",
+        overlap="word NOT NULL DEFAULT 'allow'",
+        is_saved="int NOT NULL DEFAULT 0",
+        is_paused="int NOT NULL DEFAULT 0",
+        next_at="time",
+        last_id="bigint",
+        skipped="bigint NOT NULL DEFAULT 0",
     ),
     "rowq_workers": _table(
         "name",
@@ -337,6 +345,8 @@ INDEXES = {
     "rowq_children_open": IndexSpec(
         "rowq_children", "state, workflow_id, step, child_id", "state = 'open'"
     ),
+    "rowq_schedules_due": IndexSpec("rowq_schedules", "is_saved, next_at"),
+    "rowq_schedules_tenant": IndexSpec("rowq_schedules", "tenant, name", "tenant IS NOT NULL"),
     "rowq_staged_writer": IndexSpec("rowq_staged", "writer, batch"),
     "rowq_staged_age": IndexSpec("rowq_staged", "staged_at"),
     "rowq_writers_expiry": IndexSpec("rowq_writers", "keep_until", "keep_until IS NOT NULL"),

@@ -154,6 +154,8 @@ def _mend_schedules(dialect: Dialect) -> list[str]:
     return [
         "UPDATE rowq_schedules SET removed_at = NULL WHERE removed_at < seen_at",
         "UPDATE rowq_schedules SET worker_queues = '[]' WHERE worker_queues IS NULL",
+        # The next worker that declares it works out its real next tick.
+        "UPDATE rowq_schedules SET next_at = counted_until WHERE removed_at IS NULL",
     ]
 
 
