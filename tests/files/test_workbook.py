@@ -53,7 +53,7 @@ def test_a_sheet_is_laid_out_and_typed_as_csv_is_under_its_own_row_numbers():
     rows = [["Sales"], [], ["n", "total", "day"], [1, 1.234, date(2024, 2, 1)]]
     rows += [[2, "1.234,5", "31.01.2024"], ["Total", 9]]
     data, options = workbook((2, 1), a=rows), {"schema": "total DOUBLE, day DATE"}
-    assert refusal(data).startswith("Line 8: the last row looks like a total")
+    assert refusal(data, schema="n INT").startswith("Line 8: the last row looks like a total")
     assert "--decimal" in refusal(data, footer_rows=1, **options)
     assert records(data, footer_rows=1, decimal=",", **options) == [
         (6, {"n": "1", "total": 1.234, "day": "2024-02-01"}),
@@ -62,10 +62,13 @@ def test_a_sheet_is_laid_out_and_typed_as_csv_is_under_its_own_row_numbers():
     assert payloads(data, header_line=5, footer_rows=2)[0]["n"] == "1"
 
 
-def test_one_of_several_sheets_must_be_chosen_unless_the_others_are_empty_or_hidden():
+def test_one_of_several_sheets_must_be_chosen_unless_the_others_are_empty_hidden_or_notes():
     first, second = [["a"], ["x"]], [["b"], ["y"]]
     assert payloads(workbook(empty=[], one=first, hidden=second, more=[])) == [{"a": "x"}]
     assert payloads(workbook(empty=[])) == []
+    assert payloads(workbook(README=second, one=first)) == [{"a": "x"}]
+    assert payloads(workbook(Notes=second)) == [{"b": "y"}]
+    assert "--sheet" in refusal(workbook(Notes=[["id", "note"]], one=first))
     both = workbook(one=first, two=second)
     assert "--sheet: 'one', 'two'" in refusal(both)
     assert "--sheet: 'one', 'two'" in refusal(both, sheet="three")

@@ -215,15 +215,19 @@ def _all_but_last(rows: Iterator[Row], count: int) -> Iterator[Row]:
 
 
 def _refusing_totals(rows: Iterator[Row]) -> Iterator[Row]:
-    row = None
-    for row in rows:
+    """Each row waits for the next, so that a total is named before its cells are typed."""
+    if (row := next(rows, None)) is None:
+        return
+    for following in rows:
         yield row
-    if row and _is_total(row[1]):
+        row = following
+    if _is_total(row[1]):
         raise refusal(
             row[0],
             "the last row looks like a total. Pass --footer-rows 1 to leave it out, "
             "or --footer-rows 0 to read it as a record.",
         )
+    yield row
 
 
 def _is_total(cells: list[str]) -> bool:

@@ -1,6 +1,7 @@
 """The rows of a workbook's sheet, as the text that a CSV file of it would hold."""
 
 import io
+import re
 import zipfile
 from collections.abc import Iterator
 from datetime import date, time, timedelta
@@ -22,6 +23,7 @@ from rowq.model.limits import brief
 
 # A sheet can only be read whole, into memory.
 _MAX_BYTES = 256 * 1024 * 1024
+_NOTES = re.compile(r"read ?me|notes?|info|about|instructions", re.IGNORECASE)
 
 
 def open_sheet(chunks: Iterator[bytes], name: str | None) -> CalamineSheet:
@@ -50,24 +52,19 @@ def _check_size(size: int) -> None:
 
 
 def _choose(book: CalamineWorkbook, name: str | None) -> CalamineSheet:
-    """The sheet of that name, or else the only one that shows anything."""
-    sheets = [one for one in book.sheets_metadata if one.typ == SheetTypeEnum.WorkSheet]
+    """The sheet of that name, or else the only one that shows anything but notes."""
+    listed = [one for one in book.sheets_metadata if one.typ == SheetTypeEnum.WorkSheet]
     if name is None:
-        names = [one.name for one in sheets if one.visible == SheetVisibleEnum.Visible]
+        names = [one.name for one in listed if one.visible == SheetVisibleEnum.Visible]
     else:
-        names = [one.name for one in sheets if one.name.casefold() == name.casefold()]
-    chosen = None
-    for each in names:
-        sheet = book.get_sheet_by_name(each, load_merged_cells=False)
-        if chosen is None or not chosen.height:
-            chosen = sheet
-        elif sheet.height:
-            chosen = None
-            break
-    if chosen is None:
-        listed = ", ".join(brief(one.name) for one in sheets[:20])
-        raise InvalidInput(f"Choose one of the workbook's sheets with --sheet: {listed}.")
-    return chosen
+        names = [one.name for one in listed if one.name.casefold() == name.casefold()]
+    sheets = [book.get_sheet_by_name(each, load_merged_cells=False) for each in names]
+    filled = [one for one in sheets if one.height]
+    tables = [one for one in filled if one.width > 1 or not _NOTES.fullmatch(one.name)]
+    if len(candidates := tables or filled or sheets[:1]) != 1:
+        choices = ", ".join(brief(one.name) for one in listed[:20])
+        raise InvalidInput(f"Choose one of the workbook's sheets with --sheet: {choices}.")
+    return candidates[0]
 
 
 def sheet_rows(sheet: CalamineSheet, decimal: str, first_line: int) -> Iterator[Row]:
