@@ -261,6 +261,21 @@ _SLEEPING = Measure(
     ],
 )
 
+_SCHEDULES = Measure(
+    "schedules",
+    "Saved schedules: an idle worker beside them, and a tick of all at once",
+    [
+        _ours("one", "schedules:waiting", Scaled(1, 1), seconds=Scaled(10, 2)),
+        _ours("many", "schedules:waiting", seconds=Scaled(10, 2)),
+        _ours("bulk send", "send:bulk"),
+        _ours("due together", "schedules:due_together", Scaled(10_000)),
+    ],
+    [
+        Target("many", ["one"], 1.2, 1, "statements/s"),
+        Target("due together", ["bulk send"], 0.1, 0.3),
+    ],
+)
+
 _PRUNING = Measure(
     "pruning",
     "History that a worker prunes for each message that it finishes, at full speed",
@@ -432,6 +447,7 @@ MEASURES = {
         _FAN_OUT,
         _WIDE_FAN_OUT,
         _SLEEPING,
+        _SCHEDULES,
         _PRUNING,
         _SPARK_READ,
         _SPARK_WRITE,

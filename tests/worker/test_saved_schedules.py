@@ -173,6 +173,8 @@ def test_http_the_dashboard_and_a_remote_broker_change_them(broker, queue):
             assert remote.get_schedule("d").run_now().get().payload == b"\xff"
             assert [one.paused for one in remote.schedules()] == [False, True]
             remote.get_schedule("d").delete()
+        http.put("/v1/schedules/a%2Fb", json=body | {"cron": "* * * * * *", "queue": "ticks"})
+        wait_until(lambda: broker.queue("ticks").stats().ready)  # With no worker at all.
         assert http.delete("/v1/schedules/a%2Fb").status_code == 204
         assert http.get("/v1/schedules").json() == {"schedules": []}
 

@@ -139,7 +139,8 @@ def schedule_on(handle: DatabaseHandle, info: ScheduleInfo) -> Schedule:
 
 
 class Scheduler:
-    """A worker's chores. `declared` and `queues` are its own, and may grow while it runs."""
+    """A worker's chores. `declared` and `queues` are its own, and may grow while it runs. A server
+    has none of either, and fires saved schedules for the consumers that reach only it."""
 
     def __init__(
         self, database: Database, declared: Mapping[str, Definition], queues: Collection[str]
@@ -150,16 +151,21 @@ class Scheduler:
     def fire(self) -> float:
         """Returns the seconds until it should be called again."""
         self.declare()
-        own = list(self._declared_at)
-        wait = run(self._database.read_by_index(partial(schedules.seconds_until_due, declared=own)))
-        if wait is None or wait > 0:
+        return run(self.firing())
+
+    def firing(self) -> Flow[float]:
+        asking = partial(schedules.seconds_until_due, declared=list(self._declared_at))
+        if (wait := (yield from self._database.read(asking))) is None or wait > 0:
             return min(wait or math.inf, _POLL_SECONDS)
         # If none could be fired, they are locked: by another worker, or by a caller's transaction.
-        return 0 if self.fire_batch() else _POLL_SECONDS / 4
+        return 0 if (yield from self._firing_batch()) else _POLL_SECONDS / 4
 
     def fire_batch(self) -> int:
+        return run(self._firing_batch())
+
+    def _firing_batch(self) -> Flow[int]:
         firing = partial(schedules.fire_due, declared=list(self._declared_at))
-        return run(self._database.transaction(firing, repeatable=True))
+        return self._database.transaction(firing, repeatable=True)
 
     def declare(self) -> None:
         for name, definition in list(self._declared.items()):

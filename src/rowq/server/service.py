@@ -9,7 +9,8 @@ from typing import Any, Generic, TypeVar
 
 from starlette.requests import Request
 
-from rowq.client.broker import Broker, handle_of
+from rowq.client.broker import Broker, database_of, handle_of
+from rowq.client.schedules import Scheduler
 from rowq.client.upkeep import Upkeep
 from rowq.model.errors import RowqError
 from rowq.model.flow import run_async
@@ -151,7 +152,8 @@ class Service:
         while True:
             try:
                 await run_async(upkeep.run(_UPKEEP_SECONDS))
-                await asyncio.sleep(0 if upkeep.is_behind else _UPKEEP_SECONDS)
+                wait = await run_async(Scheduler(database_of(self.broker), {}, ()).firing())
+                await asyncio.sleep(0 if upkeep.is_behind else min(wait, _UPKEEP_SECONDS))
             except RowqError as error:
                 logger.warning("Upkeep failed, and will be tried again: %s", error)
                 await asyncio.sleep(_UPKEEP_RETRY_SECONDS)
