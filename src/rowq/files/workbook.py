@@ -3,7 +3,7 @@
 import io
 import re
 import zipfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from datetime import date, time, timedelta
 from decimal import Decimal
 
@@ -71,7 +71,8 @@ def sheet_rows(sheet: CalamineSheet, decimal: str, first_line: int) -> Iterator[
     """The rows that are not blank, under the numbers that the sheet shows."""
     if not sheet.height:
         return
-    for line, values in enumerate(sheet.iter_rows(preserve_errors=True), 1):
+    rows: Iterator[Sequence[object]] = sheet.iter_rows(preserve_errors=True)
+    for line, values in enumerate(rows, 1):
         cells = [_text(value, decimal) for value in values]
         if line >= first_line and "".join(cells).strip():
             yield line, cells
