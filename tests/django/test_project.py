@@ -10,14 +10,12 @@ import sqlalchemy as sa
 
 from tests.django.managing import database_entry, manage
 from tests.support.databases import plain_engine
+from tests.support.servers import PgBouncer
+from tests.support.staging import rows
 
 pytestmark = pytest.mark.slow
 
-IN_MEMORY = {
-    "ENGINE": "django.db.backends.sqlite3",
-    "NAME": ":memory:",
-    "OPTIONS": {"transaction_mode": "IMMEDIATE"},
-}
+IN_MEMORY = {"ENGINE": "django.db.backends.sqlite3", "NAME": ":memory:"}
 
 
 @pytest.fixture
@@ -39,7 +37,8 @@ def tables_of(url):
 def test_the_projects_cases_pass_under_djangos_runner_and_leave_the_real_database_alone(
     empty_url, test_database
 ):
-    settings = {"DATABASES": {"default": {**database_entry(empty_url), "TEST": test_database}}}
+    default = {**database_entry(empty_url), "TEST": test_database}
+    settings = {"DATABASES": {"default": default, "other": IN_MEMORY}}
     if empty_url.startswith("postgresql"):  # The example project covers the default schema.
         settings["ROWQ"] = {"SCHEMA_NAME": "jobs", "POLL_INTERVAL": 0.05}
     printed = manage(settings, "test", "--noinput", "--pattern", "cases_*.py")
@@ -64,16 +63,45 @@ def test_migrate_send_and_work_follow_the_chosen_databases_options(empty_url):
     assert tables_of(empty_url) == []
 
 
-@pytest.mark.databases("mysql")
-def test_rowqs_own_connections_insist_on_tls_when_djangos_do(empty_url, tmp_path):
-    entry = database_entry(empty_url, ssl={"ca": str(tmp_path / "missing.pem")})
-    entry["OPTIONS"]["ssl_mode"] = "VERIFY_CA"
-    settings = {"DATABASES": {"default": entry}, "ROWQ": {"TIMEOUT": 0.1}}
-    program = "from rowq.django import broker; broker.migrate()"
-    for arguments in (["shell", "-v0", "-c", program], ["rowq", "migrate"]):
-        printed = manage(settings, *arguments, status=1)
-        assert re.search("The database said: .*(TLS|SSL)", printed), printed
-    assert tables_of(empty_url) == []
+@pytest.mark.databases("postgresql")
+def test_two_customers_of_django_tenants_share_a_worker_and_no_rows(empty_url):
+    entry = {**database_entry(empty_url), "CONN_MAX_AGE": 0}
+    entry["ENGINE"] = "django_tenants.postgresql_backend"
+    settings = {
+        "DATABASES": {"default": entry},
+        "DATABASE_ROUTERS": ["django_tenants.routers.TenantSyncRouter"],
+        "SHARED_APPS": (
+            shared := ["django_tenants", "django.contrib.contenttypes", "rowq.django", "saas"]
+        ),
+        "TENANT_APPS": ["saas"],
+        "INSTALLED_APPS": shared,
+        "TENANT_MODEL": "saas.Customer",
+        "MIGRATION_MODULES": {"contenttypes": None},
+        "TASKS": {},
+        "ROOT_URLCONF": None,
+    }
+    printed = manage(settings, "shell", "-v0", "-c", "from saas.tasks import main; main()")
+    assert json.loads(printed.splitlines()[-1]) == ["acme", "public", "zenith", "public"] * 3
+
+
+@pytest.mark.databases("postgresql")
+def test_assume_role_works_behind_pgbouncer(empty_url, servers):
+    program = """
+from django.core.management import call_command
+from shop import tasks
+import rowq
+
+call_command("migrate", run_syncdb=True, verbosity=0)
+tickets = [tasks.leave_traces.send() for _ in range(2)]
+rowq.Worker(tasks.broker, concurrency=1).run(until_empty=True)
+assert [ticket.wait(0)[1] for ticket in tickets] == [None, None]
+call_command("rowq", "stats")
+"""
+    with PgBouncer(servers["postgresql"], pool_mode="session") as pooler:
+        entry = database_entry(pooler.url_for(empty_url), assume_role="pg_database_owner")
+        manage({"DATABASES": {"default": {**entry, "CONN_MAX_AGE": 0}}}, "shell", "-c", program)
+    owners = "SELECT DISTINCT tableowner FROM pg_tables WHERE schemaname = 'public'"
+    assert rows(plain_engine(empty_url, poolclass=sa.NullPool), owners) == [("pg_database_owner",)]
 
 
 def test_system_checks_name_each_mistake():
@@ -88,8 +116,7 @@ def report():
 
 for settings.ROWQ in ([], {"DB": 1}, {"DATABASE": "other"}, {"POLL_INTERVAL": -1}, {}):
     report()
-connection.settings_dict["OPTIONS"].clear()
-report()
+print(connection.settings_dict["OPTIONS"])
 connection.vendor = "mysql"
 connection.settings_dict["OPTIONS"] = {"charset": "utf8mb3", "isolation_level": 4}
 report()
@@ -102,8 +129,15 @@ with modify_settings(INSTALLED_APPS={"remove": "rowq.django"}):
     backend = {"BACKEND": "rowq.django.Backend", "QUEUES": []}
     settings = {"DATABASES": {"default": IN_MEMORY}, "TASKS": {"default": backend}}
     lines = manage(settings, "shell", "-v0", "-c", program).splitlines()
-    expected = ["must be a dict", "no 'DB'", "has only default", "poll_interval", "W004", "W001"]
-    expected += ["W003", "W002", "rowq runs on SQLite"]
+    expected = [
+        "must be a dict",
+        "no 'DB'",
+        "has only default",
+        "poll_interval",
+        "W004",
+        "IMMEDIATE",
+    ]
+    expected += ["E003", "W002", "rowq runs on SQLite"]
     assert "E002" in lines[-1]
     for line, words in zip(lines, expected, strict=True):
         assert words in line

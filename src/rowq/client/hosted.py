@@ -6,18 +6,20 @@ renews and listens on connections of rowq's own, which it opens as the framework
 
 import threading
 from collections.abc import Callable, Hashable, Mapping
-from typing import Any, NamedTuple, Protocol
+from functools import partial
+from typing import Any, NamedTuple, Protocol, cast
 
 from sqlalchemy import URL
 
 from rowq.client.address import Address, DatabaseHandle
 from rowq.client.application import Application
 from rowq.client.backend import WorkerBackend
-from rowq.client.broker import Broker, database_of
+from rowq.client.broker import Broker, apply_setup, database_of, handle_of
 from rowq.client.queue import address_of
 from rowq.client.sql_backend import SqlBackend
 from rowq.model.flow import run
-from rowq.model.settings import Setup
+from rowq.model.settings import Setup, check_changes
+from rowq.store import queues
 from rowq.store.connections.database import Database
 from rowq.store.connections.hosted import Host
 from rowq.store.schema import migrator
@@ -100,8 +102,26 @@ class _WorkersBackend(SqlBackend):
             self._hosted_pool.close()
 
 
-def declared_setup(handle: DatabaseHandle) -> Setup:
-    return handle.declared if isinstance(handle, HostedHandle) else Setup()
+def apply_changed_declarations(broker: Broker) -> None:
+    """Store each declared setting and subscription that differs from its last declaration. So what
+    somebody has set since, perhaps during an incident, lasts until the code says something new.
+
+    Call it inside a transaction of the host's.
+    """
+    declared, changed = cast(HostedHandle, handle_of(broker)).declared, Setup()
+    for queue in sorted({*declared.settings, *(queue for _, queue in declared.subscriptions)}):
+        settings = declared.settings.get(queue, {})
+        topics = {topic: one for (topic, to), one in declared.subscriptions.items() if to == queue}
+        values = {f"setting {name}": one for name, one in check_changes(queue, settings).items()}
+        values |= {f"topic {topic}": list((one or {}).items()) for topic, one in topics.items()}
+        noting = partial(queues.note_declared, queue=queue, values=values)
+        new = run(database_of(broker).transaction(noting))
+        if own := {name: one for name, one in settings.items() if f"setting {name}" in new}:
+            changed.settings[queue] = own
+        for topic in topics:
+            if f"topic {topic}" in new:
+                changed.subscriptions[topic, queue] = topics[topic]
+    apply_setup(broker, changed)
 
 
 def empty_tables(broker: Broker) -> None:

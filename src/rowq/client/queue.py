@@ -18,6 +18,7 @@ from rowq.client.find.criteria import Criteria, FindOptions, claim_filter
 from rowq.client.find.search import Search
 from rowq.client.find.selection import AsyncSelection, Selection
 from rowq.client.sending import Spool, send_one
+from rowq.client.settler import write_lasting
 from rowq.client.task import Task, handler_of
 from rowq.client.tenant import AsyncTenant, Tenant, list_tenants
 from rowq.client.ticket import Ticket
@@ -85,6 +86,7 @@ class Queue:
                 yield from database.transaction(
                     lambda tx: spool.send(tx, on_progress),
                     conn=conn,
+                    sends=True,
                     lease=LONGEST_STALL if on_progress else None,  # It runs in the transaction.
                 )
             )
@@ -249,11 +251,11 @@ class Queue:
     @blocking
     def pause(self) -> Flow[None]:
         """Stop claims. Sends go on, and running messages finish."""
-        yield from queue_admin.configure(self._address, {"paused": True})
+        yield from queue_admin.configure(self._address, {"paused": True}, write_lasting)
 
     @blocking
     def resume(self) -> Flow[None]:
-        yield from queue_admin.configure(self._address, {"paused": False})
+        yield from queue_admin.configure(self._address, {"paused": False}, write_lasting)
 
     @blocking
     def index(self, field: str | tuple[str, ...]) -> Flow[bool]:

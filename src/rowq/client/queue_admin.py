@@ -1,6 +1,7 @@
 """Reads and changes a queue's settings, and deletes a queue or its messages."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from rowq.client.address import Address, DatabaseHandle
@@ -14,14 +15,20 @@ from rowq.model.settings import Description, Settings
 from rowq.model.time import SECOND, to_moment
 from rowq.model.trail import arrived_at
 from rowq.store import queues
+from rowq.store.connections.database import Database
 from rowq.store.gates import limit_changes
 from rowq.store.messages import edit
 from rowq.store.statement import Op, Tx
 
 _NOT_FOR_TABLES = ("dead_letter", "history", "retention", "dedupe_window", "max_age")
+_write = partial(Database.transaction, repeatable=True)
 
 
-def configure(address: Address, changes: dict[str, Any]) -> Flow[Settings]:
+def configure(
+    address: Address,
+    changes: dict[str, Any],
+    write: Callable[..., Flow[Settings]] = _write,
+) -> Flow[Settings]:
     if address.table is not None and (refused := changes.keys() & _NOT_FOR_TABLES):
         raise InvalidInput(f"An attached table keeps its own rows, so it has no {min(refused)}.")
     if address.table is not None and changes.keys() & {"tenant_max_running", "tenant_rate"}:
@@ -35,7 +42,7 @@ def configure(address: Address, changes: dict[str, Any]) -> Flow[Settings]:
         yield from limit_changes.queue_configured(tx, layout, address.queue, changes)
         return settings
 
-    return (yield from address.database.transaction(change, repeatable=True))
+    return (yield from write(address.database, change))
 
 
 def revise(

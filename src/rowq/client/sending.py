@@ -34,7 +34,7 @@ def send_one(address: Address, item: object, conn: Any) -> Flow[Ticket]:
 def send_prepared(address: Address, draft: Prepared, conn: Any) -> Flow[Sent]:
     mode = Mode.ONE_WRITE if draft.dedupe_key is None else Mode.WRITE
     [sent] = yield from address.database.transaction(
-        lambda tx: send(tx, [draft]), conn=conn, mode=mode
+        lambda tx: send(tx, [draft]), conn=conn, mode=mode, sends=True
     )
     return sent
 

@@ -7,10 +7,10 @@ handler's writes.
 """
 
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from contextvars import ContextVar
-from typing import Any, Literal, Protocol
+from typing import Any, Literal, Protocol, TypeVar
 
 import msgspec
 
@@ -20,9 +20,11 @@ from rowq.model.errors import InvalidInput, LeaseLost
 from rowq.model.flow import Flow, GrowingPause, pause
 from rowq.model.outcome import Action, LeaseId, LeaseStatus, Outcome, describe
 from rowq.model.row import Row
+from rowq.store.connections.database import Build, Database
 from rowq.store.messages import settle
 from rowq.store.statement import Op, Tx
 
+T = TypeVar("T")
 Interruption = Literal["cancelled", "timed out", "lease lost", "shutting down"]
 
 _HEARTBEAT_SECONDS = 0.1  # A heartbeat keeps a row locked for less than this.
@@ -86,6 +88,8 @@ class _WithRow(Protocol):
 
 
 class RunningJob(Protocol):
+    to_repeat: list[Callable[[], Flow[Any]]]  # See `write_lasting`.
+
     @property
     def attempts(self) -> Sequence[Settler]: ...
 
@@ -103,6 +107,19 @@ class RunningJob(Protocol):
 running_job: ContextVar[RunningJob | None] = ContextVar("rowq_job", default=None)
 # The leases of this process's `exactly_once` handlers, for threads that such a handler starts.
 in_transaction: set[Settler] = set()
+
+
+def write_lasting(database: Database, build: Build[T]) -> Flow[T]:
+    """For a pause or a limit. A job often sets one just before it gives up, and so rolls back."""
+    if (job := running_job.get()) is None:
+        return database.transaction(build, repeatable=True)
+    return database.beyond_rollback(build, job.to_repeat)
+
+
+def repeat_lasting_writes() -> Flow[None]:
+    """Before a job's message goes back, so that a pause is in force when it does."""
+    for write in list(job.to_repeat) if (job := running_job.get()) else ():
+        yield from write()
 
 
 def settler_for(address: Address, message_id: Any, token: int) -> Settler:
@@ -123,6 +140,8 @@ def settle_each(
         if not settler.keep_back(outcome, conn):
             address = settler.address
             by_queue.setdefault((address.handle, address.queue), []).append((settler, outcome))
+    if by_queue and conn is None:
+        yield from repeat_lasting_writes()
     failed: set[LeaseId] = set()
     for pairs in by_queue.values():
         theirs = [outcome for _, outcome in pairs]

@@ -226,12 +226,7 @@ class SqlTransactions(HandlerConnections):
             return _SqlTransaction(self, SharedTransaction(self, self.dialect))
         # A worker's own connections and its handlers take turns. `drain` has only the one.
         turns = None if self.database is self.for_handlers else self.database.pool.writer_lock
-        return _SqlTransaction(self, HostTransaction(host, self.for_handlers.run_on, turns))
-
-    def close_for_thread(self) -> None:
-        super().close_for_thread()
-        if host := self.for_handlers.host:
-            host.close_for_thread()
+        return _SqlTransaction(self, HostTransaction(host, self.for_handlers.run_on_host, turns))
 
 
 class _SqlTransaction:

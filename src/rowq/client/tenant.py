@@ -7,6 +7,7 @@ from typing import Unpack
 
 from rowq.client.address import Address
 from rowq.client.calls import Awaitables, awaitable, blocking
+from rowq.client.settler import write_lasting
 from rowq.model.errors import InvalidInput
 from rowq.model.flow import Flow
 from rowq.model.limits import check_name
@@ -67,7 +68,7 @@ class Tenant:
         return (yield from reading)[0]
 
     def _write(self, change: Callable[[Tx], Op[None]]) -> Flow[None]:
-        return self._address.database.transaction(change, repeatable=True)
+        return write_lasting(self._address.database, change)
 
 
 def list_tenants(address: Address, limit: int | None) -> Flow[list[TenantStats]]:

@@ -74,7 +74,7 @@ class Topic:
     @forwardable
     def _publish(self, draft: Prepared, conn: Any) -> Flow[dict[str, Sent]]:
         return self._handle.database.transaction(
-            lambda tx: subscriptions.publish(tx, self.name, draft), conn=conn
+            lambda tx: subscriptions.publish(tx, self.name, draft), conn=conn, sends=True
         )
 
 

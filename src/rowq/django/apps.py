@@ -1,14 +1,16 @@
 """What Django does for rowq as it starts and migrates."""
 
+from contextlib import suppress
 from typing import Any
 
 from django.apps import AppConfig
 from django.conf import settings
 from django.core import checks
+from django.core.exceptions import ImproperlyConfigured
 from django.db.models.signals import pre_migrate
 from django.utils.module_loading import autodiscover_modules
 
-from rowq.django import project
+from rowq.django import conf, project
 from rowq.django.checks import check_flush, check_settings, tasks_backends
 
 
@@ -18,6 +20,8 @@ class RowqConfig(AppConfig):
 
     def ready(self) -> None:
         checks.register(check_settings)
+        with suppress(ImproperlyConfigured):  # That check reports it.
+            conf.make_sqlite_wait()
         checks.register(check_flush)
         pre_migrate.connect(_before_migrating, sender=self)
         if tasks_backends(getattr(settings, "TASKS", {})):

@@ -56,15 +56,7 @@ def tasks_backends(setting: Mapping[str, Any]) -> list[str]:
 
 def _risky_options(connection: Any) -> Iterator[Any]:
     options, where = connection.settings_dict["OPTIONS"], f'DATABASES["{connection.alias}"]'
-    if connection.vendor == "sqlite":
-        if str(options.get("transaction_mode")).upper() not in ("IMMEDIATE", "EXCLUSIVE"):
-            yield checks.Warning(
-                "Beside a worker, an atomic() block that reads and then writes fails at once with "
-                "'database is locked'.",
-                hint=f'Set "transaction_mode": "IMMEDIATE" in the OPTIONS of {where}.',
-                id="rowq.W001",
-            )
-    elif connection.vendor == "postgresql":
+    if connection.vendor == "postgresql":
         if options.get("isolation_level") not in (None, 1, _READ_COMMITTED):
             yield checks.Warning(
                 "Above READ COMMITTED, an exactly_once job fails if its lease is renewed while it "
@@ -72,9 +64,9 @@ def _risky_options(connection: Any) -> Iterator[Any]:
                 hint=f'Remove "isolation_level" from the OPTIONS of {where} for workers.',
                 id="rowq.W002",
             )
-    elif options.get("charset", "utf8mb4") != "utf8mb4":
-        yield checks.Warning(
-            f"The character set {options['charset']} cannot carry every payload.",
+    elif connection.vendor == "mysql" and options.get("charset", "utf8mb4") != "utf8mb4":
+        yield checks.Error(
+            f"The character set {options['charset']} loses characters of payloads.",
             hint=f'Set "charset": "utf8mb4" in the OPTIONS of {where}.',
-            id="rowq.W003",
+            id="rowq.E003",
         )

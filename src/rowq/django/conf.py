@@ -42,6 +42,14 @@ def connect_options() -> dict[str, Any]:
     return {name.lower(): value for name, value in rowq_setting().items() if name != "DATABASE"}
 
 
+def make_sqlite_wait() -> None:
+    """By default a transaction that reads and then writes fails at once beside another writer, as
+    a worker is. One that takes the write lock as it begins waits for its turn."""
+    connection = connections[database_alias()]
+    if connection.vendor == "sqlite":
+        connection.settings_dict["OPTIONS"].setdefault("transaction_mode", "IMMEDIATE")
+
+
 def is_in_memory(connection: Any) -> bool:
     return bool(connection.vendor == "sqlite" and connection.is_in_memory_db())
 

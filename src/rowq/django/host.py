@@ -18,7 +18,7 @@ from django.utils.connection import ConnectionProxy
 
 from rowq.client.hosted import Login
 from rowq.django import conf, jobs
-from rowq.model.errors import DatabaseError, DatabaseUnavailable, SchemaError
+from rowq.model.errors import DatabaseError, DatabaseUnavailable, InvalidInput, SchemaError
 from rowq.model.flow import Flow, step
 
 T = TypeVar("T")
@@ -91,14 +91,39 @@ class DjangoHost:
     def begin_job(self) -> Flow[Callable[[], Flow[None]]]:
         return jobs.begin_job()
 
-    def close_for_thread(self) -> None:
-        jobs.close_for_thread()
+    def check_send(self) -> None:
+        own = current_connection()
+        for other in db.connections.all(initialized_only=True):
+            # Not the blocks of a TestCase, which Django itself passes over in this way.
+            blocks = sum(not block._from_testcase for block in other.atomic_blocks)  # noqa: SLF001
+            if other is not own and blocks > _shares_request(other, own):
+                raise InvalidInput(
+                    f"This send is inside atomic(using={other.alias!r}), but would commit on "
+                    f"{own.alias!r}: its job could run before that block commits, or after it "
+                    f"rolls back. Send in transaction.on_commit(…, using={other.alias!r}), or pass "
+                    f"conn=connections[{own.alias!r}] if the job does not depend on that block. If "
+                    f"both have ATOMIC_REQUESTS, list {own.alias!r} last in DATABASES."
+                )
+
+
+def _shares_request(other: Any, own: Any) -> bool:
+    """Whether a request's transaction on `other` lies inside the one on rowq's database."""
+    in_requests = [one for one in db.connections if db.connections.settings[one]["ATOMIC_REQUESTS"]]
+    is_inner = (
+        other.alias in in_requests and own.alias in in_requests[in_requests.index(other.alias) :]
+    )
+    return bool(is_inner and own.in_atomic_block)
 
 
 def _connected() -> Any:
     """A test that may not use the database is refused here, by its runner's own error."""
     connection = current_connection()
+    for wrapper in connection.execute_wrappers:
+        if isinstance(wrapper, jobs.LikeAutocommit):
+            wrapper.mend()
     try:
+        if "cursor" in vars(connection):  # The runner has replaced it, with one that refuses.
+            connection.cursor().close()
         connection.close_if_health_check_failed()
         connection.ensure_connection()
     except db.Error as error:

@@ -1,10 +1,11 @@
 """Looks after Django's connections around each job, as Django does around each request.
 
-A sync job's connections belong to its thread. An async job reaches the ORM through `sync_to_async`,
-which would put every job of the process on one thread and one connection, and so in each other's
-transactions. Each async job therefore gets a thread of its own, as a request does under ASGI.
+A job starts with no connection, and reuse.py makes those that it opens cheap. They belong to the
+job's thread. An async job reaches the ORM through `sync_to_async`, which would put every job of the
+process on one thread and one connection, and so in each other's transactions. Each job therefore
+gets a thread of its own for that, as a request does under ASGI.
 
-Under `drain` none of this is done: jobs run on the test's connection, which must stay open.
+Under `drain` none of this is done: jobs run on the test's connections, which must stay open.
 """
 
 import asyncio
@@ -12,22 +13,24 @@ from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import (
     AbstractAsyncContextManager,
     AbstractContextManager,
+    ExitStack,
     asynccontextmanager,
     contextmanager,
     nullcontext,
-    suppress,
 )
 from contextvars import ContextVar
-from typing import Literal
+from typing import Any, Literal
 
 from asgiref.sync import SyncToAsync, ThreadSensitiveContext, sync_to_async
 from django import db
 
+from rowq.django.reuse import KeptConnections
 from rowq.model.flow import Flow, step
 
 Runner = Literal["worker", "drain"]
 
 _runner: ContextVar[Runner | None] = ContextVar("rowq_django_runner", default=None)
+kept = KeptConnections()
 
 
 def is_in_worker() -> bool:
@@ -67,22 +70,24 @@ def begin_job() -> Flow[Callable[[], Flow[None]]]:
     return end
 
 
-def close_for_thread() -> None:
-    if _runner.get() != "drain":
-        db.connections.close_all()
-
-
 @contextmanager
 def _sync_job() -> Iterator[None]:
-    db.close_old_connections()
+    earlier = db.connections.all(initialized_only=True)  # A job may run on the program's thread.
+    for connection in earlier:
+        del db.connections[connection.alias]
+    # Async middleware, or an async function under a plain decorator, may use sync_to_async too.
+    own_thread = SyncToAsync.thread_sensitive_context.set(context := ThreadSensitiveContext())
     try:
         with run_by("worker"):
             yield
     finally:
-        db.close_old_connections()
-        # Async middleware, or an async function under a plain decorator, may have used this one.
-        with suppress(RuntimeError):  # It takes no work once Python has begun to exit.
-            SyncToAsync.single_thread_executor.submit(db.close_old_connections)
+        SyncToAsync.thread_sensitive_context.reset(own_thread)
+        _end_job_on_thread()
+        for connection in earlier:
+            db.connections[connection.alias] = connection
+        if executor := SyncToAsync.context_to_thread_executor.pop(context, None):
+            executor.submit(_end_job_on_thread)
+            executor.shutdown()
 
 
 @asynccontextmanager
@@ -92,4 +97,61 @@ async def _async_job() -> AsyncIterator[None]:
             with run_by("worker"):
                 yield
         finally:
-            await sync_to_async(db.connections.close_all)()
+            await sync_to_async(_end_job_on_thread)()
+
+
+def _end_job_on_thread() -> None:
+    for connection in db.connections.all(initialized_only=True):
+        del db.connections[connection.alias]
+        kept.take_back(connection)
+
+
+def _create_connection(alias: str) -> Any:
+    connection = _djangos_create_connection(alias)
+    if is_in_worker():
+        kept.offer_to(connection)
+    return connection
+
+
+# No signal comes between the making of Django's object and its login.
+_djangos_create_connection = db.connections.create_connection
+db.connections.create_connection = _create_connection
+
+
+class LikeAutocommit:
+    """Under `drain` in a TestCase, a job's failed statement must not break the test's transaction.
+    Under a worker it would fail alone, unless the job had opened a block of its own."""
+
+    def __init__(self, connection: Any) -> None:
+        self._connection, self._tests_blocks = connection, len(connection.savepoint_ids)
+
+    def __call__(self, execute: Callable[..., Any], sql: Any, *rest: Any) -> Any:
+        is_control = str(sql).startswith(("SAVEPOINT", "RELEASE", "ROLLBACK"))
+        if is_control or not self.mend() or self._connection.vendor != "postgresql":
+            return execute(sql, *rest)
+        cursor = self._connection.connection.cursor()
+        cursor.execute("SAVEPOINT rowq_statement")
+        try:
+            result = execute(sql, *rest)
+        except db.Error:
+            cursor.execute("ROLLBACK TO SAVEPOINT rowq_statement")
+            raise
+        cursor.execute("RELEASE SAVEPOINT rowq_statement")
+        return result
+
+    def mend(self) -> bool:
+        """Returns False, and does nothing, inside a block of the job's own."""
+        if any(self._connection.savepoint_ids[self._tests_blocks :]):
+            return False
+        self._connection.needs_rollback = False
+        return True
+
+
+@contextmanager
+def draining() -> Iterator[None]:
+    with run_by("drain"), ExitStack() as stack:
+        for connection in db.connections.all(initialized_only=True):
+            if connection.in_atomic_block and not connection.needs_rollback:
+                stack.enter_context(connection.execute_wrapper(guard := LikeAutocommit(connection)))
+                stack.callback(guard.mend)
+        yield

@@ -7,11 +7,11 @@ from typing import Any
 import django
 from asgiref.sync import async_to_sync
 from django.apps import apps
-from django.db import connections
+from django.db import connections, transaction
 
 from rowq.client.backend import WorkerBackend
-from rowq.client.broker import Broker, Inline, apply_setup, database_of, handle_of
-from rowq.client.hosted import HostedBroker, declared_setup, empty_tables
+from rowq.client.broker import Broker, Inline, database_of
+from rowq.client.hosted import HostedBroker, apply_changed_declarations, empty_tables
 from rowq.django import conf, jobs
 from rowq.django.host import DjangoHost, current_connection
 from rowq.model.errors import InvalidInput
@@ -42,7 +42,7 @@ class DjangoBroker(HostedBroker):
     def _inline(self, conn: Any) -> Iterator[Inline]:
         if conn is not None and not self._framework.owns(conn):
             raise InvalidInput("This broker drains on Django's connection. Leave conn out.")
-        with jobs.run_by("drain"):
+        with jobs.draining():
             yield Inline(Broker._backend(self), None, _run_beside_test)  # noqa: SLF001
 
 
@@ -61,7 +61,8 @@ broker.middleware(jobs.middleware)
 
 def apply_declared_setup() -> None:
     """Store the settings and subscriptions that the apps made as they were imported."""
-    apply_setup(broker, declared_setup(handle_of(broker)))
+    with transaction.atomic(conf.database_alias()):
+        apply_changed_declarations(broker)
 
 
 @broker.lifespan
@@ -71,7 +72,10 @@ def _with_declared_setup() -> Iterator[None]:
     apply_declared_setup()
     if not was_open:  # No job runs on this thread, so nothing else would close it.
         connection.close()
-    yield
+    try:
+        yield
+    finally:
+        jobs.kept.close()
 
 
 def loaded_broker() -> Broker:

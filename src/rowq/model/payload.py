@@ -15,6 +15,7 @@ import msgspec
 from rowq.model.errors import InvalidInput, TooLarge
 from rowq.model.limits import MAX_NESTING, MAX_PAYLOAD_BYTES, brief, is_storable
 from rowq.model.values import (
+    is_lazy_text,
     is_model,
     losses,
     refusal,
@@ -100,7 +101,9 @@ def check_value(whole: object, what: str) -> None:
                     room -= len(names)
                     below += value.values()
             elif value is not None and not (isinstance(value, float) and math.isfinite(value)):
-                raise _refusal(what, _why_not_json(value), value, levels)
+                if not is_lazy_text(value):
+                    raise _refusal(what, _why_not_json(value), value, levels)
+                check_value(str(value), what)
         if below:
             levels.append(below)
     if room < 0:

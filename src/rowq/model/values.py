@@ -46,6 +46,12 @@ def is_pydantic(value: object) -> bool:
     return hasattr(type(value), "model_dump")
 
 
+def is_lazy_text(value: object) -> bool:
+    """Django's stand-in for a text, such as a translation, that is worked out when it is used."""
+    kind = type(value)
+    return kind.__module__ == "django.utils.functional" and hasattr(kind, "casefold")
+
+
 def is_model(value: object) -> bool:
     kind = type(value)
     return isinstance(value, msgspec.Struct) or dataclasses.is_dataclass(kind) or is_pydantic(value)
@@ -336,7 +342,7 @@ def to_builtin(value: Any) -> Any:
         return int.__int__(value)
     if isinstance(value, float):
         return float.__float__(value)
-    if isinstance(value, PurePath):
+    if isinstance(value, PurePath) or is_lazy_text(value):
         return str(value)
     if not is_pydantic(value):
         raise TypeError(f"it holds a value of type {type(value).__name__}")

@@ -5,7 +5,7 @@ from typing import Any
 
 import msgspec
 
-from rowq.model.payload import write_json
+from rowq.model.payload import read_json, write_json
 from rowq.model.settings import Description, Settings
 from rowq.model.time import SECOND
 from rowq.store.dialects.base import Dialect
@@ -15,6 +15,7 @@ from rowq.store.table import Table
 QUEUES = Table("rowq_queues", name="name")
 _DEFAULTS = Settings()
 _USES = {"rowq_messages": "", "rowq_history": " AND withdrawn = 0", "rowq_subscriptions": ""}
+_in_fixed_order = msgspec.json.Encoder(enc_hook=str, order="deterministic").encode
 _read_settings = msgspec.json.Decoder(Settings).decode
 
 
@@ -61,6 +62,19 @@ def configure(tx: Tx, queue: str, changes: Mapping[str, Any]) -> Op[Settings]:
     yield from keep_alive(dialect, queue, settings)
     tx.woken.add(queue)
     return settings
+
+
+def note_declared(tx: Tx, queue: str, values: Mapping[str, Any]) -> Op[set[str]]:
+    """Remember what a program declares for a queue. Returns the names whose values are new."""
+    dialect, bind = tx.dialect, Binder()
+    yield from QUEUES.ensure(dialect, [(queue,)])
+    [(stored,)] = yield from QUEUES.select(dialect, [(queue,)], "m.declared", lock="update")
+    known = read_json(stored or "{}")
+    texts = {name: _in_fixed_order(one).decode() for name, one in values.items()}
+    if new := {name for name, text in texts.items() if known.get(name) != text}:
+        changes = {"declared": bind(write_json(known | texts))}
+        yield from QUEUES.update(dialect, [(queue,)], changes, bind)
+    return new
 
 
 def keep_alive(dialect: Dialect, queue: str, settings: Settings) -> Op[None]:

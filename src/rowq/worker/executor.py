@@ -14,7 +14,7 @@ from typing import Any
 from rowq.client.application import Middleware
 from rowq.client.backend import HandlerTransaction, WorkerBackend
 from rowq.client.replay import Replay
-from rowq.client.settler import in_transaction, running_job
+from rowq.client.settler import in_transaction, repeat_lasting_writes, running_job
 from rowq.model.errors import (
     CommitInDoubt,
     DatabaseError,
@@ -100,6 +100,11 @@ class Executor:
                     if isinstance(error, KeyboardInterrupt) and on_main_thread:
                         raise
                     parts += self._after_failure(job, error, outcomes)
+            if job.to_repeat:
+                try:
+                    yield from repeat_lasting_writes()
+                except DatabaseError as error:
+                    logger.warning("A pause that %s set may be lost: %s", handler.name, error)
         finally:
             running_job.reset(token)
             job.argument = ()  # Each of these may refer back to the job.

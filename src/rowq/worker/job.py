@@ -16,6 +16,7 @@ from rowq.client.application import Handler
 from rowq.client.delivery import Delivery
 from rowq.client.settler import Interruption, running_job
 from rowq.model.errors import Interrupted, InvalidInput
+from rowq.model.flow import Flow
 from rowq.model.message_log import Subject
 from rowq.model.outcome import Outcome
 from rowq.model.settings import Settings
@@ -60,6 +61,7 @@ class Job(msgspec.Struct, eq=False, gc=False):
     refusals: int = 0
     end_programs: Callable[[], object] | None = None  # Set once it has started a program.
     were_programs_ended: bool = False  # For ignoring its timeout.
+    to_repeat: list[Callable[[], Flow[Any]]] = []
     waits: int = 0  # How many of its calls are waiting for another message.
 
     def run(self) -> Any:

@@ -9,6 +9,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
+from functools import partial
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from msgspec.structs import replace
@@ -103,14 +104,25 @@ class Database:
         repeatable: bool = False,
         undo: Callable[[T], object] | None = None,
         lease: float | None = None,
+        sends: bool = False,
     ) -> Flow[T]:
         """`repeatable` says that it is safe to run again after a commit in doubt. `undo` gets the
         result of a transaction that went through although its awaiter was cancelled. If this
         process stalls in it for about `lease` seconds, or else the timeout, the server ends it."""
         joins, writes = conn is None, mode is not Mode.READ
         conn = self.joined() if joins else conn
-        if self.host and mode is not Mode.AUTOCOMMIT and (conn is None or self.host.owns(conn)):
-            return on_host(self.host, lambda lent: self.run_on_host(lent, build, writes=writes))
+        if (
+            (host := self.host)
+            and mode is not Mode.AUTOCOMMIT
+            and (conn is None or host.owns(conn))
+        ):
+
+            def run_lent(lent: Any) -> T:
+                if sends and joins:
+                    host.check_send()
+                return self.run_on_host(lent, build, writes=writes)
+
+            return on_host(host, run_lent)
         if conn is None:
             return self.in_thread(lambda: self._run_own(build, mode, repeatable, lease), undo)
 
@@ -142,9 +154,24 @@ class Database:
 
     def renewal(self, build: Build[T]) -> Flow[T]:
         """A job's progress must show at once, so it stays out of a host's transaction if it can."""
-        if self.host and self.family != "sqlite" and self.host.is_in_worker():
+        if self._is_beside_host():
             return self.in_thread(lambda: self._run_own(build, Mode.WRITE, True, None))
         return self.transaction(build, repeatable=True)
+
+    def _is_beside_host(self) -> bool:
+        """Whether a job can write on rowq's own connection, outside its host's transaction."""
+        return self.host is not None and self.family != "sqlite" and self.host.is_in_worker()
+
+    def beyond_rollback(self, build: Build[T], to_repeat: list[Callable[[], Flow[Any]]]) -> Flow[T]:
+        """For a job's write that must stand even if the job's transaction rolls back. Where it has
+        to join that transaction, it is added to what the job repeats before it settles."""
+        result = yield from self.renewal(build)
+        if self._is_beside_host():
+            return result
+        is_joined = self.joined() is not None or (yield from self.hosts_transaction()) is not None
+        if is_joined or to_repeat:  # Or a repeated pause would undo a later resume.
+            to_repeat.append(partial(self.transaction, build, repeatable=True))
+        return result
 
     def hosts_transaction(self) -> Flow[Any]:
         """The host's connection, if the caller has a transaction open on it. Otherwise None."""

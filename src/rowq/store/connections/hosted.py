@@ -57,8 +57,8 @@ class Host(Protocol):
     def begin_job(self) -> Flow[Callable[[], Flow[None]]]:
         """Make the connections ready for a job. Returns what to call at its end."""
 
-    def close_for_thread(self) -> None:
-        """This thread will run no more jobs."""
+    def check_send(self) -> None:
+        """Refuse a send from inside a transaction that it cannot commit with. As for `lend`."""
 
 
 def on_host(host: Host, work: Callable[[Any], T]) -> Flow[T]:

@@ -108,6 +108,7 @@ TABLES = {
         "name",
         name="name NOT NULL",
         settings="text",
+        declared="text",
         keeps_history="int NOT NULL DEFAULT 1",
         limit_usage="text",
         created_at="time NOT NULL DEFAULT NOW",

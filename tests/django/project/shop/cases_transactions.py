@@ -6,14 +6,18 @@ from unittest import mock
 
 from asgiref.sync import sync_to_async
 from django.core.exceptions import SynchronousOnlyOperation
+from django.core.handlers.base import BaseHandler
 from django.core.management import call_command
 from django.core.management.sql import emit_post_migrate_signal
-from django.db import IntegrityError, connection, transaction
+from django.db import IntegrityError, connection, connections, transaction
 from django.test import SimpleTestCase, TestCase, TransactionTestCase
+from django.utils import translation
+from django.utils.translation import gettext_lazy
 
 import rowq
 import rowq.testing
-from rowq.django import broker
+from rowq.client.broker import handle_of
+from rowq.django import broker, project
 from rowq.testing import drain
 from shop import tasks
 from shop.models import Note, notes
@@ -59,6 +63,25 @@ class InsideATest(TestCase):
         drain(broker)
         assert "TransactionAborted" in ticket.get().last_error
         assert notes() == []
+
+    def test_a_jobs_integrity_error_is_its_own_as_under_a_worker(self):
+        tickets = [tasks.write_around_a_duplicate.send(*one) for one in (("a", False), ("b", True))]
+        drain(broker)
+        assert [one.get().state for one in tickets] == ["dead", "done"]
+        assert "IntegrityError" in tickets[0].get().last_error
+        assert (notes(), inbox()) == (["a", "b", "b after"], ["b"])
+
+    def test_a_pause_outlasts_the_rollback_of_its_job(self):
+        for task in (tasks.back_off, tasks.back_off_once, tasks.back_off_once_async):
+            task.using(tenant=task.__name__).send()
+        assert drain(broker, max_jobs=10) == 3
+        assert [one.paused for one in jobs.tenants()] == [True] * 3
+
+    def test_a_lazy_translation_travels_as_its_text(self):
+        with translation.override("de"):
+            ticket = tasks.translate.send(gettext_lazy("No"), {"more": gettext_lazy("No")})
+        drain(broker, raise_errors=True)
+        assert ticket.wait(0) == ["Nein", {"more": "Nein"}, "Yes"]
 
     def test_a_send_in_a_block_that_has_failed_is_refused(self):
         with transaction.atomic():
@@ -114,7 +137,52 @@ class WithDataForTheClass(TestCase):
         assert (self.message.state, self.ticket.get().state, notes()) == ("ready", "done", ["a"])
 
 
+class BesideAnotherDatabase(TestCase):
+    databases = "__all__"
+
+    def test_a_send_inside_its_block_is_refused_with_remedies_that_work(self):
+        with (
+            self.captureOnCommitCallbacks(using="other", execute=True),
+            transaction.atomic("other"),
+        ):
+            for send in (tasks.write.send, broker.topic("news").publish, jobs.send_many):
+                with self.assertRaisesMessage(rowq.InvalidInput, "on_commit(…, using='other')"):
+                    send(["a"] if send == jobs.send_many else "a")
+            transaction.on_commit(lambda: tasks.write.send("later"), using="other")
+            jobs.send(tasks.write.draft("regardless"), conn=connection)
+        drain(broker)
+        assert (notes(), inbox()) == (["later", "regardless"], [])
+
+    def test_a_request_may_send_if_its_transaction_on_rowqs_database_ends_last(self):
+        view = BaseHandler().make_view_atomic
+        for order, is_sent in ((["other", "default"], True), (["default", "other"], False)):
+            entries = {one: {**connections.settings[one], "ATOMIC_REQUESTS": True} for one in order}
+            with mock.patch.dict(connections.settings, entries, clear=True):
+                with contextlib.suppress(rowq.InvalidInput):
+                    view(tasks.write.send)("a")
+                assert jobs.find().delete().changed == is_sent
+
+
+class Declarations(TestCase):
+    def test_only_what_the_code_has_changed_is_stored_again(self):
+        jobs.configure(max_attempts=9)
+        broker.topic("news").unsubscribe("inbox")
+        declared = handle_of(broker).declared.settings["jobs"]
+        with mock.patch.dict(declared, max_running=3):
+            project.apply_declared_setup()
+            assert (jobs.settings().max_attempts, jobs.settings().max_running) == (9, 3)
+            assert broker.topic("news").subscriptions() == []
+            declared["max_attempts"] = 4
+            project.apply_declared_setup()
+            assert jobs.settings().max_attempts == 4
+
+
 class WithoutADatabase(SimpleTestCase):
+    @classmethod
+    def setUpClass(cls):
+        connection.ensure_connection()  # As an earlier test leaves it.
+        super().setUpClass()
+
     def test_a_send_is_refused_like_a_query(self):
         with self.assertRaisesMessage(AssertionError, "not allowed in SimpleTestCase"):
             tasks.write.send("a")

@@ -1,20 +1,18 @@
 """Real workers on threads, beside real commits."""
 
-import asyncio
 import io
 import json
 import logging
 from importlib import import_module
-from unittest import skipIf
+from unittest import mock, skipIf
 
-from asgiref.sync import sync_to_async
 from django.conf import settings
 from django.core.management import CommandError, call_command
-from django.db import Error, close_old_connections, connection, connections, transaction
+from django.db import Error, close_old_connections, connection, transaction
 from django.test import TransactionTestCase
 
 import rowq
-from rowq.django import broker
+from rowq.django import broker, project
 from shop import elsewhere, tasks
 from shop.cases_transactions import inbox
 from shop.models import notes
@@ -53,6 +51,40 @@ class Workers(TransactionTestCase):
         assert notes() == ["a", "b"]
         assert "on_commit callback failed" in logs.output[0]
 
+    @on_a_server
+    def test_jobs_share_a_connection_and_nothing_that_is_on_it(self):
+        kinds = (tasks.leave_traces, tasks.leave_traces_async, tasks.leave_traces_awaitably)
+        for age in (0, None):
+            tickets = [task.send() for task in kinds * 2]
+            with mock.patch.dict(connection.settings_dict, CONN_MAX_AGE=age):
+                work(concurrency=1)
+            found = [ticket.wait(0) for ticket in tickets]
+            assert found == [[found[0][0], None, found[0][2], None]] * 6
+
+    @on_a_server
+    def test_a_kept_connection_that_the_server_has_closed_costs_no_job(self):
+        with rowq.Worker(broker, ["jobs"], 1), connection.cursor() as cursor:
+            session = tasks.leave_traces.send().wait(60)[0]
+            if connection.vendor == "postgresql":
+                cursor.execute("SELECT pg_terminate_backend(%s, 60000)", [session])
+            else:
+                cursor.execute("KILL %s", [session])
+            assert tasks.leave_traces.send().wait(60)[0] != session
+
+    def test_a_pause_outlasts_the_rollback_of_its_job(self):
+        for task in (tasks.back_off, tasks.back_off_once, tasks.back_off_once_async):
+            task.using(tenant=task.__name__).send()
+        with rowq.Worker(broker, ["jobs"]):
+            wait_until(lambda: len(tasks.seen) >= 3 and tasks.jobs.stats().running == 0)
+        assert len(tasks.seen) == 3
+        assert [one.paused for one in tasks.jobs.tenants()] == [True] * 3
+
+    def test_a_workers_start_leaves_a_setting_that_was_changed_since(self):
+        project.apply_declared_setup()
+        tasks.jobs.configure(max_attempts=9)
+        work()
+        assert tasks.jobs.settings().max_attempts == 9
+
     def test_waiting_for_a_job_that_has_not_committed_is_refused(self):
         with transaction.atomic():
             ticket = tasks.write.send("a")
@@ -75,7 +107,6 @@ class Workers(TransactionTestCase):
         cuts = [tasks.cut.send(), tasks.cut_async.send(), tasks.return_awaitable.send("")]
         later = [tasks.write.send("a"), tasks.write_async.send("b"), tasks.write_and_cut.send("c")]
         later.append(tasks.return_awaitable.send("d"))
-        self.addCleanup(asyncio.run, sync_to_async(connections.close_all)())
         work(concurrency=1)
         assert [one.get().state for one in cuts] == ["dead"] * 3
         assert [one.get().attempts for one in later] == [1, 1, 2, 1]

@@ -5,6 +5,7 @@ import threading
 
 from asgiref.sync import sync_to_async
 from django.db import IntegrityError, connection, transaction
+from django.utils.translation import gettext_lazy
 
 import rowq
 from rowq.django import broker
@@ -146,3 +147,70 @@ def write_and_cut(text):
     Note.objects.create(text=text)
     if rowq.current_delivery().attempts == 1:
         _cut()
+
+
+@jobs.task(max_attempts=1)
+def write_around_a_duplicate(text, is_caught):
+    Note.objects.create(text=text)
+    with contextlib.suppress(*[IntegrityError] * is_caught):
+        Note.objects.create(text=text)
+    broker.queue("inbox").send(text)
+    Note.objects.create(text=f"{text} after")
+
+
+def _back_off(is_atomic):
+    delivery = rowq.current_delivery()
+    seen.append(delivery.tenant)
+    with transaction.atomic() if is_atomic else contextlib.nullcontext():
+        jobs.tenant(delivery.tenant).pause(120)
+        if is_atomic:
+            transaction.set_rollback(True)
+    delivery.release()
+
+
+@jobs.task(**ONCE)
+def back_off_once():
+    _back_off(False)
+
+
+@jobs.task(**ONCE)
+async def back_off_once_async():
+    await sync_to_async(_back_off)(False)
+
+
+@jobs.task
+def back_off():
+    _back_off(True)
+
+
+@jobs.task
+def translate(word: str, more):
+    return [word, more, gettext_lazy("Yes")]
+
+
+@jobs.task(max_attempts=1)
+def leave_traces():
+    """Returns its session's id, and the traces that it found there."""
+    is_postgresql = connection.vendor == "postgresql"
+    with connection.cursor() as cursor:
+        cursor.execute(
+            "SELECT pg_backend_pid(), current_setting('app.mark', true), to_char(now(), 'TZ')"
+            if is_postgresql
+            else "SELECT CONNECTION_ID(), @mark, @@collation_connection"
+        )
+        found = [*cursor.fetchone(), getattr(connection, "mark", None)]
+        cursor.execute("SET app.mark = 'x'" if is_postgresql else "SET @mark = 'x'")
+        cursor.execute("SET TIME ZONE 'Asia/Tokyo'" if is_postgresql else "SET NAMES latin1")
+        cursor.execute("CREATE TEMPORARY TABLE traces (n integer)")  # It would fail a second time.
+    connection.mark = "x"
+    return [one or None for one in found]
+
+
+@jobs.task(max_attempts=1)
+async def leave_traces_async():
+    return await sync_to_async(leave_traces)()
+
+
+@jobs.task(max_attempts=1)
+def leave_traces_awaitably():
+    return sync_to_async(leave_traces)()
