@@ -6,6 +6,8 @@ from pathlib import Path
 
 import pyarrow as pa
 import sqlalchemy as sa
+from deltalake import DeltaTable
+from pyspark import cloudpickle
 from pyspark.sql import types
 from pyspark.sql.pandas.types import from_arrow_schema
 
@@ -105,3 +107,12 @@ def python_in(page):
     text = text.replace('"out/', f'"{Path.cwd()}/out/')
     text = text.replace("sqlite:///shop.db", f"sqlite:///{Path.cwd()}/shop.db")
     return re.findall(r"^```python\n(.*?)^```", text, re.S | re.M)
+
+
+def in_process(work, items):
+    """Stands for Spark's executors. What it is given must survive the journey to one."""
+    return [pickle.loads(cloudpickle.dumps(work))(item) for item in items]
+
+
+def lake_rows(path, order):
+    return sorted(pa.table(DeltaTable(path).scan()).to_pylist(), key=lambda row: row[order])

@@ -1,0 +1,199 @@
+"""Delta tables as Spark sees them: read as a DataFrame, and written from one."""
+
+import json
+import pickle
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import partial
+from itertools import chain
+from typing import Any
+
+import pyarrow as pa
+from pyspark.sql import DataFrame, SparkSession, Window, functions as F
+from pyspark.sql.types import StructType
+
+from rowq.model.errors import InvalidInput, RowqError
+from rowq.spark.delta.files import DataFile, FileWriter, in_tasks
+from rowq.spark.delta.merge import DELETES, Merge
+from rowq.spark.delta.table import Batch, Snapshot
+from rowq.spark.delta.writer import DeltaWriter
+from rowq.spark.folder_output import MESSAGE_ID, column, spelt
+from rowq.spark.locations import reach
+from rowq.spark.versions import arrow_schema
+
+_FILE, _PLACE = "_rowq_file", "_rowq_place"
+_Batches = Iterable[pa.RecordBatch]
+_last_calls: dict[tuple[str, str], tuple[str | None, int]] = {}  # By table and query.
+
+
+def spread(spark: SparkSession, work: Callable[[Any], Any], items: Sequence[Any]) -> list[Any]:
+    """One task for each item."""
+    if not items:
+        return []
+    numbers = spark.range(len(items), numPartitions=len(items))
+    return _in_each_task(numbers, lambda batches: work(items[_number(batches)]))
+
+
+def _number(batches: _Batches) -> int:
+    [number] = [number for batch in batches for number in batch["id"].to_pylist()]
+    return int(number)
+
+
+def _in_each_task(rows: DataFrame, work: Callable[[_Batches], Any]) -> list[Any]:
+    def task(batches: _Batches) -> Iterator[pa.RecordBatch]:
+        yield pa.record_batch({"result": [pickle.dumps(work(batches))]})
+
+    return [pickle.loads(row.result) for row in rows.mapInArrow(task, "result BINARY").collect()]
+
+
+def _written(rows: DataFrame, write: Callable[[_Batches], list[DataFile]]) -> list[DataFile]:
+    return [*chain(*_in_each_task(rows, write))]
+
+
+def read_table(spark: SparkSession, table: Snapshot) -> DataFrame:
+    if table.has_mapped_columns:
+        raise InvalidInput(f"rowq cannot read {table.location}, whose columns are mapped.")
+    return _read(spark, table.files, table.schema).drop(_FILE)
+
+
+def _read(spark: SparkSession, files: Sequence[DataFile], columns: StructType) -> DataFrame:
+    """With each row's file in a last column."""
+    tasks, schema = in_tasks(files), StructType([*columns]).add(_FILE, "string")
+    wanted = arrow_schema(schema)
+
+    def task(batches: _Batches) -> Iterator[pa.RecordBatch]:
+        for file in tasks[_number(batches)]:
+            for rows in file._replace(partition={**file.partition, _FILE: file.path}).read(wanted):
+                yield from rows.to_batches()
+
+    if not tasks:
+        return spark.createDataFrame([], schema)
+    return spark.range(len(tasks), numPartitions=len(tasks)).mapInArrow(task, schema)
+
+
+@dataclass
+class FrameWriter:
+    """A function for `foreachBatch`."""
+
+    location: str
+    partition_by: Sequence[str] = ()
+    options: Mapping[str, str] = field(default_factory=dict)
+    merge_key: Sequence[str] = ()
+    sequence_by: Sequence[str] = ()
+    delete_when: str | None = None
+    checkpoint: str | None = None
+
+    def __post_init__(self) -> None:
+        if not self.merge_key and (self.sequence_by or self.delete_when):
+            raise InvalidInput("--sequence-by and --delete-when are for a merge. Add --merge-key.")
+        DeltaWriter(self.location, options=self.options)
+        self._writer: DeltaWriter | None = None
+
+    def check(self, rows: DataFrame, *, replaces: bool = False) -> DeltaWriter:
+        schema = rows.schema
+        if self.delete_when is not None:
+            rows.where(self.delete_when).schema  # noqa: B018 - Spark checks it here.
+        merge = None
+        if key := spelt(schema, self.merge_key, "--merge-key"):
+            has_ids = MESSAGE_ID in schema.names
+            sequence = spelt(schema, [*self.sequence_by, *[MESSAGE_ID] * has_ids], "--sequence-by")
+            merge = Merge(key, [name for name in sequence if name not in key], has_ids)
+        partition_by = spelt(schema, self.partition_by, "--partition-by")
+        if self._writer is None or self._writer.merge != merge:
+            self._writer = DeltaWriter(self.location, partition_by, self.options, merge)
+        self._writer.check(schema, replaces=replaces)
+        return self._writer
+
+    def __call__(self, rows: DataFrame, batch_id: int) -> None:
+        if (query := self._query_id(rows.sparkSession, batch_id)) is None:
+            self.write(rows)
+        else:
+            self._write(self.check(rows), rows, Batch(query, batch_id))
+
+    def write(self, rows: DataFrame) -> None:
+        """In one commit, and with no record of a query's progress."""
+        writer = self.check(rows)
+        while not self._write(writer, rows, writer.folder.next_batch("write")):
+            pass
+
+    def _query_id(self, spark: SparkSession, batch_id: int) -> str | None:
+        if (context := getattr(spark, "sparkContext", None)) is None:  # Spark Connect.
+            if self.checkpoint and (place := reach(self.checkpoint)):
+                with place[0].open_input_stream(f"{place[1]}/metadata") as metadata:
+                    return str(json.loads(metadata.read())["id"])
+            if self.merge_key:  # To merge a batch again changes nothing.
+                return None
+            raise InvalidInput(
+                "Spark Connect does not tell a writer its query, so a batch could be appended "
+                "twice. Give delta_writer the query's checkpoint, at a path that PyArrow can open."
+            )
+        if (query := context.getLocalProperty("sql.streaming.queryId")) is None:
+            return None
+        call = context.getLocalProperty("spark.jobGroup.id"), batch_id  # The id of the query's run.
+        if _last_calls.get((self.location, query)) == call:
+            raise InvalidInput(
+                f"This batch has been written to {self.location}, so a second write would be "
+                "dropped as a repeat. Write the union of the DataFrames."
+            )
+        _last_calls[self.location, query] = call
+        return str(query)
+
+    def _write(self, writer: DeltaWriter, rows: DataFrame, batch: Batch) -> bool:
+        def produce(files: FileWriter) -> list[DataFile]:
+            if writer.merge is None:
+                return _written(rows, files.write)
+            return _written(self._latest(rows, writer.merge), partial(writer.merge.stage, files))
+
+        return writer.write(partial(spread, rows.sparkSession), rows.schema, batch, produce)
+
+    def _latest(self, rows: DataFrame, merge: Merge) -> DataFrame:
+        """Each key's last change. One with no sequence comes first, so that staging refuses it."""
+        is_delete = F.coalesce(F.expr(self.delete_when or "false"), F.lit(False))
+        rows = rows.withColumns(
+            {DELETES: is_delete.cast("byte"), _PLACE: F.monotonically_increasing_id()}
+        )
+        order = [column(name).desc_nulls_first() for name in (*merge.sequence, DELETES, _PLACE)]
+        by_key = Window.partitionBy(*map(column, merge.key)).orderBy(*order)
+        place = F.row_number().over(by_key)
+        if not merge.sequence:
+            key = F.to_json(F.struct(*map(column, merge.key)))
+            why = F.lit(" is in the batch twice. Pass sequence_by to say which row is the later.")
+            place = F.when(place == 1, 1).otherwise(F.raise_error(F.concat(key, why)))
+        return rows.withColumn(_PLACE, place).where(F.col(_PLACE) == 1).drop(_PLACE)
+
+    def replace(self, rows: DataFrame, condition: str, on_snapshot: Callable[[], object]) -> None:
+        """In one commit, put the rows that meet a condition in place of the table's that do."""
+        spark, writer = rows.sparkSession, self.check(rows, replaces=True)
+        meets = F.coalesce(F.expr(condition), F.lit(False))
+        incoming = rows.where(meets)
+        first = writer.fitted(partial(spread, spark), rows.schema)
+        on_snapshot()
+        batch, known = writer.folder.next_batch("replace"), {file.path for file in first.files}
+        files = writer.files(first.schema, batch)
+        # Reading only the columns that the condition may name keeps the search cheap.
+        named = StructType([one for one in first.schema if one.name.lower() in condition.lower()])
+
+        def holding_such_rows(some: Sequence[DataFile]) -> list[DataFile]:
+            found = _read(spark, some, named).where(meets).select(_FILE).distinct().collect()
+            paths = {path for (path,) in found}
+            return [file for file in some if file.path in paths]
+
+        removed = holding_such_rows(first.files)
+        kept = _read(spark, removed, first.schema).where(~meets)
+        added = _written(incoming, files.write) + _written(kept, files.write)
+        while True:
+            table = Snapshot(self.location)
+            paths = {file.path for file in table.files}
+            if (
+                table.has(batch)
+                or table.schema != first.schema
+                or any(file.path not in paths for file in removed)
+                or holding_such_rows([file for file in table.files if file.path not in known])
+            ):
+                raise RowqError(
+                    f"Another writer has changed such rows of {self.location} meanwhile, so "
+                    "nothing was replaced. Stop it or narrow --replace-where, and run this again."
+                )
+            if table.commit(batch, added, removed):
+                return writer.folder.tidy(added, first.version)
+            known |= paths

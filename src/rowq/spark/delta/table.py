@@ -1,0 +1,302 @@
+"""A Delta table's log: its snapshots and commits, and the files that no commit will ever have."""
+
+import json
+import re
+import time
+import uuid
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
+from functools import cached_property
+from typing import Any, NamedTuple
+from urllib.parse import unquote
+
+import pyarrow as pa
+from deltalake import CommitProperties, DeltaTable, Schema, Transaction
+from deltalake.exceptions import CommitFailedError
+from deltalake.transaction import AddAction, RemoveAction
+from pyspark.sql import types
+from pyspark.sql.types import DataType, StructType
+
+from rowq.model.errors import InvalidInput, RowqError
+from rowq.model.limits import brief
+from rowq.spark.delta.files import DataFile, partition_text, place_of
+from rowq.spark.file_sink import partition_files
+from rowq.spark.locations import outside_hadoop
+
+_OUR_FILE = re.compile(r"part-(?P<writer>[0-9a-f-]{36})-(?P<batch>\d+)-[0-9a-f]{32}-\d+\.parquet")
+# A table that asks for anything else needs more of a writer than plain Parquet files. Delta also
+# lists features that a table could use and does not, so rules are looked for by their settings.
+_PLAIN_FEATURES = {
+    *("appendOnly", "timestampNtz", "changeDataFeed", "deletionVectors", "variantType"),
+    *("invariants", "checkConstraints", "generatedColumns"),
+}
+_RULES = ("delta.constraints.", "delta.invariants", "delta.generationExpression", "delta.identity.")
+_DIGITS = {"tinyint": 3, "smallint": 5, "int": 10, "bigint": 19}
+_FIT_A_DOUBLE = {"tinyint", "smallint", "int", "float", "double"}
+
+
+class Batch(NamedTuple):
+    """What a table takes only once."""
+
+    writer: str  # A UUID. That of a streaming query lasts as long as its checkpoint.
+    number: int
+
+    @property
+    def prefix(self) -> str:
+        return f"part-{self.writer}-{self.number}-"
+
+
+class Snapshot:
+    """One version of a table. A commit on it fails if anyone else has committed meanwhile."""
+
+    def __init__(self, location: str) -> None:
+        self.location, self._table = location, DeltaTable(outside_hadoop(location))
+        self.version = self._table.version()
+        self.schema = StructType.fromJson(json.loads(self._table.schema().to_json()))
+        metadata = self._table.metadata()
+        self.partition_by, self.properties = metadata.partition_columns, metadata.configuration
+        self._last_batches: dict[str, int | None] = {}
+
+    @cached_property
+    def files(self) -> list[DataFile]:
+        actions = pa.table(self._table.get_add_actions()).to_batches(1_000)
+        return [self._file(action) for some in actions for action in some.to_pylist()]
+
+    def _file(self, action: dict[str, Any]) -> DataFile:
+        lows, highs = action.get("min") or {}, action.get("max") or {}
+        return DataFile(
+            self.location,
+            unquote(action["path"]),
+            action["size_bytes"],
+            action["num_records"],
+            {name: action["partition"][name] for name in self.partition_by},
+            {
+                name: (low, highs[name])
+                for name, low in lows.items()
+                if type(low) is int and highs.get(name) is not None
+            },
+            self.version if action.get("deletion_vector") else None,
+        )
+
+    @property
+    def has_mapped_columns(self) -> bool:
+        return self.properties.get("delta.columnMapping.mode", "none") != "none"
+
+    @property
+    def has_rules(self) -> bool:
+        names = [*self.properties, *(name for field in self.schema for name in field.metadata)]
+        return (
+            not set(self._table.protocol().writer_features or ()) <= _PLAIN_FEATURES
+            or self.has_mapped_columns
+            or any(name.startswith(_RULES) for name in names)
+            or self.schema != self.schema.toNullable()
+        )
+
+    def last_batch(self, writer: str) -> int:
+        if writer not in self._last_batches:
+            self._last_batches[writer] = self._table.transaction_version(writer)
+        last = self._last_batches[writer]
+        return -1 if last is None else last
+
+    def has(self, batch: Batch) -> bool:
+        return self.last_batch(batch.writer) >= batch.number
+
+    def add_columns(self, schema: StructType) -> bool:
+        """Those that the table lacks, at any depth. Here and below, False means a conflict."""
+        stored = {field.name: field for field in self.schema}
+        added = StructType([field for field in schema if field != stored.get(field.name)])
+        fields, alone = delta_schema(added).fields, CommitProperties(max_commit_retries=0)
+        return self._attempt(lambda: self._table.alter.add_columns(fields, commit_properties=alone))
+
+    def commit(
+        self,
+        batch: Batch,
+        added: Sequence[DataFile],
+        removed: Sequence[DataFile] = (),
+        overwrite: StructType | None = None,  # Remove every other file, and take this schema.
+    ) -> bool:
+        if any(file.deleted_in is not None for file in removed):
+            raise InvalidInput(
+                f"Files of {self.location} have deletion vectors, so rowq cannot replace them. "
+                "Apply those first, with Spark's REORG TABLE … APPLY (PURGE)."
+            )
+        now = int(time.time() * 1000)
+        actions: list[AddAction | RemoveAction] = [
+            AddAction(file.path, file.size, _partition(file), now, True, _stats(file))
+            for file in added
+        ]
+        actions += [RemoveAction(one.path, True, now, one.size, _partition(one)) for one in removed]
+        # Where ids expire, Spark's Delta drops one that has no time at its next checkpoint.
+        once = CommitProperties(max_commit_retries=0, app_transactions=[Transaction(*batch, now)])
+        mode = "append" if overwrite is None else "overwrite"
+        schema = self._table.schema() if overwrite is None else delta_schema(overwrite)
+        return self._attempt(
+            lambda: self._table.create_write_transaction(
+                actions, mode, schema, self.partition_by, commit_properties=once
+            )
+        )
+
+    def _attempt(self, commit: Callable[[], object]) -> bool:
+        try:
+            commit()
+        except CommitFailedError as error:
+            if Snapshot(self.location).version == self.version:
+                raise RowqError(f"Cannot commit to {self.location}: {error}") from error
+            return False
+        return True
+
+
+def _partition(file: DataFile) -> dict[str, str | None]:
+    return {name: partition_text(value) for name, value in file.partition.items()}
+
+
+def _stats(file: DataFile) -> str:
+    lows, highs = ({name: ends[at] for name, ends in file.ranges.items()} for at in (0, 1))
+    nulls = dict.fromkeys(file.ranges, 0)
+    return json.dumps(
+        {"numRecords": file.rows, "minValues": lows, "maxValues": highs, "nullCount": nulls}
+    )
+
+
+class DeltaFolder:
+    def __init__(self, location: str) -> None:
+        self.location, self.place = location, place_of(location)
+        self._strays: set[str] | None = None
+        self._strays_found_at = -1
+
+    def snapshot(self) -> Snapshot | None:
+        is_table = DeltaTable.is_deltatable(outside_hadoop(self.location))
+        return Snapshot(self.location) if is_table else None
+
+    def create(
+        self, schema: StructType, partition_by: list[str], properties: Mapping[str, str]
+    ) -> Snapshot:
+        with suppress(CommitFailedError):  # Another writer has just done it.
+            DeltaTable.create(
+                outside_hadoop(self.location),
+                delta_schema(schema),
+                "ignore",
+                partition_by,
+                configuration=properties,
+                commit_properties=CommitProperties(max_commit_retries=0),
+                raise_if_key_not_exists=False,
+            )
+        return Snapshot(self.location)
+
+    def next_batch(self, purpose: str) -> Batch:
+        """For a writer with no checkpoint. Of two that get one number, only one can commit it."""
+        writer, snapshot = str(uuid.uuid5(uuid.NAMESPACE_URL, f"rowq:{purpose}")), self.snapshot()
+        return Batch(writer, snapshot.last_batch(writer) + 1 if snapshot else 0)
+
+    def find_strays(self) -> None:
+        """Note, once, the files of batches that the table lacks: a killed run's or a live one's."""
+        if self._strays is not None:
+            return
+        found = [one.path.removeprefix(f"{self.place[1]}/") for one in partition_files(self.place)]
+        self._strays = set(filter(_batch_of, found))
+        if snapshot := self.snapshot():
+            self._strays -= _closed(snapshot, self._strays) | {one.path for one in snapshot.files}
+            self._strays_found_at = snapshot.version
+
+    def tidy(self, written: Iterable[DataFile], written_at: int) -> None:
+        """Delete what a batch wrote after that version and did not commit, and such strays."""
+        snapshot = Snapshot(self.location)
+        self._discard(snapshot, {file.path for file in written}, written_at)
+        if self._strays:
+            self._strays -= self._discard(snapshot, self._strays, self._strays_found_at)
+
+    def _discard(self, snapshot: Snapshot, paths: set[str], uncommitted_at: int) -> set[str]:
+        """Once a table has a batch, no other file of that batch can be committed. Returns those.
+
+        The log is read, and not the current files: one that was replaced still serves time travel.
+        """
+        (files, root), closed = self.place, _closed(snapshot, paths)
+        unused = {path.rpartition("/")[2]: path for path in closed}
+        for version in range(uncommitted_at + 1, snapshot.version + 1 if closed else 0):
+            try:
+                with files.open_input_stream(f"{root}/_delta_log/{version:020}.json") as entry:
+                    text = entry.read().decode()
+            except FileNotFoundError:
+                return closed
+            for name in _OUR_FILE.finditer(text):
+                unused.pop(name[0], None)
+        for path in unused.values():
+            with suppress(FileNotFoundError):
+                files.delete_file(f"{root}/{path}")
+        return closed
+
+
+def _batch_of(path: str) -> Batch | None:
+    name = _OUR_FILE.fullmatch(path.rpartition("/")[2])
+    return Batch(name["writer"], int(name["batch"])) if name else None
+
+
+def _closed(snapshot: Snapshot, paths: set[str]) -> set[str]:
+    return {path for path in paths if (batch := _batch_of(path)) and snapshot.has(batch)}
+
+
+def delta_schema(schema: StructType) -> Schema:
+    """Delta spells a schema as Spark does. Every field may be null, so later runs can omit it."""
+    plain = schema.toNullable()
+    if len({name.lower() for name in plain.names}) < len(plain.names):
+        raise InvalidInput(f"Delta needs names that differ in more than case: {plain.names}.")
+    for field in plain.fields:
+        try:
+            if re.search(r'"(void|variant)"(?!\s*:)', field.dataType.json()):
+                raise ValueError
+            Schema.from_json(StructType([field]).json())
+        except ValueError:
+            raise InvalidInput(
+                f"The format delta cannot store {brief(field.name)}, which is "
+                f"{field.dataType.simpleString().upper()}. Cast it with --query."
+            ) from None
+    return Schema.from_json(plain.json())
+
+
+def joined(stored: StructType, wanted: StructType, *, widen: bool, inside: str = "") -> StructType:
+    """The table's columns and the new ones. With `widen`, each of a type that holds both."""
+    fields = {field.name.lower(): field for field in stored}
+    for field in wanted.toNullable():
+        was, name = fields.setdefault(field.name.lower(), field), inside + field.name
+        kind = _joined_type(was.dataType, field.dataType, widen, name)
+        if kind is None or was.name != field.name:
+            raise InvalidInput(
+                f"The Delta table has the column {brief(inside + was.name)} "
+                f"{was.dataType.simpleString()}, and this run would write {brief(name)} "
+                f"{field.dataType.simpleString()}. A column can only grow into a wider number, "
+                "such as INT into BIGINT. Keep it as it is, or choose a new folder."
+            )
+        fields[field.name.lower()] = types.StructField(was.name, kind, True, was.metadata)
+    return StructType(list(fields.values()))
+
+
+def _joined_type(stored: DataType, wanted: DataType, widen: bool, name: str) -> DataType | None:
+    match stored, wanted:
+        case StructType() as old, StructType() as new:
+            return joined(old, new, widen=widen, inside=f"{name}.")
+        case types.ArrayType(elementType=one), types.ArrayType(elementType=other):
+            element = _joined_type(one, other, widen, name)
+            return None if element is None else types.ArrayType(element)
+        case types.MapType(keyType=key, valueType=one), types.MapType() as new_map:
+            value = _joined_type(one, new_map.valueType, widen, name)
+            return None if value is None or key != new_map.keyType else types.MapType(key, value)
+    if _holds(stored, wanted):
+        return stored
+    return (wanted if widen else stored) if _holds(wanted, stored) else None
+
+
+def _holds(wide: DataType, narrow: DataType) -> bool:
+    if isinstance(wide, types.DoubleType):
+        return narrow.simpleString() in _FIT_A_DOUBLE
+    if isinstance(wide, types.IntegralType) and not isinstance(narrow, types.IntegralType):
+        return False
+    if (room := _digits(wide)) and (needed := _digits(narrow)):
+        return room[0] >= needed[0] and room[1] >= needed[1]
+    return wide == narrow
+
+
+def _digits(kind: DataType) -> tuple[int, int] | None:
+    """Before and after the point."""
+    if isinstance(kind, types.DecimalType):
+        return kind.precision - kind.scale, kind.scale
+    return (digits, 0) if (digits := _DIGITS.get(kind.simpleString())) else None

@@ -1,0 +1,67 @@
+"""Merges and replays on Spark, in the shared session."""
+
+from datetime import datetime
+
+import pytest
+from pyspark.sql import functions as F
+
+import rowq
+import rowq.spark
+from rowq.spark.folder_output import folder_output, read_folder
+from tests.spark.driving import lake_rows
+
+pytestmark = [pytest.mark.spark, pytest.mark.databases("sqlite"), pytest.mark.timeout(900)]
+
+
+def test_a_stream_keeps_each_keys_latest_change(spark, url, queue, tmp_path):
+    def run(*changes, version="INT"):
+        queue.send_many([dict(zip(("id", "v", "op"), one, strict=True)) for one in changes])
+        options = {"merge_key": "ID", "sequence_by": "v", "delete_when": "op = 'd'"}
+        options |= {"schema": f"id INT NOT NULL, v {version}, op STRING", "format": "delta"}
+        rowq.spark.run(spark, "jobs", tmp_path / "out", url=url, once=True, **options)
+        return [(row["id"], row["v"], row["op"]) for row in lake_rows(tmp_path / "out", "id")]
+
+    first = (1, 2, "u"), (1, 1, "c"), (2, 1, "c"), (2, 1, "d"), (3, 1, "c"), (3, 1, None)
+    assert run(*first, (None, 1, "c")) == [(1, 2, "u"), (3, 1, None)]
+    assert queue.stats().dead == 1
+    wider = run((1, 1, "late"), (2, 0, "late"), (3, 2**40, "u"), version="BIGINT")
+    assert wider == [(1, 2, "u"), (3, 2**40, "u")]
+
+
+def test_any_dataframe_is_merged_by_its_window(spark, url, queue, tmp_path):
+    writer, refusals = rowq.spark.delta_writer(tmp_path / "out", merge_key=["window"]), []
+
+    def write_twice(rows, number):
+        writer(rows, number)
+        with pytest.raises(rowq.InvalidInput, match="dropped as a repeat"):
+            writer(rows, number)
+        refusals.append(number)
+
+    queue.send_many([{"at": f"2024-01-31T{hour}:30:00Z"} for hour in (10, 11, 10)])
+    source = {"url": url, "queue": "jobs", "payloadSchema": "at TIMESTAMP", "maxRowsPerTrigger": 2}
+    rows = spark.readStream.format("rowq").load(**source)
+    counts = rows.groupBy(F.window("payload.at", "1 hour")).count().writeStream.outputMode("update")
+    query = counts.foreachBatch(write_twice).trigger(availableNow=True)
+    query.start(checkpointLocation=str(tmp_path / "kept")).awaitTermination()
+    found = [
+        (row["window"]["start"].hour, row["count"]) for row in lake_rows(tmp_path / "out", "count")
+    ]
+    assert (found, refusals) == ([(11, 1), (10, 2)], [0, 1])
+
+    twice = spark.createDataFrame([(1, datetime(2024, 1, 1))] * 2, "n INT, at TIMESTAMP")
+    with pytest.raises(Exception, match=r'{"n":1} is in the batch twice'):
+        rowq.spark.delta_writer(tmp_path / "other", merge_key="n")(twice, 0)
+
+
+def test_a_partitions_text_is_never_changed_in_silence(spark, tmp_path):
+    output = folder_output(tmp_path, None, {"partition_by": "c"})
+    rows = [("007", None), ("", None), ("", '{"x":1}')]
+    rows = spark.createDataFrame(rows, "c STRING, _rescued STRING").coalesce(1)
+    output.shaped(rows).write.parquet(str(tmp_path), "append", "c")
+    assert set(map(tuple, read_folder(spark, tmp_path).collect())) == {
+        (None, "007"),
+        ('{"c":""}', None),
+        ('{"c":"","x":1}', None),
+    }
+    with pytest.raises(Exception, match="holds empty text"):
+        output.shaped(rows.drop("_rescued")).collect()
