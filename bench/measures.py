@@ -61,6 +61,18 @@ _EXACTLY_ONCE = Measure(
     possible_on=_POSTGRESQL + _INNODB,
 )
 
+_DJANGO = Measure(
+    "django",
+    "Each job of a Django project makes one query with the ORM",
+    [
+        _ours("default settings", "django_jobs:default_settings", Scaled(20_000)),
+        _ours("kept connections", "django_jobs:kept_connections", Scaled(20_000)),
+    ],
+    [Target("default settings", ["kept connections"], 0.5, 0.8)],
+    rounds=3,
+    usually_on=DATABASES,
+)
+
 _BULK_SEND = Measure(
     "bulk-send",
     "One call sends every message",
@@ -431,6 +443,7 @@ MEASURES = {
     for measure in (
         _DRAIN,
         _EXACTLY_ONCE,
+        _DJANGO,
         _BULK_SEND,
         _SINGLE_SEND,
         _LATENCY,
