@@ -175,7 +175,7 @@ def test_health_fails_while_a_replacement_cannot_start_and_recovers(start, broke
         try:
             opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
             with opener.open(f"http://127.0.0.1:{port}/{path}") as response:
-                assert json.load(response) == {"healthy": 1, "processes": 1}
+                assert json.load(response) == {"healthy": path != "live", "processes": 1}
                 return response.status
         except urllib.error.HTTPError as error:
             return error.code
@@ -185,9 +185,33 @@ def test_health_fails_while_a_replacement_cannot_start_and_recovers(start, broke
     (tmp_path / "broken").touch()
     os.kill(*pids(broker), signal.SIGKILL)
     soon(lambda: "next try in 1 s. Cannot import 'app': RuntimeError" in worker.log())
-    assert status() == 503
+    assert [status(path) for path in ("health", "ready", "live")] == [503, 503, 200]
     (tmp_path / "broken").unlink()
     soon(lambda: status() == 200)
+
+
+@on_sqlite
+def test_metrics_count_slots_and_jobs_beyond_the_life_of_a_process(start, queue, tmp_path):
+    worker = start("--health-port", 0, "--max-jobs", 2, "--concurrency", 3)
+    port = soon(lambda: re.search(r"port (\d+)", worker.log()))[1]
+
+    def shows(*lines):
+        opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+        with opener.open(f"http://127.0.0.1:{port}/metrics") as response:
+            return set(lines) <= set(response.read().decode().splitlines())
+
+    for _ in range(2):
+        queue.send({}).wait(PATIENCE)
+    queue.send({}, kind="gated")
+    labels = 'handler="quick",{}queue="jobs"'
+    soon(
+        lambda: shows(
+            "rowq_worker_slots 3.0",
+            "rowq_worker_slots_in_use 1.0",
+            "rowq_worker_messages_total{" + labels.format('outcome="ack",') + "} 2.0",
+            "rowq_worker_job_seconds_bucket{" + labels.format('le="+Inf",') + "} 2.0",
+        )
+    )
 
 
 @on_sqlite

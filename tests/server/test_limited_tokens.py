@@ -33,7 +33,16 @@ TOKENS = {
     "limited": {"scopes": "admin", "queues": ["mine", "mine-*"], "topics": "mine"},
     "unlimited": "admin",
 }
-TABLES = ("messages", "history", "queues", "subscriptions", "workers", "tenants", "signals")
+TABLES = (
+    "schedules",
+    "messages",
+    "history",
+    "queues",
+    "subscriptions",
+    "workers",
+    "tenants",
+    "signals",
+)
 ARN = "arn:aws:sqs:us-east-1:000000000000:"
 
 
@@ -45,6 +54,7 @@ def scene(broker, engine):
         queue.send_many([f"{queue.name} payload"] * 3)
     theirs.configure(dead_letter="mine")
     broker.topic("theirs").subscribe("theirs")
+    broker.save_schedule("plan", "@yearly", 1, queue="theirs")
     for name, queues in (("theirs", ["theirs"]), ("both", ["mine", "theirs"])):
         backend_of(broker).report(WorkerReport(name, name, 1, queues, 1, 0))
     [leased], case = theirs.receive(lease=600), theirs.take("Ada")
@@ -96,6 +106,14 @@ def rest_tries(scene):
         "signal": [({"id": scene.id}, {"name": "go"})],
         "get_queue_message": [(other | {"id": scene.id}, {}), (own | {"id": scene.id}, {})],
         "configure": [(other, {"max_attempts": 1}), (own, {"dead_letter": "theirs"})],
+        **{
+            f"{name}_schedule": [({"schedule": "plan"}, {})]
+            for name in ("get", "pause", "resume", "run", "delete")
+        },
+        "save_schedule": [
+            ({"schedule": "new"}, {"cron": "@daily", "queue": queue, "message": message})
+            for queue, message in (("theirs", {"payload": 1}), ("mine", reply))
+        ],
         "subscribe": either,
         "unsubscribe": either,
     }
@@ -111,8 +129,9 @@ def test_no_route_of_the_api_reaches_another_queue(serve, scene):
                 path = operation.path.format(**names)
                 answer = http.request(operation.method, path, json=body)
                 hidden = "id" in names and names.get("queue") != "theirs"
+                hidden |= names.get("schedule") == "plan"
                 assert answer.status_code == (404 if hidden else 403), (path, answer.text)
-                assert "token" in answer.text or "has no message" in answer.text
+                assert re.search("token|has no message|no schedule named", answer.text)
             if operation.name in lists:
                 assert "theirs" not in http.get(operation.path).raise_for_status().text
         assert scene.stored() == before
@@ -234,7 +253,7 @@ def test_the_server_has_no_route_beside_those_tables(broker):
     known = {one.path for one in (*OPERATIONS, *dashboard.PAGES)}
     known |= {PATH + name for name in remote.OPERATIONS}  # tests/remote has their table.
     others = {route.path for route in create_app(broker, tokens=TOKENS).routes} - known
-    assert others == {"/healthz", "/metrics", "/openapi.json", "/static/{name}"}
+    assert others == {"/healthz", "/live", "/ready", "/metrics", "/openapi.json", "/static/{name}"}
 
 
 def test_a_route_that_declares_no_check_refuses_limited_tokens(serve, monkeypatch):

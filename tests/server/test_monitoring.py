@@ -60,7 +60,7 @@ def test_health_follows_the_database(empty_url):
         serving(create_app(broker, tokens={})) as base,
         client(base) as http,
     ):
-        assert http.get("/healthz").status_code == 503
+        assert [http.get(path).status_code for path in ("/live", "/ready")] == [200, 503]
         assert "migrate" in http.get("/v1/queues").json()["detail"]
         broker.migrate()
         assert http.get("/healthz").json() == {"status": "ok"}

@@ -159,7 +159,8 @@ def worker(
     ] = None,
     reload: Annotated[bool, flag("--reload", "Start again when a Python file changes.")] = False,
     health_port: Annotated[
-        int | None, typer.Option(min=0, max=65535, metavar="PORT", help="Answer GET /health here.")
+        int | None,
+        typer.Option(min=0, max=65535, metavar="PORT", help="For /live, /ready, /metrics."),
     ] = None,
     health_host: Annotated[
         str, option("--health-host", metavar="HOST", help="Its address.")
@@ -172,13 +173,15 @@ def worker(
 ) -> None:
     """Run handlers and schedules, in supervised processes."""
     from rowq.worker.process.child import ProcessPlan
-    from rowq.worker.process.supervisor import Supervisor, serving_health, watching_sources
+    from rowq.worker.process.supervisor import Supervisor, watching_sources
 
     if url == "":
         raise WrongUsage("--url is empty. Give a URL, or leave it out to use the broker's own.")
     logs.apply()
     recipe = _Recipe(app, url, queues, concurrency, lease, grace, logs, schema_name)
-    plan = ProcessPlan(recipe.build, until_empty, Limits(max_jobs, max_memory))
+    plan = ProcessPlan(
+        recipe.build, until_empty, Limits(max_jobs, max_memory), health_port is not None
+    )
     supervisor = Supervisor(plan, processes, lease=lease, grace=grace, reloads=reload)
     with ExitStack() as stack:
         if reload:
@@ -187,7 +190,9 @@ def worker(
             folders = [os.curdir, os.path.dirname(app) or os.curdir]
             stack.enter_context(watching_sources(folders, supervisor.reload))
         if health_port is not None:
-            stack.enter_context(serving_health(health_host, health_port, supervisor.health))
+            from rowq.worker.process.probes import serving_probes
+
+            stack.enter_context(serving_probes(health_host, health_port, supervisor))
         supervisor.run()
 
 

@@ -66,7 +66,8 @@ def create_app(
     app.router.routes += [
         *(Route(one.path, ApiEndpoint(service, one), methods=[one.method]) for one in OPERATIONS),
         *remote.routes(service),
-        Route("/healthz", partial(monitoring.health, service)),
+        Route("/live", monitoring.live),
+        *(Route(path, partial(monitoring.ready, service)) for path in ("/ready", "/healthz")),
         Route("/metrics", partial(monitoring.metrics, service)),
         Route("/openapi.json", _describe),
         *dashboard.routes(service),

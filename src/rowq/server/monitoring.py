@@ -1,4 +1,4 @@
-"""/healthz and /metrics."""
+"""Probes for an orchestrator, and metrics for Prometheus."""
 
 import asyncio
 from collections.abc import Iterable
@@ -26,7 +26,11 @@ _HEALTH_SECONDS = 5
 _ROWS, _ENTRIES = 10_000, 1_000_000
 
 
-async def health(service: Service, request: Request) -> Response:
+async def live(request: Request) -> Response:
+    return json_response({"status": "ok"})
+
+
+async def ready(service: Service, request: Request) -> Response:
     """Anyone may call this without a token, so a failure's cause is only logged."""
     try:
         async with asyncio.timeout(_HEALTH_SECONDS):

@@ -31,6 +31,7 @@ from rowq.worker.attempt import Attempt
 from rowq.worker.calling import Submit, call_within, finish
 from rowq.worker.job import Job, Unawaited, prepare_logging
 from rowq.worker.outcomes import failure, misfit, success
+from rowq.worker.supervision import JobCounter
 
 logger = logging.getLogger("rowq.worker")
 
@@ -50,9 +51,11 @@ class Executor:
         new_transaction: Callable[[], HandlerTransaction],
         submit: Submit,
         on_error: Callable[[BaseException], object] | None = None,
+        counter: JobCounter | None = None,
     ) -> None:
         self._backend, self._middleware, self._submit = backend, middleware, submit
         self._new_transaction, self._on_error = new_transaction, on_error
+        self._counter = counter
         prepare_logging()
 
     def execute(self, job: Job) -> Flow[list[Outcome]]:
@@ -60,6 +63,7 @@ class Executor:
         outcomes: list[Outcome] = []
         handler, attempts, job.outcomes = job.handler, job.attempts, outcomes
         job.has_begun, token = True, running_job.set(job)
+        started = time.perf_counter() if self._counter else 0
         try:
             for attempt in attempts:
                 if (unreadable := attempt.read_payload()) is not None:
@@ -114,6 +118,12 @@ class Executor:
                     attempt.row.value = None
         if handler.guarantee == "at_most_once":
             _mark_unstarted(job, outcomes)
+        if self._counter:
+            # An ack that was committed with the handler's writes has left no outcome.
+            ended = {one.id: one.own_action or "ack" for one in job.attempts}
+            ended |= {one.id: one.action for one in outcomes}
+            seconds = time.perf_counter() - started
+            self._counter.note(job.queue, handler.name, ended.values(), seconds)
         return outcomes
 
     def _after_failure(

@@ -76,6 +76,10 @@ class Runtime:
             and not self._heartbeat.is_behind
         )
 
+    def slots(self) -> tuple[int, int]:
+        """How many are in use, and how many there are."""
+        return len(self._slots.running()), self._concurrency
+
     def stalled_for(self) -> float:
         """How long it is since its loop last turned. A turn that fails counts as progress."""
         # On SQLite the loop rightly waits while an exactly_once handler has the write lock.
@@ -126,6 +130,7 @@ class Runtime:
             self._declarations.middleware,
             transactions.open,
             lambda work: self._slots.submit_async(work),
+            counter=self.supervision.counter if self.supervision else None,
         )
         self._slots: Slots = Slots(self._concurrency, executor, transactions, bell.ring, event_loop)
         if self.supervision is not None:

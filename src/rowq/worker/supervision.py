@@ -1,12 +1,16 @@
 """What changes for a worker whose process will be replaced when it ends.
 
-Limits say when a process makes way for a new one, for applications that leak.
+Limits say when a process makes way for a new one, for applications that leak. Tallies of
+its jobs go to the supervisor, which keeps them beyond the process's life.
 """
 
+import bisect
 import logging
 import re
-from collections.abc import Callable
-from dataclasses import dataclass
+import threading
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field
 
 from rowq.model.errors import InvalidInput
 from rowq.model.limits import brief
@@ -43,10 +47,51 @@ def parse_size(text: str) -> int:
     return int(size)
 
 
+DURATION_BOUNDS = (0.005, 0.025, 0.1, 0.5, 2.5, 10, 60, 300, 1800)
+
+
+@dataclass
+class JobTally:
+    outcomes: Counter[str] = field(default_factory=Counter)
+    # How many jobs took up to each of the bounds, and then longer.
+    durations: list[int] = field(default_factory=lambda: [0] * (len(DURATION_BOUNDS) + 1))
+    seconds: float = 0
+
+    def __add__(self, other: "JobTally") -> "JobTally":
+        durations = [sum(pair) for pair in zip(self.durations, other.durations, strict=True)]
+        return JobTally(self.outcomes + other.outcomes, durations, self.seconds + other.seconds)
+
+
+Tallies = Mapping[tuple[str, str], JobTally]  # By queue and handler.
+
+
+class JobCounter:
+    """Any thread may use it."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._tallies: defaultdict[tuple[str, str], JobTally] = defaultdict(JobTally)
+
+    def note(self, queue: str, handler: str, outcomes: Iterable[str], seconds: float) -> None:
+        with self._lock:
+            tally = self._tallies[queue, handler]
+            for outcome in outcomes:
+                tally.outcomes[outcome] += 1
+            tally.durations[bisect.bisect_left(DURATION_BOUNDS, seconds)] += 1
+            tally.seconds += seconds
+
+    def take(self) -> Tallies:
+        """What has been noted since the last call."""
+        with self._lock:
+            taken, self._tallies = self._tallies, defaultdict(JobTally)
+        return taken
+
+
 @dataclass
 class Supervision:
     limits: Limits
     end_programs: Callable[[], None]  # Ends every program that its jobs have started.
+    counter: JobCounter | None = None  # If anyone can ask for metrics.
     is_stuck: bool = False  # It stops because a handler would not.
     is_retiring: bool = False  # It takes no more jobs, and ends with its last.
 

@@ -18,7 +18,7 @@ from rowq.model.errors import RowqError
 from rowq.worker.forks import exit_at_once
 from rowq.worker.main_thread import handling_signals, sparing_old_objects
 from rowq.worker.process import programs
-from rowq.worker.supervision import Limits, Supervision
+from rowq.worker.supervision import JobCounter, Limits, Supervision, Tallies
 
 if TYPE_CHECKING:
     from multiprocessing.connection import Connection
@@ -43,11 +43,14 @@ class ProcessPlan(NamedTuple):
     build: Callable[[], Worker]
     until_empty: bool = False
     limits: Limits = Limits()
+    counts_jobs: bool = False
 
 
 class Pulse(NamedTuple):
     is_healthy: bool
     stalled_for: float  # How long its loop has made no progress, beyond any wait that has a limit.
+    slots: tuple[int, int]  # In use, and in all.
+    tallies: Tallies  # Since the last pulse.
 
 
 def main(pipe: Connection, plan: ProcessPlan) -> None:
@@ -58,7 +61,8 @@ def main(pipe: Connection, plan: ProcessPlan) -> None:
         from rowq.worker.worker import runtime_of  # Here, so that the supervisor stays light.
 
         worker = runtime_of(plan.build())
-        worker.supervision = supervision = Supervision(plan.limits, programs.end_group)
+        counter = JobCounter() if plan.counts_jobs else None
+        worker.supervision = supervision = Supervision(plan.limits, programs.end_group, counter)
         worker.prepare()
         programs.note_programs_of_jobs()
         with sparing_old_objects():
@@ -84,9 +88,10 @@ class _Child:
             except BaseException as error:
                 logger.exception("The worker could not start.")
                 raise RowqError(f"The worker could not start: {error!r}") from None
-            while not ending.done():
+            has_ended = False
+            while not has_ended:
+                has_ended = bool(wait([ending], _PULSE_SECONDS).done)
                 self._talk()
-                wait([ending], _PULSE_SECONDS)
             if ending.exception() is not None or self._supervision.is_stuck:
                 _exit_without_threads(STUCK_EXIT if self._supervision.is_stuck else 1)
             if self._supervision.is_retiring:
@@ -97,7 +102,7 @@ class _Child:
 
     def _announce(self) -> None:
         # Sent before the first claim, or a job that kills the process would look like a bad start.
-        self._pipe.send((PULSE, Pulse(True, 0)))
+        self._pipe.send((PULSE, Pulse(True, 0, self._worker.slots(), {})))
         queues = ", ".join(self._worker.consumers) or "schedules"
         logger.info("Working on %s at %s.", queues, self._worker.broker.url)
 
@@ -105,7 +110,10 @@ class _Child:
         try:
             while self._pipe.poll():
                 self._stop(self._pipe.recv())
-            self._pipe.send((PULSE, Pulse(self._worker.healthy, self._worker.stalled_for())))
+            worker, counter = self._worker, self._supervision.counter
+            tallies = counter.take() if counter else {}
+            pulse = Pulse(worker.healthy, worker.stalled_for(), worker.slots(), tallies)
+            self._pipe.send((PULSE, pulse))
         except (EOFError, OSError):  # The supervisor is gone.
             exit_at_once(1)
 

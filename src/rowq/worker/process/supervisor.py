@@ -1,30 +1,27 @@
 """Keeps a number of worker processes running, and stops them together.
 
-It can answer `GET /health` for orchestrators: 200 while any process is healthy, else 503. For
-`rowq worker --reload`, it watches the application's source files.
+For `rowq worker --reload`, it watches the application's source files.
 """
 
 from __future__ import annotations
 
-import json
 import logging
 import math
 import multiprocessing
 import os
 import signal
-import socket
 import subprocess
 import threading
 import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from multiprocessing.connection import wait
 from typing import NamedTuple
 
 from rowq.model.errors import InvalidInput, RowqError
 from rowq.worker.main_thread import handling_signals
 from rowq.worker.process import child, programs
+from rowq.worker.supervision import JobTally
 
 logger = logging.getLogger("rowq.supervisor")
 
@@ -57,15 +54,18 @@ class _Supervised:
         self.failure: str | None = None
         self.silent_for = self.stalled_for = 0.0
         self.kill_at = math.inf
+        self.slots = (0, 0)
 
-    def listen(self) -> None:
+    def listen(self, tallies: dict[tuple[str, str], JobTally]) -> None:
         try:
             while not self.pipe.closed and self.pipe.poll():
                 news, detail = self.pipe.recv()
                 self.silent_for = 0
                 if news == child.PULSE:
                     self.has_started = True
-                    self.is_healthy, self.stalled_for = detail
+                    self.is_healthy, self.stalled_for, self.slots, latest = detail
+                    for key, tally in latest.items():
+                        tallies[key] = tallies.get(key, JobTally()) + tally
                 else:
                     self.is_healthy, self.farewell, self.failure = False, news, detail
         except (EOFError, OSError):
@@ -110,6 +110,8 @@ class Supervisor:
         self._signals = self._signals_heeded = 0
         self._changed_files: list[str] = []
         self._keepers: list[subprocess.Popen[bytes]] = []  # Those whose processes have ended.
+        self._turned_at = time.monotonic()
+        self.tallies: dict[tuple[str, str], JobTally] = {}  # Each is replaced, never changed.
 
     def reload(self, changed_file: str) -> None:
         """Replace every process. Any thread may call this."""
@@ -119,6 +121,14 @@ class Supervisor:
         children = list(self._children)
         answering = [one for one in children if one.silent_for < _SHORTEST_SILENCE]
         return Health(sum(one.is_healthy for one in answering), self._processes)
+
+    def is_turning(self) -> bool:
+        return time.monotonic() - self._turned_at < _SHORTEST_SILENCE
+
+    def slots(self) -> tuple[int, int]:
+        """How many are in use, and how many there are."""
+        slots = [one.slots for one in list(self._children)]
+        return sum(in_use for in_use, _ in slots), sum(total for _, total in slots)
 
     def run(self) -> None:
         """Until SIGTERM or SIGINT; a second ends the grace period. Call it on the main thread."""
@@ -168,14 +178,14 @@ class Supervisor:
 
     def _watch(self) -> None:
         pipes = [one.pipe for one in self._children if not one.pipe.closed]
-        started = time.monotonic()
+        started = self._turned_at = time.monotonic()
         wait([*pipes, *(one.process.sentinel for one in self._children)], _TICK_SECONDS)
         # Capped, so that children do not seem silent because the supervisor itself was frozen.
         waited = min(time.monotonic() - started, 2 * _TICK_SECONDS)
         for one in list(self._children):
             has_ended, had_started = one.process.exitcode is not None, one.has_started
             one.silent_for += waited
-            one.listen()
+            one.listen(self.tallies)
             if one.has_started and not had_started and not one.was_stopped:
                 self._has_started, self._backoff = True, 0
             if has_ended:
@@ -222,48 +232,6 @@ class Supervisor:
             self._backoff = min(self._backoff * 2 or 0.5, _LONGEST_BACKOFF)
             self._start_at = time.monotonic() + self._backoff
             logger.error("A process could not start; next try in %g s. %s", self._backoff, reason)
-
-
-@contextmanager
-def serving_health(host: str, port: int, health: Callable[[], Health]) -> Iterator[None]:
-    class Handler(BaseHTTPRequestHandler):
-        timeout = 5
-
-        def do_GET(self) -> None:
-            if self.path.partition("?")[0] != "/health":
-                self.send_error(404)
-                return
-            now = health()
-            body = json.dumps(now._asdict()).encode()
-            self.send_response(200 if now.healthy else 503)
-            self.send_header("Content-Type", "application/json")
-            self.send_header("Content-Length", str(len(body)))
-            self.end_headers()
-            self.wfile.write(body)
-
-        def log_message(self, *_: object) -> None:
-            """Probes come every few seconds, and would drown the log."""
-
-    class Server(ThreadingHTTPServer):
-        address_family = socket.AF_INET6 if ":" in host else socket.AF_INET
-
-        def handle_error(self, *_: object) -> None:
-            logger.debug("A health probe broke off.", exc_info=True)
-
-    try:
-        server = Server((host, port), Handler)
-    except OSError as error:
-        raise InvalidInput(
-            f"The health check cannot listen on {host}, port {port}: {error.strerror}. "
-            "Choose another --health-port or --health-host."
-        ) from None
-    with server:
-        threading.Thread(target=server.serve_forever, name="rowq-health", daemon=True).start()
-        logger.info("The health check is at /health on %s, port %d.", host, server.server_port)
-        try:
-            yield
-        finally:
-            server.shutdown()
 
 
 @contextmanager
