@@ -54,6 +54,7 @@ def scene(broker, engine):
         queue.send_many([f"{queue.name} payload"] * 3)
     theirs.configure(dead_letter="mine")
     broker.topic("theirs").subscribe("theirs")
+    broker.save_schedule("own plan", "@yearly", 1, queue="mine")
     broker.save_schedule("plan", "@yearly", 1, queue="theirs")
     for name, queues in (("theirs", ["theirs"]), ("both", ["mine", "theirs"])):
         backend_of(broker).report(WorkerReport(name, name, 1, queues, 1, 0))
@@ -153,6 +154,7 @@ def test_no_page_of_the_dashboard_reaches_another_queue(serve, http, scene):
         "POST /count": [("queue=theirs&action=delete", {})],
         "GET /edit": [(delete, {})],
         "POST /edit": [(delete, {}), (move, {"answer": "theirs"})],
+        "POST /schedules": [("name=plan", {"action": one}) for one in ("pause", "run", "delete")],
         "POST /pause": [("queue=theirs", {})],
         "POST /resume": [("queue=theirs", {})],
         "GET /inbox": [("queue=theirs", {})],
@@ -162,7 +164,7 @@ def test_no_page_of_the_dashboard_reaches_another_queue(serve, http, scene):
         "GET /team": [("queue=theirs", {})],
         "POST /team": [("holder=Ada", {f"queue=theirs&id={scene.id}": "on", "by": "Mia"})],
     }
-    lists = {"GET /", "GET /workers", "GET /inbox", "GET /team"}
+    lists = {"GET /", "GET /workers", "GET /schedules", "GET /inbox", "GET /team"}
     harmless = {"GET /inbox/name", "POST /inbox/name", "POST /inbox/dismiss"}
     pages = {f"{page.method} {page.path}" for page in dashboard.PAGES if page.scope}
     assert pages == tries.keys() | lists | harmless
@@ -175,8 +177,9 @@ def test_no_page_of_the_dashboard_reaches_another_queue(serve, http, scene):
             for query, form in requests:
                 method, path = page.split()
                 answer = http.request(method, f"{path}?{query}", data={"form_key": key, **form})
-                assert answer.status_code == (404 if path == "/message" else 403), (page, query)
-                assert "token is not for" in answer.text or path == "/message"
+                is_hidden = path in ("/message", "/schedules")
+                assert answer.status_code == (404 if is_hidden else 403), (page, query)
+                assert "token is not for" in answer.text or is_hidden
         for page in lists:
             text = http.get(page.split()[1]).raise_for_status().text
             assert "mine" in text and "theirs" not in text, page
