@@ -135,6 +135,8 @@ PAGES = [
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_a_pages_commands_succeed(terminal, page):
+    if page.name.startswith("spark"):  # The job that would have made it stops before Spark.
+        Path("rowq.db").touch()
     for line in commands_of(page):
         terminal.type(line)
     assert [text for text in EXPECTED.get(page.name, ()) if text not in terminal.printed] == []

@@ -96,7 +96,7 @@ def test_stages_bind_people_and_not_programs(queue):
     ]
     tickets = [queue.send(n) for n in range(3)]
     case = queue.take("ann")
-    with pytest.raises(rowq.InvalidInput, match="legal, fraud"):
+    with pytest.raises(rowq.InvalidInput, match="one of its stages"):
         case.move("leagl")
     case.move("legal")
     moved, acked = queue.receive(2)

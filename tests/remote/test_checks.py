@@ -155,6 +155,7 @@ def test_no_operation_reaches_another_queue(serve, connect, scene):
         *(found.page, found.count, found.unassign, *edits, theirs.receive, broker.temporary_queue),
         *(call for lease in leases for call in (lease.ack, lease.renew, lease.release)),
         *(topic.subscriptions, ticket.get, ticket.cancel, ticket.steps),
+        broker.tenant("acme").erase,
         *(theirs.tenants, acme.stats, acme.configure, acme.pause, acme.resume),
         lambda: theirs.get(scene.id),
         lambda: ticket.signal("go"),
@@ -190,7 +191,7 @@ def test_no_operation_reaches_another_queue(serve, connect, scene):
     ]
     before = scene.stored()
     for call in refused:
-        with pytest.raises(rowq.RowqError, match=r"token is not for|No queue of this token"):
+        with pytest.raises(rowq.RowqError, match=r"token is not for|No queue of this|not limited"):
             call()
     with client(url, "limited") as http:
         abandoning = ExchangeRequest(abandoned={"theirs": [settler_of(leases[0]).token]})

@@ -115,6 +115,7 @@ def rest_tries(scene):
             ({"schedule": "new"}, {"cron": "@daily", "queue": queue, "message": message})
             for queue, message in (("theirs", {"payload": 1}), ("mine", reply))
         ],
+        "erase_tenant": [({"tenant": "acme"}, {})],
         "subscribe": either,
         "unsubscribe": either,
     }
@@ -290,6 +291,44 @@ def test_a_limited_token_works_in_its_own_queues(serve, broker):
         [theirs] = broker.queue("theirs").receive()
         assert http.post(f"/v1/receipts/{_rewritten(theirs.receipt)}/ack").status_code == 403
         assert http.post("/v1/queues/mines/receive").status_code == 403
+
+
+def test_a_limited_token_learns_no_other_queues_name_from_its_own(serve, broker):
+    mine, theirs, url = broker.queue("mine"), broker.queue("theirs"), serve(tokens=TOKENS)
+    mine.configure(dead_letter="theirs", stages=["mine-2", "theirs"])
+    allowed = json.dumps({"redrivePermission": "byQueue", "sourceQueueArns": [f"{ARN}theirs"]})
+    connect(url, secret="unlimited").set_queue_attributes(
+        QueueUrl="mine", Attributes={"RedriveAllowPolicy": allowed}
+    )
+    for queue in ("mine", "theirs"):
+        broker.topic("mine").subscribe(queue)
+    first, *_ = [theirs.send(n, reply_to="theirs") for n in range(5)]
+    theirs.find().move("mine")
+    sqs, ran = connect(url, secret="limited"), []
+    with client(url, "limited") as http, rowq.connect(url, token="limited") as remote:
+        paths = ["/v1/queues/mine/messages", "/v1/queues/mine/settings", f"/v1/messages/{first.id}"]
+        paths += [f"/v1/queues/mine/messages/{first.id}", f"/message?queue=mine&id={first.id}"]
+        answers = [http.get(path).raise_for_status().text for path in paths]
+        answers += [
+            http.post("/v1/queues/mine/receive").text,
+            http.patch("/v1/queues/mine/settings", json={}).text,
+            http.post("/v1/topics/mine/messages", json={"payload": 1}).text,
+            sqs.receive_message(QueueUrl="mine", AttributeNames=["All"]),
+            sqs.get_queue_attributes(QueueUrl="mine", AttributeNames=["All"]),
+            remote.queue("mine").settings(),
+            remote.topic("mine").publish(1),
+            remote.get(first.id).to_dict(),
+            remote.queue("mine").receive()[0].to_dict(),
+        ]
+        remote.queue("mine").handler(lambda delivery: ran.append(delivery.to_dict()))
+        with rowq.Worker(remote):
+            answers.append(wait_until(lambda: len(ran) == 4 and ran))
+        for answer in map(str, answers):
+            assert "(hidden)" in answer and "theirs" not in answer
+        assert remote.get(first.id).trail[0].note == "from (hidden) to mine"
+        assert [one.queue for one in remote.topic("mine").subscriptions()] == ["mine"]
+        assert list(http.get("/v1/topics/mine/subscriptions").json()["queues"]) == ["mine"]
+    assert (first.get().reply_to, first.get().trail[0].note) == ("theirs", "from theirs to mine")
 
 
 def test_limited_tokens_come_from_the_environment(monkeypatch):

@@ -12,6 +12,7 @@ from tests.server.serving import client
 from tests.server.test_monitoring import scrape
 from tests.sqs.clients import SqsQueue, connect
 from tests.sqs.conftest import isolated  # noqa: F401
+from tests.support.staging import rows
 from tests.support.waiting import wait_until
 from tests.tenants.test_turns import send, tenants_of
 
@@ -75,7 +76,9 @@ def test_the_command_line_lists_limits_and_pauses_tenants(cli, queue):
         (("tenants", "jobs", "--pause"), 2, "Name the tenant"),
         (("tenants", "jobs", "a", "--pause", "--resume"), 2, "only one"),
         (("tenants", "jobs", "a", "--pause", "--rate", "fast"), 2, "--rate takes"),
-        (("tenants", "jobs", "a", "--pause", "--max-running", 0), 1, "max_running"),
+        (("tenants", "jobs", "a", "--pause", "--in-advance", "--max-running", 0), 1, "max_running"),
+        (("tenants", "jobs", "a", "--pause", "--max-running", 1), 1, "no queue 'jobs'"),
+        (("erase", "a"), 2, "Pass --yes"),
         (("tenants", "jobs", "", "--pause"), 1, "tenant"),
         (("configure", "jobs", "--tenant-max-running", "x"), 2, "--tenant-max-running takes"),
         (("send", "jobs", "{}", "--tenant", "a", "--tenant-field", "c"), 2, "not both"),
@@ -157,3 +160,69 @@ def test_a_null_in_the_api_selects_the_messages_that_have_none(http, queue):
     assert http.post(f"{JOBS}/messages/delete", json={"find": {"since": None}}).status_code == 400
     http.post(f"{JOBS}/messages/delete", json={"find": {"tenant": None}}).raise_for_status()
     assert tenants_of(queue.find("ready")) == ["acme"]
+
+
+def test_a_pause_finds_its_queue_or_tenant_or_suggests_one(cli, broker, queue):
+    queue.send(1, tenant="acme")
+    queue.receive()[0].ack()
+    for command in ("pause", "resume"):
+        assert "Did you mean 'jobs'?" in cli(command, "jobz", status=1).stderr
+    for way in ("--pause", "--pause-for=1h", "--resume"):
+        assert "Did you mean 'acme'?" in cli("tenants", "jobs", "acmee", way, status=1).stderr
+    assert ([one.name for one in broker.queues()], queue.tenants()) == (["jobs"], [])
+    cli("tenants", "jobs", "acme", "--pause")
+    cli("tenants", "jobs", "new", "--pause", "--in-advance")
+    cli("pause", "new", "--in-advance")
+    assert broker.queue("new").stats().paused
+    assert [one.paused for one in queue.tenants()] == [True, True]
+
+
+def test_requeue_asks_before_done_jobs_and_move_before_a_new_queue(cli, queue):
+    queue.send_many([1, 2])
+    done, dead = queue.receive(2)
+    done.ack()
+    dead.fail("no")
+    assert "1 done message" in cli("requeue", "jobs", "--state", "all", status=2).stderr
+    assert cli.one("requeue", "jobs", "--state", "all", "--error", "no")["changed"] == 1
+    assert cli.one("requeue", "jobs", "--state", "done", "--yes")["changed"] == 1
+    assert "Did you mean 'jobs'?" in cli("move", "jobs", "--to", "jobz", status=2).stderr
+    assert cli.one("move", "jobs", "--to", "jobz", "--yes")["changed"] == 2
+
+
+def test_only_commands_that_set_up_send_or_serve_make_the_default_file(cli, tmp_path, monkeypatch):
+    (folder := tmp_path / "empty").mkdir()
+    monkeypatch.chdir(folder)
+    cli.url = None
+    for command in ("pause q", "stats", "configure q", "erase a --yes", "delete q --yes", "doctor"):
+        assert "no ./rowq.db" in cli(*command.split(), status=2).stderr
+    assert not (folder / "rowq.db").exists()
+    cli("configure", "q", "--max-attempts", 3)
+    cli("pause", "q")
+
+
+def test_the_command_line_says_what_an_erase_removed_and_what_it_could_not(cli, queue, engine):
+    rows(engine, "INSERT INTO rowq_exports (name) VALUES ('archive')")
+    send(queue, "acme", 3)
+    [running] = queue.receive(lease=600)
+    first = cli("erase", "acme", "--yes", "--wait", 0, status=1)
+    assert "still holds 1 message" in first.stderr and "reach: archive" in first.stderr
+    assert first.stdout.splitlines()[1].split() == ["rowq_messages", "2"]
+    running.ack()
+    assert cli.one("erase", "acme", "--yes")["removed"]["rowq_history"] == 1
+    assert "Found nothing" in cli("erase", "acme", "--yes").stdout
+
+
+def test_only_an_unlimited_admin_erases_through_a_server(serve, queue):
+    tokens = {"boss": "admin", "worker": "work", "limited": {"scopes": "admin", "queues": "jobs"}}
+    base, path = serve(tokens=tokens), "/v1/tenants/a%2Fb/erase"
+    for tenant in ("a/b", "c", "d"):
+        send(queue, tenant, 2)
+    for token in ("worker", "limited"):
+        with client(base, token) as http, rowq.connect(base, token=token) as remote:
+            assert http.post(path).status_code == 403
+            with pytest.raises(rowq.DatabaseError, match="token"):
+                remote.tenant("c").erase()
+    with client(base, "boss") as http, rowq.connect(base, token="boss") as remote:
+        assert http.post(path).json()["removed"]["rowq_messages"] == 2
+        assert remote.tenant("c").erase().removed["rowq_messages"] == 2
+    assert tenants_of(queue.find()) == ["d", "d"]

@@ -24,7 +24,7 @@ for command in (
     *(status.workers, status.schedules, status.doctor),
     *(settings.configure, settings.pause, edit.resume, settings.tenants),
     *(edit.requeue, edit.patch, edit.reschedule, edit.prioritize, edit.hold),
-    *(edit.cancel, edit.delete, edit.move, edit.assign, edit.unassign),
+    *(edit.cancel, edit.delete, edit.move, edit.assign, edit.unassign, edit.erase),
     *(people.take, people.finish, people.defer, send.signal),
     *(topics.subscribe, topics.unsubscribe, send.publish, topics.topics),
     *(schema.attach, schema.enqueue, schema.index, schema.copy),

@@ -1,4 +1,4 @@
-"""Commands that change the messages that match a search."""
+"""Commands that change the messages that match a search, or erase a tenant."""
 
 import getpass
 import sys
@@ -16,6 +16,7 @@ from rowq.cli.options import (
     Json,
     QueueName,
     Url,
+    absence_of_queue,
     connected,
     count_option,
     duration_option,
@@ -24,8 +25,9 @@ from rowq.cli.options import (
     moment_option,
     option,
 )
-from rowq.cli.output import WrongUsage, plural, printable, remark, report
+from rowq.cli.output import WrongUsage, plural, printable, remark, report, say, say_json, say_table
 from rowq.cli.people import Comment
+from rowq.model.errors import NotFound
 from rowq.text.where import parse_value
 
 if TYPE_CHECKING:
@@ -71,6 +73,8 @@ class Edit(Filters):
                 text = f"Would {verb} {self._describe(matched, queue, default_state)}."
                 report(text, {"matched": matched}, self.as_json)
                 return
+            if verb == "requeue" and not self.yes:
+                self._ask_about_done(found, queue, limit)
             if verb not in _DESTRUCTIVE or self.yes:
                 result = change(found)
             elif matched := found.count():
@@ -87,6 +91,11 @@ class Edit(Filters):
                 left = replace(self, state=[state]).select(broker.queue(queue))
                 unmoved = left.count(result.changed)
         report(_outcome(verb, result, unmoved), result, self.as_json)
+
+    def _ask_about_done(self, found: "Selection", queue: str, limit: int | None) -> None:
+        may_match = limit != 0 and {"done", "finished", "all"} & set(self.states("dead"))
+        if may_match and (done := found.count_by("state").get("done")):
+            _ask(f"run {plural(min(done, limit or done), 'done message')} of {queue} again")
 
     def _as_counted(
         self, queue: "Queue", found: "Selection", default_state: str
@@ -208,6 +217,8 @@ def resume(queue: QueueName, edit: Edit) -> None:
     with connected(edit.url) as broker:
         chosen = broker.queue(queue)
         stats = chosen.stats()
+        if not stats.paused and (absence := absence_of_queue(broker, queue)):
+            raise NotFound(absence)
         if stats.paused and not edit.dry_run:
             chosen.resume()
     text = f"{'Would resume' if edit.dry_run else 'Resumed'} {queue}."
@@ -236,6 +247,11 @@ def move(
     edit: Edit,
 ) -> None:
     """Move messages to another queue."""
+    if not (edit.yes or edit.dry_run):
+        with connected(edit.url) as broker:
+            if absence := absence_of_queue(broker, destination):
+                remark(absence)
+                _ask(f"make a new queue, {destination!r}, for the messages")
     edit.apply(queue, "move", lambda found: found.move(destination, **edit.author))
 
 
@@ -260,3 +276,35 @@ def assign(
 def unassign(queue: QueueName, edit: Edit) -> None:
     """Take messages back from people."""
     edit.apply(queue, "unassign", lambda found: found.unassign(**edit.author), "assigned")
+
+
+def erase(
+    tenant: Annotated[str, typer.Argument(metavar="TENANT")],
+    wait: Annotated[
+        float, duration_option("--wait", "How long to wait for its running jobs.")
+    ] = 20,
+    yes: Annotated[bool, flag("--yes", "Do not ask first.")] = False,
+    url: Url = None,
+    as_json: Json = False,
+) -> None:
+    """Remove all that is stored of a tenant, in every queue."""
+    with connected(url) as broker:
+        chosen = broker.tenant(tenant)
+        if not yes:
+            _ask(f"erase the tenant {tenant!r} from every queue, for good")
+        erased = chosen.erase(wait)
+    if as_json:
+        say_json(erased)
+    elif erased.removed:
+        say_table(("table", "removed"), sorted(erased.removed.items()))
+    elif erased.is_complete:
+        say(f"Found nothing of the tenant {tenant!r}.")
+    for what, names in (("exports", erased.exports), ("streams", erased.streams)):
+        if names:
+            remark(f"What these {what} have written is out of rowq's reach: {', '.join(names)}.")
+    if not erased.is_complete:
+        why = "Its rows are locked, or messages are still being sent for it."
+        if erased.running:
+            why = f"A job or a stream still holds {plural(erased.running)}."
+        remark(f"Not finished. {why} Run this again, or leave the rest to a worker or a server.")
+        raise typer.Exit(1)

@@ -4,7 +4,7 @@ import copy
 import functools
 import inspect
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass
 from typing import TYPE_CHECKING, Annotated, Any, ClassVar, get_args
@@ -128,16 +128,35 @@ WhereTexts = Annotated[
 ]
 
 
-def database_url(url: str | None) -> str:
-    if url is None:
-        remark("Using ./rowq.db. Pass --url or set ROWQ_URL for another database.")
-    return DEFAULT_URL if url is None else url
+def database_url(url: str | None, *, creates: bool = False) -> str:
+    """Only a command that sets up, sends or serves `creates` the default file. Any other would
+    report on a new, empty database as if it were the one that was meant."""
+    if url is not None:
+        return url
+    if not (creates or os.path.exists("rowq.db")):
+        raise WrongUsage("Which database? Pass --url or set ROWQ_URL. There is no ./rowq.db here.")
+    remark("Using ./rowq.db. Pass --url or set ROWQ_URL for another database.")
+    return DEFAULT_URL
 
 
 @contextmanager
-def connected(url: str | None) -> Iterator["rowq.Broker"]:
-    with rowq.connect(database_url(url)) as broker:
+def connected(url: str | None, *, creates: bool = False) -> Iterator["rowq.Broker"]:
+    with rowq.connect(database_url(url, creates=creates)) as broker:
         yield broker
+
+
+def absence_of_queue(broker: "rowq.Broker", name: str) -> str | None:
+    """Says that there is no such queue, unless it has been used or a worker waits on it."""
+    known = {queue.name for queue in broker.queues()}
+    if name in known or name in (known := known.union(*(one.queues for one in broker.workers()))):
+        return None
+    return f"There is no queue {name!r}.{suggestion(name, known)}"
+
+
+def suggestion(name: str, known: Collection[str]) -> str:
+    from rowq.model.people import similar_name
+
+    return f" Did you mean {meant!r}?" if (meant := similar_name(name, known)) else ""
 
 
 def where_of(texts: list[str] | None) -> dict[Any, dict[str, Any]] | None:

@@ -305,7 +305,7 @@ def serve(
         raise WrongUsage(f"--identify {identify} is no function. Write MODULE:FUNCTION.")
 
     logs.apply()
-    with rowq.connect(database_url(url), pool_size=pool_size) as broker:
+    with rowq.connect(database_url(url, creates=True), pool_size=pool_size) as broker:
         app.serve(
             broker,
             host,

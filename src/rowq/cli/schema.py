@@ -46,7 +46,7 @@ def migrate(
             raise WrongUsage("--dialect goes with --sql. To migrate a database, give its --url.")
         say_lines(rowq.connect().migration_sql(dialect))
         return
-    with connected(url) as broker:
+    with connected(url, creates=True) as broker:
         if sql:
             say_lines(broker.migration_sql(pending=pending))
         else:
@@ -116,7 +116,7 @@ def index(
     from rowq.text.where import parse_field_text
 
     path = parse_field_text(field)
-    with connected(url) as broker:
+    with connected(url, creates=True) as broker:
         address = address_of(broker.queue(queue))
         if sql:
             say_lines(run(field_indexes.sql(address, path, drop=drop)))

@@ -142,7 +142,7 @@ def send(
         if file is not None or reader != ReaderOptions():
             raise WrongUsage("Give a JSON payload, or --file and its options, but not both.")
         one = drafter.draft(json_argument(payload, "The payload"))
-        with connected(url) as broker:
+        with connected(url, creates=True) as broker:
             ticket = broker.queue(queue).send(one)
         text = f"Sent message {ticket.id} to {queue}."
         if not ticket.is_new:
@@ -153,7 +153,7 @@ def send(
         raise WrongUsage("Give a JSON payload or --file PATH, or pipe records in.")
     if draft.key is not None:
         raise WrongUsage("With one --key, a file would give a single message. Use --key-field.")
-    with connected(url) as broker:
+    with connected(url, creates=True) as broker:
         read, sent = send_file(broker.queue(queue), file or "-", reader.read_options(), drafter)
     report(*sending_report(f"Sent {plural(sent)} to {queue}.", read, sent), as_json)
 
@@ -173,7 +173,7 @@ def publish(
 ) -> None:
     """Send a message to each subscriber of a topic."""
     value = json_argument(payload, "The payload")
-    with connected(url) as broker:
+    with connected(url, creates=True) as broker:
         tickets = broker.topic(topic).publish(value, **draft.keywords())
     data = {queue: {"id": one.id, "is_new": one.is_new} for queue, one in tickets.items()}
     text = f"No subscription to {topic} matches, so nothing was sent."

@@ -11,18 +11,21 @@ from rowq.cli.options import (
     Json,
     QueueName,
     Url,
+    absence_of_queue,
     connected,
     count_option,
     duration_option,
     flag,
     option,
     pairs_of,
+    suggestion,
 )
 from rowq.cli.output import WrongUsage, cell, remark, say, say_fields, say_json, say_table, span
+from rowq.model.errors import NotFound
 from rowq.text.where import parse_value
 
 if TYPE_CHECKING:
-    from rowq import Rate, Settings, TenantStats
+    from rowq import Broker, Rate, Settings, TenantStats
 
 MaxRunning = Annotated[
     str | None, option("--max-running", metavar="N", help="At once, over all workers; or none.")
@@ -31,6 +34,9 @@ RateText = Annotated[
     str | None, option("--rate", metavar="N/DURATION", help="Starts, as in 100/1m; or none.")
 ]
 
+InAdvance = Annotated[bool, flag("--in-advance", "Pause it although it does not exist yet.")]
+
+_NOT_PAUSED = "Nothing was paused. To pause it before its first use, add --in-advance."
 _NO_LIMIT = ("none", "forever", "unlimited")
 
 
@@ -120,7 +126,7 @@ def configure(
         changes["outcomes"] = dict(map(_parse_outcome, filter(None, outcome)))
     if stage:
         changes["stages"] = list(filter(None, stage))
-    with connected(url) as broker:
+    with connected(url, creates=bool(changes or tag)) as broker:
         chosen = broker.queue(queue)
         if tag:
             tags = chosen.settings().tags | pairs_of(tag, "--tag")
@@ -128,9 +134,11 @@ def configure(
         _say_settings(chosen.configure(**changes) if changes else chosen.settings(), as_json)
 
 
-def pause(queue: QueueName, url: Url = None) -> None:
+def pause(queue: QueueName, in_advance: InAdvance = False, url: Url = None) -> None:
     """Stop claims; sends go on, and running messages finish."""
     with connected(url) as broker:
+        if not in_advance and (absence := absence_of_queue(broker, queue)):
+            raise NotFound(f"{absence} {_NOT_PAUSED}")
         broker.queue(queue).pause()
     say(f"Paused {queue}.")
 
@@ -171,6 +179,7 @@ def tenants(
     pause_for: Annotated[
         float | None, duration_option("--pause-for", "Stop its claims for at least this long.")
     ] = None,
+    in_advance: InAdvance = False,
     resume: Annotated[bool, flag("--resume", "End its pause.")] = False,
     max_running: MaxRunning = None,
     rate: RateText = None,
@@ -199,6 +208,8 @@ def tenants(
         return _list(queue, limit or (None if as_json else _SHOWN), url, as_json)
     with connected(url) as broker:
         chosen = broker.queue(queue).tenant(tenant)
+        if (resume or (pauses and not in_advance)) and (absence := _absence(broker, queue, tenant)):
+            raise NotFound(f"{absence} {_NOT_PAUSED}" if pauses else absence)
         if changes:
             chosen.configure(**changes)
         if pauses:
@@ -206,6 +217,18 @@ def tenants(
         if resume:
             chosen.resume()
         return _say([chosen.stats()], as_json)
+
+
+def _absence(broker: "Broker", queue: str, tenant: str) -> str | None:
+    """Says that the queue has no such tenant, unless it has messages there, limits or a pause."""
+    chosen = broker.queue(queue)
+    if chosen.find("all", tenant=tenant).count(1):
+        return None
+    if tenant in (known := {one.tenant for one in chosen.tenants() if one.tenant is not None}):
+        return None
+    known.update(filter(None, chosen.find("finished").count_by("tenant")))
+    absence = f"The queue {queue!r} has no tenant {tenant!r}.{suggestion(tenant, known)}"
+    return absence_of_queue(broker, queue) or absence
 
 
 def _list(queue: str, limit: int | None, url: str | None, as_json: bool) -> None:

@@ -18,7 +18,7 @@ def subscribe(
     from rowq.text.where import untyped
 
     typed = where_of(where)
-    with connected(url) as broker:
+    with connected(url, creates=True) as broker:
         broker.topic(topic).subscribe(queue, untyped(typed) if typed else {})
     say(f"Subscribed {queue} to {topic}.")
 

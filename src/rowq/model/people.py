@@ -65,7 +65,8 @@ def outcome_of(outcomes: Mapping[str, Any], result: str | None) -> str | None:
 def check_stage(stages: Sequence[str], destination: str) -> None:
     if stages and destination not in stages:
         raise InvalidInput(
-            f"A case of this queue moves only to one of its stages: {', '.join(stages)}."
+            f"A case of this queue moves only to one of its stages, which its settings list, and "
+            f"not to {brief(destination)}."
         )
 
 

@@ -4,11 +4,13 @@ A token can be limited to some queues and topics. A request names a queue in man
 as the place to move or reply to, by a message's id, or inside a receipt. So a handler asks an
 Access for whatever a request names, and for every list. A route is closed to limited tokens until
 it declares, with `checks_reach`, that it does so.
+
+A message or a setting of its own queue may name another queue. An answer shows HIDDEN for that.
 """
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeVar
 
 from msgspec.structs import replace
 
@@ -23,14 +25,22 @@ from rowq.model.errors import NotFound
 from rowq.model.figures import WorkerInfo
 from rowq.model.flow import run_async
 from rowq.model.limits import brief
-from rowq.model.message import Message
+from rowq.model.message import Message, row_of
 from rowq.model.outcome import LeaseId
+from rowq.model.payload import write_json
 from rowq.model.people import needs_sign_in
+from rowq.model.row import Row
+from rowq.model.settings import Settings
 from rowq.model.timeline import Timeline
-from rowq.model.trail import Author, check_author
+from rowq.model.trail import Author, TrailEntry, check_author, read_trail
 from rowq.server.database import on_behalf
 from rowq.server.problems import Forbidden, logger
 from rowq.server.tokens import Token
+
+T = TypeVar("T")
+M = TypeVar("M", bound=Message[Any])
+
+HIDDEN = "(hidden)"
 
 
 @dataclass(slots=True)
@@ -84,6 +94,43 @@ class Access:
             author = author._replace(unverified=self.token.name is None)
         logger.info("%r asks to %s messages of %r.", author.who or "A shared token", edit, queue)
         return author
+
+    def name(self, queue: str) -> str:
+        return queue if self.token.reaches(queue) else HIDDEN
+
+    def hiding(self, row: Row) -> Row:
+        """Changes the row, which must be the request's own."""
+        if self.token.is_limited:
+            row.reply_to = row.reply_to and self.name(row.reply_to)
+            row.moved_from = row.moved_from and self.name(row.moved_from)
+            row.trail = row.trail and write_json(list(map(self._entry, read_trail(row.trail))))
+        return row
+
+    def shown(self, message: M) -> M:
+        self.hiding(row_of(message))
+        return message
+
+    def _entry(self, entry: TrailEntry) -> TrailEntry:
+        if entry.event not in ("moved", "dead-lettered"):
+            return entry
+        names = (entry.note or "").removeprefix("from ").split(" to ")
+        # There are more parts if a queue's name has the word "to" in it.
+        old, new = map(self.name, names) if len(names) == 2 else (HIDDEN, HIDDEN)
+        return replace(entry, note=f"from {old} to {new}")
+
+    def settings(self, settings: Settings) -> Settings:
+        if not self.token.is_limited:
+            return settings
+        dead_letter = settings.dead_letter and self.name(settings.dead_letter)
+        stages = list(map(self.name, settings.stages))
+        return replace(settings, dead_letter=dead_letter, stages=stages, sqs={})
+
+    def by_queue(self, answers: Mapping[str, T]) -> dict[str, T]:
+        """A publisher learns how many queues got a copy, and the names of its own."""
+        return {
+            queue if self.token.reaches(queue) else f"{HIDDEN} {number}": answer
+            for number, (queue, answer) in enumerate(answers.items(), 1)
+        }
 
     async def queues(self) -> list[Queue]:
         return [one for one in await self.broker.aio.queues() if self.token.reaches(one.name)]

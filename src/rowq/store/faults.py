@@ -185,7 +185,7 @@ def check_commit(error: DatabaseError) -> None:
     if fault_of(error) is Fault.DISCONNECT:
         raise CommitInDoubt(
             "The connection broke during COMMIT, so the write may or may not have happened. "
-            f"A send with a key is safe to repeat. {error}"
+            f"A send with a key and a key_window is safe to repeat. {error}"
         ) from error.__cause__
 
 

@@ -102,6 +102,7 @@ METHODS = {
     "Schedules.set_paused": _SET,
     **_each("Schedules", "run_now delete", _EDIT),
     "Search.so_far": _READ,
+    "BrokerTenant.erase": _SET,
     "Tenant.stats": _READ,
     **_each("Tenant", "configure resume", _SET),
     "Tenant.pause": Method("work", "repeatable"),  # A handler calls it to honour Retry-After.

@@ -19,6 +19,7 @@ from uuid import UUID
 import msgspec
 
 from rowq.client.address import Address
+from rowq.client.erasure import BrokerTenant
 from rowq.client.find.criteria import Criteria
 from rowq.client.find.search import Search
 from rowq.client.find.selection import Page, Selection, search_of
@@ -34,7 +35,7 @@ from rowq.model.limits import MAX_ID, brief, check_integer, is_storable
 from rowq.model.payload import to_plain
 from rowq.model.row import Row
 from rowq.model.settings import Rate, Settings
-from rowq.model.tenants import TenantStats
+from rowq.model.tenants import Erasure, TenantStats
 from rowq.model.timeline import Child, Signal, Step, Timeline
 
 # Packs what is not plain data, as [its type's name, *its parts]. That name's builder undoes it.
@@ -54,6 +55,7 @@ _AS_TEXT: dict[type, Callable[[str], Any]] = {
 _RECORDS: tuple[type, ...] = (
     *(Child, Column, Page, Rate, Settings, Signal, Step, TenantStats, Timeline, Typed),
     *(
+        Erasure,
         figures.EditResult,
         figures.ScheduleInfo,
         figures.Stats,
@@ -131,6 +133,8 @@ def pack_object(value: object) -> list[Any]:
             return ["Schedules"]
         case Tenant():
             return ["Tenant", value.queue, value.name]
+        case BrokerTenant():
+            return ["BrokerTenant", value.name]
         case Topic():
             return ["Topic", value.name]
         case Ticket():

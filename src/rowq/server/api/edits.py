@@ -93,7 +93,7 @@ class ApiCount(msgspec.Struct):
 async def search(call: ApiCall, given: ApiSearch) -> dict[str, Any]:
     """A page of the messages that match. `next` is null on the last."""
     page = await given.found(call).page(given.limit, given.after)
-    return {"messages": list(map(operation.shown, page.messages)), "next": page.next}
+    return {"messages": [operation.shown(call, one) for one in page.messages], "next": page.next}
 
 
 @routes.add("GET", "/v1/queues/{queue}/count", "read", checks_reach=True)

@@ -100,6 +100,7 @@ async def send(
 async def publish(call: ApiCall, given: Send) -> Published:
     """Send a copy to every subscribed queue whose filter matches."""
     tickets = await call.topic.aio.publish(call.access.check_draft(given.draft(_trace_of(call))))
+    tickets = call.access.by_queue(tickets)
     return Published({queue: ApiSent(one.id, one.is_new) for queue, one in tickets.items()})
 
 
@@ -111,7 +112,7 @@ async def get_message(call: ApiCall, given: ApiWait) -> dict[str, Any]:
         await call.access.check_message(ticket.id)
         with suppress(WaitTimeout):
             await call.service.while_connected(call.request, ticket.aio.watch(timeout=wait))
-    return operation.shown(await call.access.message(ticket.id))
+    return operation.shown(call, await call.access.message(ticket.id))
 
 
 @routes.add(
@@ -121,7 +122,7 @@ async def get_queue_message(call: ApiCall) -> dict[str, Any]:
     """A message of this queue, or a row of an attached table."""
     if (message := await call.queue.aio.get(read_id(call["id"], call.queue))) is None:
         raise NotFound(f"{brief(call['queue'])} has no message {brief(call['id'])}.")
-    return operation.shown(message)
+    return operation.shown(call, message)
 
 
 def read_payload(raw: msgspec.Raw, encoding: str) -> object:

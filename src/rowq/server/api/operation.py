@@ -189,9 +189,9 @@ class ApiMessage(msgspec.Struct):
     progress: model.Progress | None
 
 
-def shown(message: model.Message[Any]) -> dict[str, Any]:
+def shown(call: ApiCall, message: model.Message[Any]) -> dict[str, Any]:
     """In the shape of Message. A JSON payload goes out as it was stored, so no digit changes."""
-    fields, row = message.to_dict(), row_of(message)
+    fields, row = call.access.shown(message).to_dict(), row_of(message)
     is_decoded = row.payload is not None and row.value is not row.payload
     if is_decoded and row.encoding == "json":
         fields["payload"] = msgspec.Raw(message.body)

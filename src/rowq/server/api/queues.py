@@ -8,7 +8,7 @@ from msgspec import UNSET, UnsetType
 from rowq.client.tenant import AsyncTenant
 from rowq.model.figures import Stats, WorkerInfo
 from rowq.model.settings import PUBLIC_FIELDS, Rate, Settings
-from rowq.model.tenants import TenantStats
+from rowq.model.tenants import Erasure, TenantStats
 from rowq.server.api.operation import (
     ApiCall,
     Duration,
@@ -18,6 +18,7 @@ from rowq.server.api.operation import (
     Where,
     optional_seconds,
     seconds,
+    waiting_seconds,
 )
 
 routes = Routes()
@@ -85,7 +86,7 @@ async def stats(call: ApiCall) -> Stats:
 @routes.add("GET", "/v1/queues/{queue}/settings", "read", gives=_Shown, checks_reach=True)
 async def settings(call: ApiCall) -> dict[str, Any]:
     """The queue's settings. Durations are seconds."""
-    return _shown(await call.queue.aio.settings())
+    return _shown(call.access.settings(await call.queue.aio.settings()))
 
 
 @routes.add("PATCH", "/v1/queues/{queue}/settings", "admin", gives=_Shown, checks_reach=True)
@@ -96,7 +97,7 @@ async def configure(call: ApiCall, given: Configure) -> dict[str, Any]:
         changes[name] = optional_seconds(changes[name], name)
     for destination in (changes.get("dead_letter"), *(changes.get("stages") or ())):
         call.access.check_queue(destination)
-    return _shown(await call.queue.aio.configure(**changes))
+    return _shown(call.access.settings(await call.queue.aio.configure(**changes)))
 
 
 @routes.add("POST", "/v1/queues/{queue}/pause", "admin", checks_reach=True)
@@ -114,7 +115,8 @@ async def resume(call: ApiCall) -> None:
 @routes.add("GET", "/v1/topics/{topic}/subscriptions", "read", checks_reach=True)
 async def subscriptions(call: ApiCall) -> Subscriptions:
     """The queues that a topic copies to, with their filters."""
-    found = await call.topic.aio.subscriptions()
+    everyone = await call.topic.aio.subscriptions()
+    found = [one for one in everyone if call.access.token.reaches(one.queue)]
     return Subscriptions(
         {one.queue: Subscribed(where=msgspec.to_builtins(one.where)) for one in found}
     )
@@ -202,6 +204,18 @@ async def pause_tenant(call: ApiCall, given: TenantPause) -> None:
 async def resume_tenant(call: ApiCall) -> None:
     """End a tenant's pause."""
     await _tenant(call).resume()
+
+
+class Erase(Given):
+    """`wait` is how long to wait for the tenant's running jobs."""
+
+    wait: Duration = 20
+
+
+@routes.add("POST", "/v1/tenants/{tenant}/erase", "admin")
+async def erase_tenant(call: ApiCall, given: Erase) -> Erasure:
+    """Remove all that is stored of a tenant, in every queue."""
+    return await call.broker.aio.tenant(call["tenant"]).erase(waiting_seconds(given.wait))
 
 
 def _tenant(call: ApiCall) -> AsyncTenant:

@@ -221,7 +221,7 @@ async def receive(call: ApiCall, given: Receive) -> dict[str, Any]:
         )
 
     deliveries = await service.while_connected(call.request, claim(), undo=give_back)
-    messages = [operation.shown(one) | {"receipt": one.receipt} for one in deliveries or ()]
+    messages = [operation.shown(call, one) | {"receipt": one.receipt} for one in deliveries or ()]
     return {"messages": messages, **answer}
 
 

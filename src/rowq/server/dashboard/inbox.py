@@ -94,7 +94,7 @@ def receipt_of(row: Row) -> Receipt:
 async def read_visible(visit: Visit, queue: str, message_id: Any) -> Row | None:
     """The case wherever it now is, unless that is beyond the token's queues."""
     row = await run_async(read_case(address_of(visit.access.queue(queue)), message_id))
-    return row if row and visit.access.token.reaches(row.queue) else None
+    return visit.access.hiding(row) if row and visit.access.token.reaches(row.queue) else None
 
 
 async def _review(

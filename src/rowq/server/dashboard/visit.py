@@ -12,6 +12,7 @@ from starlette.responses import RedirectResponse, Response
 
 from rowq.client.queue import Queue
 from rowq.model.errors import DatabaseError, InvalidInput, RowqError
+from rowq.model.message import Message
 from rowq.server import guards
 from rowq.server.access import Access
 from rowq.server.dashboard import rendering, sessions
@@ -98,6 +99,9 @@ class Visit:
         return RedirectResponse(self.url(path, **parameters), 303)
 
     async def page(self, template: str, status: int = 200, /, **values: Any) -> Response:
+        for value in values.values():
+            if isinstance(value, Message):
+                self.access.shown(value)
         # In a thread, since drawing charts would hold up the workers' requests.
         values |= {"visit": self, "url": self.url}
         return await run_in_threadpool(rendering.render, template, status, values)

@@ -19,12 +19,13 @@ from rowq.model.flow import run_async
 from rowq.model.limits import name_of
 from rowq.model.message import Message, row_of
 from rowq.model.people import check_stages
-from rowq.model.settings import TEMPORARY_PREFIX
+from rowq.model.settings import TEMPORARY_PREFIX, Settings
 from rowq.server.access import Access
 from rowq.server.problems import Forbidden
 from rowq.server.remote.endpoint import RemoteOperation, misfit, with_rows
 from rowq.server.service import BaseCall
 
+_UNLIMITED = ("BrokerTenant.erase",)  # These reach every queue, so no limited token may call them.
 _NAMING_A_QUEUE = ("queue", "dead_letter")  # Arguments that say where messages will go.
 
 
@@ -55,7 +56,10 @@ async def call_method(name: str, call: BaseCall, given: MethodCall) -> Any:
         author = await access.author(queue, method_name, *typed)
         kwargs |= {} if method_name == "delete" else {"by": author}
     flow = method if isinstance(owner, Search | Schedules) else steps(method)
-    return await _packed(access, await run_async(flow(*args, **kwargs)))
+    result = await run_async(flow(*args, **kwargs))
+    if name == "Topic.subscriptions":
+        result = [one for one in result if access.token.reaches(one.queue)]
+    return await _packed(access, result)
 
 
 async def timeline(call: BaseCall, given: TimelineRequest) -> Any:
@@ -68,6 +72,7 @@ def _read(name: str, access: Access, given: MethodCall) -> tuple[Any, list[Any],
         "Queue": access.queue,
         "Schedules": lambda: access.schedules,
         "Tenant": lambda queue, name: access.queue(queue).tenant(name),
+        "BrokerTenant": access.broker.tenant,
         "Topic": access.topic,
         "Ticket": access.broker.ticket,
         "Search": search_builder(lambda queue: address_of(access.queue(queue))),
@@ -100,15 +105,17 @@ async def _packed(access: Access, result: object) -> Any:
     def other(value: object) -> list[Any]:
         if not isinstance(value, Message):
             return pack_object(value)
-        row = replace(row_of(value))
+        row = access.hiding(replace(row_of(value)))
         if (value.queue, value.assignee) not in own:
             row.lease_token = None
         return ["Message", bytes(with_rows(row, [row]))]
 
-    return pack(result, other)
+    return pack(access.settings(result) if isinstance(result, Settings) else result, other)
 
 
 OPERATIONS = {
-    name: RemoteOperation(method.scope, MethodCall, partial(call_method, name), checks_reach=True)
+    name: RemoteOperation(
+        method.scope, MethodCall, partial(call_method, name), name not in _UNLIMITED
+    )
     for name, method in METHODS.items()
 } | {"timeline": RemoteOperation("read", TimelineRequest, timeline, checks_reach=True)}

@@ -43,7 +43,9 @@ async def send(call: BaseCall, given: list[Any]) -> tuple[int, bool]:
 async def publish(call: BaseCall, given: list[Any]) -> dict[str, tuple[int, bool]]:
     topic, draft = _read(call, given)
     tickets = await call.access.topic(topic).aio.publish(draft)
-    return {queue: (ticket.id, ticket.is_new) for queue, ticket in tickets.items()}
+    return {
+        queue: (ticket.id, ticket.is_new) for queue, ticket in call.access.by_queue(tickets).items()
+    }
 
 
 async def save_schedule(call: BaseCall, given: SaveScheduleRequest) -> ScheduleInfo:

@@ -236,7 +236,9 @@ async def exchange(call: BaseCall, given: ExchangeRequest) -> msgspec.Raw:
     rows = claimed.rows if claimed else []
     if rows and await call.request.is_disconnected():  # The worker has given up on this request.
         await _give_back(queues, rows)
-    return with_rows((statuses, claimed), rows)
+    if claimed:
+        claimed.settings = call.access.settings(claimed.settings)
+    return with_rows((statuses, claimed), list(map(call.access.hiding, rows)))
 
 
 async def receive(call: BaseCall, given: ReceiveRequest) -> msgspec.Raw:
@@ -255,7 +257,7 @@ async def receive(call: BaseCall, given: ReceiveRequest) -> msgspec.Raw:
     rows = await call.service.while_connected(
         call.request, run_async(claiming), undo=lambda rows: _give_back(queues, rows)
     )
-    return with_rows(rows or [], rows or [])
+    return with_rows(rows or [], list(map(call.access.hiding, rows or [])))
 
 
 async def renew(call: BaseCall, given: RenewRequest) -> Statuses:

@@ -65,7 +65,13 @@ def read(call: SqsCall, queue: str, settings: Settings) -> dict[str, str]:
     found["MessageRetentionPeriod"] = str(round(retention))
     if settings.dead_letter is not None:
         found["RedrivePolicy"] = redrive_policy(call, settings.dead_letter, settings.max_attempts)
-    return found | stored_in(settings).attributes
+    found |= stored_in(settings).attributes
+    if call.access.token.is_limited and "sourceQueueArns" in found.get("RedriveAllowPolicy", ""):
+        policy = json.loads(found["RedriveAllowPolicy"])
+        parts = [arn.rpartition(":") for arn in policy["sourceQueueArns"]]
+        policy["sourceQueueArns"] = [f"{head}:{call.access.name(name)}" for head, _, name in parts]
+        found["RedriveAllowPolicy"] = _write(policy)
+    return found
 
 
 async def check(call: SqsCall, queue: str, given: Mapping[str, str]) -> dict[str, str]:

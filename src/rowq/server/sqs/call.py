@@ -164,7 +164,7 @@ class SqsCall(BaseCall):
         return f"{url.scheme}://{url.netloc}{mount}/{self.account_id}/{quote(name, safe='')}"
 
     def arn_of(self, name: str) -> str:
-        return f"arn:aws:sqs:{region_of(self.request)}:{self.account_id}:{name}"
+        return f"arn:aws:sqs:{region_of(self.request)}:{self.account_id}:{self.access.name(name)}"
 
     async def queue(self) -> SqsQueue:
         """The one that QueueUrl names. Any host will do, and so will a bare name, as on AWS."""
