@@ -71,6 +71,20 @@ def test_the_sqs_pages_python_runs(broker, tmp_path, monkeypatch):
     assert printed == ['{"total": 120}']
 
 
+def test_the_manuals_forwarder_sends_once_although_the_first_copy_has_finished(tmp_path):
+    checks = """
+import rowq.testing
+local.queue("outbox").send("hello", tenant="acme")
+for _ in range(2):
+    assert rowq.testing.drain(local, raise_errors=True) == 1
+    for delivery in far.queue("mail").receive():
+        print(delivery.payload, delivery.tenant)
+        delivery.ack()
+    local.queue("outbox").find("done").requeue()  # As if its ack had been lost.
+"""
+    assert run(tmp_path, "-c", python_of("docs/operations.md") + checks) == ["hello acme"]
+
+
 def test_every_link_in_the_manual_leads_to_a_file():
     for page in [*ROOT.glob("*.md"), *ROOT.glob("docs/**/*.md")]:
         for target in re.findall(r"\]\((?!https?:|#)([^)#]+)", page.read_text()):
