@@ -23,6 +23,12 @@ _RESET_FOR_SECONDS = 60  # Then it logs in again, and so follows a change of hos
 _LEARNED = ("isolation_level", "mysql_server_data")
 # A job can set these on a psycopg connection itself, which the server's reset does not reach.
 _DRIVERS_STATE = ("isolation_level", "read_only", "readonly", "deferrable", "row_factory")
+# What DISCARD ALL stands for. That must be sent alone, and the time zone would be one more trip.
+_POSTGRESQL_RESET = (
+    "CLOSE ALL; SET SESSION AUTHORIZATION DEFAULT; RESET ALL; DEALLOCATE ALL; UNLISTEN *; "
+    "SELECT pg_advisory_unlock_all(); DISCARD TEMP; DISCARD SEQUENCES; SET TIME ZONE '{}'"
+)
+_SQLITE_PRAGMA, _SQLITE_ATTACH = 19, 24  # As an authorizer is told of them.
 
 
 @dataclass
@@ -34,6 +40,11 @@ class _Session:
     drivers_state: list[Any]
     learned: dict[str, Any] | None = None
     idle_since: float = 0.0
+    is_changed: bool = False  # SQLite has no reset, but tells of what would need one.
+
+    def note_change(self, action: int, _a: object, _b: object, file: object, _c: object) -> int:
+        self.is_changed |= action in (_SQLITE_PRAGMA, _SQLITE_ATTACH) or file == "temp"
+        return 0  # Allowed.
 
     def close(self) -> None:
         with suppress(Exception):  # It is broken, or closed already.
@@ -109,14 +120,18 @@ def _open(connection: Any, parameters: dict[str, Any]) -> _Session:
     can_reset = connect.__module__.startswith("django.") and _can_reset(connection, raw, parameters)
     seconds = connection.settings_dict["CONN_MAX_AGE"]
     seconds = math.inf if seconds is None else seconds or _RESET_FOR_SECONDS * can_reset
-    return _Session(raw, parameters, can_reset, time.monotonic() + seconds, _drivers_state(raw))
+    state = _drivers_state(connection, raw)
+    session = _Session(raw, parameters, can_reset, time.monotonic() + seconds, state)
+    if connection.vendor == "sqlite":
+        raw.set_authorizer(session.note_change)
+    return session
 
 
 def _can_reset(connection: Any, raw: Any, parameters: dict[str, Any]) -> bool:
     if connection.vendor == "mysql":
         return hasattr(raw, "change_user") and "read_default_file" not in parameters
     if connection.vendor != "postgresql":
-        return False
+        return bool(connection.vendor == "sqlite")
     # A pooler makes up the process id that it gives. Behind one, a reset could hit any session.
     raw.autocommit = True
     with raw.cursor() as cursor:
@@ -124,10 +139,12 @@ def _can_reset(connection: Any, raw: Any, parameters: dict[str, Any]) -> bool:
         return bool(cursor.fetchone()[0] == raw.info.backend_pid)
 
 
-def _drivers_state(raw: Any) -> list[Any]:
-    if hasattr(raw, "in_transaction"):  # SQLite, where Django sets isolation_level to autocommit.
-        return [raw.in_transaction]
-    return [getattr(raw, name, None) for name in _DRIVERS_STATE]
+def _drivers_state(connection: Any, raw: Any) -> list[Any]:
+    if connection.vendor == "sqlite":
+        return [raw.in_transaction, raw.row_factory]
+    if connection.vendor == "postgresql":
+        return [raw.info.transaction_status, *(getattr(raw, name, None) for name in _DRIVERS_STATE)]
+    return []
 
 
 def _is_sound(connection: Any, session: _Session) -> bool:
@@ -136,7 +153,7 @@ def _is_sound(connection: Any, session: _Session) -> bool:
         and connection.autocommit
         and not (connection.in_atomic_block or connection.errors_occurred)
         and time.monotonic() < session.expires_at
-        and _drivers_state(session.raw) == session.drivers_state
+        and _drivers_state(connection, session.raw) == session.drivers_state
         # An unfinished iterator() would close its cursor later, in another job's transaction.
         and not getattr(connection, "_named_cursor_idx", 0)
     )
@@ -145,12 +162,14 @@ def _is_sound(connection: Any, session: _Session) -> bool:
 def _reset(connection: Any, session: _Session) -> bool:
     """At the job's end, so that its locks come free then. Returns False if it failed."""
     raw, given = session.raw, session.parameters
-    if not session.can_reset:
-        return True
+    if not session.can_reset or connection.vendor == "sqlite":
+        return not session.is_changed
     try:
         if connection.vendor == "postgresql":
-            with raw.cursor() as cursor:
-                cursor.execute("DISCARD ALL")
+            text = _POSTGRESQL_RESET.format(connection.timezone_name)
+            if getattr(raw, "prepare_threshold", 0) is None:  # Then psycopg need not see it.
+                return not raw.pgconn.exec_(text.encode()).error_message
+            raw.cursor().execute(text)
             return True
         raw.change_user(given.get("user", ""), given.get("password", ""), given.get("database"))
         if given.get("init_command"):  # What follows is all that the driver does after a login.

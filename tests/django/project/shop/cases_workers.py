@@ -61,6 +61,18 @@ class Workers(TransactionTestCase):
             found = [ticket.wait(0) for ticket in tickets]
             assert found == [[found[0][0], None, found[0][2], None]] * 6
 
+    @skipIf(connection.vendor != "sqlite", "A server can reset a session.")
+    def test_jobs_share_a_connection_to_sqlite_until_one_changes_it(self):
+        changes = (
+            "PRAGMA foreign_keys = 0",
+            "CREATE TEMP TABLE t (n)",
+            "ATTACH ':memory:' AS more",
+        )
+        tickets = [tasks.run_on_sqlite.send(sql) for one in changes for sql in ("SELECT 1", one)]
+        with mock.patch.dict(connection.settings_dict, CONN_MAX_AGE=0):
+            work(concurrency=1)
+        assert [ticket.wait(0) for ticket in tickets] == [1, 2] * 3
+
     @on_a_server
     def test_a_kept_connection_that_the_server_has_closed_costs_no_job(self):
         with rowq.Worker(broker, ["jobs"], 1), connection.cursor() as cursor:

@@ -214,3 +214,12 @@ async def leave_traces_async():
 @jobs.task(max_attempts=1)
 def leave_traces_awaitably():
     return sync_to_async(leave_traces)()
+
+
+@jobs.task(max_attempts=1)
+def run_on_sqlite(sql):
+    """Returns how many jobs have had this connection."""
+    with connection.cursor() as cursor:
+        cursor.execute(sql)
+    seen.append(connection.connection)
+    return seen.count(connection.connection)
