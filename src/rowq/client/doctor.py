@@ -198,6 +198,7 @@ def examine(broker: Broker, patience: float) -> Iterator[Finding]:
             yield from list(trouble.of_streams(roll)) or [
                 Finding("ok", "streams", "None is stuck.")
             ]
+            yield from run(trouble.of_mirrors(database, roll))
     except SchemaError as error:
         yield Finding("error", "schema", str(error))
     except DatabaseError as error:

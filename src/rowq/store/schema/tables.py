@@ -292,6 +292,15 @@ TABLES = {
         digest="name",
         job="name",
     ),
+    "rowq_mirrors": _table("name", name="name NOT NULL", location="text", seen_at="time"),
+    "rowq_changes": _table(
+        "id",
+        id="serial",
+        mirror="name NOT NULL",
+        names_rows="int NOT NULL DEFAULT 1",
+        row_keys="text",
+        noted_at="time NOT NULL DEFAULT NOW",
+    ),
     # The dashboard and the inbox.
     "rowq_inboxes": _table(
         "person, lease_token",
@@ -348,6 +357,7 @@ INDEXES = {
     ),
     "rowq_schedules_due": IndexSpec("rowq_schedules", "is_saved, next_at"),
     "rowq_schedules_tenant": IndexSpec("rowq_schedules", "tenant, name", "tenant IS NOT NULL"),
+    "rowq_changes_order": IndexSpec("rowq_changes", "mirror, names_rows, id"),
     "rowq_staged_writer": IndexSpec("rowq_staged", "writer, batch"),
     "rowq_staged_age": IndexSpec("rowq_staged", "staged_at"),
     "rowq_writers_expiry": IndexSpec("rowq_writers", "keep_until", "keep_until IS NOT NULL"),
@@ -412,6 +422,7 @@ _VACUUMED_SOON = (
 )
 _POSTGRESQL_TUNING = {
     **dict.fromkeys(("rowq_messages", "rowq_keys", "rowq_groups"), _VACUUMED_SOON),
+    "rowq_changes": _VACUUMED_SOON,
     # It is written so often that compressing it would cost more than it saves.
     "rowq_queues": "ALTER TABLE {} ALTER COLUMN limit_usage SET STORAGE EXTERNAL",
     # Quick compression or none: a staged chunk is read once.
