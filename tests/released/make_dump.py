@@ -175,7 +175,7 @@ def add_pipeline(broker):
         return batch, [staging.stage(broker, batch, staging.chunks_of_drafts([d])) for d in drafts]
 
     batch, attempts = stage(0, Prepared("loaded", '"published"'))
-    staging.publish(broker, batch, "loaded", attempts)
+    staging.publish(broker, batch, staging.Destination("loaded"), attempts)
     options = Prepared("loaded", '"with options"', dedupe_key="k", tenant="acme")
     _, attempts = stage(1, Prepared("loaded", '"plain é"'), options)
     return {"offset": offset, "picky": picky, "exported": exported, "staged": attempts}

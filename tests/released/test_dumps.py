@@ -259,7 +259,8 @@ def test_a_stream_buries_its_rejects_and_an_export_goes_on(broker, kept):
 def test_staged_chunks_are_published_once(broker, kept):
     attempts = [staging.TaskRun(*attempt) for attempt in kept["staged"]]
     for number in (0, 1, 1):
-        staging.publish(broker, staging.StagedBatch("loader", number, True), "loaded", attempts)
+        batch = staging.StagedBatch("loader", number, True)
+        staging.publish(broker, batch, staging.Destination("loaded"), attempts)
         if number == 0:  # It was published before the dump.
             assert payloads(broker.queue("loaded").find()) == ["published"]
     assert [(one.payload, one.key, one.tenant) for one in broker.queue("loaded").find()] == [

@@ -32,8 +32,8 @@ def values(dataset, column="n"):
 def test_a_dry_run_shows_mistakes_and_a_hopeless_schema_is_refused(pipeline, broker, queue):
     queue.send_many([{"total": f"{n}.5", "country": "DE"} for n in range(12)] + [{"total": "1"}])
     said = pipeline("run", "jobs", "--dry-run", "--schema", "total INT, contry STRING")
-    assert "field 'contry', so its column is all null. Did you mean 'country'?" in said
-    assert re.search(r"^INT +STRING\n1 +null$", said, re.M)
+    assert "would be refused. No message has the field 'contry'. Did you mean 'country'?" in said
+    assert re.search(r"^INT +STRING +STRING\n1 +null +null$", said, re.M)
     assert "Message 1: Does not fit" in said and "Would read 1 message and reject 12." in said
     said = pipeline("run", "jobs", "--dry-run", "--where", "total>5", "--json")
     assert "hold it as text" in said
@@ -43,7 +43,7 @@ def test_a_dry_run_shows_mistakes_and_a_hopeless_schema_is_refused(pipeline, bro
     assert (queue.stats().ready, list_streams(broker)) == (13, [])
 
 
-def test_a_rerun_leaves_only_committed_rows_and_names_a_changed_schema(pipeline, queue, tmp_path):
+def test_a_rerun_leaves_only_committed_rows_and_may_add_a_column(pipeline, queue, tmp_path):
     lake = tmp_path / "out"
     run = ("run", "jobs", "--to", f"file:{lake}", "--once", "--partition-by", "c")
     queue.send_many([{"n": 0, "c": "a b"}, {"n": 1, "c": "d"}])
@@ -54,8 +54,7 @@ def test_a_rerun_leaves_only_committed_rows_and_names_a_changed_schema(pipeline,
     (lake / "_checkpoint" / "rowq-columns.json").unlink()  # A stored checkpoint may lack it.
     queue.send({"n": 2, "c": "d", "more": 1}, group="g")
     said = pipeline(*run, "--schema", "n INT, c STRING, more INT")
-    assert "changed since the last run: more is new." in said
-    assert "Moved 2 uncommitted files" in said and "--group-runs" in said
+    assert "Moved 2 uncommitted files" in said
     assert values(ds.dataset(lake)) == values(ds.dataset([*lake.rglob("*.parquet")])) == [0, 1, 2]
 
 
@@ -103,27 +102,17 @@ def test_csv_is_written_as_other_programs_read_it(pipeline, queue, tmp_path):
     assert json.loads(json.loads(row["_message"])["headers"]) == {"h": "x"}
 
 
-def test_the_envelope_is_carried_on_request_even_from_a_thread(spark, url, broker, queue, tmp_path):
-    options = {"kind": "k", "key": "a", "group": "g", "priority": 3, "headers": {"h": 1}}
-    options |= {"max_attempts": 7, "reply_to": "replies"}
-    sent = queue.get(queue.send({"n": "1"}, ttl=3600, **options).id)
-    queue.send({"n": "2"}, group="g")
-    common = {"url": url, "checkpoint": tmp_path, "once": True, "schema": "n INT"}
+def test_a_query_that_has_no_envelope_to_lose_runs_even_from_a_thread(
+    spark, url, broker, queue, tmp_path
+):
+    queue.send({"n": "1", "more": 2})
+    options = {"url": url, "checkpoint": tmp_path, "once": True, "schema": "n INT"}
+    options["query"] = "SELECT n FROM messages"
+    with pytest.raises(rowq.InvalidInput, match="Select it in the query"):
+        rowq.spark.run(spark, "jobs", "queue:next", envelope=True, **options)
     with ThreadPoolExecutor(1) as pool:
-        pool.submit(
-            rowq.spark.run, spark, "jobs", "queue:next", envelope=True, group_runs=True, **common
-        ).result()
-    first, second = broker.queue("next").find()
-    assert (first.payload, second.payload, second.expires_at) == ({"n": 1}, {"n": 2}, None)
-    assert {name: getattr(first, name) for name in options} == options
-    assert abs((first.expires_at - sent.expires_at).total_seconds()) < 300
-
-
-def test_a_dropped_envelope_is_named(pipeline, queue):
-    run = ("run", "jobs", "--to", "queue:next", "--checkpoint", "kept", "--dry-run")
-    assert "lose their kind, key" in pipeline(*run, "--schema", "n INT")
-    query = ("--query", "SELECT id FROM messages")
-    assert "Select it in the query" in pipeline(*run, *query, "--envelope", status=1)
+        pool.submit(rowq.spark.run, spark, "jobs", "queue:next", **options).result()
+    assert payloads(broker.queue("next")) == [{"n": 1}]
 
 
 def test_foreach_batch_with_a_new_checkpoint_loses_nothing(spark, url, broker, queue, tmp_path):

@@ -4,11 +4,12 @@ from datetime import UTC, datetime, timedelta
 
 import pyarrow as pa
 import pytest
+from pyspark.sql.pandas.types import from_arrow_schema
 
 import rowq
 from rowq.model.streaming import StreamError
 from rowq.pipeline import staging
-from tests.spark.driving import count, payloads, read_table, task, write, writer_for
+from tests.spark.driving import count, payloads, read_table, source, task, write, writer_for
 from tests.support.proxy import Proxy
 
 
@@ -66,7 +67,7 @@ def test_a_streaming_batch_that_runs_again_is_published_once(broker, queue, engi
     def run(number, payload):
         batch = staging.StagedBatch("query", number, recurs=True)
         attempt = staging.stage(broker, batch, staging.chunks_of_lines([payload]))
-        staging.publish(broker, batch, "jobs", [attempt])
+        staging.publish(broker, batch, staging.Destination("jobs"), [attempt])
 
     for number, payload in [(0, b"0"), (0, b"0"), (1, b"1"), (0, b"0")]:
         run(number, payload)
@@ -152,7 +153,7 @@ def test_payloads_keep_their_exact_spelling(broker, queue):
     lines = ['{"b":\t1.0,\r "a": "\\n\\\\n\\u00e9é😀\u2028"}', "null", '""', "1E2", '"\\",\\""']
     batch = staging.StagedBatch("job-1", 0, recurs=False)
     attempt = staging.stage(broker, batch, staging.chunks_of_lines([*map(str.encode, lines)]))
-    staging.publish(broker, batch, "jobs", [attempt])
+    staging.publish(broker, batch, staging.Destination("jobs"), [attempt])
     assert [message.body for message in queue.find()] == lines
 
 
@@ -184,3 +185,39 @@ def test_what_send_refuses_is_refused(url, queue, columns, layout, advice):
     with pytest.raises(rowq.InvalidInput, match=advice):
         write(url, pa.table(columns), layout=layout)
     assert payloads(queue) == []
+
+
+def test_rows_of_one_write_that_share_a_key_are_refused_unless_that_is_meant(url, queue):
+    def rows(*keys):
+        return pa.table({"key": keys, "payload": [str(n) for n in range(len(keys))]})
+
+    def job(*tasks, **options):
+        writer = writer_for(url, tasks[0], layout="messages", **options)
+        writer.commit([task(writer, one) for one in tasks])
+
+    queue.send("earlier", key="old")
+    for key in ("new", "old"):
+        with pytest.raises(rowq.InvalidInput, match=f"its key '{key}'.*name the column group"):
+            job(rows("a", key), rows("b", None, None, key))
+    assert payloads(queue) == ["earlier"]
+    job(rows("old", "a"))
+    job(rows("b", "b", None), onDuplicate="replace")
+    job(rows("c", "c").append_column("on_duplicate", [["ignore"] * 2]))
+    assert payloads(queue) == ["earlier", 1, 1, 2, 0]
+
+
+@pytest.mark.parametrize("layout", ["rows", "messages"])
+def test_a_write_to_a_topic_reaches_each_subscriber_that_wants_it(url, broker, layout):
+    rows = pa.table({"n": [1, 2, 3], "s": ["é\\\n"] * 3})
+    expected = rows.to_pylist()
+    if layout == "messages":
+        rows = pa.table({"payload": rows.to_struct_array(), "key": list("abc")})
+    sink = source(url, topic="events", layout=layout)
+    with pytest.raises(rowq.InvalidInput, match="No queue subscribes"):
+        sink.writer(from_arrow_schema(rows.schema), False)
+    broker.topic("events").subscribe("all")
+    broker.topic("events").subscribe("large", {"n": {"$gt": 1}})
+    writer = sink.writer(from_arrow_schema(rows.schema), False)
+    writer.commit([task(writer, rows)])
+    assert payloads(broker.queue("all")) == expected
+    assert payloads(broker.queue("large")) == expected[1:]

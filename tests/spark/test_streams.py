@@ -229,11 +229,6 @@ def test_a_stream_honours_priority_delay_and_pause(queue, query):
     assert payloads(queue) == [2]
 
 
-def test_each_batch_has_the_next_message_of_each_group(queue, query):
-    queue.send_many([rowq.Draft(n, group=f"g{n % 2}") for n in range(5)])
-    assert list(map(numbers, query().drain()[0])) == [[0, 1], [2, 3], [4]]
-
-
 def test_kind_and_where_leave_other_messages_in_the_queue(queue, query):
     queue.send_many([rowq.Draft({"n": n}, kind=kind) for n in (1, 9) for kind in "ab"])
     [batch], _ = query(kind="a", where="n>5").drain()

@@ -22,12 +22,12 @@ def counts(rows):
 
 
 @pytest.mark.databases("sqlite", "postgresql", "mysql", "mariadb")
-def test_a_micro_batch_is_shared_in_turn_and_keeps_tenants_limits(url, queue, shelving):  # noqa: F811
+def test_a_micro_batch_can_be_shared_in_turn_and_keeps_tenants_limits(url, queue, shelving):  # noqa: F811
     for tenant, count in (("flood", 12), ("limited", 3), ("paused", 1), ("quiet", 2)):
         send(queue, tenant, count)
     queue.tenant("limited").configure(max_running=1)
     queue.tenant("paused").pause()
-    batches, _ = Query(url, queue="jobs", maxRowsPerTrigger=7).drain()
+    batches, _ = Query(url, queue="jobs", maxRowsPerTrigger=7, turns=True).drain()
     assert list(map(counts, batches)) == [
         {"flood": 4, "limited": 1, "quiet": 2},
         {"flood": 6, "limited": 1},

@@ -10,7 +10,7 @@ from pyspark.sql import types as T
 
 import rowq
 from rowq.spark.drafts import check_writable, payloads
-from rowq.spark.typed import PayloadReader
+from rowq.spark.typed import PayloadReader, Typing
 from tests.files import reading
 
 MOMENT = datetime(2024, 1, 31, 9, 30, 0, 123456)
@@ -59,7 +59,8 @@ def test_a_type_with_no_json_form_is_refused(schema, advice):
 
 
 def read(kind, text, nullable=True):
-    return PayloadReader(T.StructType().add("v", kind, nullable)).read([f'{{"v": {text}}}'])
+    reader = PayloadReader(T.StructType().add("v", kind, nullable), Typing(), set())
+    return reader.read([f'{{"v": {text}}}'])
 
 
 @pytest.mark.parametrize(

@@ -78,7 +78,7 @@ def load(
     """Send the records of a file or a folder, all or none, and each file once."""
     from rowq.spark.loading import Load, executors_of
 
-    url = database_url(url)
+    url = database_url(url, creates=True)
     job = Load(
         *(queue, path, url, fields.drafter(draft), reader.read_options()),
         partitions=partitions,
@@ -118,17 +118,17 @@ def run(
     url: Url = None,
     as_json: Json = False,
 ) -> None:
-    """Stream a queue to a folder or to another queue, exactly once."""
+    """Stream a queue to a folder, another queue or a topic, exactly once."""
     given: dict[str, Any] = {}
     for group in (forwarding, writing, choosing, shaping, consuming, backfilling, sizing):
         given |= group.keywords()
     to, from_history = given.pop("to"), backfilling.from_history
     if to is None and not dry_run:
         raise WrongUsage("Pass --to DIR or --to queue:NAME, or look first with --dry-run.")
-    from rowq.spark.streaming.runs import QUEUE_PREFIX, Run
+    from rowq.spark.streaming.runs import PREFIXES, Run
 
-    if writing.checkpoint is None and to is not None and to.startswith(QUEUE_PREFIX):
-        raise WrongUsage("A stream to a queue needs --checkpoint DIR.")
+    if writing.checkpoint is None and to is not None and to.startswith(PREFIXES):
+        raise WrongUsage("A stream to a queue or a topic needs --checkpoint DIR.")
     url = database_url(url)
     job = Run(queue, to, url, **given)
     with warnings_shown(), cluster.running(url) as (spark, meter):
@@ -155,6 +155,8 @@ def _show(preview: "Preview", as_json: bool) -> None:
     lines += [[_cell(row[name]) for name in names] for row in preview.sample]
     say_table(names, [[cut(text, _CELL_WIDTH) for text in line] for line in lines])
     say("")
+    if preview.schema is not None:
+        say(f"Schema: {preview.schema}")
     for id_, reason in preview.reasons.items():
         say(f"Message {id_}: {reason}")
     if more := preview.rejected - len(preview.reasons):
@@ -271,9 +273,6 @@ def streams(url: Url = None, as_json: Json = False) -> None:
         )
     if not (found or exports):
         say("There is no stream or export.")
-    for stream, _ in found:
-        if stream.warning:
-            remark(f"Warning: {stream.warning}")
 
 
 def _age(seconds: float | None) -> str | None:

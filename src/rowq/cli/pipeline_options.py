@@ -122,7 +122,16 @@ class Shaping(Keywords):
 
     schema: Annotated[
         str | None,
-        option("--schema", metavar="DDL", help="Payload fields as columns. Misfits go dead."),
+        option("--schema", metavar="DDL|auto", help="Payload fields as columns. Misfits go dead."),
+    ] = None
+    rescue: Annotated[
+        bool | None, flag("--rescue/--no-rescue", "Keep other fields in _rescued; the default.")
+    ] = None
+    decimal: Annotated[
+        str | None, option("--decimal", metavar="MARK", help="In numbers sent as text: '.' or ','.")
+    ] = None
+    date_order: Annotated[
+        str | None, option("--date-order", metavar="dmy|mdy", help="In dates such as 01/02/2024.")
     ] = None
     max_rejects: Annotated[
         int | None, count_option("--max-rejects", "Stop if more messages do not fit.", low=0)
@@ -172,11 +181,15 @@ class Forwarding(Keywords):
     heading = "Output"
 
     to: Annotated[
-        str | None, option("--to", metavar="DIR|queue:NAME", help="A folder, or another queue.")
+        str | None, option("--to", metavar="TARGET", help="A folder, queue:NAME or topic:NAME.")
     ] = None
     envelope: Annotated[
         bool | None,
-        flag("--envelope/--no-envelope", "To a queue: carry each message's send options."),
+        flag("--envelope/--no-envelope", "Send each message on with its options; the default."),
+    ] = None
+    on_duplicate: Annotated[
+        str | None,
+        option("--on-duplicate", metavar="ignore|replace", help="If its key is taken; else stop."),
     ] = None
 
 
@@ -189,9 +202,12 @@ class Consuming(Keywords):
     stream: Annotated[
         str | None, option("--stream", metavar="NAME", help="The stream's name; else the queue's.")
     ] = None
+    turns: Annotated[
+        bool | None, flag("--turns", "Let tenants take turns; else the oldest go first.")
+    ] = None
     group_runs: Annotated[
         bool | None,
-        flag("--group-runs/--no-group-runs", "Take many messages of a group in a micro-batch."),
+        flag("--group-runs/--no-group-runs", "Take many of a group at once; the default."),
     ] = None
 
 

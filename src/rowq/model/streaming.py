@@ -5,7 +5,8 @@ from typing import NamedTuple
 
 import msgspec
 
-from rowq.model.errors import RowqError
+from rowq.model.errors import InvalidInput, RowqError
+from rowq.model.limits import brief
 
 
 class Offset(NamedTuple):
@@ -38,7 +39,6 @@ class StreamInfo(msgspec.Struct, frozen=True):
     held: int
     rejected: int  # Messages that it has made dead, in all, for not fitting its schema.
     seen_at: datetime
-    warning: str | None = None
 
 
 class ExportInfo(msgspec.Struct, frozen=True):
@@ -50,6 +50,10 @@ class ExportInfo(msgspec.Struct, frozen=True):
 
 class StreamError(RowqError):
     """A Spark query may not go on. No message was lost."""
+
+
+class SchemaOutgrown(StreamError):
+    """Stops the query of `--schema auto`, which `run` then starts again with more columns."""
 
 
 _ONE_QUERY = (
@@ -103,12 +107,27 @@ def versions_restarted(app: str, version: int, closed: int) -> StreamError:
     )
 
 
-def groups_reordered(name: str) -> str:
-    return (
-        f"The stream {name!r} has met messages with groups, and takes one of each group in a "
-        "batch. That is slow for a busy group, and lets newer messages overtake it, so a watermark "
-        "may drop its messages as late. Choose --group-runs (groupRuns=true) to take a group's "
-        "messages together, or --no-group-runs (groupRuns=false) to go on as now."
+def temporary_checkpoint(name: str) -> StreamError:
+    return StreamError(
+        f"The stream {name!r} would consume its messages, and this query has no checkpoint that "
+        "lasts. Nothing was consumed. To look at messages, use spark.read or `rowq pipeline run "
+        "--dry-run`. To consume them, give the query a checkpointLocation."
+    )
+
+
+def key_taken(key: str, queue: str) -> InvalidInput:
+    return InvalidInput(
+        f"A row would be dropped, since another message in {queue!r} has its key {brief(key)}. "
+        "Nothing was sent. A key admits one message: to keep rows in order, as Kafka's key does, "
+        "name the column group. To drop or replace repeats, pass --on-duplicate (onDuplicate, or "
+        "a column on_duplicate) as ignore or replace."
+    )
+
+
+def no_subscribers(topic: str) -> InvalidInput:
+    return InvalidInput(
+        f"No queue subscribes to the topic {topic!r}, so its messages would be lost. Nothing was "
+        f"published. Run `rowq subscribe` first."
     )
 
 

@@ -14,6 +14,7 @@ from rowq.store.messages.send import CHUNK_ROWS, in_chunks
 from rowq.store.pipeline import staging
 from rowq.store.pipeline.staging import (
     Chunk as Chunk,
+    Destination as Destination,
     StagedBatch as StagedBatch,
     TaskRun as TaskRun,
 )
@@ -59,7 +60,7 @@ def stage(broker: Broker, batch: StagedBatch, chunks: Iterable[Chunk]) -> TaskRu
 def publish(
     broker: Broker,
     batch: StagedBatch,
-    queue: str,
+    to: Destination,
     attempts: Sequence[TaskRun],
     alias: StagedBatch | None = None,
     query_id: str | None = None,
@@ -73,7 +74,7 @@ def publish(
         if alias and alias.recurs:
             has_rows = any(attempt.size for attempt in attempts)
             yield from staging.check_origin(tx, alias, query_id, has_rows)
-        yield from staging.publish(tx, batch, queue, attempts, alias)
+        yield from staging.publish(tx, batch, to, attempts, alias)
 
     while write(broker, staging.sweep):
         pass

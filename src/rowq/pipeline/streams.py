@@ -1,6 +1,5 @@
 """The steps of a Spark stream or export, and their administration. Nothing here needs Spark."""
 
-import logging
 import math
 import time
 from collections.abc import Callable, Mapping
@@ -15,19 +14,22 @@ from rowq.model.filters import Column, Filter, all_of
 from rowq.model.flow import GrowingPause, run
 from rowq.model.limits import MAX_ID, brief, check_name, fit_text
 from rowq.model.outcome import new_token
-from rowq.model.streaming import BatchPlan, ExportInfo, Lag, Offset, StreamInfo, groups_reordered
+from rowq.model.streaming import BatchPlan, ExportInfo, Lag, Offset, StreamInfo
 from rowq.pipeline.outages import OUTAGE, OUTAGE_SECONDS, read, write
 from rowq.store.layouts.own import LIVE
 from rowq.store.pipeline import exports, lag, streams
+from rowq.store.pipeline.intake import StreamIntake, WindowTooLate
 from rowq.store.pipeline.scans import Scan
 from rowq.store.reads import select
 from rowq.store.statement import Op, Tx
 
 T = TypeVar("T")
 
-logger = logging.getLogger("rowq.spark")
-
 _UPKEEP_SECONDS = 0.2
+USUAL_BATCH = 20_000
+# Each micro-batch has a fixed cost, so they are larger while there is a backlog. Not on SQLite,
+# where senders wait for as long as a claim or an ack takes.
+_BACKLOG_BATCH = 100_000
 
 
 def list_streams(broker: Broker) -> list[StreamInfo]:
@@ -37,6 +39,10 @@ def list_streams(broker: Broker) -> list[StreamInfo]:
 def list_exports(broker: Broker, most: int = MAX_ID) -> list[ExportInfo]:
     """Each export's pending rows are counted only up to `most`."""
     return read(broker, partial(exports.listing, most=most), seconds=0)
+
+
+def payload_schema(broker: Broker, name: str) -> str | None:
+    return read(broker, partial(streams.payload_schema, name=name), seconds=0)
 
 
 def stream_lag(broker: Broker, name: str) -> Lag:
@@ -108,17 +114,21 @@ class Stream(_Run):
         broker: Broker,
         name: str,
         queue: str,
-        limit: int,
+        limit: int | None,
         test: Filter | None = None,
-        group_runs: bool | None = None,
+        *,
+        group_runs: bool = True,
+        takes_turns: bool = False,
+        payload_schema: str = "",
     ) -> None:
-        super().__init__(broker, name, limit)
-        self._queue, self._test = queue, test
-        self._intake = streams.StreamIntake(queue, limit, test, group_runs)
+        super().__init__(broker, name, limit or USUAL_BATCH)
+        self._query = self._query._replace(test=test, payload_schema=payload_schema)
+        self._queue, self._test, self._takes_turns = queue, test, takes_turns
+        self._intake = StreamIntake(queue, self._limit, test, group_runs)
+        self._may_grow = limit is None and database_of(broker).url.get_backend_name() != "sqlite"
+        self._after = 0  # Where the next window begins.
         self._acknowledged: Offset | None = None
         self._planned: Offset | None = None
-        self._is_described = False
-        self.warning: str | None = None
 
     def stop_at_present(self) -> None:
         """Leave alone whatever is sent from now on."""
@@ -129,16 +139,22 @@ class Stream(_Run):
         """Acknowledge the batch at `start`. Returns the next, or `start` if nothing is due."""
         self.acknowledge(start)
         self._keep_up()
-        assign = partial(streams.assign, intake=self._intake, start=start)
         while True:
-            end, has_more, met_groups = self._step(assign)
-            if met_groups and self._intake.group_runs is None and self.warning is None:
-                self.warning, self._is_described = groups_reordered(self._query.name), False
-                logger.warning("%s", self.warning)
-            if not self._is_described:
-                self._step(partial(streams.describe, test=self._test, warning=self.warning))
-                self._is_described = True
-            if end != start or not has_more:
+            intake, window = self._intake, None
+            if not self._takes_turns:
+                window = read(self._broker, partial(intake.window, after=self._after))
+            try:
+                assign = partial(streams.assign, intake=intake, window=window, start=start)
+                end, taken = self._step(assign)
+            except WindowTooLate as late:  # The claim was rolled back.
+                self._after = late.after
+                continue
+            if taken is None:
+                return end
+            self._after = taken.after
+            if self._may_grow and len(taken.rows) == intake.limit:
+                self._intake = intake._replace(limit=_BACKLOG_BATCH)
+            if end != start or not taken.has_more:
                 return end
 
     def acknowledge(self, start: Offset) -> None:

@@ -8,7 +8,7 @@ from rowq.model.errors import InvalidInput
 from rowq.model.limits import brief
 from rowq.pipeline.bulk_reads import Page
 from rowq.spark.options import Options
-from rowq.spark.typed import PayloadReader
+from rowq.spark.typed import PayloadReader, Typing
 from rowq.spark.versions import arrow_schema
 
 _FIRST = {
@@ -41,17 +41,17 @@ def ddl(options: Options) -> str:
 
 
 class Batches:
-    """Turns pages of `fields` into batches of a schema. With `by_id`, each in the order of ids."""
+    """Turns pages of `fields` into batches of a schema. Each is in the order of ids."""
 
-    def __init__(self, schema: StructType, by_id: bool = False) -> None:
-        self._by_id = by_id
+    def __init__(self, schema: StructType, typing: Typing | None = None) -> None:
         self._schema = arrow_schema(schema)
         self._payloads: PayloadReader | None = None
-        stored: dict[str, pa.DataType] = {}
+        self.shown: set[str] = set()  # The decimal marks and date orders that texts have shown.
+        stored: dict[str, pa.DataType] = {"id": pa.int64()}
         for column in schema.fields:
             if column.name == "payload" and isinstance(column.dataType, StructType):
-                self._payloads = PayloadReader(column.dataType)
-                stored |= {"payload": pa.string(), "id": pa.int64()}
+                self._payloads = PayloadReader(column.dataType, typing or Typing(), self.shown)
+                stored["payload"] = pa.string()
                 continue
             if HISTORY.get(column.name) != column.dataType.simpleString().upper():
                 raise InvalidInput(
@@ -60,16 +60,13 @@ class Batches:
                 )
             is_text = isinstance(column.dataType, StringType)
             stored[column.name] = pa.string() if is_text else pa.int64()
-        if by_id:
-            stored["id"] = pa.int64()
         self._stored = pa.schema(stored)
         self.fields = [_STORED_AS.get(name, name) for name in stored]
 
     def convert(self, page: Page) -> tuple[list[pa.RecordBatch], dict[int, str]]:
         """The page's rows, and by id the reason for each that payloadSchema leaves out."""
         table = self._parse(page) if isinstance(page, bytearray) else self._transpose(page)
-        if self._by_id:
-            table = table.sort_by("id")
+        table = table.sort_by("id")
         misfits: dict[int, str] = {}
         if self._payloads is not None:
             values, reasons = self._payloads.read(table["payload"].to_pylist())

@@ -28,6 +28,7 @@ from rowq.model.payload import (
 )
 from rowq.model.time import SECOND, moment_to_micros
 from rowq.spark.columns import HISTORY
+from rowq.spark.inference import RESCUED
 
 _write_json = msgspec.json.Encoder().encode
 
@@ -62,10 +63,13 @@ _OPAQUE = ("variant", "geometry", "geography", "yearmonthinterval")
 
 def payloads(batch: pa.RecordBatch) -> list[bytes]:
     """Each row as a JSON object, checked as `send` checks it."""
+    if RESCUED in batch.schema.names:
+        rows: Any = _values(batch.to_struct_array(), "payload")
+        return [encode_json(row, "Payload").encode() for row in rows]
     names = {f"f{index}": name for index, name in enumerate(batch.schema.names)}
     columns = [plain(column, name) for column, name in zip(batch, names.values(), strict=True)]
     try:
-        rows: Any = map(msgspec.defstruct("Row", names, rename=names, gc=False), *columns)
+        rows = map(msgspec.defstruct("Row", names, rename=names, gc=False), *columns)
     except ValueError:  # A Struct, which is quicker to build, takes no name that needs escaping.
         rows = (dict(zip(names.values(), row, strict=True)) for row in zip(*columns, strict=True))
     encoded = list(map(_write_json, rows))
@@ -137,7 +141,9 @@ def check_columns(schema: StructType) -> None:
         )
 
 
-def drafts(batch: pa.RecordBatch, queue: str, keeps_expiry: bool = False) -> Iterator[Prepared]:
+def drafts(
+    batch: pa.RecordBatch, queue: str, keeps_expiry: bool = False, on_duplicate: str | None = None
+) -> Iterator[Prepared]:
     wanted = (*_KNOWN, "expires_at") if keeps_expiry else _KNOWN
     columns = {name: _values(batch[name], name) for name in wanted if name in batch.schema.names}
     kind = batch["payload"].type
@@ -147,6 +153,8 @@ def drafts(batch: pa.RecordBatch, queue: str, keeps_expiry: bool = False) -> Ite
         payload, encoding = given.pop("payload", None), given.pop("encoding", "json")
         if payload is None:
             raise InvalidInput("A row's payload is null. Filter such rows out, or fill them in.")
+        if on_duplicate and "key" in given:
+            given.setdefault("on_duplicate", on_duplicate)
         due_at = given.pop("due_at", None)
         if due_at and not given.keys() & {"at", "delay"} and _is_ahead(due_at):
             given["at"] = due_at
@@ -176,9 +184,27 @@ def _values(column: pa.Array, name: str) -> list[Any]:
     ):  # As Spark types the literal 1.5.
         column = column.cast(pa.float64())
     is_bytes = test.is_binary(kind) or test.is_large_binary(kind)
+    if name == "payload" and test.is_struct(kind) and RESCUED in kind.names:
+        return [fields and _restored(fields) for fields in plain(column, name)]
     if name in ("payload", "headers") and not is_bytes:
         return plain(column, name)
     return list(column.to_pylist())
+
+
+def _restored(fields: dict[str, Any]) -> Any:
+    """A typed payload, with what its schema had left out."""
+    if (text := fields.pop(RESCUED)) is None:
+        return fields
+    rest = _decoded(text, "json", RESCUED)
+    return _merged(fields, rest) if isinstance(rest, dict) else rest
+
+
+def _merged(typed: Any, rest: Any) -> Any:
+    if isinstance(typed, dict) and isinstance(rest, dict):
+        return typed | {name: _merged(typed.get(name), value) for name, value in rest.items()}
+    if isinstance(typed, list) and isinstance(rest, list) and len(typed) == len(rest):
+        return list(map(_merged, typed, rest))
+    return rest if typed is None else typed
 
 
 def _from_text(text: str, encoding: str, options: dict[str, Any], queue: str) -> Prepared:

@@ -46,6 +46,14 @@ class SparkFiles:
 
     def check_layout(self, format_: str, partition_by: list[str]) -> None:
         """Refuse to add files that could not be read together with those that are there."""
+        is_new = self._checkpoint and not self._checkpoint_made_at()
+        if is_new and not _entries(self._place, LOG):
+            for one in partition_files(self._place):
+                if not one.base_name.startswith(("_", ".")):
+                    raise InvalidInput(
+                        f"{self._path} holds {one.base_name}. Once a stream writes there, Spark "
+                        "would read only the stream's files. Choose an empty folder."
+                    )
         if self._latest is None:
             return
         *folders, name = self._latest.path.removeprefix(f"{self._path}/").split("/")

@@ -13,7 +13,12 @@ from rowq.spark.folder_output import FolderOptions, folder_output
 from rowq.spark.locations import Folder as Folder, located as located
 from rowq.spark.options import Target
 from rowq.spark.sessions import explained
-from rowq.spark.streaming.queries import Progress, WatchedQuery, trigger_interval
+from rowq.spark.streaming.queries import (
+    Progress,
+    WatchedQuery,
+    check_file_systems,
+    trigger_interval,
+)
 from rowq.spark.streaming.runs import Run, RunOptions, Streamed as Streamed
 from rowq.spark.streaming.sources import Preview
 from rowq.spark.versions import check_streaming
@@ -36,7 +41,7 @@ def run(
     on_progress: Progress | None = None,
     **options: Unpack[RunOptions],
 ) -> Streamed:
-    """Stream a queue to a folder or to `queue:NAME`, until interrupted unless `once`.
+    """Stream a queue to a folder, `queue:NAME` or `topic:NAME`, until interrupted unless `once`.
 
     The options are those of `rowq pipeline run`. `RunOptions` explains them.
     """
@@ -91,8 +96,10 @@ def export(
                     pruned += streams.prune_exported(broker, name)
                 prune_at = time.monotonic() + _SECONDS_BETWEEN_PRUNES
 
+        check_file_systems(spark, output)
         rows = spark.readStream.format("rowq").options(url=target.url, **source).load()
         day = F.floor(F.unix_micros("finished_at") / _MICROS_A_DAY).cast("int")
         query = WatchedQuery(spark, rows.withColumn("date", F.date_from_unix_date(day)), output)
-        total = query.watch(query.start(interval is None, interval), on_progress, prune_meanwhile)
-        return Exported(total, pruned + (streams.prune_exported(broker, name) if prune else 0))
+        query.watch(query.start(interval is None, interval), on_progress, prune_meanwhile)
+        pruned += streams.prune_exported(broker, name) if prune else 0
+        return Exported(query.total, pruned)

@@ -14,7 +14,7 @@ Place = tuple[fs.FileSystem, str]
 
 _URI = re.compile(r"[a-z][a-z0-9+.-]+:/", re.IGNORECASE)  # One letter would be a Windows drive.
 _LOCAL_URI = re.compile(r"file:(//(localhost)?)?(?=/)", re.IGNORECASE)
-_SLASHLESS = re.compile(r"(file|dbfs|hdfs|s3[an]?|gs|abfss?|wasbs?|queue):", re.IGNORECASE)
+_SLASHLESS = re.compile(r"[a-z][a-z0-9+.-]+:", re.IGNORECASE)
 
 
 def located(folder: Folder) -> str:
@@ -26,8 +26,8 @@ def located(folder: Folder) -> str:
         raise InvalidInput("A folder's name is empty. Write . for the current folder.")
     if _SLASHLESS.match(text):
         raise InvalidInput(
-            f"{brief(text)} is neither a path nor a URI. Write file:/data/out, s3a://bucket/out "
-            "or queue:NAME; or, for a folder of that very name, put ./ before it."
+            f"{brief(text)} is neither a path nor a URI. Write file:/data/out, s3a://bucket/out, "
+            "queue:NAME or topic:NAME; or, for a folder of that very name, put ./ before it."
         )
     return os.path.abspath(os.path.expanduser(text))
 

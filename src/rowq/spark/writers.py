@@ -15,16 +15,19 @@ from pyspark.sql.datasource import (
 )
 from pyspark.sql.types import StructType
 
+from rowq.model import streaming
 from rowq.model.errors import InvalidInput
 from rowq.model.limits import MAX_ID, check_name
 from rowq.pipeline import staging
-from rowq.pipeline.staging import StagedBatch, TaskRun
+from rowq.pipeline.staging import Destination, StagedBatch, TaskRun
 from rowq.spark import drafts
 from rowq.spark.options import Options
 
 Messages = list[WriterCommitMessage | None]
 
 JOB_PREFIX = "job-"
+
+_OF_A_SINK = ("queue", "topic", "layout", "keepExpiry", "onDuplicate")
 
 
 @dataclass
@@ -34,13 +37,30 @@ class _Staged(WriterCommitMessage):
     query_id: str | None
 
 
+def destination_of(options: Options) -> Destination:
+    if (topic := options.text("topic")) is None:
+        return Destination(options.queue())
+    if options.text("queue") is not None:
+        raise InvalidInput("Give the option queue or the option topic, not both.")
+    return Destination(check_name(topic, "The topic's name"), is_topic=True)
+
+
 class _Sink:
-    def __init__(self, options: Options, schema: StructType) -> None:
-        self._target, self._queue = options.target(), options.queue()
+    def __init__(self, options: Options, schema: StructType, is_stream: bool) -> None:
+        self._target, self._to = options.target(), destination_of(options)
         self._has_send_options = options.choice("layout", ("rows", "messages")) == "messages"
-        self._keeps_expiry = bool(options.boolean("keepExpiry"))
-        if self._keeps_expiry and not self._has_send_options:
+        if (keeps_expiry := options.boolean("keepExpiry")) and not self._has_send_options:
             raise InvalidInput("keepExpiry reads the column expires_at of layout=messages.")
+        # A copy of a message that has ended should not expire on arrival.
+        is_live = "finished_at" not in schema.names
+        self._keeps_expiry = is_live if keeps_expiry is None else keeps_expiry
+        self._on_duplicate = None
+        if options.text("onDuplicate") is not None:
+            self._on_duplicate = options.choice("onDuplicate", ("ignore", "replace"))
+        elif not {"on_duplicate", "key_window"} & set(schema.names):
+            # A job may be run again to send what is missing. A stream sends each row once anyway,
+            # and it is chance whether two of its rows fall into one batch.
+            self._to = self._to._replace(refuses_keys="taken" if is_stream else "repeated")
         if self._has_send_options:
             drafts.check_columns(schema)
             for field in schema.fields:
@@ -57,7 +77,8 @@ class _Sink:
 
     def _chunks(self, rows: pa.RecordBatch) -> Iterator[staging.Chunk]:
         if self._has_send_options:
-            return staging.chunks_of_drafts(drafts.drafts(rows, self._queue, self._keeps_expiry))
+            made = drafts.drafts(rows, self._to.name, self._keeps_expiry, self._on_duplicate)
+            return staging.chunks_of_drafts(made)
         return staging.chunks_of_lines(drafts.payloads(rows))
 
     def _publish(
@@ -65,13 +86,13 @@ class _Sink:
     ) -> None:
         query_id = next((one.query_id for one in messages if isinstance(one, _Staged)), None)
         with self._target.connect() as broker:
-            staging.publish(broker, batch, self._queue, _attempts(messages), alias, query_id)
+            staging.publish(broker, batch, self._to, _attempts(messages), alias, query_id)
 
 
 class JobWriter(_Sink, DataSourceArrowWriter):
     def __init__(self, options: Options, schema: StructType) -> None:
-        options.only("A write", "queue", "layout", "keepExpiry", "txnAppId", "txnVersion")
-        super().__init__(options, schema)
+        options.only("A write", *_OF_A_SINK, "txnAppId", "txnVersion")
+        super().__init__(options, schema, is_stream=False)
         self._batch = StagedBatch(JOB_PREFIX + uuid.uuid4().hex, 0, recurs=False)
         self._alias: StagedBatch | None = None
         app, version = options.text("txnAppId"), options.integer("txnVersion", -1, 0, MAX_ID)
@@ -79,9 +100,12 @@ class JobWriter(_Sink, DataSourceArrowWriter):
             raise InvalidInput("Give both txnAppId and txnVersion, or neither.")
         if app is not None:
             name = check_name(app, "The option txnAppId")
-            self._alias = StagedBatch(name, version, recurs=not name.startswith(JOB_PREFIX))
+            self._alias = StagedBatch(name, version, recurs=True)
         with self._target.connect() as broker:  # Fail now on a wrong URL; a task would retry.
-            broker.queue(self._queue).settings()
+            if not self._to.is_topic:
+                broker.queue(self._to.name).settings()
+            elif not broker.topic(self._to.name).subscriptions():
+                raise streaming.no_subscribers(self._to.name)
 
     def write(self, iterator: Iterator[pa.RecordBatch]) -> WriterCommitMessage:
         return self._stage(self._batch, iterator)
@@ -98,8 +122,8 @@ class StreamWriter(_Sink, DataSourceStreamArrowWriter):
     """Spark builds another for `commit`, so only the tasks' messages can say whose batch it is."""
 
     def __init__(self, options: Options, schema: StructType) -> None:
-        options.only("A streaming write", "queue", "layout", "keepExpiry")
-        super().__init__(options, schema)
+        options.only("A streaming write", *_OF_A_SINK)
+        super().__init__(options, schema, is_stream=True)
 
     def write(self, iterator: Iterator[pa.RecordBatch]) -> WriterCommitMessage:
         query, number = current_micro_batch()

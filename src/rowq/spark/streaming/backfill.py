@@ -2,7 +2,8 @@
 
 An offset is the last `history_id` read. It also keeps the window of time, since "2 days ago" must
 not move between a run and its restart, and a digest of the choice of messages, since a restart with
-another choice would pass over the earlier ones in silence. The database stores nothing.
+another choice would pass over the earlier ones in silence. For the same reason it keeps a digest
+of the schema and the query that the rows were written with. The database stores nothing.
 """
 
 import json
@@ -23,6 +24,8 @@ from rowq.spark.columns import Batches
 from rowq.spark.datasource import RowqDataSource
 from rowq.spark.options import Options
 from rowq.spark.readers import split
+from rowq.spark.streaming import survey
+from rowq.spark.typed import Typing
 from rowq.spark.versions import ReadLimit, SupportsTriggerAvailableNow
 
 _CHOICE = ("queue", "kind", "where", "since", "until")
@@ -48,7 +51,10 @@ class BackfillSource(RowqDataSource):
 class BackfillReader(DataSourceStreamReader, SupportsTriggerAvailableNow):
     def __init__(self, options: Options, schema: StructType) -> None:
         self._options, self._target = options, options.target()
-        self._batches = Batches(schema, by_id=True)
+        self._batches = Batches(schema, Typing.of(options))
+        self._shape = options.text("shape")
+        self._first_batch: dict[str, Any] | None = None  # Its end, if this run has written it.
+        self._has_sampled = options.text("payloadSchema") is None
         self._limit = options.integer("maxRowsPerTrigger", 20_000, 1, 200_000)
         choice = [options.text(name) for name in _CHOICE]
         choice += filter(None, [options.text("tenant")])  # Only if given: checkpoints hold the sum.
@@ -65,24 +71,31 @@ class BackfillReader(DataSourceStreamReader, SupportsTriggerAvailableNow):
 
     def latestOffset(self, start: dict[str, Any], limit: ReadLimit) -> dict[str, Any]:
         scan = self._scan(start)
+        self._check_shape(start)
         with self._target.connect() as broker:
             if self._last_key is None:
                 self._last_key = bulk_reads.extent(broker, scan).stop - 1
             keys = bulk_reads.first_keys(broker, scan, self._limit, start["after"])
         if not keys or keys.start > self._last_key:
-            return start
-        return start | {"after": min(keys[-1], self._last_key)}
+            return start | {"shape": self._shape} if start == self._first_batch else start
+        return start | {"after": min(keys[-1], self._last_key), "shape": self._shape}
 
     def partitions(self, start: dict[str, Any], end: dict[str, Any]) -> Sequence[InputPartition]:
         scan = self._scan(end)
+        self._check_shape(start)
+        self._first_batch = self._first_batch if start["after"] else end
         with self._target.connect() as broker:
+            if not self._has_sampled:
+                survey.survey(broker, scan, self._batches, survey.SAMPLE_ROWS)
+                self._has_sampled = True
             first = bulk_reads.first_keys(broker, scan, 1, start["after"])
         keys = range(first.start, end["after"] + 1) if first else first
         count = min(self._options.partitions, len(keys) // _SMALLEST_PARTITION + 1)
-        return [InputPartition((scan, part)) for part in split(keys, count)]
+        return [InputPartition((scan, part, self._batches.shown)) for part in split(keys, count)]
 
     def read(self, partition: InputPartition) -> Iterator[pa.RecordBatch]:
-        scan, keys = partition.value
+        scan, keys, shown = partition.value
+        self._batches.shown |= shown
         with self._target.connect() as broker:
             for page in bulk_reads.read(broker, scan, keys, self._batches.fields):
                 batches, misfits = self._batches.convert(page)
@@ -93,6 +106,15 @@ class BackfillReader(DataSourceStreamReader, SupportsTriggerAvailableNow):
                         "such messages out."
                     )
                 yield from batches
+
+    def _check_shape(self, start: dict[str, Any]) -> None:
+        """A query that failed in its first batch has written nothing, and may have been mended."""
+        if start.get("shape", self._shape) != self._shape and start != self._first_batch:
+            raise StreamError(
+                "This checkpoint belongs to a backfill that has run with another --query or "
+                "--schema, and those rows would stay as they are. Replace them in a Delta table "
+                "with --replace-where or --merge-key, or choose a new folder and checkpoint."
+            )
 
     def _scan(self, offset: dict[str, Any]) -> bulk_reads.Scan:
         if offset.get("choice") != self._choice:

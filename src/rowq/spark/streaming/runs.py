@@ -1,8 +1,8 @@
 """One `rowq pipeline run`, from its arguments to its counts."""
 
-import logging
 import os
-from contextlib import suppress
+import time
+import zlib
 from datetime import datetime
 from typing import NamedTuple, TypedDict, Unpack
 
@@ -10,19 +10,27 @@ from pyspark.sql import SparkSession
 
 from rowq.client.broker import Broker
 from rowq.model.errors import InvalidInput
-from rowq.model.streaming import StreamError
+from rowq.model.streaming import SchemaOutgrown, StreamError
 from rowq.model.time import Duration
-from rowq.pipeline import outages, streams
+from rowq.pipeline import streams
 from rowq.spark.folder_output import FolderOptions, folder_output
 from rowq.spark.locations import Folder
 from rowq.spark.options import Target
 from rowq.spark.sessions import explained
-from rowq.spark.streaming.forwarding import QUEUE_PREFIX as QUEUE_PREFIX, QueueOutput
-from rowq.spark.streaming.queries import BUILDING, Output, Progress, WatchedQuery, trigger_interval
+from rowq.spark.streaming.forwarding import PREFIXES as PREFIXES, ForwardOptions, QueueOutput
+from rowq.spark.streaming.queries import (
+    BUILDING,
+    ColumnRecord,
+    Output,
+    Progress,
+    WatchedQuery,
+    check_file_systems,
+    trigger_interval,
+)
 from rowq.spark.streaming.sources import Preview, Source
 from rowq.spark.versions import check_streaming
 
-logger = logging.getLogger("rowq.spark")
+_SECONDS_BETWEEN_LOOKS = 1
 
 
 class Streamed(NamedTuple):
@@ -41,7 +49,10 @@ class Choosing(TypedDict, total=False):
 class Shaping(TypedDict, total=False):
     """Which columns it makes of them."""
 
-    schema: str | None  # Makes the payload's fields the columns.
+    schema: str | None  # Makes the payload's fields the columns: DDL, or "auto".
+    rescue: bool | None  # Keep its other fields in `_rescued`, as a new stream does by default.
+    decimal: str | None  # The decimal mark of numbers that are sent as text.
+    date_order: str | None  # "dmy" or "mdy".
     max_rejects: int | None  # The run stops once more messages than this do not fit the schema.
     query: str | None  # SQL over the view `messages`.
 
@@ -52,7 +63,8 @@ class Consuming(TypedDict, total=False):
     once: bool  # End when what is due now has been taken.
     trigger: Duration | str | None  # The time between micro-batches.
     stream: str | None  # Its name in the database; by default the queue's.
-    group_runs: bool | None
+    turns: bool | None  # Let tenants take turns, and not the oldest messages go first.
+    group_runs: bool | None  # False takes one message of each group in a micro-batch.
 
 
 class Backfilling(TypedDict, total=False):
@@ -63,9 +75,10 @@ class Backfilling(TypedDict, total=False):
     until: datetime | str | None
 
 
-class RunOptions(Choosing, Shaping, Consuming, Backfilling, FolderOptions, total=False):
+class RunOptions(
+    Choosing, Shaping, Consuming, Backfilling, FolderOptions, ForwardOptions, total=False
+):
     checkpoint: Folder | None
-    envelope: bool | None  # To a queue, carry each message's send options.
     max_rows: int | None  # In a micro-batch.
     partitions: int | None
 
@@ -73,6 +86,9 @@ class RunOptions(Choosing, Shaping, Consuming, Backfilling, FolderOptions, total
 # The options that the data source takes, by its names for them.
 _OF_THE_SOURCE = {
     **{name: name for name in ("stream", "kind", "tenant", "where", "since", "until")},
+    "turns": "turns",
+    "decimal": "decimal",
+    "dateOrder": "date_order",
     "groupRuns": "group_runs",
     "payloadSchema": "schema",
     "maxRejects": "max_rejects",
@@ -90,70 +106,94 @@ class Run:
         check_streaming()
         if unknown := options.keys() - RunOptions.__optional_keys__:
             raise TypeError(f"run() got an unexpected keyword argument {min(unknown)!r}")
-        self.queue, self._options = queue, options
-        self.from_history = options.get("from_history", False)
-        self.envelope, self.schema = options.get("envelope"), options.get("schema")
+        self._options, self.from_history = options, options.get("from_history", False)
         given = {name: options.get(ours) for name, ours in _OF_THE_SOURCE.items()}
-        query = options.get("query")
-        self._source = Source(Target(url), given | {"queue": queue}, query, self.from_history)
+        query, rescue = options.get("query"), options.get("rescue")
+        if self.from_history:
+            shape = [" ".join((text or "").split()) for text in (options.get("schema"), query)]
+            given["shape"] = zlib.crc32(repr([*shape, rescue is False]).encode())
+        given["queue"] = queue
+        self._source = Source(Target(url), given, query, self.from_history, rescue)
         self.once = options.get("once", False) or self.from_history
         self._interval = trigger_interval(options.get("trigger"), self.once)
         self._output = None if to is None else self._output_to(os.fspath(to))
 
-    def _output_to(self, destination: str) -> Output:
-        options, checkpoint = self._options, self._options.get("checkpoint")
-        if not destination.startswith(QUEUE_PREFIX):
-            if self.envelope is not None:
-                raise InvalidInput("--envelope is for --to queue:NAME. A folder gets every column.")
+    def _output_to(self, to: str) -> Output:
+        options, source, checkpoint = self._options, self._source, self._options.get("checkpoint")
+        if not to.startswith(PREFIXES):
+            if any(options.get(name) is not None for name in ForwardOptions.__optional_keys__):
+                raise InvalidInput("--envelope and --on-duplicate are for a queue or a topic.")
             kept_in = "_backfill" if self.from_history else "_checkpoint"
-            return folder_output(destination, checkpoint, options, kept_in)
+            return folder_output(to, checkpoint, options, kept_in)
         if misplaced := sorted(filter(options.get, FolderOptions.__optional_keys__)):
             flag = misplaced[0].replace("_", "-").replace("options", "option")
             raise InvalidInput(f"--{flag} is for a folder.")
-        are_fields = self.schema is not None and options.get("query") is None
-        target = self._source.target
-        output = QueueOutput(target, destination, checkpoint, self.envelope, are_fields)
-        if output.queue == self.queue:
-            raise InvalidInput("A stream into its own queue would never end. Name another queue.")
-        return output
+        are_fields = source.has_schema and source.query is None
+        return QueueOutput(source.target, to, checkpoint, options, are_fields, self.from_history)
 
     def preview(self, spark: SparkSession) -> Preview:
-        with explained(), self._source.target.connect() as broker, BUILDING:
+        source = self._source
+        with explained(), source.target.connect() as broker, BUILDING:
+            self._prepare(spark, broker)
+            if source.is_auto:
+                source.infer(broker, whole=True)
             if self._output is not None:
-                self._query(spark, broker, self._output)
-            return self._source.preview(spark, broker)
+                self._query(spark, self._output)
+            return source.preview(spark, broker)
 
     def run(self, spark: SparkSession, on_progress: Progress | None = None) -> Streamed:
-        source = self._source
+        source, read = self._source, 0
         if self._output is None:
             raise InvalidInput("A run needs --to, unless it is a --dry-run.")
+
+        def show(rows: int) -> None:
+            if on_progress:
+                on_progress(read + rows)
+
         with explained(), source.target.connect() as broker:
+            self._prepare(spark, broker)
+            while source.is_auto and not source.infer(broker):
+                if self.once:
+                    return Streamed(0, 0)
+                time.sleep(_SECONDS_BETWEEN_LOOKS)
+            before = self._rejected(broker)
+            while True:
+                with BUILDING:
+                    query = self._query(spark, self._output)
+                    left_out = source.check(broker)
+                    started = query.start(self.once, self._interval)
+                try:
+                    with explained():
+                        query.watch(started, show)
+                    return Streamed(read + query.total, left_out + self._rejected(broker) - before)
+                except SchemaOutgrown:
+                    # A query's columns are fixed. The next one begins with the batch that failed.
+                    read += query.total
+                    if not source.outgrow(broker):
+                        raise
 
-            def look_again() -> None:
-                with suppress(*outages.OUTAGE):  # The query decides whether an outage ends it.
-                    source.look_for_mistakes(broker)
+    def _prepare(self, spark: SparkSession, broker: Broker) -> None:
+        output, backfilled = self._output, {}
+        if output is not None:
+            check_file_systems(spark, output)
+            backfilled = ColumnRecord(output.checkpoint).read() if self.from_history else {}
+        if isinstance(output, QueueOutput):
+            output.check_route(broker, self._source.queue)
+        self._source.recall(broker, backfilled)
 
-            with BUILDING:
-                query = self._query(spark, broker, self._output)
-                left_out, before = source.check(broker), self._rejected(broker)
-                started = query.start(self.once, self._interval)
-            read = query.watch(started, on_progress, look_again)
-            return Streamed(read, left_out + self._rejected(broker) - before)
-
-    def _query(self, spark: SparkSession, broker: Broker, output: Output) -> WatchedQuery:
+    def _query(self, spark: SparkSession, output: Output) -> WatchedQuery:
         source = self._source
-        rows = source.transformed(spark, source.messages(spark), bool(self.envelope))
+        carries = isinstance(output, QueueOutput) and self._options.get("envelope") is not False
+        view = source.view(source.messages(spark), with_message=carries)
+        rows = source.queried(spark, view)
+        source.refuse_limit(spark)
+        if isinstance(output, QueueOutput) and (guarded := output.guarded(view, rows)) is not None:
+            rows = source.queried(spark, guarded)
         query = WatchedQuery(spark, rows, output)
         if self.from_history and output.would_skip_batches():
             raise StreamError(
                 "Another checkpoint has written this folder, so Spark would skip the backfill's "
                 "batches as repeats. Choose a new folder. Only a Delta table takes several writers."
-            )
-        is_copy = isinstance(output, QueueOutput) and self.schema is None
-        if is_copy and self.envelope is None and source.has_expiring(broker):
-            logger.warning(
-                "Some messages have a ttl, which their copies lose. Pass --envelope to carry it, "
-                "or --no-envelope if that is meant."
             )
         return query
 

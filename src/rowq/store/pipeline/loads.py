@@ -90,7 +90,7 @@ def publish(
     for part in _in_parts(forgotten):
         yield from FILES.delete(dialect, part)
     attempts = [attempt for one in files if one.key in new for attempt in one.attempts or ()]
-    yield from staging.publish(tx, batch, queue, attempts, None)
+    yield from staging.publish(tx, batch, staging.Destination(queue), attempts, None)
     return len(new)
 
 

@@ -13,6 +13,8 @@ does not give that to the tasks of a `foreachBatch`. There a write with a first 
 put down to the streams that are reading their first batch at that moment.
 """
 
+from array import array
+from bisect import bisect_left
 from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
@@ -20,9 +22,12 @@ import msgspec
 
 from rowq.model import streaming
 from rowq.model.draft import Prepared
+from rowq.model.filters import matches, parse_where
+from rowq.model.payload import decode_payload, read_json
 from rowq.model.streaming import StreamError
 from rowq.model.time import SECOND
-from rowq.store.messages.send import send
+from rowq.store import subscriptions
+from rowq.store.messages.send import in_chunks, send
 from rowq.store.statement import Binder, Op, Tx
 from rowq.store.table import PrimaryKey, Table
 
@@ -54,6 +59,13 @@ class TaskRun(NamedTuple):
     size: int
 
 
+class Destination(NamedTuple):
+    name: str
+    is_topic: bool = False
+    # When a row's key counts as a mistake: if any message has it, or only another row of the batch.
+    refuses_keys: Literal["taken", "repeated"] | None = None
+
+
 def stage(tx: Tx, batch: StagedBatch, attempt: int, index: int, chunk: Chunk) -> Op[None]:
     dialect, bind = tx.dialect, Binder()
     format_: str = chunk.format
@@ -73,7 +85,11 @@ def stage(tx: Tx, batch: StagedBatch, attempt: int, index: int, chunk: Chunk) ->
 
 
 def publish(
-    tx: Tx, batch: StagedBatch, queue: str, attempts: Sequence[TaskRun], alias: StagedBatch | None
+    tx: Tx,
+    batch: StagedBatch,
+    to: Destination,
+    attempts: Sequence[TaskRun],
+    alias: StagedBatch | None,
 ) -> Op[None]:
     """Send what the attempts staged, unless the batch is closed under either of its names."""
     names = [batch, alias] if alias else [batch]
@@ -88,9 +104,9 @@ def publish(
     if len(formats) < len(keys):
         raise StreamError("Some staged messages are gone, so none was sent. Run the job again.")
     sent = written = sum(attempt.size for attempt in attempts)
+    sender = _Sender(tx, to)
     for key in keys:
-        sent -= yield from _send_chunk(tx, queue, key, formats[key])
-    tx.woken.add(queue)
+        sent -= yield from sender.send_chunk(key, formats[key])
     for name in names:
         counts = {"written": str(written), "sent": str(sent)}
         yield from WRITERS.update(tx.dialect, [(name.writer,)], counts)
@@ -137,23 +153,64 @@ def _lock_is_closed(tx: Tx, batch: StagedBatch) -> Op[bool]:
     return bool(closed >= batch.number)
 
 
-def _send_chunk(tx: Tx, queue: str, key: PrimaryKey, format_: str) -> Op[int]:
-    """Returns how many of its messages were duplicates."""
-    bind = Binder()
-    here = f"attempt = {bind(key[0])} AND chunk = {bind(key[1])}"
-    if format_ == tx.dialect.lines_format and (lines := tx.dialect.lines_of("body")):
-        line, source = lines
-        yield bind.statement(
-            "INSERT INTO rowq_messages (queue, payload) "
-            f"SELECT {bind(queue)}, {line} FROM rowq_staged{source} WHERE {here}"
-        )
-        return 0
-    [(body,)] = yield from bind.fetch(f"SELECT body FROM rowq_staged WHERE {here}")
-    if format_ == "lines":
-        drafts = [Prepared(queue, line) for line in body.split("\n")]
-    else:
-        drafts = _read_drafts(body)
-    return sum(not sent.is_new for sent in (yield from send(tx, drafts)))
+class _Sender:
+    def __init__(self, tx: Tx, to: Destination) -> None:
+        self._tx, self._to = tx, to
+        # The messages that have the batch's keys: those it has sent, in order, and earlier ones.
+        self._new_owners, self._old_owners = array("q"), set[int]()
+
+    def send_chunk(self, key: PrimaryKey, format_: str) -> Op[int]:
+        """Returns how many of its messages were duplicates."""
+        tx, to, bind = self._tx, self._to, Binder()
+        here = f"attempt = {bind(key[0])} AND chunk = {bind(key[1])}"
+        if format_ == tx.dialect.lines_format and (lines := tx.dialect.lines_of("body")):
+            rows = f"{lines[0]} FROM rowq_staged{lines[1]} WHERE {here}"
+            if not to.is_topic:
+                yield bind.statement(
+                    f"INSERT INTO rowq_messages (queue, payload) SELECT {bind(to.name)}, {rows}"
+                )
+                tx.woken.add(to.name)
+                return 0
+            drafts = [
+                Prepared(to.name, line) for (line,) in (yield from bind.fetch(f"SELECT {rows}"))
+            ]
+        else:
+            [(body,)] = yield from bind.fetch(f"SELECT body FROM rowq_staged WHERE {here}")
+            if format_ == "drafts":
+                drafts = _read_drafts(body)
+            else:  # `rowq copy` may have brought MySQL's JSON array of lines to another database.
+                texts = body.split("\n") if format_ == "lines" else read_json(body)
+                drafts = [Prepared(to.name, text) for text in texts]
+        duplicates = 0
+        for part in in_chunks((yield from self._copies(drafts)) if to.is_topic else drafts):
+            for draft, (id_, is_new) in zip(part, (yield from send(tx, part)), strict=True):
+                duplicates += not is_new
+                if draft.dedupe_key is not None and self._is_mistake(id_, is_new):
+                    raise streaming.key_taken(draft.dedupe_key, draft.queue)
+        return duplicates
+
+    def _copies(self, drafts: Sequence[Prepared]) -> Op[list[Prepared]]:
+        if not (subscribed := (yield from subscriptions.of_topic(self._tx, self._to.name))):
+            raise streaming.no_subscribers(self._to.name)
+        tests = {one.queue: parse_where(one.where) for one in subscribed}
+        payloads = [decode_payload(draft.payload, draft.encoding) for draft in drafts]
+        return [
+            msgspec.structs.replace(draft, queue=queue)
+            for queue, test in tests.items()
+            for draft, payload in zip(drafts, payloads, strict=True)
+            if matches(test, payload)
+        ]
+
+    def _is_mistake(self, owner: int, is_new: bool) -> bool:
+        if self._to.refuses_keys != "repeated":
+            return self._to.refuses_keys == "taken" and not is_new
+        if is_new:
+            self._new_owners.append(owner)
+            return False
+        at = bisect_left(self._new_owners, owner)
+        is_repeated = owner in self._new_owners[at : at + 1] or owner in self._old_owners
+        self._old_owners.add(owner)
+        return is_repeated
 
 
 def _delete(tx: Tx, bind: Binder, where: str) -> Op[None]:

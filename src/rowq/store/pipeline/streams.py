@@ -10,10 +10,6 @@ A message that one read of a batch has rejected stays out of that batch, since t
 committed it without the message. If a later read finds that it fits after all, because the schema
 was widened, it is carried into the next batch. Its row in `rowq_rejects` then has no reason.
 
-A claim with runs fills itself group by group, so it would take one group's newest messages before
-another's oldest, and a watermark would then drop the older ones as late. So a stream first finds
-the oldest messages that fill a batch, and claims only among those.
-
 Each step locks the stream's row first. Rows are taken by the one claim, and ended by `settle`.
 """
 
@@ -24,63 +20,18 @@ from typing import NamedTuple
 import msgspec
 
 from rowq.model import streaming
-from rowq.model.claims import Claim, Claimed
-from rowq.model.filters import Column, Filter, all_of
+from rowq.model.filters import Filter
 from rowq.model.outcome import LeaseId, LeaseStatus, Outcome, new_token
 from rowq.model.payload import read_json, write_json
-from rowq.model.row import STREAM, Row
+from rowq.model.row import Row
 from rowq.model.streaming import BatchPlan, Offset, StreamError, StreamInfo
 from rowq.model.time import to_moment
 from rowq.store.layouts.own import LIVE
-from rowq.store.messages.claim import claim
 from rowq.store.messages.settle import settle
-from rowq.store.pipeline.scans import PAGE_BYTES, WAITING
-from rowq.store.reads.filters import where_clause
+from rowq.store.pipeline.intake import StreamIntake, Taken, Window
+from rowq.store.pipeline.scans import PAGE_BYTES
 from rowq.store.statement import Binder, Op, Tx
 from rowq.store.table import Table
-
-
-class StreamIntake(NamedTuple):
-    queue: str
-    limit: int
-    test: Filter | None = None
-    group_runs: bool | None = None  # None is no choice, which acts as False.
-
-    def claim(self, tx: Tx, stream: str, token: int) -> Op[Claimed]:
-        rows: list[Row] = []
-
-        def take(bound: Filter | None) -> Op[Claimed]:
-            test, runs = all_of(self.test, bound), bool(self.group_runs)
-            room = self.limit - len(rows)
-            request = Claim(
-                self.queue, room, STREAM, stream, token=token, test=test, group_runs=runs
-            )
-            claimed = yield from claim(tx, LIVE, request)
-            rows.extend(claimed.rows)
-            claimed.rows = rows
-            return claimed
-
-        if not self.group_runs or (oldest := (yield from self._oldest(tx))) is None:
-            return (yield from take(None))
-        last_id, priority = oldest
-        claimed = yield from take(Column("priority", ">", priority))  # Urgent ones go first.
-        if len(rows) < self.limit:
-            claimed = yield from take(Column("id", "<=", last_id))
-        # The oldest may be stuck, behind a head that a worker has or that waits for a retry.
-        if len(rows) < self.limit / 2:
-            claimed = yield from take(None)
-        return claimed
-
-    def _oldest(self, tx: Tx) -> Op[tuple[int, int] | None]:
-        """The last id and lowest priority of the oldest waiting messages, if they fill a batch."""
-        bind = Binder()
-        where = where_clause(tx.dialect, bind, LIVE, self.queue, all_of(WAITING, self.test))
-        [(count, last_id, priority)] = yield from bind.fetch(
-            "SELECT COUNT(*), MAX(id), MIN(priority) FROM (SELECT m.id, m.priority FROM "
-            f"rowq_messages m WHERE {where} ORDER BY m.id LIMIT {int(self.limit)}) oldest"
-        )
-        return None if count < self.limit else (last_id, priority)
-
 
 STREAMS = Table("rowq_streams", name="name")
 REJECTS = Table("rowq_rejects", stream="name", message_id="int")
@@ -95,12 +46,8 @@ class QueryRun(NamedTuple):
     name: str
     run: int
     has_begun: bool
-
-
-class Assigned(NamedTuple):
-    end: Offset
-    has_more: bool  # Another try may find more.
-    met_groups: bool
+    test: Filter | None = None
+    payload_schema: str = ""  # As Spark spells it in JSON. Empty if payloads are read as text.
 
 
 class _StreamState(msgspec.Struct):
@@ -113,6 +60,8 @@ class _StreamState(msgspec.Struct):
     planned: int
     held: int
     rejected: int
+    test: str | None
+    payload_schema: str | None  # None if it has not run since schema version 1.
     pages: str | None  # The held ids, in lists that an executor reads at one go.
 
     def set_pages(self, pages: Sequence[Sequence[int]]) -> None:
@@ -150,21 +99,21 @@ def acknowledge(tx: Tx, query: QueryRun, queue: str, start: Offset) -> Op[bool]:
     return not must_wait
 
 
-def assign(tx: Tx, query: QueryRun, intake: StreamIntake, start: Offset) -> Op[Assigned]:
-    """Claim the batch after the acknowledged `start`."""
+def assign(
+    tx: Tx, query: QueryRun, intake: StreamIntake, window: Window | None, start: Offset
+) -> Op[tuple[Offset, Taken | None]]:
+    """Claim the batch after the acknowledged `start`, unless the stream holds one already."""
     state = yield from _resume(tx, query, intake.queue, start)
-    has_more = met_groups = False
+    taken = None
     if not state.held:
-        claimed = yield from intake.claim(tx, query.name, state.lease_token)
-        state.set_pages(list(_in_pages(claimed.rows)))
-        has_more = claimed.has_more
-        met_groups = any(row.group_key is not None for row in claimed.rows)
+        taken = yield from intake.claim(tx, query.name, state.lease_token, window)
+        state.set_pages(list(_in_pages(taken.rows)))
     if state.held:
         # Rows left by a crash get a new mark too, in case some checkpoint did record the old one.
         state.batch, state.mark, state.previous_mark = state.batch + 1, new_token(), start.mark
         state.planned = 0
     yield from _save(tx, query.name, state)
-    return Assigned(Offset(state.batch, state.mark), has_more, met_groups)
+    return Offset(state.batch, state.mark), taken
 
 
 def plan(tx: Tx, query: QueryRun, end: Offset, is_first_read: bool) -> Op[BatchPlan]:
@@ -202,12 +151,13 @@ def reject(
             raise streaming.too_many_rejects(name, *min(reasons.items()))
 
 
-def describe(tx: Tx, query: QueryRun, test: Filter | None, warning: str | None) -> Op[None]:
-    """Store what `rowq pipeline streams` needs to know of the running query."""
-    bind = Binder()
-    stored = None if test is None else msgspec.json.encode(test).decode()
-    changes = {"test": bind(stored), "warning": bind(warning)}
-    return STREAMS.update(tx.dialect, [(query.name,)], changes, bind)
+def payload_schema(tx: Tx, name: str) -> Op[str | None]:
+    """That of the stream's latest run, if it has had a batch. An unknown one has no fields."""
+    found = yield from STREAMS.select(tx.dialect, [(name,)], "m.payload_schema, m.batch")
+    for stored, batch in found:
+        if batch:
+            return '{"type": "struct", "fields": []}' if stored is None else stored or None
+    return None
 
 
 def release(tx: Tx, name: str) -> Op[tuple[int, bool] | None]:
@@ -227,12 +177,12 @@ def release(tx: Tx, name: str) -> Op[tuple[int, bool] | None]:
 
 def listing(tx: Tx) -> Op[list[StreamInfo]]:
     records = yield from Binder().fetch(
-        f"SELECT name, queue, batch, held, rejected, {tx.dialect.micros('seen_at')}, warning "
+        f"SELECT name, queue, batch, held, rejected, {tx.dialect.micros('seen_at')} "
         "FROM rowq_streams ORDER BY name"
     )
     return [
-        StreamInfo(name, queue, batch, held, rejected, to_moment(seen_at), warning)
-        for name, queue, batch, held, rejected, seen_at, warning in records
+        StreamInfo(name, queue, batch, held, rejected, to_moment(seen_at))
+        for name, queue, batch, held, rejected, seen_at in records
     ]
 
 
@@ -262,7 +212,8 @@ def _resume(tx: Tx, query: QueryRun, queue: str, start: Offset) -> Op[_StreamSta
 def _take_over(state: _StreamState, query: QueryRun) -> None:
     if query.has_begun and state.run != query.run:
         raise streaming.taken_over(query.name)
-    state.run = query.run
+    state.run, state.payload_schema = query.run, query.payload_schema
+    state.test = None if query.test is None else msgspec.json.encode(query.test).decode()
 
 
 def _lock(tx: Tx, name: str) -> Op[_StreamState | None]:

@@ -248,7 +248,7 @@ TABLES = {
         rejected="bigint NOT NULL DEFAULT 0",
         seen_at="time NOT NULL DEFAULT NOW",
         test="text",
-        warning="text",
+        payload_schema="text",
     ),
     "rowq_rejects": _table(
         "stream, message_id", stream="name NOT NULL", message_id="bigint NOT NULL", reason="text"

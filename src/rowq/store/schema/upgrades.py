@@ -185,7 +185,7 @@ _TO_2 = Upgrade(
             needs=["rowq_messages: MERGE_THRESHOLD=10"],
         ),
     ],
-    dropped=["rowq_workers.revision", "rowq_revisions", "rowq_wakeups"],
+    dropped=["rowq_streams.warning", "rowq_workers.revision", "rowq_revisions", "rowq_wakeups"],
 )
 
 UPGRADES = {2: _TO_2}
