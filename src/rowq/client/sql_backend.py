@@ -35,8 +35,9 @@ from rowq.model.time import SECOND
 from rowq.model.workflows import STARTED, StoredStep, Wait
 from rowq.store import notes, queues, workers
 from rowq.store.connections.database import Build, Database
-from rowq.store.connections.handler_transaction import HandlerConnections, SharedTransaction
-from rowq.store.connections.hosted import HostTransaction
+from rowq.store.connections.handler_transaction import JobBlock, SharedTransaction
+from rowq.store.connections.hosted import FrameworkBlock
+from rowq.store.connections.own_host import HandlerConnections, OwnBlock
 from rowq.store.connections.pool import Mode
 from rowq.store.dialects.base import Dialect
 from rowq.store.layouts.base import LiveLayout
@@ -222,18 +223,23 @@ class SqlTransactions(HandlerConnections):
         super().__init__(self.database)
 
     def open(self) -> "_SqlTransaction":
+        block: JobBlock
+        turns = self.database.pool.writer_lock
         if (host := self.for_handlers.host) is None:
-            return _SqlTransaction(self, SharedTransaction(self, self.dialect))
-        # A worker's own connections and its handlers take turns. `drain` has only the one.
-        turns = None if self.database is self.for_handlers else self.database.pool.writer_lock
-        return _SqlTransaction(self, HostTransaction(host, self.for_handlers.run_on_host, turns))
+            block = OwnBlock(self, self.dialect)
+        else:
+            block = FrameworkBlock(host, self.for_handlers.run_on_host)
+            if self.database is self.for_handlers:  # `drain` has only the one connection.
+                turns = None
+        shared = SharedTransaction(block, self.database, turns, self.line_of_tasks)
+        return _SqlTransaction(self, shared)
 
 
 class _SqlTransaction:
     """On SQLite it has the only write lock. So rowq's calls inside it join it, and as it ends it
     renews the process's leases, which no heartbeat could do meanwhile."""
 
-    def __init__(self, source: SqlTransactions, inner: SharedTransaction | HostTransaction) -> None:
+    def __init__(self, source: SqlTransactions, inner: SharedTransaction) -> None:
         self._source, self._inner = source, inner
         self._joining = ExitStack()
 

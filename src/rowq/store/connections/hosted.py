@@ -9,19 +9,15 @@ from collections.abc import Callable
 from contextlib import AbstractContextManager, suppress
 from typing import Any, Protocol, TypeVar
 
-from rowq.model.errors import CommitInDoubt, DatabaseError, DatabaseUnavailable, TransactionAborted
+from rowq.model.errors import CommitInDoubt, DatabaseError, DatabaseUnavailable, RowqError
 from rowq.model.flow import Flow, GrowingPause, pause
-from rowq.store.connections.pool import committing
-from rowq.store.connections.writer_lock import WriterLock
 from rowq.store.faults import Fault, fault_of, wrap
-from rowq.store.messages.settle import rolled_back
 from rowq.store.statement import Op, Statement, Tx
 
 T = TypeVar("T")
 Build = Callable[[Tx], Op[T]]
 
 _CONFLICT_TRIES = 6
-_ENDED = "The handler's transaction ended before the handler did, so its writes may be lost."
 
 
 class HostBlock(Protocol):
@@ -87,117 +83,58 @@ def on_host(host: Host, work: Callable[[Any], T]) -> Flow[T]:
     return (yield from host.call(lent))
 
 
-class HostTransaction:
-    """A HandlerTransaction on the host's connection. `write` runs an operation on a connection."""
+class FrameworkBlock:
+    """A JobBlock, which handler_transaction.py explains. `run` writes on a lent connection."""
 
-    def __init__(
-        self,
-        host: Host,
-        write: Callable[[Any, Build[Any]], object],
-        writer_lock: WriterLock | None,
-    ) -> None:
-        self._host, self._write = host, write
-        self._writer_lock, self._has_turn = writer_lock, False
+    end_of_handler = "RELEASE SAVEPOINT rowq_handler"
+    is_on_event_loop = False
+
+    def __init__(self, host: Host, run: Callable[[Any, Build[Any]], object]) -> None:
+        self._host, self._run = host, run
         self._block: HostBlock | None = None
         self._end_job: Callable[[], Flow[None]] | None = None
         self.conn = host.conn
 
-    def begin(self) -> Flow[None]:
-        """On SQLite this waits its turn behind other handlers, for as long as they take."""
+    def connect(self) -> Flow[None]:
         self._end_job = yield from self._host.begin_job()
-        try:
-            while not (yield from self._host.call(self._try_to_begin)):
-                pass
-        except GeneratorExit:
-            raise
-        except BaseException:
-            yield from self.abort(None)
-            raise
 
-    def commit(self, build: Build[None], *, another_follows: bool) -> Flow[None]:
-        """Run the ack, and commit. If this raises, `abort` must follow."""
+    def call(self, work: Callable[[], T]) -> Flow[T]:
+        return self._host.call(work)
 
-        def acked(tx: Tx) -> Op[None]:
-            # The savepoint is gone if the handler swallowed a deadlock, or rolled back by SQL.
-            try:
-                yield Statement("RELEASE SAVEPOINT rowq_handler")
-            except DatabaseError as error:
-                raise TransactionAborted(f"{_ENDED} {error}") from error.__cause__
-            yield from build(tx)
-
-        def finish() -> None:
-            try:
-                self._run(acked)
-            except DatabaseError as error:
-                if fault_of(error) is Fault.LEASE_LOST:
-                    raise rolled_back() from None
-                raise
-            committing(self._commit)
-
-        yield from self._host.call(finish)
-        yield from self._end()
-
-    def abort(self, keep: Build[Any] | None) -> Flow[None]:
-        """Undo the handler's writes, then commit `keep` while SQLite's turn is still ours."""
-
-        def undo() -> None:
-            if self._block is not None:
-                self._block.roll_back()
-            if keep is not None:
-                with suppress(DatabaseError):
-                    self._run(keep)
-
-        try:
-            yield from self._host.call(undo)
-        finally:
-            self._leave_turn()
-        yield from self._end()
-
-    def _try_to_begin(self) -> bool:
-        try:
-            if self._writer_lock is None:
-                self._open()
-            else:
-                self._writer_lock.enter(self._open)
-                self._has_turn = True
-        except DatabaseError as error:
-            if fault_of(error) is not Fault.CONFLICT:
-                raise
-            if self._block is not None:
-                self._block.roll_back()
-            return False
-        return True
-
-    def _open(self) -> None:
+    def open(self) -> None:
         def saving(_: Tx) -> Op[None]:
             yield Statement("SAVEPOINT rowq_handler")
 
-        try:
-            self._block = self._host.begin()
-        except DatabaseError:
-            raise
-        except Exception as error:
-            raise wrap(error) from error
-        self._run(saving)  # As a write, this also takes SQLite's lock.
+        self._block = _wrapping_errors(self._host.begin)
+        self.write(saving)  # As a write, this also takes SQLite's lock.
 
-    def _commit(self) -> None:
-        assert self._block is not None
-        try:
-            self._block.commit()
-        except Exception as error:
-            raise wrap(error) from error
-
-    def _run(self, build: Build[Any]) -> None:
+    def write(self, build: Build[Any]) -> None:
         with self._host.lend() as conn:
-            self._write(conn, build)
+            self._run(conn, build)
 
-    def _leave_turn(self) -> None:
-        if self._has_turn and self._writer_lock:
-            self._has_turn = False
-            self._writer_lock.leave()
+    def commit(self, another_follows: bool) -> None:
+        assert self._block is not None
+        _wrapping_errors(self._block.commit)
 
-    def _end(self) -> Flow[None]:
-        self._leave_turn()
+    def roll_back(self, keep: Build[Any] | None = None) -> None:
+        if self._block is not None:
+            self._block.roll_back()
+        if keep is not None:
+            with suppress(DatabaseError):
+                self.write(keep)
+
+    def release(self, *, is_broken: bool) -> Flow[None]:
         end_job, self._end_job = self._end_job, None
         if end_job is not None:
+            if is_broken:
+                yield from self.call(self.roll_back)
             yield from end_job()
+
+
+def _wrapping_errors(work: Callable[[], T]) -> T:
+    try:
+        return work()
+    except RowqError:
+        raise
+    except Exception as error:
+        raise wrap(error) from error
