@@ -63,6 +63,7 @@ def fill(broker):
         quiet.send(1, group=name, tenant=name)
         quiet.receive()[0].fail("no")
         mail.tenant(name).configure(max_running=5)
+        broker.save_schedule(f"{name} report", "@yearly", echo.using(**own).draft(name))
         broker.queue("idle").tenant(name).pause()
         waiting, deleted = (order.using(**own).send(name, waits) for waits in (True, False))
         rowq.testing.drain(broker, ["flows", "brief"], raise_errors=True)
@@ -94,7 +95,7 @@ def test_after_an_erase_no_table_has_anything_of_the_tenant(broker, engine, fill
     theirs, kept_in = messages_of(broker, "globex"), tables_with(engine, "globex")
     stored_in = {name.removeprefix("rowq_") for name in tables_with(engine, "acme")}
     assert stored_in >= {"messages", "history", "keys", "groups", "steps", "children", "signals"}
-    assert stored_in >= {"inboxes", "confirmations", "staged"}
+    assert stored_in >= {"inboxes", "confirmations", "staged", "schedules"}
 
     erased = broker.tenant("acme").erase()
     assert tables_with(engine, "acme") == set()

@@ -1,11 +1,17 @@
 """A tenant is a send option and a filter in every interface. The engine has its own tests."""
 
+import itertools
 import json
 from datetime import UTC, datetime
 
 import pytest
 
 import rowq
+from rowq.client.broker import database_of
+from rowq.model.draft import Prepared
+from rowq.model.flow import run
+from rowq.model.payload import write_json
+from rowq.store.pipeline import staging
 from tests.cli.conftest import cli  # noqa: F401
 from tests.server.conftest import http, serve  # noqa: F401
 from tests.server.serving import client
@@ -226,3 +232,38 @@ def test_only_an_unlimited_admin_erases_through_a_server(serve, queue):
         assert http.post(path).json()["removed"]["rowq_messages"] == 2
         assert remote.tenant("c").erase().removed["rowq_messages"] == 2
     assert tenants_of(queue.find()) == ["d", "d"]
+
+
+@pytest.mark.databases("sqlite", "postgresql", "mysql", "mariadb")
+def test_a_key_belongs_to_its_tenant_whoever_sends_it(broker, queue, cli, http, serve):
+    def by_schedule(tenant):
+        draft = rowq.Draft(1, key="k", tenant=tenant, queue="jobs")
+        broker.save_schedule(tenant, "@yearly", draft).run_now()
+
+    numbers = itertools.count()
+
+    def by_spark(tenant):
+        number = next(numbers)
+        drafts = write_json([Prepared("jobs", "1", dedupe_key="k", tenant=tenant)])
+        batch, task = staging.StagedBatch("job", number, False), staging.TaskRun(number, 1, 1)
+        for step in (
+            lambda tx: staging.stage(tx, batch, number, 0, staging.Chunk("drafts", drafts, 1)),
+            lambda tx: staging.publish(tx, batch, "jobs", [task], None),
+        ):
+            run(database_of(broker).transaction(step))
+
+    broker.topic("events").subscribe("jobs")
+    with rowq.connect(serve()) as remote:
+        senders = [
+            lambda tenant: queue.send(1, key="k", tenant=tenant),
+            lambda tenant: remote.queue("jobs").send(1, key="k", tenant=tenant),
+            lambda tenant: broker.topic("events").publish(1, key="k", tenant=tenant),
+            lambda tenant: cli("send", "jobs", 1, "--key", "k", "--tenant", tenant),
+            lambda tenant: http.post(
+                f"{JOBS}/messages", json={"payload": 1, "key": "k", "tenant": tenant}
+            ),
+            *(by_schedule, by_spark),
+        ]
+        for number, sender in enumerate(senders * 2):
+            sender(f"tenant {number % len(senders)}")
+    assert tenants_of(queue.find()) == [f"tenant {number}" for number in range(len(senders))]
