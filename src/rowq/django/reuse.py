@@ -8,6 +8,7 @@ Where a session cannot be reset, its connection is kept only if CONN_MAX_AGE say
 """
 
 import math
+import os
 import select
 import threading
 import time
@@ -25,9 +26,12 @@ _LEARNED = ("isolation_level", "mysql_server_data")
 _DRIVERS_STATE = ("isolation_level", "read_only", "readonly", "deferrable", "row_factory")
 # What DISCARD ALL stands for. That must be sent alone, and the time zone would be one more trip.
 _POSTGRESQL_RESET = (
-    "CLOSE ALL; SET SESSION AUTHORIZATION DEFAULT; RESET ALL; DEALLOCATE ALL; UNLISTEN *; "
-    "SELECT pg_advisory_unlock_all(); DISCARD TEMP; DISCARD SEQUENCES; SET TIME ZONE '{}'"
+    "CLOSE ALL; SET SESSION AUTHORIZATION DEFAULT; RESET ROLE; RESET ALL; DEALLOCATE ALL; "
+    "UNLISTEN *; SELECT pg_advisory_unlock_all(); DISCARD TEMP; DISCARD SEQUENCES; "
+    "SET TIME ZONE '{}'"
 )
+# MySQL resets a session by logging in again on it, which needs the user, password and database.
+_OTHER_MYSQL_LOGINS = {"read_default_file", "read_default_group", "passwd", "db"}
 _SQLITE_PRAGMA, _SQLITE_ATTACH = 19, 24  # As an authorizer is told of them.
 
 
@@ -53,6 +57,13 @@ class _Session:
 
 class KeptConnections:
     def __init__(self) -> None:
+        self._start_afresh()
+        if hasattr(os, "register_at_fork"):
+            os.register_at_fork(after_in_child=self._start_afresh)
+
+    def _start_afresh(self) -> None:
+        # After a fork these are the parent's: the child may neither use nor close them.
+        self._inherited = dict(vars(self))
         self._lock = threading.Lock()
         self._idle: defaultdict[str, list[_Session]] = defaultdict(list)  # By alias.
         self._sweeper: threading.Timer | None = None
@@ -129,7 +140,8 @@ def _open(connection: Any, parameters: dict[str, Any]) -> _Session:
 
 def _can_reset(connection: Any, raw: Any, parameters: dict[str, Any]) -> bool:
     if connection.vendor == "mysql":
-        return hasattr(raw, "change_user") and "read_default_file" not in parameters
+        is_known = "user" in parameters and not parameters.keys() & _OTHER_MYSQL_LOGINS
+        return is_known and hasattr(raw, "change_user")
     if connection.vendor != "postgresql":
         return bool(connection.vendor == "sqlite")
     # A pooler makes up the process id that it gives. Behind one, a reset could hit any session.

@@ -74,6 +74,15 @@ class Workers(TransactionTestCase):
         assert [ticket.wait(0) for ticket in tickets] == [1, 2] * 3
 
     @on_a_server
+    def test_a_jobs_child_process_takes_no_kept_connection(self):
+        tickets = [
+            one.send() for one in (tasks.leave_traces, tasks.ask_in_a_fork, tasks.leave_traces)
+        ]
+        work(concurrency=1)
+        before, childs, after = (ticket.wait(0) for ticket in tickets)
+        assert childs and childs != before[0] == after[0]
+
+    @on_a_server
     def test_a_kept_connection_that_the_server_has_closed_costs_no_job(self):
         with rowq.Worker(broker, ["jobs"], 1), connection.cursor() as cursor:
             session = tasks.leave_traces.send().wait(60)[0]

@@ -1,6 +1,7 @@
 import asyncio
 import contextlib
 import functools
+import multiprocessing
 import threading
 
 from asgiref.sync import sync_to_async
@@ -223,3 +224,14 @@ def run_on_sqlite(sql):
         cursor.execute(sql)
     seen.append(connection.connection)
     return seen.count(connection.connection)
+
+
+@jobs.task(max_attempts=1)
+def ask_in_a_fork():
+    """Returns the id of the session that a child process gets."""
+    ours, theirs = multiprocessing.Pipe()
+    context = multiprocessing.get_context("fork")
+    child = context.Process(target=lambda: theirs.send(leave_traces()[0]))
+    child.start()
+    child.join()
+    return ours.poll() and ours.recv()
