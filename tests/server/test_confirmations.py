@@ -195,6 +195,7 @@ def test_progress_is_shown_and_is_still_told_when_the_database_has_gone(queue, u
             wait_until(lambda: "It stopped" in text_of(http.get(page.url)), 120)
         stopped = confirm(http, page, **form)
     assert stopped.status_code == 503 and "Cancelled 20 of 35" in text_of(stopped)
+    assert "127.0.0.1" not in text_of(stopped)
     assert queue.find("cancelled").count() == 20
 
 
@@ -283,3 +284,55 @@ def test_a_message_that_stays_locked_is_skipped(http, queue, engine, monkeypatch
         said = text_of(confirm(http, page))
     assert "Deleted 1 message in" in said and "Skipped 1 message" in said
     assert payloads(queue.find()) == ["locked"]
+
+
+def test_messages_that_fall_due_after_the_count_are_still_changed(http, queue, engine):
+    queue.send_many(range(4))
+    for delivery in queue.receive(3):
+        delivery.retry("no", delay=600)
+    page = count(http, "cancel", state="retrying")
+    rows(engine, "UPDATE rowq_messages SET due_at = sent_at")
+    assert "Cancelled 3 messages in jobs" in text_of(confirm(http, page))
+    assert payloads(queue.find()) == [3]
+
+
+def test_running_jobs_are_said_to_be_asked_to_stop(http, queue):
+    queue.send_many(range(16))
+    queue.receive(3, lease=600)
+    assert "Asked 3 to stop in" in text_of(confirm(http, count(http, "cancel", state="running")))
+    queue.receive(2, lease=600)
+    said = text_of(confirm(http, count(http, "cancel")))
+    assert "Cancelled 11 messages, and asked 2 to stop in jobs" in said
+    assert "Skipped 3 messages" in said and "asked to stop already" in said
+
+
+def test_a_rescheduled_message_that_cannot_run_is_given_its_reason(http, queue):
+    head, follower = queue.send(1, group="g"), queue.send(2, group="g")
+    owner = queue.send(3, key="k", priority=9, tenant="acme")
+    queue.receive(lease=600)
+    successor = queue.send(4, key="k", on_duplicate="replace", tenant="acme")
+    expiring = queue.send(5, ttl=600)
+    for ticket, blocker in ((follower, head), (successor, owner)):
+        page = confirm(http, count(http, "reschedule", id=ticket.id), answer="now")
+        assert "but it cannot run" in text_of(page) and "It is blocked" in text_of(page)
+        for text in (page.text, http.get(f"/message?id={ticket.id}").text):
+            assert f'href="/message?id={blocker.id}"' in text
+    said = text_of(confirm(http, count(http, "reschedule"), answer="in 2h"))
+    assert "Rescheduled 4 messages in jobs, but 3 cannot run" in said
+    assert f"Message {expiring.id} : Its ttl ends before it can run" in said
+    queue.tenant("acme").pause()
+    assert "acme, is paused" in text_of(http.get(f"/message?id={successor.id}"))
+
+
+def test_a_dead_messages_payload_is_patched(http, queue):
+    ticket = queue.send({"customer": {"email": "ann@"}, "total": 5})
+    queue.receive()[0].fail("no")
+    assert "Patch…" in text_of(http.get(f"/message?id={ticket.id}"))
+    page = count(http, "patch", state="all", id=ticket.id)
+    assert '"email": "ann@"' in text_of(page)
+    wrong = confirm(http, page, answer="total={")
+    assert wrong.status_code == 400 and "total={" in wrong.text
+    done = confirm(http, page, answer="customer.email=ann@example.com\r\ntotal = 7\r\n", by="mia")
+    assert "Patched 1 message" in text_of(done)
+    assert ticket.get().payload == {"customer": {"email": "ann@example.com"}, "total": 7}
+    assert (ticket.get().state, ticket.get().trail[-1].by) == ("dead", "mia")

@@ -174,3 +174,31 @@ def test_every_page_fits_a_phone_and_follows_the_colour_scheme(page, broker):
         page.emulate_media(color_scheme=scheme)
         backgrounds.add(page.evaluate("getComputedStyle(document.body).backgroundColor"))
     assert len(backgrounds) == 2
+
+
+def test_an_error_groups_button_keeps_to_the_search(page, queue):
+    queue.send_many({"customer": n % 3} for n in range(9))
+    for delivery in queue.receive(9):
+        delivery.fail("declined")
+    page.goto("/queue?queue=jobs&state=dead&where=customer=1")
+    expect(page.locator("#dead-errors .count")).to_have_text("3")
+    page.get_by_label("Payload").fill("customer>0")
+    page.locator("#dead-errors").get_by_role("button").click()
+    expect(page.get_by_role("heading", level=1)).to_have_text("Requeue 6 messages in jobs?")
+
+
+def test_refreshing_waits_for_typing_and_a_mistake_is_in_view_on_a_phone(page, queue):
+    queue.send(1)
+    page.set_viewport_size({"width": 360, "height": 500})
+    page.clock.install()
+    page.goto("/queue?queue=jobs&refresh=10")
+    queue.send(2)
+    page.clock.fast_forward(10_000)
+    expect(page.get_by_role("button", name="Ready 2")).to_be_visible()
+    page.get_by_label("Payload").fill("total>>")
+    page.get_by_label("Payload").blur()
+    page.clock.fast_forward(30_000)
+    for button in ("Delete…", "Search"):
+        press(page, button)
+        expect(page.get_by_label("Payload")).to_have_value("total>>")
+        expect(page.get_by_role("alert")).to_be_in_viewport()

@@ -1,10 +1,12 @@
 """The inbox and the team's page, through their forms."""
 
 import datetime as dt
+import re
 from contextlib import ExitStack
 from zoneinfo import ZoneInfo
 
 import pytest
+import sqlalchemy as sa
 
 import rowq
 from rowq.client.broker import handle_of
@@ -13,8 +15,9 @@ from rowq.model.flow import run
 from rowq.model.message import row_of
 from rowq.model.outcome import Outcome
 from rowq.server import create_app
-from rowq.server.database.cases import CaseChanged, Inbox, Settling, count_holders, fingerprint
+from rowq.server.database.cases import CaseChanged, Inbox, Settling, find_held, fingerprint
 from tests.server.forms import load
+from tests.server.pages import confirm, count, text_of
 from tests.server.serving import client, serving
 from tests.support.databases import plain_engine
 from tests.support.staging import in_thread, rows
@@ -99,7 +102,7 @@ def test_a_manager_hands_over_the_cases_shown_and_their_holder_is_told(browser_o
     finished, kept, _ = queue.take("ann"), queue.take("ann"), legal.take("ann")
     queue.take("cy")
     load(ann, "/inbox")
-    assert "ann 4 jobs 3 , legal 1 cy 1 jobs 1" in load(mia, "/team").text
+    assert "ann (unverified) 4 jobs 3 , legal 1 cy 1 jobs 1" in load(mia, "/team").text
 
     page = load(mia, "/team?holder=ann")
     del page.form("Reassign").fields[f"queue=jobs&id={kept.id}"]
@@ -123,8 +126,9 @@ def test_a_manager_hands_over_the_cases_shown_and_their_holder_is_told(browser_o
 
     assert "Unassigned 2." in done.press("Unassign").text
     assert load(ann, "/inbox").text.count("It was unassigned from ann by mia (unverified).") == 2
-    assert run(count_holders(address_of(queue), 3)) == ({"bob": 1, "cy": 1}, True)
-    assert run(count_holders(address_of(queue), 1))[1] is False
+    held = run(find_held([address_of(queue)], "cy", 9, 3))
+    assert (held.counts, held.unlisted) == ({"bob": {"jobs": 1}, "cy": {"jobs": 1}}, [])
+    assert run(find_held([address_of(queue)], "cy", 9, 1)).uncounted == ["jobs"]
 
 
 def test_a_row_with_a_key_of_two_columns_passes_through_both_pages(empty_url):
@@ -235,3 +239,48 @@ def test_the_case_just_taken_is_shown_and_take_stays_on_its_queue(browser_of, br
     queue.pause()
     assert "jobs is paused" in take(ann).text
     assert "The first 100 of 101" in load(ann, "/team?holder=ann").text
+
+
+def test_every_case_is_found_among_many_queues(browser_of, broker, engine):
+    names = [f"q{n:03}" for n in range(250)]
+    with engine.begin() as conn:
+        conn.execute(
+            sa.text(
+                "INSERT INTO rowq_messages (queue, payload, priority, due_at, holder, holder_name, "
+                "lease_token) VALUES (:queue, '1', :priority, NULL, 'person', :name, :token)"
+            ),
+            [
+                {"queue": queue, "priority": priority, "name": name, "token": 2 * n + priority + 9}
+                for n, queue in enumerate(names)
+                for priority, name in ((-3, "ann"), (4, "bob"))
+            ],
+        )
+    for _ in range(2):  # The second time, they are also remembered.
+        inbox = load(ann := browser_of("ann"), "/inbox").text
+        assert re.findall(r"(q\d+) / \d+", inbox) == names and "may be more" not in inbox
+    team = load(ann, "/team").text
+    assert "ann 250 q000 1" in team and "bob 250 q000 1" in team and team.count("q249 1") == 2
+
+
+@on_sqlite
+def test_a_name_that_resembles_a_known_one_is_questioned(browser_of, queue):
+    queue.send(1)
+    queue.take("ann")
+    mia, _ = browser_of("mia"), browser_of("bob")
+    asked = load(mia, "/team?holder=ann").press("Reassign", to="Bob")
+    assert "Did you mean bob?" in asked.text and queue.assignments("ann")
+    assert "Did you mean bob?" in text_of(confirm(mia, count(mia, "assign"), answer="bobb", by="m"))
+    assert "Nobody has opened an inbox as Bob" in asked.press("Reassign").text
+    done = load(mia, "/team?holder=Bob").press("Reassign", to="bob")
+    assert "Reassigned 1." in done.text and "Nobody" not in done.text
+
+
+@on_sqlite
+def test_an_overdue_case_is_put_off_until_a_weekday_and_comes_back(browser_of, queue, engine):
+    ticket = queue.send(1, ttl=600)
+    card = take(browser_of("ann", zone="Tokyo"))
+    rows(engine, "UPDATE rowq_messages SET expires_at = '2020-01-01 00:00:00'")
+    assert re.search(
+        r"put off until Mon .*, 17:00", card.press("Put off", until="monday 17:00").text
+    )
+    assert (ticket.get().state, ticket.get().expires_at) == ("scheduled", None)

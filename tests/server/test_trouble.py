@@ -160,7 +160,7 @@ def test_tenants_are_listed_largest_first_and_one_can_be_paused(http, queue):
     queue.send_many(rowq.Draft(n, tenant="big & co") for n in range(5))
     queue.receive(lease=600)
     queue.send(1, tenant="acme")
-    both = r"big & co 4 4 \d+ s 1 4 10 in 60 s Pause acme 1 1 \d+ s 0 4 – Pause"
+    both = r"big & co 4 4 \d+ s 1 0 4 10 in 60 s Pause acme 1 1 \d+ s 0 0 4 – Pause"
     assert re.fullmatch(both, wait_until(tenants))
     assert "big" not in wait_until(lambda: tenants(tenant="acme"))
 
@@ -177,10 +177,11 @@ def test_a_page_refreshes_only_when_asked_and_keeps_its_policy(http, queue):
     queue.send(1)
     for path in ("/?", "/workers?", "/queue?queue=jobs&"):
         plain, refreshing = http.get(path), http.get(f"{path}refresh=10")
-        assert "http-equiv" not in plain.text and "refresh=10" in plain.text
-        assert '<meta http-equiv="refresh" content="10; url=?' in refreshing.text
-        assert "default-src 'none'" in refreshing.headers["content-security-policy"]
-        assert not re.search(r"<script|\sstyle=|\son\w+=", refreshing.text)
+        assert "refresh=10" in plain.text
+        assert not re.search(r"<script|\sstyle=|\son\w+=", plain.text)
+        policy = refreshing.headers["content-security-policy"]
+        added = policy.removeprefix(plain.headers["content-security-policy"])
+        assert re.fullmatch(r"; script-src 'sha256-[^']+'", added)
 
 
 @on_sqlite
@@ -191,3 +192,68 @@ def test_a_queue_for_people_is_not_warned_about_for_having_no_worker(http, queue
     assert "note jobs has 1 ready, for people to take" in text_of(http.get("/"))
     queue.pause()
     assert "warning jobs has 1 ready, and is paused" in text_of(http.get("/"))
+
+
+def warnings_of(broker):
+    found = [one for one in doctor.examine(broker, 300) if one.level == "warning"]
+    return [f"{one.text} {one.remedy}" for one in found if one.check != "versions"]
+
+
+@pytest.mark.parametrize("action", ["retry", "fail"])
+def test_a_queue_whose_jobs_fail_comes_first_with_its_error(http, broker, queue, action):
+    broker.queue("a-stuck").send(1)
+    queue.send_many(range(12))
+    for delivery in queue.receive(12):
+        error = ConnectionError(f"HTTP 503 for order {delivery.payload}")
+        getattr(delivery, action)(error, **({"delay": 600} if action == "retry" else {}))
+    said = r"jobs has 12 that [^.]*\. The error: ConnectionError: HTTP 503"
+    assert re.search(rf"rowq doctor warning {said}", text_of(http.get("/?patient=1")))
+    assert any(re.match(said, one) for one in warnings_of(broker))
+    queue.send_many(range(130))
+    ack_all(queue.receive(130))
+    assert not any("jobs" in one for one in warnings_of(broker))
+
+
+def test_a_queue_whose_only_worker_or_stream_was_killed_gets_that_cause(
+    http, broker, queue, engine
+):
+    queue.send(1)
+    queue.receive(lease=600)
+    backend_of(broker).report(WorkerReport("killed", "web-3", 4711, ["jobs"], 8, 1))
+    broker.queue("events").send_many(range(30))
+    Stream(broker, "lake", "events", 10).advance(Offset(0, 0))
+    broker.queue("clicks").configure(max_attempts=3)
+    Stream(broker, "idle", "clicks", 10).advance(Offset(0, 0))
+    broker.queue("clicks").send(1)
+    set_back(engine, "rowq_workers", "seen_at", minutes=1)
+    set_back(engine, "rowq_streams", "seen_at", minutes=10)
+    for said in (" ".join(warnings_of(broker)), text_of(http.get("/?patient=1"))):
+        assert "jobs has 1 running, and no worker: process 4711 on web-3" in said
+        assert "The stream lake holds 10 of events" in said and "stream idle reads clicks" in said
+        assert "rowq worker" not in said and "from its checkpoint" in said
+
+
+def test_a_search_that_finds_nothing_points_to_matches_in_other_states(http, queue):
+    queue.send_many({"order": n} for n in range(3))
+    queue.receive()[0].fail("no")
+    page = http.get("/queue", params={"queue": "jobs", "where": "order=0"})
+    assert "No live message matches. But 1 dead does." in text_of(page)
+    assert "state=dead&amp;where=order%3D0" in page.text
+
+
+def test_paused_tenants_and_those_with_only_dead_messages_are_listed(http, queue):
+    def tenants(**criteria):
+        said = text_of(http.get("/queue", params={"queue": "jobs", **criteria}))
+        return "being counted" not in said and said
+
+    queue.send(0, tenant="all-dead")
+    queue.receive()[0].fail("no")
+    assert "all-dead 0 0 – 0 1" in wait_until(tenants)
+    queue.send_many(rowq.Draft(n, tenant=f"t{n % 12:03}") for n in range(23))
+    assert http.post("/pause", params={"queue": "jobs", "only": "t011 "}).is_redirect
+    assert http.post("/pause", params={"queue": "jobs", "only": "nobody"}).status_code == 404
+    assert [one.tenant for one in queue.tenants() if one.paused] == ["t011"]
+    wait_until(lambda: "t011 paused" in (tenants() or ""))
+    assert len(found_ids(http, tenant="t001 ")) == 2
+    assert len(found_ids(http, tenant="all-dead", state="dead")) == 1
+    assert "Action" not in wait_until(lambda: tenants(tenant="nobody"))

@@ -30,6 +30,7 @@ T = TypeVar("T")
 
 
 _MIB = 1024 * 1024
+_MOST_ENDINGS = 100_000
 _MANY_DEAD_ROWS = 10_000
 _LONG_HISTORY_LIST = 1_000_000
 _LARGE_FILE_BYTES = 256 * _MIB
@@ -190,15 +191,18 @@ def examine(broker: Broker, patience: float) -> Iterator[Finding]:
         if schema.level == "ok":
             roll = run(trouble.read_roll(database, patience))
             yield from trouble.of_workers(roll)
-            yield from list(_queues(broker, roll)) or [
-                Finding("ok", "queues", "No work is left waiting.")
+            found = [*_queues(broker, roll), *trouble.of_exports(roll)]
+            stuck = [one for one in found if one.check == "streams"]
+            yield from [one for one in found if one not in stuck] or [
+                Finding(
+                    "ok",
+                    "queues",
+                    "Nothing else is wrong." if stuck else "No work is left waiting.",
+                )
             ]
             yield from run(trouble.of_workflows(database, roll))
             yield from trouble.of_schedules(roll)
-            yield from list(trouble.of_streams(roll)) or [
-                Finding("ok", "streams", "None is stuck.")
-            ]
-            yield from run(trouble.of_mirrors(database, roll))
+            yield from stuck or [Finding("ok", "streams", "None is stuck.")]
     except SchemaError as error:
         yield Finding("error", "schema", str(error))
     except DatabaseError as error:
@@ -237,6 +241,7 @@ def _queues(broker: Broker, roll: trouble.Roll) -> Iterator[Finding]:
             stats = queue.stats()
             counts = {state: Count(getattr(stats, state)) for state in (*LIVE_STATES, "dead")}
             depth = Depth(counts, stats.oldest_ready_age, stats.paused)
-            yield from run(trouble.of_queue(address_of(queue), depth, roll))
+            endings = run(trouble.read_endings(address_of(queue), _MOST_ENDINGS))
+            yield from run(trouble.of_queue(address_of(queue), depth, endings, roll))
         except RowqError as error:
             yield trouble.unreadable(queue.name, error)

@@ -1,6 +1,7 @@
 """The checks of queues, workers, schedules and streams, which doctor and the dashboard share."""
 
 import shlex
+from collections import Counter
 from collections.abc import Callable, Iterator
 from datetime import datetime, timedelta
 from functools import partial
@@ -10,15 +11,26 @@ import msgspec
 from msgspec.structs import replace
 
 from rowq.client.address import Address
-from rowq.model.figures import Count, Declared, Depth, ScheduleInfo, WorkerInfo
+from rowq.model.error_text import count_groups, error_group
+from rowq.model.figures import (
+    TICK_SECONDS,
+    Count,
+    Declared,
+    Depth,
+    Endings,
+    ScheduleInfo,
+    WorkerInfo,
+)
 from rowq.model.flow import Flow
+from rowq.model.limits import fit_text
 from rowq.model.streaming import ExportInfo, StreamInfo
 from rowq.model.time import to_moment
 from rowq.store import queues, schedules, workers
 from rowq.store.connections.database import Database
 from rowq.store.dialects import diagnostics
 from rowq.store.messages import due
-from rowq.store.pipeline import exports, mirrors, streams
+from rowq.store.pipeline import exports, streams
+from rowq.store.reads import overview
 from rowq.store.statement import Op, Tx
 from rowq.store.workflows.tables import awaited_queues
 
@@ -35,6 +47,10 @@ MOST_PENDING = 10_000  # An export's backlog is counted this far.
 _LATE = timedelta(seconds=schedules.CHECK_SECONDS)
 _LATELY = timedelta(hours=1)
 _MOST_NAMED = 5
+ENDINGS_SECONDS = 3_600  # Deaths count as recent for so long.
+# Failures are a warning from this many on, unless ten times as many jobs succeeded in `patience`.
+_MANY_FAILURES = 10
+_SAMPLED_ERRORS = 200
 
 
 class Roll(msgspec.Struct, frozen=True):
@@ -93,14 +109,27 @@ def read_roll(database: Database, patience: float = PATIENCE_SECONDS) -> Flow[Ro
     return database.read(reading)
 
 
-def of_queue(address: Address, depth: Depth, roll: Roll) -> Flow[list[Finding]]:
+def read_endings(address: Address, most: int) -> Flow[dict[str, Endings]]:
+    layout = yield from address.layout()
+    counting = partial(
+        overview.endings, layout=layout, queue=address.queue, seconds=ENDINGS_SECONDS, entries=most
+    )
+    return (yield from address.database.read_by_index(counting))
+
+
+def of_queue(
+    address: Address, depth: Depth, endings: dict[str, Endings], roll: Roll
+) -> Flow[list[Finding]]:
+    """`endings` are those of the last ENDINGS_SECONDS."""
     queue, ready, dead = address.queue, depth.counts["ready"], depth.counts["dead"]
-    findings = []
+    findings = yield from _failures(address, depth, endings, roll)
     is_unserved = ready.value and not depth.paused and queue not in roll.served()
+    findings += (silent := list(_gone_silent(queue, depth, roll)))
+    is_explained = is_unserved and silent
     if is_unserved and (yield from address.database.read(partial(_is_for_people, queue=queue))):
         text = f"{queue} has {_number(ready)} ready, for people to take."
         findings.append(Finding("note", "people", text))
-    elif ready.value and (cause := _why_waiting(queue, depth, roll)):
+    elif ready.value and not is_explained and (cause := _why_waiting(queue, depth, roll)):
         text = f"{queue} has {_number(ready)} ready, {cause[0]}."
         findings.append(Finding("warning", "queues", text, cause[1]))
     if ready.value and queue in roll.served():
@@ -111,11 +140,68 @@ def of_queue(address: Address, depth: Depth, roll: Roll) -> Flow[list[Finding]]:
             text = f"No live worker of {queue} takes its due messages of kind {listed}."
             remedy = "Deploy a handler for them, or give a renamed task `aliases`."
             findings.append(Finding("warning", "queues", text, remedy))
-    if dead.value:
+    if dead.value and not any(one.check == "dead" for one in findings):
         command = f"rowq count {shlex.quote(queue)} --state dead --by error"
         remedy = f"See why with `{command}`, then requeue or delete."
         findings.append(Finding("note", "queues", f"{queue} has {_number(dead)} dead.", remedy))
     return findings
+
+
+def _failures(
+    address: Address, depth: Depth, endings: dict[str, Endings], roll: Roll
+) -> Flow[list[Finding]]:
+    done = sum(
+        n for tick, n in endings["done"].ticks.items() if tick * TICK_SECONDS < roll.patience
+    )
+    failed = {"dead": endings["dead"].count, "retrying": depth.counts["retrying"]}
+    grave = [state for state, one in failed.items() if one.value >= max(_MANY_FAILURES, done / 10)]
+    if not grave and not failed["retrying"].value:
+        return []
+    layout, name = (yield from address.layout()), shlex.quote(address.queue)
+    rows = min(max(one.value for one in failed.values()), _SAMPLED_ERRORS)
+    reading = partial(overview.errors, layout=layout, queue=address.queue, rows=rows)
+    errors, findings = (yield from address.database.read_by_index(reading)), []
+    for state, fate, edit in (
+        ("dead", "that died in the last hour", "requeue them"),
+        ("retrying", "that failed and wait to be retried", "reschedule them to retry at once"),
+    ):
+        if state in grave or (state == "retrying" and failed[state].value):
+            groups = count_groups(errors[state][0])
+            text = f"{address.queue} has {_number(failed[state])} {fate}."
+            # An error itself, since its group hides numbers such as an HTTP status.
+            if example := _commonest(errors[state][0], groups):
+                text += f" The {'commonest ' * (len(groups) > 1)}error: {fit_text(example, 200)}"
+            command = f"rowq count {name} --state {state} --by error_group"
+            remedy = f"See the errors with `{command}`. Mend their cause, then {edit}."
+            findings.append(Finding("warning" if state in grave else "note", state, text, remedy))
+    return findings
+
+
+def _commonest(texts: Counter[str | None], groups: Counter[str | None]) -> str | None:
+    largest = max(groups, key=groups.__getitem__, default=None)
+    return next(
+        (text for text, _ in texts.most_common() if text and error_group(text) == largest), None
+    )
+
+
+def _gone_silent(queue: str, depth: Depth, roll: Roll) -> Iterator[Finding]:
+    """Of those that took from the queue, and have left work behind."""
+    is_unserved, ready = queue not in roll.served(), depth.counts["ready"].value
+    for one in roll.streams:
+        if one.queue == queue and roll.is_silent(one) and (one.held or (ready and is_unserved)):
+            text = f"The stream {one.name} holds {one.held:,} of {queue}'s messages"
+            yield _silence(one, text if one.held else f"The stream {one.name} reads {queue}", roll)
+    lost = [one for one in roll.lost_workers if queue in one.queues and is_unserved]
+    left = {state: depth.counts[state] for state in ("running", "ready", "retrying")}
+    work = " and ".join(f"{_number(one)} {state}" for state, one in left.items() if one.value)
+    if lost and work and (left["running"].value or lost[0].seen_at > roll.now - _LATELY):
+        last = f"process {lost[0].pid} on {lost[0].host}"
+        text = f"{queue} has {work}, and no worker: {last} went silent without stopping."
+        remedy = (
+            "Look in its log for a kill or a freeze, and start it again. The jobs that it was "
+            "running then run again, once their leases end."
+        )
+        yield Finding("warning", "queues", text, remedy)
 
 
 def unreadable(queue: str, error: object) -> Finding:
@@ -154,49 +240,24 @@ def of_schedules(roll: Roll) -> Iterator[Finding]:
         yield Finding("warning", "schedules", text, f"Start a worker {which}.")
 
 
-def of_streams(roll: Roll) -> Iterator[Finding]:
-    holding: list[tuple[StreamInfo | ExportInfo, str]] = [
-        (one, f"The stream {one.name} holds {one.held:,} of {one.queue}'s messages")
-        for one in roll.streams
-        if one.held
-    ]
-    for export in roll.exports:
-        if export.pending:
-            rows = _number(Count(export.pending, export.pending >= MOST_PENDING))
-            text = f"The export {export.name} keeps {rows} rows of history from being pruned"
-            holding.append((export, text))
-    for one, text in holding:
-        if roll.is_silent(one):
-            silence = f"and has been silent for {(roll.now - one.seen_at).total_seconds():,.0f} s"
-            release = f"rowq pipeline release {shlex.quote(one.name)}"
-            remedy = f"Start it again from its checkpoint, or give it up with `{release}`."
-            yield Finding("warning", "streams", f"{text}, {silence}.", remedy)
+def of_exports(roll: Roll) -> Iterator[Finding]:
+    for one in roll.exports:
+        if one.pending and roll.is_silent(one):
+            rows = _number(Count(one.pending, one.pending >= MOST_PENDING))
+            text = f"The export {one.name} keeps {rows} rows of history from being pruned"
+            yield _silence(one, text, roll)
 
 
-def of_mirrors(database: Database, roll: Roll) -> Flow[list[Finding]]:
-    """This counts every waiting change."""
-    findings = []
-    for one in (yield from database.read(mirrors.listing)):
-        command = f"rowq pipeline mirror {shlex.quote(one.name)}"
-        text = f"The mirror of {one.name} has {one.backlog:,} changes to take"
-        text += f", the oldest for {one.oldest_age:,.0f} s" if one.oldest_age else ""
-        if one.backlog and not (
-            one.seen_at and (roll.now - one.seen_at).total_seconds() < roll.patience
-        ):
-            to = shlex.quote(one.location or "DIR")
-            remedy = f"Run `{command} --to {to}`, or remove its triggers with `{command} --drop`."
-            findings.append(Finding("warning", "mirrors", f"{text}, and nobody runs it.", remedy))
-        elif one.oldest_age is not None and one.oldest_age >= roll.patience:
-            remedy = "Give it more executors and --partitions, or a shorter --trigger."
-            findings.append(Finding("warning", "mirrors", f"{text}.", remedy))
-        else:
-            findings.append(Finding("ok", "mirrors", f"{text}."))
-    return findings
+def _silence(one: StreamInfo | ExportInfo, text: str, roll: Roll) -> Finding:
+    silence = f"and has been silent for {(roll.now - one.seen_at).total_seconds():,.0f} s"
+    release = f"rowq pipeline release {shlex.quote(one.name)}"
+    remedy = f"Start it again from its checkpoint, or give it up with `{release}`."
+    return Finding("warning", "streams", f"{text}, {silence}.", remedy)
 
 
 def _is_for_people(tx: Tx, queue: str) -> Op[bool]:
     settings = (yield from queues.settings_of(tx.dialect, [queue]))[queue]
-    return bool(settings.outcomes or settings.stages)
+    return bool(settings.outcomes or settings.stages or settings.second_person)
 
 
 def _why_waiting(queue: str, depth: Depth, roll: Roll) -> tuple[str, str] | None:

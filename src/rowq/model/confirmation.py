@@ -1,5 +1,8 @@
 """An edit whose messages have been counted, and what has become of it."""
 
+from collections.abc import Collection
+from typing import Any, Self
+
 import msgspec
 
 from rowq.model.trail import NOBODY, Author
@@ -9,6 +12,7 @@ VALID_SECONDS = 3_600
 KEPT_SECONDS = 86_400  # How long its page goes on telling what was changed.
 # A count that has stored nothing for this long has probably lost its server.
 SILENT_SECONDS = 60
+_EXAMPLES = 5
 
 
 class EditRequest(msgspec.Struct, frozen=True):
@@ -24,9 +28,28 @@ class Answer(msgspec.Struct, frozen=True):
     author: Author = NOBODY
 
 
+class Aftermath(msgspec.Struct, frozen=True):
+    """Of the messages that were changed, those for which the edit is not the whole truth."""
+
+    asked: int = 0  # They run on, and were only asked to stop.
+    stuck: int = 0  # They will not run when they fall due.
+    examples: list[Any] = []  # The ids of the first few of those.
+
+    def __add__(self, other: "Aftermath") -> "Aftermath":
+        examples = [*self.examples, *other.examples][:_EXAMPLES]
+        return Aftermath(self.asked + other.asked, self.stuck + other.stuck, examples)
+
+
 class Tally(msgspec.Struct):
     changed: int = 0
     skipped: int = 0
+    aftermath: Aftermath = msgspec.field(default_factory=Aftermath)
+
+    def become_sum_of(self, parts: Collection["Tally"]) -> Self:
+        self.changed = sum(one.changed for one in parts)
+        self.skipped = sum(one.skipped for one in parts)
+        self.aftermath = sum((one.aftermath for one in parts), Aftermath())
+        return self
 
 
 class Confirmation(msgspec.Struct, frozen=True):

@@ -231,6 +231,11 @@ def due_time(row: Row) -> int | None:
     return row.ready_at if row.due_at is None else row.due_at
 
 
+def expires_first(row: Row) -> bool:
+    """Whether its ttl ends before it can next be claimed."""
+    return row.expires_at is not None and row.expires_at <= max(due_time(row) or 0, row.now)
+
+
 def waits_for_key(row: Row) -> bool:
     return row.holder == BEHIND_KEY
 

@@ -14,11 +14,19 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from rowq.model.confirmation import KEPT_SECONDS, Answer, Confirmation, EditRequest, Tally
+from rowq.model.confirmation import (
+    KEPT_SECONDS,
+    Aftermath,
+    Answer,
+    Confirmation,
+    EditRequest,
+    Tally,
+)
 from rowq.model.filters import Filter
 from rowq.model.payload import read_json, write_json
-from rowq.model.row import Row
+from rowq.model.row import HOLD, Row
 from rowq.model.time import SECOND
+from rowq.model.transitions import expires_first
 from rowq.store.dialects.base import Dialect
 from rowq.store.layouts.base import Layout, within_budget
 from rowq.store.messages import edit
@@ -31,6 +39,7 @@ PARTS = Table("rowq_confirmation_parts", confirmation="name", part="int")
 
 _BATCH_BYTES = 32 * 1024 * 1024
 _SWEPT_AT_ONCE = 200
+_TALLY = "m.changed, m.skipped, m.aftermath"
 # A full trail may keep its length and its first entry as it is added to, but never its second.
 # That one's time lies within so many characters of this text, which no JSON string can hold.
 _NEXT_ENTRY, _TIME_CHARS = """'},{"at"'""", 48
@@ -115,19 +124,19 @@ def get(tx: Tx, name: str) -> Op[Confirmation | None]:
         error,
         None if answer is None else _read_answer(answer),
         int(micros) / SECOND,
-        Tally(sum(one.changed for one in tallies), sum(one.skipped for one in tallies)),
+        Tally().become_sum_of(tallies),
     )
 
 
 def parts_of(tx: Tx, name: str) -> Op[list[KeyPart]]:
     bind = Binder()
     records = yield from bind.fetch(
-        "SELECT m.part, m.section, m.changed, m.skipped, CASE WHEN m.entries IS NULL THEN 1 END "
+        f"SELECT m.part, m.section, {_TALLY}, CASE WHEN m.entries IS NULL THEN 1 END "
         f"FROM {PARTS.name} m WHERE m.confirmation = {bind(name)} ORDER BY m.part"
     )
     return [
-        KeyPart(number, section, Tally(changed, skipped), bool(is_applied))
-        for number, section, changed, skipped, is_applied in records
+        KeyPart(number, section, _tally(*figures), bool(is_applied))
+        for number, section, *figures, is_applied in records
     ]
 
 
@@ -156,9 +165,9 @@ def apply_part(
     skips_locked: bool,
 ) -> Op[tuple[Tally, bool]]:
     """Returns the part's tally so far, and whether any of its messages are left to try again."""
-    dialect, columns = tx.dialect, "m.entries, m.changed, m.skipped"
+    dialect, columns = tx.dialect, f"m.entries, {_TALLY}"
     [(entries, *figures)] = yield from PARTS.select(dialect, [(name, part)], columns, lock="update")
-    tally = Tally(*figures)
+    tally = _tally(*figures)
     if entries is None:
         return tally, False
     stamps = dict(_read_entries(entries))
@@ -170,7 +179,11 @@ def apply_part(
         now = {tuple(one[:width]): _stamp(one[width:]) for one in records}
         rows = [row for row in rows if now[layout.key(row)] == stamps[layout.key(row)]]
         fitting = len(within_budget(rows, _BATCH_BYTES))
+        trails = [row.trail for row in rows]
         changed, busy = yield from change(tx, layout, rows[:fitting])
+        unwritten = set(map(layout.key, busy))
+        edited = [row for row, trail in zip(rows, trails, strict=True) if row.trail != trail]
+        tally.aftermath += _aftermath([row for row in edited if layout.key(row) not in unwritten])
         return edit.Edited(changed, [*busy, *rows[fitting:]])
 
     changed, left = yield from edit.apply(tx, layout, queue, test, set(stamps), change_unchanged)
@@ -181,6 +194,7 @@ def apply_part(
     bind = Binder()
     rest = write_json([(key, stamps[key]) for key in left]) if left else None
     changes = {"entries": bind(rest), "changed": str(tally.changed), "skipped": str(tally.skipped)}
+    changes["aftermath"] = bind(msgspec.json.encode(tally.aftermath).decode())
     yield from PARTS.update(dialect, [(name, part)], changes, bind)
     return tally, bool(left)
 
@@ -196,6 +210,16 @@ def sweep(tx: Tx) -> Op[bool]:
         if len(keys) == _SWEPT_AT_ONCE:
             return True
     return False
+
+
+def _tally(changed: int, skipped: int, aftermath: str | None) -> Tally:
+    return Tally(changed, skipped, msgspec.json.decode(aftermath or "{}", type=Aftermath))
+
+
+def _aftermath(rows: list[Row]) -> Aftermath:
+    live = [row for row in rows if not row.is_final]
+    stuck = [r.id for r in live if r.state == "blocked" or r.holder == HOLD or expires_first(r)]
+    return Aftermath(sum(bool(row.cancel_requested) for row in live), len(stuck), stuck)
 
 
 def _stamped(dialect: Dialect, layout: Layout) -> str:

@@ -63,6 +63,24 @@ def remember(tx: Tx, person: str, receipts: Mapping[int, str]) -> Op[None]:
     yield from INBOXES.update(tx.dialect, rows, changes, receipt="text")
 
 
+def note_person(tx: Tx, person: str) -> Op[None]:
+    """A row of no case, by which the person is known before they have held one."""
+    bind = Binder()
+    keep_until = tx.dialect.after(f"({_HELD_SECONDS * SECOND})")
+    values = {"person": bind(person), "lease_token": "0", "keep_until": keep_until}
+    return INBOXES.put(tx.dialect, bind, values)
+
+
+def is_known(tx: Tx, person: str) -> Op[bool]:
+    return bool((yield from INBOXES.existing(tx.dialect, [(person, 0)])))
+
+
+def people(tx: Tx) -> Op[set[str]]:
+    """Those who have opened their inbox."""
+    records = yield from Binder().fetch("SELECT DISTINCT person FROM rowq_inboxes")
+    return {person for (person,) in records}
+
+
 def forget(tx: Tx, person: str, tokens: Iterable[int]) -> Op[None]:
     """A case that the person has settled meanwhile keeps its row, for a repeat of that form."""
     keys = []

@@ -11,9 +11,10 @@ from functools import partial
 from typing import Any
 
 from rowq.client.address import Address
+from rowq.client.find.forms import read_patch
 from rowq.client.find.search import Search
-from rowq.model.confirmation import Answer, Confirmation, EditRequest, Tally
-from rowq.model.errors import RowqError
+from rowq.model.confirmation import Answer, Confirmation, EditRequest
+from rowq.model.errors import DatabaseUnavailable, RowqError
 from rowq.model.flow import Flow, GrowingPause, pause
 from rowq.model.message import Message
 from rowq.model.row import HOLD
@@ -33,6 +34,7 @@ _EDITS: dict[str, Callable[[Answer], edit.Edit]] = {
     "reschedule": lambda answer: edit.reschedule(
         moment_to_micros(datetime.fromisoformat(answer.value), "at"), 0, answer.author
     ),
+    "patch": lambda answer: edit.patch(read_patch(answer.value), answer.author),
     "hold": lambda answer: edit.hold(answer.author),
     "resume": lambda answer: edit.give_back(HOLD, "resumed", answer.author),
     "assign": lambda answer: edit.assign(answer.value, answer.author),
@@ -81,7 +83,10 @@ def count(search: Search, name: str) -> Flow[None]:
                 yield from write(confirmations.note_count, counts=counts)
         yield from write(confirmations.note_count, counts=counts, is_counted=True)
     except RowqError as error:
-        yield from write(confirmations.note_count, counts=counts, error=str(error))
+        # An outage's text says where the database is, which a page must not.
+        is_outage = isinstance(error, DatabaseUnavailable)
+        reason = "The database was unavailable." if is_outage else str(error)
+        yield from write(confirmations.note_count, counts=counts, error=reason)
 
 
 def examples(search: Search, name: str, limit: int) -> Flow[list[Message[Any]]]:
@@ -111,8 +116,9 @@ def apply(search: Search, confirmation: Confirmation) -> Flow[Answer]:
     confirming = partial(confirmations.confirm, name=name, answer=confirmation.answer or Answer())
     answer = yield from database.transaction(confirming, repeatable=True)
     change = _EDITS[confirmation.request.action](answer)
-    # They must still match too: time changes a state, and an attached row's owner its columns.
-    sections = search.criteria.sections((yield from search.address.layout()))
+    # They must still match, since an attached row's owner changes its columns. But their state
+    # may differ: time alone makes a retrying message ready, and the stamps notice all else.
+    sections = search.criteria.in_any_live_state().sections((yield from search.address.layout()))
     parts = yield from database.read(partial(confirmations.parts_of, name=name))
     tallies = {part.number: part.tally for part in parts}
     for part in parts:
@@ -130,12 +136,7 @@ def apply(search: Search, confirmation: Confirmation) -> Flow[Answer]:
             tallies[part.number], is_left = yield from database.transaction(
                 applying, repeatable=True
             )
-            _add_up(confirmation.tally, list(tallies.values()))
+            confirmation.tally.become_sum_of(tallies.values())
             if is_left:
                 yield from pause(pauses.next())
     return answer
-
-
-def _add_up(total: Tally, tallies: list[Tally]) -> None:
-    total.changed = sum(one.changed for one in tallies)
-    total.skipped = sum(one.skipped for one in tallies)

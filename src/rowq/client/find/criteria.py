@@ -132,6 +132,13 @@ class Criteria:
         narrower.test = all_of(self.test, test)
         return narrower
 
+    def in_any_live_state(self) -> Criteria:
+        """If it is for any of them."""
+        wider = copy.copy(self)
+        if self.states.intersection(LIVE_STATES):
+            wider.states = self.states.union(LIVE_STATES)
+        return wider
+
     def sections(self, layout: LiveLayout) -> list[Section]:
         sections = []
         if live := tuple(state for state in LIVE_STATES if state in self.states):

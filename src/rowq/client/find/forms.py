@@ -11,9 +11,10 @@ from rowq.client.find.selection import Selection, search_of
 from rowq.client.queue import Queue, address_of
 from rowq.model.confirmation import EditRequest
 from rowq.model.errors import InvalidInput
+from rowq.model.filters import Path, parse_path
 from rowq.model.limits import brief
 from rowq.model.row import FINAL_STATES, LIVE_STATES
-from rowq.text.where import parse_where_text
+from rowq.text.where import parse_value, parse_where_text, split_assignment
 
 FIELDS = ("state", "where", "kind", "key", "tenant", "error", "error_group", "id", "parent")
 STATES = ("live", *LIVE_STATES, "finished", *FINAL_STATES, "all")
@@ -54,6 +55,15 @@ def selection(
     return Selection(search_of(found).with_error_like(error)) if error else found
 
 
+def read_patch(text: str) -> dict[Path, Any]:
+    """From a line of `field=value` for each field. A value is JSON, or else text."""
+    lines = [line.strip() for line in text.replace("\r", "").split("\n") if line.strip()]
+    if not lines:
+        raise InvalidInput("Give a field and its new value, as in customer.email=ann@example.com.")
+    pairs = map(split_assignment, lines)
+    return {parse_path(path): parse_value(value, "The value") for path, value in pairs}
+
+
 def search_to_edit(queue: Queue, request: EditRequest) -> Search:
     """Narrowed to the states that the edit applies to."""
     states = action_named(request.action).among(request.criteria["state"])
@@ -71,6 +81,7 @@ class EditAction(NamedTuple):
     asks: str | None = None
     suggests: str = ""
     is_final: bool = False
+    skips: str = ""  # Why it may leave a message alone that has not changed since the count.
 
     def among(self, state: str) -> list[str]:
         """The states that it applies to, of those that a search's `state` stands for."""
@@ -79,13 +90,23 @@ class EditAction(NamedTuple):
 
 ACTIONS = {
     "requeue": EditAction(
-        "Requeued", FINAL_STATES, "Finished messages become live again, with fresh attempts."
+        "Requeued",
+        FINAL_STATES,
+        "Finished messages become live again, with fresh attempts.",
+        skips="has a key that a live message has",
+    ),
+    "patch": EditAction(
+        "Patched",
+        (*_WAITING, "held", "assigned", "dead", "cancelled"),
+        "These fields of the payload are set. A dead message stays dead until it is requeued.",
+        asks="A line of field=value for each field. A value is JSON, or else text",
+        skips="has a payload that cannot take the field, or is a workflow that has begun",
     ),
     "reschedule": EditAction(
         "Rescheduled",
         (*_WAITING, "held"),
         "Waiting messages fall due at the time that you give. Held ones stay held.",
-        asks="When: now, in 2h, tomorrow, or a date and time in UTC",
+        asks="When: now, in 2h, 17:00, monday, or a date and time. Times are in UTC",
         suggests="now",
     ),
     "hold": EditAction("Held", _WAITING, "Nobody gets them until they are resumed."),
@@ -95,12 +116,14 @@ ACTIONS = {
         ("scheduled", "ready", "retrying", "held", "assigned"),
         "They go to one person's inbox.",
         asks="The person's name",
+        skips="is blocked, or needs a second person",
     ),
     "move": EditAction(
         "Moved",
         (*_WAITING, "held", "assigned"),
         "They go to another queue, with fresh attempts.",
         asks="The queue to move them to",
+        skips="has a key that is taken there",
     ),
     "cancel": EditAction(
         "Cancelled",
@@ -108,6 +131,7 @@ ACTIONS = {
         "Waiting messages end as cancelled. The handlers of running ones are asked to stop, "
         "and a workflow's children are cancelled with it.",
         is_final=True,
+        skips="had been asked to stop already, or is held by a stream",
     ),
     "delete": EditAction(
         "Deleted",

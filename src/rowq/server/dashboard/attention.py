@@ -27,7 +27,7 @@ _WIDER_SECONDS = 0.1
 class Item(NamedTuple):
     finding: Finding
     queue: str | None = None
-    is_about_staff: bool = False  # A worker, a schedule, a stream or an export.
+    is_about_staff: bool = False  # A worker, a schedule or an export.
 
 
 class QueueSurvey(NamedTuple):
@@ -55,7 +55,8 @@ async def survey(
     def suspicion(queue: Queue) -> tuple[bool, ...]:
         """For the order in which to examine them, in case time runs out."""
         one = activity.get(queue.name, Activity(is_live=True))
-        return (one.died_lately, one.is_live and queue.name not in served, *one)
+        is_stalled = one.is_live and not one.ended_lately
+        return (one.died_lately, one.is_live and queue.name not in served, is_stalled, *one)
 
     active = [queue for queue in queues if any(suspicion(queue))]
     glances: dict[str, QueueFigures] = {}
@@ -74,15 +75,17 @@ async def survey(
             return (0,)
         glance = glances[queue.name]
         if glance.depth is None:
-            return (3,)
-        warns = any(one.level == "warning" for one in found)
+            return (4,)
+        warns = {one.check for one in found if one.level == "warning"}
         age = glance.depth.oldest_ready_age or 0
         deaths = glance.endings["dead"].count.value, glance.depth.counts["dead"].value
+        if warns & {"dead", "retrying"}:
+            return (3, deaths[0] + glance.depth.counts["retrying"].value)
         return (2, age, *deaths) if warns else (1, *deaths)
 
     ordered = sorted(queues, key=need, reverse=True)
     items = [Item(one, queue.name) for queue in ordered for one in findings.get(queue.name, ())]
-    staff = [*trouble.of_workers(roll), *trouble.of_schedules(roll), *trouble.of_streams(roll)]
+    staff = [*trouble.of_workers(roll), *trouble.of_schedules(roll), *trouble.of_exports(roll)]
     items += [Item(one, is_about_staff=True) for one in staff]
     items += map(Item, (wider and await wider.latest(_WIDER_SECONDS)) or ())
     # Any number of queues may have old dead messages, so those notes come after all others.
@@ -103,4 +106,4 @@ async def glance_at(queue: Queue, *, is_hurried: bool = False) -> QueueFigures:
 async def findings_of(queue: Queue, glance: QueueFigures, roll: Roll) -> list[Finding]:
     if glance.depth is None:
         return [trouble.unreadable(queue.name, glance.error)]
-    return await run_async(trouble.of_queue(address_of(queue), glance.depth, roll))
+    return await run_async(trouble.of_queue(address_of(queue), glance.depth, glance.endings, roll))

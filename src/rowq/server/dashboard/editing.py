@@ -21,8 +21,9 @@ from rowq.model.draft import check_destination
 from rowq.model.errors import DatabaseError, InvalidInput, NotFound
 from rowq.model.flow import run_async
 from rowq.model.limits import check_name
-from rowq.server.dashboard import login, queues
+from rowq.server.dashboard import login, queues, team
 from rowq.server.dashboard.visit import Visit
+from rowq.server.database import overview
 from rowq.server.problems import Forbidden, Problem, problem_of
 from rowq.server.service import background_of
 from rowq.text.times import parse_moment
@@ -41,7 +42,7 @@ class _EditRun:
 
 async def count(visit: Visit) -> Response:
     request = EditRequest(
-        visit.queue.name, visit.query.get("action", ""), queues.criteria_of(visit)
+        visit.queue.name, visit.query.get("action", ""), await queues.criteria_of(visit)
     )
     action, state = forms.action_named(request.action), request.criteria["state"]
     try:
@@ -69,7 +70,7 @@ async def show(visit: Visit) -> Response:
     if run and not found.remaining:  # Another server has finished what failed here.
         background_of(visit.request).edits.pop(found.name, None)
     if run is None or not found.remaining:
-        return await _page(visit, found)
+        return await _page(visit, found, **await _consequences(visit, found))
     found = replace(found, answer=found.answer or run.confirmation.answer)
     status = run.failure.status if run.failure else 200
     return await _page(visit, found, status, run=run, is_exact=is_exact)
@@ -95,6 +96,8 @@ async def apply(visit: Visit) -> Response:
                 answer = Answer(value, author)
             except (InvalidInput, Forbidden) as refusal:
                 return await _page(visit, found, problem_of(refusal).status, refusal=str(refusal))
+            if request.action == "assign" and (question := await team.question_about(visit, value)):
+                return await _page(visit, found, 409, question=question, doubted=value)
             if request.action == "move" and visit.form.get("creates") != value:
                 known = await _queue_names(visit)
                 if value not in known:
@@ -135,12 +138,32 @@ async def _page(visit: Visit, found: Confirmation, status: int = 200, **values: 
     if found.is_counted and found.answer is None:
         search = forms.search_to_edit(visit.queue, request)
         examples = await run_async(confirmed_edits.examples(search, found.name, _EXAMPLES))
-    values = {"run": None, "refusal": None, "new_queue": None} | values
+    values = {"run": None, "refusal": None, "new_queue": None, "question": None} | values
+    values = {"obstacles": {}, "stranger": None, "is_paused": False} | values
     values |= {"me": login.viewer_of(visit), "needs_name": _needs_name(visit, found)}
     action = forms.action_named(request.action)
     return await visit.page(
         "confirm.html", status, found=found, action=action, examples=examples, **values
     )
+
+
+async def _consequences(visit: Visit, found: Confirmation) -> dict[str, Any]:
+    """What stands between the edit and what its author probably wanted."""
+    queue, action, obstacles = visit.queue, found.request.action, {}
+    if found.answer is None or found.remaining or not found.tally.changed:
+        return {}
+    if action == "assign" and await team.is_stranger(visit, found.answer.value):
+        return {"stranger": found.answer.value}
+    if action not in ("reschedule", "resume", "requeue"):
+        return {}
+    ids = found.tally.aftermath.examples
+    if "id" in found.request.criteria:
+        ids = [forms.read_id(found.request.criteria["id"], queue)]
+    for one in ids:
+        message = await queue.aio.get(tuple(one) if isinstance(one, list) else one)
+        if message and (theirs := await overview.obstacles(queue, message)):
+            obstacles[message.id] = theirs
+    return {"obstacles": obstacles, "is_paused": (await queue.aio.settings()).paused}
 
 
 def _run_of(visit: Visit) -> _EditRun | None:
@@ -165,6 +188,9 @@ def _checked(visit: Visit, action: str, answer: str) -> str:
     match action:
         case "reschedule":
             return parse_moment(answer, ahead=True).isoformat(" ", "seconds")
+        case "patch":
+            forms.read_patch(answer)
+            return answer
         case "assign":
             return check_name(answer, "The person's name")
         case "move":

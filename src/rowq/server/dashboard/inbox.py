@@ -22,7 +22,7 @@ from rowq.model.outcome import Receipt, new_token
 from rowq.model.row import Row
 from rowq.server.dashboard import login, team
 from rowq.server.dashboard.visit import Visit
-from rowq.server.database.cases import Inbox, live_rows
+from rowq.server.database.cases import Inbox, by_table, live_rows
 
 _MOST_CHECKED = 500
 _MOST_LOSSES = 20
@@ -39,11 +39,12 @@ async def show(visit: Visit) -> Response:
     inbox, only = me.inbox(visit), visit.queue.name if "queue" in visit.query else None
     shown = [one for one in await run_async(inbox.shown()) if visit.access.token.reaches(one.queue)]
     held, losses, has_more_losses = await _review(visit, inbox, shown[:_MOST_CHECKED])
-    found = await team.find_held(visit, me.name)
-    receipts = {(one.queue, one.id): receipt_of(row_of(one)) for one in found.messages}
+    found = await team.find_held(visit, me.name, _MOST_CHECKED)
+    await run_async(inbox.note_visit())
+    receipts = {(one.queue, one.id): receipt_of(row_of(one)) for one in found.cases}
     known = {one.token for one in shown}
     await run_async(inbox.remember(one for one in receipts.values() if one.token not in known))
-    unique = {(one.queue, one.id): one for one in (*held, *found.messages)}
+    unique = {(one.queue, one.id): one for one in (*held, *found.cases)}
     cases = sorted(unique.values(), key=lambda one: (one.queue, -one.priority, one.id))
 
     report = await _report(visit, inbox)
@@ -58,7 +59,7 @@ async def show(visit: Visit) -> Response:
         losses=losses,
         has_more_losses=has_more_losses,
         cases=[one for one in cases if only in (None, one.queue)],
-        unfinished=found.unfinished,
+        unfinished=found.unlisted,
         only=only,
         queues=sorted(queues),
         chosen=chosen,
@@ -106,8 +107,8 @@ async def _review(
         by_queue[receipt.queue].append(receipt)
     held: list[Message[Any]] = []
     gone, outdated, losses = [], [], []
-    for queue, receipts in by_queue.items():
-        address = address_of(visit.access.queue(queue))
+    for address, *others in by_table(address_of(visit.access.queue(name)) for name in by_queue):
+        receipts = [receipt for one in (address, *others) for receipt in by_queue[one.queue]]
         try:
             rows = await run_async(live_rows(address, [one.id for one in receipts]))
         except RowqError:
@@ -117,7 +118,7 @@ async def _review(
         for receipt, row in zip(receipts, rows, strict=True):
             if not row or not inbox.holds(row):
                 gone.append(receipt)
-            elif (row.queue, row.lease_token) == (queue, receipt.token):
+            elif (row.queue, row.lease_token) == (receipt.queue, receipt.token):
                 held.append(Message(row))
             else:  # It has come back to them, and the search finds it under its new token.
                 outdated.append(receipt.token)

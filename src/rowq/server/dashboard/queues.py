@@ -1,5 +1,7 @@
 """The pages about queues: all of them, one queue, one message, and who is at work."""
 
+from collections import Counter
+from contextlib import suppress
 from datetime import UTC, datetime
 from typing import NamedTuple
 
@@ -7,15 +9,18 @@ from starlette.responses import Response
 
 from rowq.client import trouble
 from rowq.client.find import forms, timed_search
+from rowq.client.find.selection import search_of
 from rowq.client.queue import Queue, address_of
 from rowq.model.draft import ATTACHED_PREFIX
 from rowq.model.errors import InvalidInput, NotFound
+from rowq.model.figures import Count
 from rowq.model.flow import run_async
 from rowq.model.limits import brief
 from rowq.model.tenants import TenantStats
-from rowq.server.dashboard import attention, rendering
+from rowq.server.dashboard import attention, login, rendering
 from rowq.server.dashboard.visit import Visit
 from rowq.server.database import overview
+from rowq.server.problems import logger
 from rowq.server.service import background_of
 
 _QUEUES_A_PAGE = 25
@@ -54,7 +59,10 @@ async def one_message(visit: Visit) -> Response:
     timeline = None
     if not message.queue.startswith(ATTACHED_PREFIX):
         timeline = await visit.access.timeline(message.id, _CHILDREN_A_STEP)
-    return await visit.page("message.html", message=message, edits=edits, timeline=timeline)
+    obstacles = await overview.obstacles(visit.broker.queue(message.queue), message)
+    return await visit.page(
+        "message.html", message=message, obstacles=obstacles, edits=edits, timeline=timeline
+    )
 
 
 async def workers(visit: Visit) -> Response:
@@ -65,50 +73,88 @@ async def workers(visit: Visit) -> Response:
 _MESSAGES_A_PAGE = 50
 _SEARCH_SECONDS = 0.3
 _GROUPED_ERRORS = 2_000
-_MOST_TENANTS = 10
+_MOST_TENANTS, _MOST_PAUSED = 10, 100
+_ELSEWHERE_SECONDS = 0.05
 _TENANTS_SECONDS = 0.25
 
 
 class TenantTable(NamedTuple):
-    largest: list[TenantStats]
+    listed: list[TenantStats]
     has_more: bool
     counted_at: datetime
 
 
-def criteria_of(visit: Visit) -> dict[str, str]:
-    """The fields that were filled in, and the queue. A state's tile overrides the form's state."""
+async def criteria_of(visit: Visit) -> dict[str, str]:
+    """The fields that were filled in, and the queue. A button's `tile` and `group` override
+    the form's state and error group."""
     sent = {**visit.query, **visit.form}
     filled = {name: sent[name] for name in forms.FIELDS if sent.get(name, "").strip()}
     if tile := sent.get("tile"):
         filled["state"] = tile
+    if group := sent.get("group"):
+        filled["error_group"] = group
+    for name in filled.keys() & {"tenant", "kind", "key"}:
+        filled[name] = await _as_meant(visit.queue, name, filled[name])
+    for name in filled.keys() & {"id", "parent"} if address_of(visit.queue).table is None else ():
+        filled[name] = filled[name].strip()
     return {"queue": visit.queue.name, "state": "live", **filled}
 
 
+async def _as_meant(queue: Queue, field: str, typed: str) -> str:
+    """Without the spaces that pasting brings along, unless a message has just that name."""
+    is_meant = typed == typed.strip() or await _is_in_use(queue, field, typed)
+    return typed if is_meant else typed.strip()
+
+
+async def _is_in_use(queue: Queue, field: str, name: str) -> bool:
+    """By a brief look at the queue's messages."""
+    with suppress(InvalidInput):  # The search itself will say so.
+        for state in ("dead", "all"):
+            wanted = forms.selection(queue, {"queue": queue.name, "state": state, field: name})
+            if (await run_async(timed_search.search(wanted, 1, None, _ELSEWHERE_SECONDS))).messages:
+                return True
+    return False
+
+
+async def _is_tenant(queue: Queue, name: str) -> bool:
+    if await _is_in_use(queue, "tenant", name):
+        return True
+    stats = await queue.tenant(name).aio.stats()
+    return bool(stats.live or stats.paused)
+
+
 async def one_queue(visit: Visit, error: str | None = None) -> Response:
-    queue, criteria, found = visit.queue, criteria_of(visit), timed_search.Found()
-    address, tenant = address_of(queue), criteria.get("tenant")
-    glance = await attention.glance_at(queue)
+    queue, criteria, found = visit.queue, await criteria_of(visit), timed_search.Found()
+    address, glance = address_of(queue), await attention.glance_at(queue)
+    test, elsewhere = None, {}
     if error is None:
         try:
             seconds = _PATIENT_SECONDS if visit.query.get("patient") else _SEARCH_SECONDS
             wanted, after = forms.selection(queue, criteria), visit.query.get("after")
             found = await run_async(timed_search.search(wanted, _MESSAGES_A_PAGE, after, seconds))
+            test = search_of(wanted).criteria.test
+            if not found.messages and not after:
+                elsewhere = await _in_other_states(queue, criteria)
         except InvalidInput as refusal:
             error = str(refusal)
     errors, waits = {}, []
-    tenants: TenantTable | None = TenantTable(
-        [], False, datetime.now(UTC)
-    )  # None while being counted.
+    # None while they are being counted.
+    tenants: TenantTable | None = TenantTable([], False, datetime.now(UTC))
+    dead, is_dead_capped = Counter[str | None](), False
     if glance.depth:
-        errors = await run_async(overview.error_groups(address, rows=_GROUPED_ERRORS))
+        errors = await run_async(overview.error_groups(address, rows=_GROUPED_ERRORS, test=test))
     if address.table is None:  # An attached table has no index of its endings, and no tenants.
         waits = await run_async(
             overview.waits(address, rendering.WAIT_SPANS, rendering.WAIT_SECONDS)
         )
-        if await run_async(overview.has_tenants(address)):
-            only = None if error else tenant
+        dead, is_dead_capped = await run_async(
+            overview.dead_by_tenant(address, rows=_GROUPED_ERRORS)
+        )
+        if any(dead) or await run_async(overview.has_tenants(address)):
+            only = None if error else criteria.get("tenant")
+            dying = [name for name, _ in dead.most_common(_MOST_TENANTS) if name]
             reading = background_of(visit.request).read(
-                ("tenants", queue.name, only), lambda: _tenants(queue, only)
+                ("tenants", queue.name, only), lambda: _tenants(queue, only, dying)
             )
             tenants = await reading.latest(_TENANTS_SECONDS)
     roll = await run_async(trouble.read_roll(address.database))
@@ -118,14 +164,31 @@ async def one_queue(visit: Visit, error: str | None = None) -> Response:
         glance=glance,
         findings=await attention.findings_of(queue, glance, roll),
         errors=errors,
+        is_narrowed=test is not None,
         waits=waits,
         tenants=tenants,
+        dead_by_tenant=dead,
+        is_dead_capped=is_dead_capped,
+        can_have_tenants=address.table is None,
         found=found,
+        elsewhere=elsewhere,
         error=error,
         criteria=criteria,
         states=forms.STATES,
         edits=forms.actions_offered(criteria["state"], queue),
     )
+
+
+async def _in_other_states(queue: Queue, criteria: dict[str, str]) -> dict[str, Count]:
+    """A brief look for what a search would find there."""
+    counts = {}
+    for state in ("dead", "cancelled", "done", "live"):
+        if criteria["state"] not in (state, "all", "finished" * (state != "live")):
+            wanted = forms.selection(queue, criteria, [state])
+            searching = timed_search.search(wanted, _MESSAGES_A_PAGE, None, _ELSEWHERE_SECONDS)
+            if (found := await run_async(searching)).messages:
+                counts[state] = Count(len(found.messages), found.next is not None)
+    return counts
 
 
 async def pause(visit: Visit) -> Response:
@@ -139,17 +202,31 @@ async def resume(visit: Visit) -> Response:
 async def _set_paused(visit: Visit, *, is_paused: bool) -> Response:
     """Of the queue, or of the tenant that `only` names. The page keeps its search."""
     queue, only = visit.queue, visit.query.get("only")
+    if only and is_paused and not await _is_tenant(queue, only):
+        only = only.strip()
+        if not await _is_tenant(queue, only):
+            raise NotFound(f"{queue.name} has no tenant {brief(only)}, so nothing was paused.")
     subject = queue.aio if only is None else queue.tenant(only).aio
     await (subject.pause() if is_paused else subject.resume())
+    what = "the queue" if only is None else f"the tenant {only!r} of"
+    who, verb = (
+        login.viewer_of(visit).name or "A shared token",
+        "paused" if is_paused else "resumed",
+    )
+    logger.info("%r %s %s %r.", who, verb, what, queue.name)
     for listed in (None, only):  # The list of the largest, and that of this tenant alone.
         background_of(visit.request).forget(("tenants", queue.name, listed))
-    return visit.redirect("/queue", **criteria_of(visit))
+    return visit.redirect("/queue", **await criteria_of(visit))
 
 
-async def _tenants(queue: Queue, only: str | None) -> TenantTable:
-    """This reads all of the queue's live messages."""
+async def _tenants(queue: Queue, only: str | None, dying: list[str]) -> TenantTable:
+    """The paused, the largest, and those with most deaths. This reads all live messages."""
     now = datetime.now(UTC)
     if only is not None:
-        return TenantTable([await queue.tenant(only).aio.stats()], False, now)
-    found = await queue.aio.tenants(_MOST_TENANTS + 1)
-    return TenantTable(found[:_MOST_TENANTS], len(found) > _MOST_TENANTS, now)
+        is_known = await _is_tenant(queue, only) or only in dying
+        return TenantTable([await queue.tenant(only).aio.stats()] if is_known else [], False, now)
+    everyone = {one.tenant: one for one in await queue.aio.tenants()}
+    paused = [name for name, one in everyone.items() if one.paused][:_MOST_PAUSED]
+    names = dict.fromkeys([*paused, *list(everyone)[:_MOST_TENANTS], *dying])
+    listed = [everyone.get(name) or await queue.tenant(str(name)).aio.stats() for name in names]
+    return TenantTable(listed, bool(everyone.keys() - names.keys()), now)

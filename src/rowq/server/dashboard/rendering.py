@@ -1,5 +1,6 @@
 """How pages are drawn: the wording of values, charts, templates and static files."""
 
+import base64
 import hashlib
 import re
 import statistics
@@ -188,6 +189,18 @@ _HEADERS = {
     "referrer-policy": "same-origin",
     "cache-control": "no-store",
 }
+# The only script. A <meta> could reload the page too, but not hold back while someone types.
+_REFRESH_SCRIPT = """
+let isTyped = false;
+addEventListener("input", () => {
+  isTyped = true;
+  document.querySelector(".button.on")?.classList.add("waiting");
+});
+setInterval(() => {
+  if (!isTyped && !document.activeElement.matches("input, select")) location.reload();
+}, 10000);
+"""
+_SCRIPT_HASH = base64.b64encode(hashlib.sha256(_REFRESH_SCRIPT.encode()).digest()).decode()
 _TYPES = {"style.css": "text/css", "people.css": "text/css", "icon.svg": "image/svg+xml"}
 _STATIC = {name: (files(__package__) / "static" / name).read_bytes() for name in _TYPES}
 
@@ -213,11 +226,15 @@ _templates.filters |= {
     "with_code": with_code,
 }
 _templates.globals |= {"throughput_chart": throughput_chart, "waiting_chart": waiting_chart}
+_templates.globals["refresh_script"] = Markup(_REFRESH_SCRIPT)
 _templates.globals["static_version"] = hashlib.sha256(b"".join(_STATIC.values())).hexdigest()[:8]
 
 
-def render(template: str, status: int, values: dict[str, Any]) -> Response:
-    return HTMLResponse(_templates.get_template(template).render(values), status, _HEADERS)
+def render(template: str, status: int, values: dict[str, Any], is_refreshing: bool) -> Response:
+    response = HTMLResponse(_templates.get_template(template).render(values), status, _HEADERS)
+    if is_refreshing:
+        response.headers["content-security-policy"] += f"; script-src 'sha256-{_SCRIPT_HASH}'"
+    return response
 
 
 async def static_file(request: Request) -> Response:

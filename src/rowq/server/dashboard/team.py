@@ -1,116 +1,89 @@
 """Who holds which cases, and a manager's page that hands them to another person or to nobody."""
 
-import time
-from collections import Counter, defaultdict
-from collections.abc import Awaitable, Callable
-from dataclasses import dataclass, field
+from collections import defaultdict
 from typing import Any
 from urllib.parse import parse_qsl, urlencode
 
 from starlette.responses import Response
 
+from rowq.client.broker import handle_of
 from rowq.client.find.forms import read_id, write_id
-from rowq.client.find.timed_search import search
 from rowq.client.queue import Queue, address_of
 from rowq.model.errors import InvalidInput, RowqError
 from rowq.model.flow import run_async
 from rowq.model.limits import check_name
 from rowq.model.message import Message
-from rowq.server.dashboard import login
+from rowq.model.people import similar_name
+from rowq.server.dashboard import login, rendering
 from rowq.server.dashboard.visit import Visit
-from rowq.server.database.cases import count_holders, hand_over
+from rowq.server.database import cases
+from rowq.server.database.cases import Held
 from rowq.server.problems import Forbidden, problem_of
 
-MOST_CASES = 100
-_SECONDS, _PATIENT_SECONDS = 0.3, 25
-_COUNTED_ROWS, _PATIENTLY_COUNTED_ROWS = 50_000, 10_000_000
+_MOST_CASES = 100
+_PARKED_ROWS, _PATIENT_PARKED_ROWS = 30_000, 10_000_000
 
 
-@dataclass
-class Cases:
-    messages: list[Message[Any]] = field(default_factory=list)
-    unfinished: list[str] = field(default_factory=list)  # The queues that may have more.
+async def find_held(visit: Visit, holder: str | None, most: int) -> Held:
+    """The cases of one person, or of everyone. A page about one queue reads all of it."""
+    is_one = "queue" in visit.query
+    queues = [visit.queue] if is_one else await visit.access.queues()
+    rows = _PATIENT_PARKED_ROWS if is_one else _PARKED_ROWS
+    return await run_async(cases.find_held(list(map(address_of, queues)), holder, most, rows))
 
 
-@dataclass
-class Holders:
-    """By person, how many they hold in each queue."""
-
-    counts: dict[str, Counter[str]] = field(default_factory=lambda: defaultdict(Counter))
-    unfinished: list[str] = field(default_factory=list)
-
-
-async def find_held(visit: Visit, holder: str | None) -> Cases:
-    """The cases of one person, or of everyone."""
-    cases = Cases()
-
-    async def look(queue: Queue, seconds: float) -> bool:
-        if not (room := MOST_CASES - len(cases.messages)):
-            return False
-        theirs = queue.find("assigned", assignee=holder)
-        found = await run_async(search(theirs, room, None, seconds))
-        # One may have been settled or moved between the search and the reading of its row.
-        cases.messages += [
-            one
-            for one in found.messages
-            if one.queue == queue.name and one.assignee and holder in (None, one.assignee)
-        ]
-        return found.next is None
-
-    cases.unfinished = await _in_each_queue(visit, look)
-    return cases
+async def known_people(visit: Visit) -> set[str]:
+    """Those who have opened their inbox, have a token of their own, or hold a case."""
+    addresses = list(map(address_of, await visit.access.queues()))
+    holders = (await run_async(cases.find_held(addresses, None, 0, _PARKED_ROWS))).counts
+    users = await run_async(cases.inbox_users(handle_of(visit.broker)))
+    return {*holders, *users, *(token.name for token in visit.tokens if token.name)}
 
 
-async def count_held(visit: Visit) -> Holders:
-    holders, most = Holders(), _PATIENTLY_COUNTED_ROWS if "queue" in visit.query else _COUNTED_ROWS
-
-    async def look(queue: Queue, _seconds: float) -> bool:
-        counts, is_all = await run_async(count_holders(address_of(queue), most))
-        for name, number in counts.items():
-            holders.counts[name][queue.name] = number
-        return is_all
-
-    holders.unfinished = await _in_each_queue(visit, look)
-    return holders
-
-
-async def _in_each_queue(
-    visit: Visit, look: Callable[[Queue, float], Awaitable[bool]]
-) -> list[str]:
-    """Returns the queues that were not seen in full. A page about one queue waits for it."""
-    if "queue" in visit.query:
-        return [] if await look(visit.queue, _PATIENT_SECONDS) else [visit.queue.name]
-    queues, unfinished = await visit.access.queues(), []
-    deadline = time.monotonic() + _SECONDS
-    for queue in queues:
-        left = deadline - time.monotonic()
-        try:
-            # Half of what is left, so that one long queue does not hide those after it.
-            is_whole = left > 0 and await look(queue, left / 2)
-        except RowqError:
-            if address_of(queue).table is None:
-                raise
-            is_whole = False  # An attached table may have been dropped.
-        if not is_whole:
-            unfinished.append(queue.name)
-    return unfinished
+async def question_about(visit: Visit, name: str) -> str | None:
+    """For a name that is probably a slip, unless the form says that it has been asked."""
+    if visit.form.get("doubted") != name and (
+        meant := similar_name(name, await known_people(visit))
+    ):
+        return (
+            f"Nobody called {name} has opened the inbox or holds a case. Did you mean {meant}? "
+            "Correct the name, or confirm again."
+        )
+    return None
 
 
-async def show(visit: Visit, status: int = 200, mistake: str | None = None) -> Response:
-    holder = visit.query.get("holder") or None
-    holders = await count_held(visit)
-    cases = await find_held(visit, holder)
+async def is_stranger(visit: Visit, name: str | None) -> bool:
+    """Whether the person has never opened their inbox."""
+    return bool(name) and name not in await run_async(cases.inbox_users(handle_of(visit.broker)))
+
+
+async def show(
+    visit: Visit, status: int = 200, mistake: str | None = None, doubted: str = ""
+) -> Response:
+    holder = (
+        check_name(visit.query["holder"], "The holder's name")
+        if visit.query.get("holder")
+        else None
+    )
+    held = await find_held(visit, holder, _MOST_CASES)
+    is_new = await is_stranger(visit, to := visit.query.get("to"))
     return await visit.page(
         "team.html",
         status,
         me=login.viewer_of(visit),
         holder=holder,
         only=visit.query.get("queue"),
-        holders=holders,
-        cases=cases,
-        is_full=len(cases.messages) == MOST_CASES and bool(cases.unfinished),
+        held=held,
+        shown_as={
+            one.assignee: who
+            for one in held.cases
+            if (who := rendering.assignee(one)) != one.assignee
+        },
+        is_full=len(held.cases) == _MOST_CASES and bool(held.unlisted),
         reference=_reference,
         mistake=mistake,
+        doubted=doubted,
+        stranger=to if is_new else None,
     )
 
 
@@ -127,9 +100,11 @@ async def reassign(visit: Visit) -> Response:
             author = await login.author_in_form(visit, queue.name, edit, needs_name=True)
     except (InvalidInput, Forbidden) as mistake:
         return await show(visit, problem_of(mistake).status, str(mistake))
+    if to and (question := await question_about(visit, to)):
+        return await show(visit, 409, question, to)
     for queue, ids in ticked.items():
         try:
-            done += await run_async(hand_over(queue, ids, holder, to, author))
+            done += await run_async(cases.hand_over(queue, ids, holder, to, author))
         except RowqError as error:
             problem = problem_of(error)
             problem.detail = (
@@ -142,6 +117,7 @@ async def reassign(visit: Visit) -> Response:
         holder=holder,
         queue=visit.query.get("queue"),
         did="reassigned" if to else "unassigned",
+        to=to,
         done=str(done),
         skipped=sum(map(len, ticked.values())) - done,
     )

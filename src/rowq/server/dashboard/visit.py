@@ -77,6 +77,10 @@ class Visit:
         """The form's fields that have text which its sender would hate to lose."""
         return [name for name in _TYPED if name in self.form]
 
+    @property
+    def is_refreshing(self) -> bool:
+        return self._route.method == "GET" and self.query.get("refresh") == "10"
+
     @cached_property
     def access(self) -> Access:
         if self.user is None or self._route.scope is None:
@@ -104,7 +108,9 @@ class Visit:
                 self.access.shown(value)
         # In a thread, since drawing charts would hold up the workers' requests.
         values |= {"visit": self, "url": self.url}
-        return await run_in_threadpool(rendering.render, template, status, values)
+        return await run_in_threadpool(
+            rendering.render, template, status, values, self.is_refreshing
+        )
 
     def set_cookie(self, response: Response, name: str, value: str, seconds: int) -> Response:
         is_https = self.request.scope["scheme"] == "https"

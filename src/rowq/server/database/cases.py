@@ -6,10 +6,11 @@ for each form, and a case is settled only if it still is what the person saw.
 
 import hashlib
 import random
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta
+from functools import partial
 from typing import Any, NamedTuple
 
 from msgspec.structs import replace
@@ -34,7 +35,7 @@ from rowq.store import dashboard
 from rowq.store.layouts.base import LiveLayout
 from rowq.store.messages import edit, settle
 from rowq.store.messages.claim import claim
-from rowq.store.reads import browse, overview
+from rowq.store.reads import browse, cases
 from rowq.store.statement import Op, Tx
 
 
@@ -112,6 +113,12 @@ class Inbox:
         )
         return list(map(Receipt.parse, found))
 
+    def note_visit(self) -> Flow[None]:
+        database = self.handle.database
+        if not (yield from database.read(partial(dashboard.is_known, person=self.person))):
+            noting = partial(dashboard.note_person, person=self.person)
+            yield from database.transaction(noting, repeatable=True)
+
     def remember(self, receipts: Iterable[Receipt]) -> Flow[None]:
         if by_token := {receipt.token: str(receipt) for receipt in receipts}:
             yield from self.handle.database.transaction(
@@ -179,14 +186,58 @@ def hand_over(
     return sum((one.event, one.note, one.by) == wanted for one in partings if one)
 
 
-def count_holders(address: Address, most: int) -> Flow[tuple[Counter[str], bool]]:
-    """How many cases each person holds, and whether reading `most` rows was enough to know."""
-    layout = yield from address.layout()
-    return (
-        yield from address.database.read_by_index(
-            lambda tx: overview.count_by_holder(tx, layout, address.queue, most)
+class Held(NamedTuple):
+    counts: dict[str, Counter[str]]  # By person, and then by queue.
+    cases: list[Message[Any]]
+    uncounted: list[str]  # The queues that may have more than was counted.
+    unlisted: list[str]  # Those that may have more of the wanted cases than are listed.
+
+
+def find_held(addresses: Sequence[Address], holder: str | None, most: int, rows: int) -> Flow[Held]:
+    """Counts all cases among about `rows` parked messages, and lists `most` of the holder's."""
+    held = Held(defaultdict(Counter), [], [], [])
+    for group in by_table(addresses):
+        first, names = group[0], [one.queue for one in group]
+        try:
+            layout, read = (yield from first.layout()), first.database.read_by_index
+            ranges = yield from read(partial(cases.count, layout=layout, queues=names, rows=rows))
+            room = most - len(held.cases)
+            found = yield from read(
+                partial(cases.load, layout=layout, ranges=ranges, holder=holder, most=room)
+            )
+        except RowqError:
+            if first.table is None:
+                raise
+            held.uncounted.append(first.queue)  # An attached table may have been dropped.
+            continue
+        held.uncounted.extend({one.queue for one in ranges if one.is_capped})
+        for one in ranges:
+            for person, number in one.counts.items():
+                if person is not None:
+                    held.counts[person][one.queue] += number
+        # One may have been settled or moved between the search and the reading of its row.
+        held.cases.extend(
+            case
+            for case in map(Message, found)
+            if case.queue in names and case.assignee and holder in (None, case.assignee)
         )
-    )
+    wanted = [counts for person, counts in held.counts.items() if holder in (None, person)]
+    left = sum(wanted, Counter[str]()) - Counter(case.queue for case in held.cases)
+    held.uncounted.sort()
+    held.unlisted.extend(sorted({*left, *held.uncounted}))
+    return held
+
+
+def by_table(addresses: Iterable[Address]) -> list[list[Address]]:
+    """The queues in rowq's own table can be read together."""
+    groups: dict[object, list[Address]] = defaultdict(list)
+    for address in addresses:
+        groups[address.table].append(address)
+    return list(groups.values())
+
+
+def inbox_users(handle: DatabaseHandle) -> Flow[set[str]]:
+    return handle.database.read(dashboard.people)
 
 
 def fingerprint(row: Row) -> str:

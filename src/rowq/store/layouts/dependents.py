@@ -13,10 +13,13 @@ WAS_CLAIMED_WITHOUT_DEPENDENTS = HAS_NO_DEPENDENTS.replace(" AND m.awaited IS NU
 
 def is_blocked(dialect: Dialect) -> str:
     """It waits for a running message with its key, or for an older one of its group."""
+    return f"m.holder = 'key' OR (m.group_key IS NOT NULL AND m.id <> {head_of_group(dialect)})"
+
+
+def head_of_group(dialect: Dialect) -> str:
     return (
-        "m.holder = 'key' OR (m.group_key IS NOT NULL AND m.id <> COALESCE((SELECT o.head_id "
-        "FROM rowq_groups o WHERE o.queue = m.queue AND o.group_key = m.group_key), "
-        f"{oldest_in_group(dialect)}))"
+        "COALESCE((SELECT o.head_id FROM rowq_groups o "
+        f"WHERE o.queue = m.queue AND o.group_key = m.group_key), {oldest_in_group(dialect)})"
     )
 
 

@@ -11,6 +11,7 @@ from rowq.model.filters import Filter
 from rowq.model.row import Row
 from rowq.store.dialects.base import Dialect
 from rowq.store.layouts.base import Layout, LiveLayout
+from rowq.store.layouts.dependents import head_of_group
 from rowq.store.reads.filters import compile_filter
 from rowq.store.statement import Binder, Op, Tx
 from rowq.store.table import PrimaryKey
@@ -130,6 +131,18 @@ def scan(
         f"{layout.table.key_list(dialect)} {source} ORDER BY {order} LIMIT {bind(rows)}"
     )
     return [(Mark(record[1], tuple(record[2:])), bool(record[0])) for record in records]
+
+
+def blocker(tx: Tx, row: Row) -> Op[int | None]:
+    """The id of the message that a blocked one waits for."""
+    bind, dialect = Binder(), tx.dialect
+    records = yield from bind.fetch(
+        "SELECT CASE WHEN m.holder = 'key' THEN (SELECT o.previous_id FROM rowq_keys o "
+        "WHERE o.queue = m.queue AND o.tenant = COALESCE(m.tenant, '') "
+        "AND o.kind = COALESCE(m.kind, '') AND o.dedupe_key = m.dedupe_key) "
+        f"ELSE {head_of_group(dialect)} END FROM rowq_messages m WHERE m.id = {bind(row.id)}"
+    )
+    return records[0][0] if records else None
 
 
 def load(tx: Tx, layout: Layout, keys: list[PrimaryKey]) -> Op[list[Row]]:

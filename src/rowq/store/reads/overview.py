@@ -4,14 +4,16 @@ from collections import Counter
 from collections.abc import Sequence
 
 from rowq.model.figures import TICK_SECONDS, Activity, Count, Depth, Endings
-from rowq.model.row import FINAL_STATES, LIVE_STATES, PERSON
+from rowq.model.filters import Filter
+from rowq.model.row import FINAL_STATES, LIVE_STATES
 from rowq.model.time import SECOND
 from rowq.store import queues
 from rowq.store.dialects.base import Dialect
-from rowq.store.layouts.base import LiveLayout
+from rowq.store.layouts.base import Layout, LiveLayout
 from rowq.store.layouts.own import LIVE
 from rowq.store.reads import browse
 from rowq.store.reads.browse import LIVE_RANGES, LiveRange
+from rowq.store.reads.filters import compile_filter
 from rowq.store.statement import Binder, Op, Tx
 
 
@@ -145,16 +147,14 @@ def activity(tx: Tx, queues: Sequence[str], seconds: int) -> Op[dict[str, Activi
 
 
 def errors(
-    tx: Tx, layout: LiveLayout, queue: str, rows: int
+    tx: Tx, layout: LiveLayout, queue: str, rows: int, test: Filter | None = None
 ) -> Op[dict[str, tuple[Counter[str | None], bool]]]:
-    """The last errors of the latest dead and the next retrying, and whether any were left out."""
-    dialect, bind, finished = tx.dialect, Binder(), layout.finished
-    dead = yield from _count_errors(
-        bind,
-        f"SELECT {finished.column('last_error')} AS label "
-        f"{browse.in_state(dialect, bind, layout, queue, 'dead')} "
-        f"ORDER BY {finished.column('finished_at')} DESC LIMIT {rows}",
-    )
+    """The last errors of the latest dead and the next retrying, and whether any were left out.
+
+    Of those, only the ones that pass `test` are counted.
+    """
+    dialect = tx.dialect
+    dead, is_dead_capped = yield from latest_dead(tx, layout, queue, "last_error", rows, test)
     retrying: Counter[str | None] = Counter()
     is_capped = False
     for level in (yield from browse.priorities(dialect, layout, queue)):
@@ -163,16 +163,40 @@ def errors(
         retrying += yield from _count_errors(
             bind,
             f"SELECT label FROM (SELECT {layout.column('last_error')} AS label, "
-            f"{layout.state(dialect)} AS state {ahead} ORDER BY {layout.column('due_at')} "
-            f"LIMIT {_AHEAD_ROWS}) head WHERE state = 'retrying' LIMIT {rows - retrying.total()}",
+            f"{layout.state(dialect)} AS state, {_passes(dialect, bind, layout, test)} AS passes "
+            f"{ahead} ORDER BY {layout.column('due_at')} LIMIT {_AHEAD_ROWS}) head "
+            f"WHERE state = 'retrying' AND passes = 1 LIMIT {rows - retrying.total()}",
         )
+        bind = Binder()
+        ahead = browse.in_range(dialect, bind, layout, queue, "ahead", level)
         is_capped |= (yield from bind.count(ahead, _AHEAD_ROWS + 1)) > _AHEAD_ROWS
         if retrying.total() == rows:
             break
     return {
-        "dead": (dead, dead.total() == rows),
+        "dead": (dead, is_dead_capped),
         "retrying": (retrying, is_capped or retrying.total() == rows),
     }
+
+
+def latest_dead(
+    tx: Tx, layout: LiveLayout, queue: str, field: str, rows: int, test: Filter | None = None
+) -> Op[tuple[Counter[str | None], bool]]:
+    """Counts by a field those of the latest dead that pass `test`, and tells if there are more."""
+    dialect, bind, finished = tx.dialect, Binder(), layout.finished
+    records = yield from bind.fetch(
+        f"SELECT label, SUM(passes), COUNT(*) FROM (SELECT {finished.column(field)} AS label, "
+        f"{_passes(dialect, bind, finished, test)} AS passes "
+        f"{browse.in_state(dialect, bind, layout, queue, 'dead')} "
+        f"ORDER BY {finished.column('finished_at')} DESC LIMIT {rows}) sample GROUP BY label"
+    )
+    counts = Counter({label: int(passed) for label, passed, _ in records if passed})
+    return counts, sum(record[2] for record in records) == rows
+
+
+def _passes(dialect: Dialect, bind: Binder, layout: Layout, test: Filter | None) -> str:
+    if test is None:
+        return "1"
+    return f"CASE WHEN {compile_filter(dialect, bind, layout, test)} THEN 1 ELSE 0 END"
 
 
 def waits(tx: Tx, queue: str, spans: int, seconds: int) -> Op[list[list[float]]]:
@@ -215,26 +239,3 @@ def _waits(dialect: Dialect, bind: Binder, queue: str, state: str, end: int, sec
         f"AND m.finished_at <= {dialect.moment(bind(end))} "
         f"ORDER BY m.finished_at DESC LIMIT {_WAITS_A_SPAN}"
     )
-
-
-def count_by_holder(
-    tx: Tx, layout: LiveLayout, queue: str, most: int
-) -> Op[tuple[Counter[str], bool]]:
-    """Also returns whether it saw them all. Held and blocked rows count towards `most`."""
-    counts: Counter[str] = Counter()
-    for priority in (yield from browse.priorities(tx.dialect, layout, queue)):
-        bind = Binder()
-        person = (
-            f"CASE WHEN {layout.column('holder')} = {bind(PERSON)} "
-            f"THEN {layout.column('holder_name')} END"
-        )
-        parked = browse.in_range(tx.dialect, bind, layout, queue, "parked", priority)
-        found = yield from bind.fetch(
-            f"SELECT person, COUNT(*) FROM (SELECT {person} AS person {parked} "
-            f"LIMIT {bind(most)}) parked GROUP BY person"
-        )
-        counts.update({name: number for name, number in found if name is not None})
-        most -= sum(number for _, number in found)
-        if most == 0:
-            return counts, False
-    return counts, True

@@ -330,6 +330,7 @@ TABLES = {
         entries="text",
         changed="int NOT NULL DEFAULT 0",
         skipped="int NOT NULL DEFAULT 0",
+        aftermath="text",
     ),
 }
 
