@@ -11,10 +11,11 @@ from .client.task import Task as Task
 from .client.tenant import Tenant as Tenant
 from .client.ticket import Ticket as Ticket
 from .client.topic import Topic as Topic
-from .client.workflow import Steps as Steps
+from .client.workflow import AsyncSteps as AsyncSteps, Steps as Steps
 from .model.backoff import exponential as exponential, fixed as fixed
 from .model.draft import Draft as Draft
 from .model.errors import (
+    Cancelled as Cancelled,
     CommitInDoubt as CommitInDoubt,
     DatabaseError as DatabaseError,
     DatabaseUnavailable as DatabaseUnavailable,

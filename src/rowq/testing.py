@@ -105,9 +105,10 @@ def drain(
     errors: list[BaseException] = []
     with _running(broker, conn, errors) as runner:
         consumers, count = consumers_of(broker, runner.backend, queues, SharedPace()), 0
+        diverged: set[int] = set()
         while True:
             jobs = [job for one in consumers.values() for job in _claim_one(runner.backend, one)]
-            if not jobs and not (skip_ahead and _skip_to_next(broker, consumers)):
+            if not jobs and not (skip_ahead and _skip_to_next(broker, consumers, diverged)):
                 return count
             for job in jobs:
                 runner.run(job)
@@ -189,13 +190,17 @@ def _claim_one(backend: WorkerBackend, consumer: Consumer, only: Filter | None =
             return consumer.jobs(claimed)
 
 
-def _skip_to_next(broker: Broker, queues: Iterable[str]) -> bool:
+def _skip_to_next(broker: Broker, queues: Iterable[str], diverged: set[int]) -> bool:
+    """A workflow that this code does not fit gets one turn, and is then noted in `diverged`."""
     waiting = [broker.queue(name).find(_WAITING) for name in queues]
     # A workflow that waits with no timeout has no due time.
     rows = [row_of(message) for found in waiting for message in found if message.due_at]
+    rows = [row for row in rows if not (row.has_diverged and row.id in diverged)]
     if not rows:
         return False
     span = min((due_time(row) or 0) - row.now for row in rows)
+    due = [row for row in rows if (due_time(row) or 0) - row.now == span]
+    diverged.update(row.id for row in due if row.has_diverged)
     for name in queues:
         _pass_time(broker.queue(name), span)
     return True

@@ -203,6 +203,29 @@ def test_a_dead_letter_queue_receives_what_would_go_dead(broker, queue):
     assert queue.send(2, key="k").is_new
 
 
+@pytest.mark.parametrize("ending", ["ack", "fail", "finish"])
+def test_a_dead_letter_stays_a_failure_until_it_is_requeued(broker, queue, ending):
+    failed, triage = broker.queue("failed"), broker.queue("triage")
+    queue.configure(dead_letter="failed")
+    triage.configure(history=False)
+    ticket = queue.send(1, key="k", group="g")
+    queue.receive()[0].fail("boom")
+    with pytest.raises(rowq.MessageFailed, match="is dead: boom"):
+        ticket.wait(0)
+    assert failed.find().requeue().changed == 1
+    assert (ticket.get().queue, ticket.get().died_in) == ("jobs", None)
+    queue.receive()[0].fail("boom")
+    failed.receive()[0].move("triage")
+    letter = triage.take("ann") if ending == "finish" else triage.receive()[0]
+    assert letter.died_in == "jobs"
+    getattr(letter, ending)("seen")
+    assert (ticket.get().queue, ticket.get().state, ticket.get().result) == ("jobs", "dead", None)
+    assert triage.send(2, key="k", group="g").get().state == "ready"
+    assert queue.find("dead").requeue().changed == 1
+    queue.receive()[0].ack("at last")
+    assert ticket.wait(0) == "at last"
+
+
 def test_stats_count_every_state(queue):
     queue.send_many([rowq.Draft(n, group="g") for n in range(2)] + list(range(6)))
     _, retrying, dead = queue.receive(3)

@@ -49,6 +49,28 @@ async def crawl(steps: rowq.Steps, url: str) -> bytes:
     (await steps.run("fetch", fetch, url)).encode()  # wrong
     return await steps.run("fetch", fetch, url)
 
+@orders.task
+async def weigh(parcel: int) -> float:
+    return 1.0
+
+@orders.workflow
+def typed(steps: rowq.Steps) -> None:
+    steps.using(timeout=5).call("refund", refund.draft(7)).upper()
+    steps.call("weigh", weigh.draft(7)).upper()  # wrong
+    steps.gather("all", [refund.draft(7)])[0].bit_length()  # wrong
+    steps.gather("all", [refund.draft(7)], return_exceptions=True)[0].upper()  # wrong
+    steps.call("ask", rowq.Draft(1)).anything()
+
+@orders.workflow
+async def awaited(steps: rowq.AsyncSteps) -> None:
+    (await steps.call("refund", refund.draft(7))).upper()
+    (await steps.run("charge", charge, 5)).upper()
+    (await steps.run("fetch", fetch, "")).decode()
+    (await steps.gather("all", [weigh.draft(7)]))[0].upper()  # wrong
+    (await (await weigh.aio.send(7)).aio.wait()).upper()  # wrong
+
+refund.send(7).wait().bit_length()  # wrong
+awaited.send().cancel(force=True)
 fulfil.send(order_id=7).signal("go")
 crawl.send(7)  # wrong
 rowq.Wroker  # wrong

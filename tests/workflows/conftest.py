@@ -13,11 +13,25 @@ class _AwaitableSteps:
     def __init__(self, steps):
         self._steps = steps
 
+    def using(self, **options):
+        return _AwaitableSteps(self._steps.using(**options))
+
     def __getattr__(self, name):
         async def call(*args, **kwargs):
             return getattr(self._steps, name)(*args, **kwargs)
 
         return call
+
+
+def as_sync(body):
+    def sync(steps, *args, **kwargs):
+        try:
+            body(_AwaitableSteps(steps), *args, **kwargs).send(None)
+        except StopIteration as finished:
+            return finished.value
+
+    sync.__name__, sync.__signature__ = body.__name__, inspect.signature(body)
+    return sync
 
 
 @pytest.fixture(params=["sync", "async"])
@@ -27,17 +41,7 @@ def workflow(request, queue):
     def declare(body=None, **options):
         if body is None:
             return lambda body: declare(body, **options)
-        if request.param == "async":
-            return queue.workflow(**options)(body)
-
-        def sync(steps, *args, **kwargs):
-            try:
-                body(_AwaitableSteps(steps), *args, **kwargs).send(None)
-            except StopIteration as finished:
-                return finished.value
-
-        sync.__name__, sync.__signature__ = body.__name__, inspect.signature(body)
-        return queue.workflow(**options)(sync)
+        return queue.workflow(**options)(body if request.param == "async" else as_sync(body))
 
     return declare
 

@@ -85,37 +85,36 @@ def test_however_a_child_ends_its_parent_gets_an_answer_that_lasts(broker, queue
 
 
 @pytest.mark.parametrize("tolerant", [False, True])
-def test_a_timeout_cancels_the_children_that_remain_and_ignores_a_late_result(
-    broker, queue, others, drain, tolerant
+def test_a_timeout_cancels_the_children_and_returns_only_when_they_have_ended(
+    broker, queue, others, drain, engine, tolerant
 ):
     @queue.workflow
     def fan(steps):
         try:
-            answers = texts(
-                steps.gather("all", elsewhere(3), timeout=60, return_exceptions=tolerant)
-            )
+            return texts(steps.gather("all", elsewhere(4), timeout=60, return_exceptions=tolerant))
         except rowq.StepTimeout as error:
-            answers = error.error
-        steps.wait_for("go")
-        return answers
+            return error.error
 
     ticket = fan.send()
     drain()
-    prompt, late = others.receive(2, lease=600)
+    prompt, late, silent = others.receive(3, lease=600)
     prompt.ack("in time")
     drain(skip_ahead=True)
-    assert others.find("all").count_by("state") == {"done": 1, "running": 1, "cancelled": 1}
-    assert late.renew()
-    late.ack("too late")
-    ticket.signal("go")
+    assert others.find("all").count_by("state") == {"done": 1, "running": 2, "cancelled": 1}
+    assert (states(ticket), late.renew()) == ([("all", "stopping")], True)
+    assert others.find("cancelled").requeue().changed == 0
+    late.ack("all the same")
+    assert drain() == 0
+    silent.renew(0)  # Its holder has died, and nobody claims from its queue.
+    broker.upkeep()
     drain()
-    missing = [f"message {id_} did not end in time" for id_ in (late.id, late.id + 1)]
-    expected = ["in time", *missing] if tolerant else "2 of 3 children did not end in time"
-    assert ticket.wait(0) == expected
+    missing = [f"message {id_} did not end in time" for id_ in (silent.id, silent.id + 1)]
+    listed = ["in time", "all the same", *missing]
+    assert ticket.wait(0) == (listed if tolerant else "2 of 4 children did not end in time")
 
 
-@pytest.mark.parametrize("ending", ["cancel", "expire", "delete"])
-def test_a_workflows_ending_cancels_its_descendants_and_compensates_nothing(
+@pytest.mark.parametrize("ending", ["cancel", "expire", "force", "delete"])
+def test_a_workflows_ending_reaches_its_descendants_which_clean_up_first(
     broker, queue, others, drain, engine, ending
 ):
     undone = []
@@ -124,7 +123,7 @@ def test_a_workflows_ending_cancels_its_descendants_and_compensates_nothing(
     def tree(steps, depth: int):
         try:
             steps.gather("below", elsewhere(1) + [tree.draft(depth - 1)] * (depth > 0))
-        except rowq.StepFailed:
+        finally:
             steps.run("undo", undone.append, depth)
 
     ticket = tree.using(ttl=60).send(2)
@@ -132,10 +131,14 @@ def test_a_workflows_ending_cancels_its_descendants_and_compensates_nothing(
     others.take("ann")
     if ending == "expire":
         rowq.testing.skip_ahead(broker, 60)
+    elif ending == "delete":
+        queue.find(id=ticket.id).delete()
     else:
-        getattr(queue.find(id=ticket.id), ending)()
+        ticket.cancel(force=ending == "force")
+    drain()
     assert (others.find("cancelled").count(), queue.find().count()) == (3, 0)
-    assert (drain(), undone) == (0, [])
+    assert undone == ([0, 1, 2] if ending in ("cancel", "expire") else [0, 1])
+    assert queue.find("dead", error="Expired").count() == (ending == "expire")
     queue.configure(retention=0)
     queue.find("dead").delete()
     broker.upkeep()
@@ -148,14 +151,17 @@ def test_descendants_beyond_one_transactions_share_are_cancelled_by_upkeep(
     monkeypatch.setattr("rowq.store.workflows.endings._CANCELLED_AT_ONCE", 2)
     ticket = queue.workflow(kind="fan")(lambda steps: steps.gather("all", elsewhere(7))).send()
     drain()
-    ticket.cancel()
+    ticket.cancel(force=True)
     assert others.find().count() == 5
     broker.upkeep()
     assert (others.find().count(), states(ticket)) == (0, [("all", "cancelled")])
 
 
-def test_a_requeue_runs_only_the_children_that_did_not_succeed(broker, queue, others, drain):
+def test_requeueing_a_child_reopens_its_workflow_which_runs_only_the_children_that_did_not_succeed(
+    broker, queue, others, drain
+):
     broker.queue("letters").configure(dead_letter="graveyard")
+    others.configure(history=False)
 
     @queue.workflow
     def fan(steps):
@@ -174,7 +180,6 @@ def test_a_requeue_runs_only_the_children_that_did_not_succeed(broker, queue, ot
     others.find("dead", id=deleted.id).delete()
     others.find("dead", id=mended.id).requeue()
     others.receive()[0].ack("by hand")
-    queue.find("dead").requeue()
     drain()
     for child in others.receive(9) + broker.queue("letters").receive():
         child.ack(child.payload["n"])
@@ -201,6 +206,7 @@ def test_a_dead_lettered_workflow_that_is_moved_back_goes_on(broker, queue, othe
     ticket = ask.using(ttl=60).send()
     drain()
     rowq.testing.skip_ahead(broker, 60)
+    drain()
     assert (ticket.get().queue, others.find("cancelled").count()) == ("graveyard", 1)
     broker.queue("graveyard").find().move("jobs")
     drain()
@@ -237,7 +243,7 @@ def test_one_round_of_upkeep_cancels_however_many_batches_of_children(
     monkeypatch.setattr("rowq.store.workflows.endings._CANCELLED_AT_ONCE", 2)
     ticket = queue.workflow(kind="fan")(lambda steps: steps.gather("all", elsewhere(15))).send()
     drain()
-    ticket.cancel()
+    ticket.cancel(force=True)
     broker.upkeep()
     assert others.find("all").count_by("state") == {"cancelled": 15}
 

@@ -1,17 +1,23 @@
 """Workflows on the command line, over HTTP, on the dashboard and in traces."""
 
+import html
 import json
+import re
 import subprocess
 import sys
+import threading
 
 import pytest
 
 import rowq
+from rowq.model.flow import run
+from rowq.server.database.on_behalf import resend_waiting
 from tests.cli.conftest import cli  # noqa: F401
 from tests.server.conftest import http, serve  # noqa: F401
 from tests.server.serving import client
 from tests.sqs.clients import connect
 from tests.sqs.conftest import isolated  # noqa: F401
+from tests.support.waiting import wait_until
 from tests.workflows.conftest import elsewhere
 
 on_sqlite = pytest.mark.databases("sqlite")
@@ -109,6 +115,69 @@ def test_the_dashboard_links_a_workflow_and_its_children(http, waiting, others):
     listing = http.get(f"/queue?queue=others&state=all&parent={waiting.id}").text
     assert "broken" in listing
     assert "a stranger" not in listing
+
+
+@on_sqlite
+def test_the_page_shows_every_step_and_who_has_a_child_and_sends_a_signal(
+    http,  # noqa: F811
+    queue,
+    others,
+    drain,
+    monkeypatch,
+):
+    monkeypatch.setattr("rowq.server.dashboard.queues._STEPS_A_PAGE", 2)
+
+    @queue.workflow
+    def job(steps):
+        for n in range(3):
+            steps.run(f"page {n}", int)
+        steps.call("approve", elsewhere(1)[0])
+        return steps.wait_for("first wait", signal="<paid>")
+
+    ticket = job.send()
+    drain()
+    case, path = others.take("ann"), f"/message?id={ticket.id}"
+    page = http.get(path).text
+    assert all(text in page for text in ("3 to 4 of 4", "page 2", "to ann", "step=1"))
+    assert ("page 1" in page, "page 1" in http.get(f"{path}&step=1").text) == (False, True)
+    case.finish()
+    drain()
+    [action] = re.findall(r'action="(/signal[^"]+)"', page := http.get(path).text)
+    [key] = set(re.findall(r'name="form_key" value="([^"]*)"', page))
+    form = {"form_key": key, "value": '{"by": "card"}'}
+    assert http.post(html.unescape(action), data=form).status_code == 303
+    assert "which stands" in http.post(html.unescape(action), data=form).text
+    drain()
+    assert ticket.wait(0) == {"by": "card"}
+
+
+@on_sqlite
+def test_the_page_shows_the_step_that_is_running(http, broker, queue):  # noqa: F811
+    seen = threading.Event()
+    ticket = queue.workflow(kind="job")(lambda steps: steps.run("upload", seen.wait, 60)).send()
+    with rowq.Worker(broker):
+        wait_until(lambda: "upload" in http.get(f"/message?id={ticket.id}").text)
+        seen.set()
+        assert ticket.wait(60) is True
+
+
+@on_sqlite
+def test_an_sqs_redrive_moves_a_workflows_child_and_never_copies_it(broker, queue, others, drain):
+    others.configure(dead_letter="letters")
+
+    @queue.workflow
+    def order(steps, goes_on: bool):
+        return steps.gather("ship", elsewhere(1), return_exceptions=goes_on) and None
+
+    stuck, refunded = order.send(False), order.send(True)
+    drain()
+    for child in others.receive(2):
+        child.fail("no carrier")
+    drain()
+    assert run(resend_waiting(broker.queue("letters"), 10, str)) == 1
+    assert [(one.parent, one.ack()) for one in others.receive(2)] == [(stuck.id, None)]
+    drain()
+    assert (stuck.get().state, refunded.get().state) == ("done", "done")
 
 
 # In a process of its own, since a tracer provider is set once and for all.

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 
+import anyio
 import pytest
 
 import rowq
@@ -42,6 +43,9 @@ MISTAKES = {
     "Step '': its name must be a non-empty string": lambda s: s.run("", nothing),
     "Step 'a': duration must be seconds": lambda s: s.sleep("a", None),
     "Step 'a': timeout must be at least 0": lambda s: s.wait_for("a", timeout=-1),
+    "Step 'a': signal must be": lambda s: s.wait_for("a", signal=""),
+    "Step 'using': max_attempts must": lambda s: s.using(max_attempts=0),
+    "Step 'a': only run and transaction take": lambda s: s.using(max_attempts=2).sleep("a", 0),
     "Step 'a': a child is a task.draft": lambda s: s.call("a", {"n": 1}),
     "Step 'a': gather takes a list": lambda s: s.gather("a", rowq.Draft(1)),
     "Step 'a': draft 1: priority": lambda s: s.gather(
@@ -101,25 +105,49 @@ def test_children_whose_results_are_too_large_together_fail_their_step(queue, dr
     assert "Step 'a' failed: its results would take the workflow past" in ticket.get().last_error
 
 
-def test_a_step_that_other_code_stored_is_never_misread(queue, drain):
-    release = [lambda steps: steps.run("a", lambda: "seven")]
+async def price(calls):
+    calls.append("price")
+    await asyncio.sleep(30)
+
+
+async def in_a_timeout(step):
+    async with asyncio.timeout(0.01):
+        await step()
+
+
+async def in_wait_for(step):
+    await asyncio.wait_for(step(), 10)
+
+
+@pytest.mark.parametrize("limit", [in_a_timeout, in_wait_for])
+@pytest.mark.parametrize("kind", ["run", "wait_for"])
+def test_asyncios_timeout_around_a_step_is_refused_before_the_step_runs(queue, drain, limit, kind):
+    calls = []
 
     @queue.workflow
-    def changing(steps):
-        release[0](steps)
-        steps.sleep("rest", 60)
+    async def quote(steps):
+        async with asyncio.timeout(10) as left:  # One that is over is no reason to refuse.
+            pass
+        await steps.run("first", calls.append, left.expired())
+        with contextlib.suppress(TimeoutError):
+            await limit(
+                lambda: steps.run("a", price, calls) if kind == "run" else steps.wait_for("a")
+            )
 
-    ticket = changing.send()
-    drain()
-    for code, state, text in [
-        (lambda s: s.run("a", wrongly_annotated), "retrying", "Step 'a' was stored by other code"),
-        (lambda s: s.wait_for("a"), "dead", "it was stored as run, and is now wait_for"),
-    ]:
-        release[0] = code
-        queue.find().reschedule()
-        drain()
-        assert ticket.get().state == state
-        assert text in ticket.get().last_error
+    ticket = quote.send()
+    assert (drain(), calls, ticket.get().state) == (1, [False], "dead")
+    assert "Step 'a': it was called inside a timeout of asyncio's" in ticket.get().last_error
+
+
+def test_another_librarys_timeout_is_refused_once_it_has_cancelled_a_step(queue, drain):
+    @queue.workflow
+    async def quote(steps):
+        with anyio.move_on_after(0.01):
+            await steps.run("a", price, [])
+
+    ticket = quote.send()
+    assert (drain(), ticket.get().state) == (1, "dead")
+    assert "Step 'a': it was called inside a timeout" in ticket.get().last_error
 
 
 def test_a_workflow_is_refused_where_it_is_declared_or_called_wrongly(broker, queue):

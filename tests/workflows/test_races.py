@@ -74,7 +74,7 @@ def test_a_cancel_from_an_old_snapshot_reaches_the_newer_children(
     with engine.begin() as conn:
         broker.get(ticket.id, conn=conn)
         drain()
-        ticket.cancel(conn=conn)
+        ticket.cancel(force=True, conn=conn)
     broker.upkeep()
     assert (others.find("cancelled").count(), states(ticket)) == (2, [("all", "cancelled")])
 

@@ -5,6 +5,7 @@ import dataclasses
 import functools
 import logging
 import threading
+import time
 from datetime import UTC, datetime, timedelta
 from decimal import Decimal
 
@@ -33,7 +34,10 @@ def test_a_step_runs_once_and_gives_the_same_value_on_every_replay(workflow, dra
     @workflow
     async def order(steps, amount: str):
         seen.append(
-            (await steps.run("charge", charge, amount), await steps.run("pair", divmod, 7, 2))
+            (
+                await steps.run("charge", charge, amount),
+                await steps.run("pair", sorted, [3, 1], reverse=True),
+            )
         )
         booked = await steps.transaction("book", write, n=5)
         await steps.sleep("rest", 3600)
@@ -198,20 +202,25 @@ def test_a_signal_may_come_early_or_with_a_commit_or_never(broker, queue, drain,
     assert undone.wait(0) == "Step 'answer' timed out: no signal came in time"
 
 
-def test_a_deadline_is_stored_and_code_may_gain_and_lose_steps(queue, drain):
-    calls, release = [], [1]
+def test_a_sleep_ends_when_it_first_would_have_unless_it_is_rescheduled(queue, drain, engine):
+    hours = [1]
 
     @queue.workflow
     def drip(steps):
-        steps.run(f"only in release {release[0]}", calls.append, release[0])
-        steps.sleep("rest", 3600 * release[0])
+        steps.sleep("rest", 3600 * hours[0])
+        steps.wait_for("go", timeout=3600)
 
     ticket = drip.send()
     drain()
-    due_at, release[0] = ticket.get().due_at, 2
+    due_at, hours[0] = ticket.get().due_at, 2
+    rows(engine, "UPDATE rowq_messages SET due_at = sent_at")
+    assert (drain(), ticket.get().due_at) == (1, due_at)
+    queue.find().reschedule(delay=60)
+    assert ticket.get().due_at == ticket.steps()[0].deadline < due_at
     queue.find().reschedule()
     drain()
-    assert (ticket.get().due_at, calls) == (due_at, [1, 2])
+    assert states(ticket) == [("rest", "done"), ("go", "waiting")]
+    assert queue.find().reschedule() == rowq.EditResult(0, 1)
 
 
 def test_an_async_workflow_awaits_async_steps_and_keeps_sync_ones_off_its_loop(
@@ -248,6 +257,75 @@ def test_a_step_that_times_out_on_its_last_attempt_can_be_compensated(broker, wo
         assert slow.send().wait(30).startswith("TimeoutError: ")
 
 
+@pytest.mark.databases("sqlite")
+def test_a_step_may_have_attempts_a_backoff_and_a_timeout_of_its_own(workflow, drain):
+    tries = []
+
+    def flaky(name):
+        tries.append(name)
+        raise OSError
+
+    @workflow(max_attempts=2, backoff=rowq.fixed(3600))
+    async def quote(steps):
+        quick, errors = steps.using(backoff=rowq.fixed(0)), []
+        for name, own, call in [
+            ("more", quick.using(max_attempts=3), (flaky, "more")),
+            ("fewer", quick.using(max_attempts=1), (flaky, "fewer")),
+            ("slow", quick.using(timeout=0.02), (rowq.current_delivery().sleep, 30)),
+        ]:
+            try:
+                await own.run(name, *call)
+            except rowq.StepFailed as error:
+                errors.append(type(error).__name__)
+        late = await steps.using(timeout=0.01, max_attempts=1).run("late", time.sleep, 0.1)
+        return [*errors, late, await steps.run("usual", flaky, "usual")]
+
+    ticket = quote.send()
+    drain()
+    assert tries == ["more"] * 3 + ["fewer", "usual"]
+    assert [state for _, state in states(ticket)] == ["failed", "failed", "timed out", "done"]
+    assert "ran for more than 0.02 s" in ticket.steps()[2].error
+    assert (ticket.get().state, ticket.get().attempts) == ("retrying", 1)
+
+
+def test_a_signal_can_be_waited_for_again_after_a_reminder(broker, workflow, drain):
+    @workflow
+    async def chase(steps):
+        for n in range(3):
+            try:
+                return [n, await steps.wait_for(f"wait {n}", signal="paid", timeout=3600)]
+            except rowq.StepTimeout:
+                await steps.run(f"remind {n}", int)
+        return "written off"
+
+    ticket = chase.send()
+    drain()
+    rowq.testing.skip_ahead(broker, 3600)
+    drain()
+    ticket.signal("paid", "by card")
+    drain()
+    assert ticket.wait(0) == [1, "by card"]
+
+
+def test_only_its_own_code_ends_a_workflow_as_done(broker, queue, others, drain):
+    ask = queue.workflow(kind="ask")(lambda steps: steps.wait_for("go"))
+    begun = queue.send({}, kind="ask")
+    drain()
+    unbegun = ask.send()
+    queue.find().assign("ann")
+    for case in queue.assignments("ann"):
+        with pytest.raises(rowq.InvalidInput, match="only when its own code has returned"):
+            case.finish("paid")
+        case.unassign()
+    [delivery] = queue.receive()
+    with pytest.raises(rowq.InvalidInput, match="cannot be finished"):
+        delivery.ack()
+    delivery.move("others")
+    others.handler(lambda delivery: "handled")
+    drain()
+    assert (begun.get().waiting_for, unbegun.get().state) == ("go", "dead")
+
+
 def test_a_cancel_stops_a_running_workflow_before_its_next_step(broker, queue, drain):
     calls = []
 
@@ -258,7 +336,8 @@ def test_a_cancel_stops_a_running_workflow_before_its_next_step(broker, queue, d
 
     ticket = order.send()
     drain()
-    assert (ticket.get().state, states(ticket), calls) == ("cancelled", [("first", "done")], [])
+    assert (ticket.get().state, calls) == ("cancelled", [])
+    assert states(ticket) == [("first", "done"), ("second", "interrupted")]
 
 
 def test_a_waiting_workflow_keeps_its_key_and_group_but_no_slot(queue, drain):
@@ -314,10 +393,6 @@ def test_a_wait_with_no_timeout_outlasts_edits_and_has_no_due_time(broker, queue
     waits()
     assert queue.find().move(others).changed == others.find().move(queue).changed == 1
     waits()
-    queue.find().reschedule()
-    assert ticket.get().state == "ready"
-    rowq.testing.drain(broker)
-    waits()
     ticket.signal("go", 1)
     rowq.testing.drain(broker)
     assert ticket.wait(0) == 1
@@ -329,6 +404,7 @@ def test_a_wait_with_no_timeout_expires_into_the_dead_letter_queue(broker, queue
     rowq.testing.drain(broker)
     rows(engine, "UPDATE rowq_messages SET expires_at = sent_at")
     broker.upkeep()
+    rowq.testing.drain(broker)
     assert [one.crashes for one in others.receive()] == [0]
 
 

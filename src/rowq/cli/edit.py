@@ -131,9 +131,14 @@ def _outcome(verb: str, result: "EditResult", unmoved: int) -> str:
     if not result.skipped:
         return text
     reasons = {
-        "requeue": "still live, locked, or with a key that a live message has",
+        "requeue": "still live, locked, with a key that a live message has, or the child of a "
+        "workflow that has ended or gone on without it",
+        "reschedule": "running, locked, ended, assigned, or a workflow that waits for a signal or "
+        "for children",
+        "cancel": "locked, ended, or asked to stop already. --force ends a workflow's cleanup",
         "patch": "running, locked, or with a payload that cannot take the field",
-        "move": "running, locked, ended, or with a key that is taken there",
+        "move": "running, locked, ended, with a key that is taken there, or the dead letter of a "
+        "workflow that has gone on without it",
         "assign": "running, locked, blocked, ended, or in need of a second person",
     }
     reason = reasons.get(verb, f"running, locked, or in a state that cannot be {past}")
@@ -229,9 +234,13 @@ def resume(queue: QueueName, edit: Edit) -> None:
 
 
 @grouped
-def cancel(queue: QueueName, edit: Edit) -> None:
+def cancel(
+    queue: QueueName,
+    edit: Edit,
+    force: Annotated[bool, flag("--force", "End workflows with no cleanup.")] = False,
+) -> None:
     """Cancel messages, and tell the handlers of running ones."""
-    edit.apply(queue, "cancel", lambda found: found.cancel(**edit.author))
+    edit.apply(queue, "cancel", lambda found: found.cancel(force=force, **edit.author))
 
 
 @grouped

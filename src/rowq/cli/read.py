@@ -209,7 +209,7 @@ def timeline_of_message(broker: "Broker", message: "Message[Any]") -> "Timeline 
     if message.queue.startswith(ATTACHED_PREFIX):
         return None
     timeline = run(timeline_of(handle_of(broker), message.id, _CHILDREN_SHOWN))
-    return timeline if timeline.steps or timeline.unread_signals else None
+    return timeline if timeline.steps or timeline.unread_signals or timeline.running_step else None
 
 
 def say_timeline(timeline: "Timeline") -> None:
@@ -221,7 +221,10 @@ def say_timeline(timeline: "Timeline") -> None:
         rows.append([step.name, step.kind, step.state, step.started_at, duration, _detail(step)])
         for child in step.children:
             detail = _outcome(child.error, child.result)
-            rows.append([f"  {child.id} in {child.queue}", "child", child.state, "", "", detail])
+            state = " to ".join(filter(None, [child.live_state or child.state, child.assignee]))
+            rows.append([f"  {child.id} in {child.queue}", "child", state, "", "", detail])
+    if timeline.running_step:
+        rows.append([timeline.running_step, "", "begun", "", "", ""])
     if rows:
         say("")
         say_table(["step", "kind", "state", "started", "took", "detail"], rows)
@@ -233,7 +236,10 @@ def say_timeline(timeline: "Timeline") -> None:
 def _detail(step: "Step") -> str:
     counts = [f"{count:,} {state}" for state, count in step.child_counts.items()]
     parts = counts if step.kind == "gather" else []
+    if step.is_cut:
+        parts.append("too large to show")
     if step.state == "waiting":
+        parts += [f"for the signal {step.signal!r}"] if step.signal else []
         parts.append(f"until {cell(step.deadline)}" if step.deadline else "with no timeout")
     return ", ".join(filter(None, [*parts, _outcome(step.error, step.result)]))
 

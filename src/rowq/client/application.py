@@ -71,11 +71,7 @@ def make_handler(function: Callable[..., Any], options: HandlerOptions) -> Handl
     if guarantee not in get_args(Guarantee):
         known = ", ".join(get_args(Guarantee))
         raise InvalidInput(f"guarantee must be one of {known}, not {brief(guarantee)}.")
-    backoff = options.get("backoff", exponential())
-    if not callable(backoff):
-        raise InvalidInput(
-            "backoff must be a function, such as rowq.exponential() or rowq.fixed(5)."
-        )
+    backoff = check_backoff(options.get("backoff", exponential()))
     faces = (function, type(function).__call__)
     if not callable(function) or any(map(_is_generator, faces)):
         raise InvalidInput("A handler is a function, or an async function, that does not yield.")
@@ -102,6 +98,14 @@ def make_handler(function: Callable[..., Any], options: HandlerOptions) -> Handl
         backoff=backoff,
         timeout=None if timeout is None else to_seconds(timeout, "timeout", positive=True),
     )
+
+
+def check_backoff(backoff: Backoff) -> Backoff:
+    if not callable(backoff):
+        raise InvalidInput(
+            "backoff must be a function, such as rowq.exponential() or rowq.fixed(5)."
+        )
+    return backoff
 
 
 def _result_type(function: Callable[..., Any], batch: int | None) -> Any:

@@ -18,14 +18,12 @@ from rowq.model.payload import check_value
 from rowq.model.values import (
     Chooser,
     can_be_built,
-    differences,
+    check_faithful,
     first_member,
-    losses,
-    refusal,
+    named_members,
     to_plain,
     to_typed,
     type_name,
-    walk,
 )
 
 # Where a value's JSON fits an earlier member of its union too, this field names the right one, by
@@ -117,15 +115,8 @@ class Arguments:
 
     def _encode_typed(self, name: str, value: object, members: dict[str, str]) -> Any:
         what, expected = self._what(name), self._types[name]
-        plain = to_plain(value, what)
-        check_value(plain, what)
-        for loss in losses(value, plain, name):
-            raise refusal(what, loss)
-        arrived = to_typed(plain, expected, what, name, _noting_members(value, name, members))
-        if members:
-            arrived = to_typed(plain, expected, what, name, _named_members(members))
-        for difference in differences(value, arrived, name):
-            raise refusal(what, difference)
+        check_value(plain := to_plain(value, what), what)
+        check_faithful(value, plain, expected, what, name, members)
         return plain
 
     def decode(self, payload: object) -> inspect.BoundArguments:
@@ -137,7 +128,7 @@ class Arguments:
             if unknown := unknown - {_MEMBERS}:
                 raise VersionSkew(f"{self.name} has no argument {min(unknown)!r}.")
             payload = dict(payload)
-            choose = _named_members(to_typed(payload.pop(_MEMBERS), dict[str, str], _MEMBERS))
+            choose = named_members(to_typed(payload.pop(_MEMBERS), dict[str, str], _MEMBERS))
         bound = inspect.BoundArguments(self._signature, payload.copy())
         bound.apply_defaults()
         if len(bound.arguments) < len(parameters):
@@ -179,31 +170,3 @@ def return_type(function: Callable[..., Any], unreadable: object = Any) -> Any:
 
 def name_of_callable(function: object) -> str:
     return getattr(function, "__name__", type(function).__name__)
-
-
-def _noting_members(sent: object, name: str, members: dict[str, str]) -> Chooser:
-    """Chooses the member that is most like what was sent, and notes it unless it is the first."""
-    parts: dict[str, Any] = {}
-
-    def choose(path: str, fitting: dict[str, Any]) -> str:
-        if not parts:
-            parts.update(walk(sent, name))
-
-        def distance(member: str) -> tuple[int, bool]:
-            part, arrived = parts.get(path), fitting[member]
-            return len(list(differences(part, arrived, path))), type(part) is not type(arrived)
-
-        best = min(fitting, key=distance)
-        if best != first_member(path, fitting):
-            members[path] = best
-        return best
-
-    return choose
-
-
-def _named_members(members: dict[str, str]) -> Chooser:
-    def choose(path: str, fitting: dict[str, Any]) -> str:
-        named = members.get(path)
-        return named if named in fitting else first_member(path, fitting)
-
-    return choose

@@ -58,8 +58,11 @@ class WorkflowStore(Protocol):
 
     def load(self, row: Row) -> Flow[list[StoredStep]]: ...
 
-    def record(self, row: Row, step: StoredStep) -> Flow[bool]:
-        """Store a finished step. Returns whether someone has asked to cancel the workflow."""
+    def record(self, row: Row, step: StoredStep) -> Flow[int]:
+        """Store a finished step. Returns the workflow's `cancel_requested`."""
+
+    def running(self, row: Row, step: StoredStep) -> AbstractContextManager[None]:
+        """Around a step's function. If that takes long, people are shown which step it is."""
 
     def advance(self, row: Row, wait: Wait, drafts: Sequence[Prepared]) -> Flow[StoredStep]:
         """Begin a step that waits, sending its children once, and finish it if it can be."""

@@ -22,7 +22,7 @@ from rowq.client.settler import write_lasting
 from rowq.client.task import Task, handler_of
 from rowq.client.tenant import AsyncTenant, Tenant, list_tenants
 from rowq.client.ticket import Ticket
-from rowq.client.workflow import Steps, Workflow
+from rowq.client.workflow import AnySteps, Workflow
 from rowq.model.claims import Claim
 from rowq.model.draft import SendOptions, check_destination, to_draft
 from rowq.model.figures import EditResult, Stats
@@ -181,11 +181,11 @@ class Queue:
         return register if function is None else register(function)
 
     @overload
-    def workflow(self, function: Callable[Concatenate[Steps, P], R], /) -> Task[P, R]: ...
+    def workflow(self, function: Callable[Concatenate[AnySteps, P], R], /) -> Task[P, R]: ...
     @overload
     def workflow(
         self, /, **options: Unpack[TaskOptions]
-    ) -> Callable[[Callable[Concatenate[Steps, P], R]], Task[P, R]]: ...
+    ) -> Callable[[Callable[Concatenate[AnySteps, P], R]], Task[P, R]]: ...
     def workflow(self, function: Any = None, /, **options: Any) -> Any:
         """Like `task`, for a function that takes `Steps` first. After a crash or a wait it runs
         again from the top, and its finished steps give their stored results."""

@@ -5,22 +5,29 @@ will be retried. The function must not get past that step, nor handle the error,
 a step that a later attempt completes. So the reason is noted here, and the function is unwound by
 an exception that `except Exception` does not catch. Whatever it does next, the noted reason decides
 how the attempt ends, and every further step raises the same exception without running.
+
+A cancel is different: the function must see it, once, and at the same step in every replay. So it
+is stored as the answer of one step, which is never one that may have had its effect already.
 """
 
 import inspect
 import logging
+import sys
 import time
-from collections.abc import Awaitable, Callable, Coroutine, Iterator, Sequence
-from contextlib import contextmanager
-from typing import Any, NoReturn, TypeVar
+from collections.abc import Awaitable, Callable, Coroutine, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from functools import partial
+from typing import Any, NamedTuple, NoReturn, Protocol, TypeVar
 
 from msgspec.structs import replace
 
 from rowq.client import step_calls
 from rowq.client.backend import HandlerTransaction, WorkflowStore
-from rowq.client.settler import Settler
-from rowq.model.draft import Prepared
+from rowq.client.settler import Interruption, Settler
+from rowq.client.step_surroundings import Surroundings
+from rowq.model.backoff import Backoff
 from rowq.model.errors import (
+    Cancelled,
     CommitInDoubt,
     DatabaseError,
     DatabaseUnavailable,
@@ -34,14 +41,21 @@ from rowq.model.flow import Flow, run, run_async
 from rowq.model.limits import brief, check_flag, check_name
 from rowq.model.message_log import Subject
 from rowq.model.outcome import Outcome
-from rowq.model.payload import read_json
+from rowq.model.payload import decode_result, encode_result
 from rowq.model.row import Row
 from rowq.model.settings import Settings
 from rowq.model.time import SECOND, to_micros
 from rowq.model.workflows import (
+    CANCEL,
+    DIVERGED,
+    EXPIRY,
     FINISHED,
+    FORCE,
+    IN_DOUBT,
+    INTERRUPTIONS,
     MAX_STEPS,
     MAX_STORED_BYTES,
+    ReplayReport,
     StepKind,
     StoredStep,
     Wait,
@@ -60,6 +74,28 @@ class Unwinding(BaseException):
     """Ends an attempt at a workflow. Let it pass."""
 
 
+class StepOptions(NamedTuple):
+    """Where one is None, the workflow's own applies."""
+
+    max_attempts: int | None = None
+    backoff: Backoff | None = None
+    timeout: float | None = None
+
+
+_NO_OPTIONS = StepOptions()
+
+
+class ReplayedJob(Protocol):
+    settings: Settings
+
+    @property
+    def has_timed_out(self) -> bool: ...
+
+    def interrupt(self, reason: Interruption) -> None: ...
+
+    def time_limit(self, seconds: float) -> AbstractContextManager[None]: ...
+
+
 class Replay:
     def __init__(
         self,
@@ -67,24 +103,30 @@ class Replay:
         new_transaction: Callable[[], HandlerTransaction],
         settler: Settler,
         row: Row,
-        settings: Settings,
-        on_cancel: Callable[[], object],
+        job: ReplayedJob,
     ) -> None:
         self._store, self._new_transaction, self._settler = store, new_transaction, settler
-        self._row, self._settings, self._on_cancel = row, settings, on_cancel
+        self._row, self._job = row, job
         self._stored: dict[str, StoredStep] = {}
         self._reached: set[str] = set()
+        self._newest = self._furthest = -1  # The highest positions stored, and reached.
+        self._changes: dict[str, bool] = {}  # What `changed` has answered.
+        self._unstored_changes: list[str] = []
         self._size = 0
-        self._awaits_steps = False
+        self._awaits_steps = self._has_finished_a_step = self._is_interrupted = False
+        self._stop = 0  # Why the current step is to raise Cancelled.
         self._current: str | None = None  # The step that has been called and has not returned.
         self._unawaited: Coroutine[Any, Any, Any] | None = None
         self._running: tuple[StoredStep, float] | None = None  # With the time that it began.
         self._error: BaseException | None = None
+        self.options = _NO_OPTIONS  # Those of the step whose function is running, or has failed.
+        self.report = ReplayReport(row.cancel_requested)
         self.outcome: Outcome | None = None  # Set if the attempt ends early, and has not failed.
 
     def load(self) -> Flow[None]:
-        self._stored = {step.name: step for step in (yield from self._store.load(self._row))}
-        self._size = sum([step.size for step in self._stored.values()])
+        for step in (yield from self._store.load(self._row)):
+            self._add(step)
+        self._settler.has_dependents = True
 
     def failing_step(self) -> StoredStep | None:
         """The step whose function has raised an error, or has yet to return. It is a copy: after
@@ -97,33 +139,55 @@ class Replay:
 
     def play(self, body: Callable[[], Any], *, awaits_steps: bool, is_async: bool) -> Any:
         """Unless the job `is_async`, a coroutine is returned as it is, for the worker to close."""
-        self._awaits_steps, result = awaits_steps, None
-        with self._ending():
+        self._awaits_steps = awaits_steps
+        self._surroundings = Surroundings(None if awaits_steps else self._host())
+        result = ended_by = None
+        try:
             result = body()
-            if inspect.isawaitable(result):
-                return self._play_async(result) if is_async else result
+        except BaseException as error:
+            ended_by = error
+        if inspect.isawaitable(result):
+            return self._play_async(result) if is_async else result
+        self._end(ended_by)
         return self._result(result)
 
     async def _play_async(self, body: Awaitable[Any]) -> Any:
-        result = None
-        with self._ending():
+        self._surroundings = Surroundings(None, body)
+        result = ended_by = None
+        try:
             result = await body
+        except BaseException as error:
+            ended_by = error
+        self._end(ended_by)
         return self._result(result)
 
-    @contextmanager
-    def _ending(self) -> Iterator[None]:
-        try:
-            yield
-        except BaseException as error:
-            # An error in a `finally` block is a failure, even if the workflow was about to wait.
-            is_unwinding = self.outcome is not None and not isinstance(error, Exception)
-            if self._error is None and not is_unwinding:
-                self._error, self.outcome = error, None
+    def _end(self, ended_by: BaseException | None) -> None:
+        if step_calls.is_task_cancellation(self._error) and ended_by is not self._error:
+            self._refuse_swallowed_cancellation()
+        # An error in a `finally` block is a failure, even if the workflow was about to wait.
+        is_unwinding = self.outcome is not None and not isinstance(ended_by, Exception)
+        if self._error is not None or is_unwinding:
+            return
+        self.report.may_reopen, self.outcome = self.outcome is None, None
+        is_early = isinstance(ended_by, StepFailed | Cancelled)
+        if (is_early or ended_by is None) and (left := self._left_undone(is_early)):
+            self._note_divergence(f"ends, where the run went on to step {left.name!r}")
+        elif isinstance(ended_by, Cancelled) or (ended_by is None and self._is_interrupted):
+            self.outcome = self._settler.outcome("cancel")
+        else:
+            self._error = ended_by
+
+    def _refuse_swallowed_cancellation(self) -> None:
+        """Another library's timeout has cancelled a step, and would do so in every attempt."""
+        if self._settler.read_interruption() is None:
+            name = self._running[0].name if self._running else self._last_called
+            self._running, self._error = None, _misuse(name, Surroundings.TIMEOUT)
 
     def _result(self, result: Any) -> Any:
         if self._unawaited is not None:
             self._unawaited.close()
-            if self._error is None and self.outcome is None:
+            if self._error is None:
+                self.outcome = None
                 raise _misuse(self._current, "it was never awaited.")
         if self._error is not None:
             raise self._error
@@ -131,13 +195,32 @@ class Replay:
 
     # Its steps.
 
-    def perform(self, name: str, start: Callable[[], Flow[Any]]) -> Any:
+    def changed(self, name: str) -> bool:
+        """A true answer is stored ahead of the next step, so that this call need not wait."""
+        if self._error is not None or self.outcome is not None:
+            raise Unwinding
+        with self._refusing(name):
+            marker = f"changed: {check_name(name, 'its name', 100)}"
+            if marker not in self._changes:
+                self._admit(marker)
+                if stored := self._stored.get(marker):
+                    self._furthest = max(self._furthest, stored.position)
+                elif not self._is_past():
+                    self._unstored_changes.append(marker)
+                self._changes[marker] = stored is not None or not self._is_past()
+        return self._changes[marker]
+
+    def perform(self, name: str, start: Callable[[], Flow[Any]], *, has_effect: bool) -> Any:
         """The step's value, or in an async workflow an awaitable of it."""
         if self._error is not None or self.outcome is not None:
             raise Unwinding
         with self._refusing(name):
             self._admit(name)
-        self._current = name
+        self._current = self._last_called = name
+        self._stop = 0 if self._is_interrupted else self.report.cancel_requested
+        is_stored = name in self._stored and self._stored[name].state in FINISHED
+        if self._stop and has_effect and not is_stored:
+            self._stop *= not self._surroundings.is_cleaning_up(sys._getframe(1))  # noqa: SLF001
         if not self._awaits_steps:
             return run(self._guarded(name, start))
         self._unawaited = run_async(self._guarded(name, start))
@@ -176,7 +259,8 @@ class Replay:
         except (Unwinding, GeneratorExit):
             raise
         except BaseException as error:
-            if isinstance(error, StepFailed) and error.step == name and self._running is None:
+            is_own = isinstance(error, StepFailed | Cancelled) and error.step == name
+            if is_own and self._running is None:
                 raise
             self._error = self._error or error
             if not isinstance(error, Exception):  # As asyncio's cancellation, which must go on.
@@ -185,141 +269,214 @@ class Replay:
         finally:
             self._current = None
 
-    def run(self, name: str, *call: Any) -> Flow[Any]:
+    def run(self, name: str, kind: StepKind, options: StepOptions, call: Call) -> Flow[Any]:
         with self._refusing(name):
-            results = step_calls.Results(call[0])
-        if (stored := self._look_up(name, "run")) is not None:
-            return self._replayed(stored, results)
-        step, value = yield from self._call_function(name, "run", call, results)
-        self._running = None
-        with self._storing():
-            if (yield from self._store.record(self._row, step)):
-                self._on_cancel()
-        self._note_stored(step)
+            expected = step_calls.result_type(call[0])
+        stored = yield from self._look_up(name, kind)
+        if stored is None and self._stop and not (kind == "run" and self._is_in_doubt()):
+            stored = yield from self._advance(name, kind)
+        if stored is not None:
+            _raise_failure(stored)
+            return self._decoded(name, partial(decode_result, stored.result, expected))
+        calling = partial(self._call_function, name, kind, options, call, expected)
+        if kind == "run":
+            self.report.is_mid_step = True
+            step, value = yield from calling()
+            self._running, self.options = None, _NO_OPTIONS
+            yield from self._record(step)
+            self.report.is_mid_step = False
+        else:
+            step, value = yield from self._in_transaction(calling)
+        self._note_finished(step)
+        if self._job.has_timed_out:  # It finished all the same, so the next step starts afresh.
+            self.outcome = self._settler.outcome("release")
+            raise Unwinding
         return value
 
-    def transaction(self, name: str, *call: Any) -> Flow[Any]:
+    def gather(
+        self, name: str, kind: StepKind, drafts: object, timeout: object, tolerant: bool
+    ) -> Flow[Any]:
         with self._refusing(name):
-            results = step_calls.Results(call[0])
-        if (stored := self._look_up(name, "transaction")) is not None:
-            return self._replayed(stored, results)
+            check_flag(tolerant, "return_exceptions")
+        step = yield from self._look_up(name, kind)
+        with self._refusing(name):
+            listed = step_calls.list_drafts(drafts)
+        step = step or (yield from self._advance(name, kind, timeout, listed, tolerant))
+        answers = self._decoded(name, partial(step_calls.answers_of_children, step, listed))
+        _raise_failure(step, answers)
+        for answer in () if tolerant else answers:  # It may have finished under other code.
+            if isinstance(answer, StepFailed):
+                raise answer
+        return answers[0] if kind == "call" else answers
+
+    def wait(self, name: str, kind: StepKind, timeout: object, signal: str | None) -> Flow[Any]:
+        with self._refusing(name):
+            if kind == "sleep":
+                to_micros(timeout, "duration")
+            else:
+                check_name(signal, "signal")
+        step = yield from self._look_up(name, kind)
+        step = step or (yield from self._advance(name, kind, timeout, signal=signal))
+        _raise_failure(step)
+        return decode_result(step.result)
+
+    def refuse(self, name: str, reason: str) -> NoReturn:
+        """A mistake in the workflow's code. No retry could help, so it is dead at once."""
+        self._running, self._error = None, self._error or _misuse(name, reason)
+        raise Unwinding from None
+
+    def _look_up(self, name: str, kind: StepKind) -> Flow[StoredStep | None]:
+        """The step, if it has finished. Otherwise it may now run."""
+        if (stored := self._stored.get(name)) is None:
+            if self._furthest < self._newest:
+                other = self._beyond()[0].name
+                self._diverge(f"reaches step {name!r}, where the run went on to step {other!r}")
+        elif kind != stored.kind and not {kind, stored.kind} <= {*_CALLS_A_FUNCTION}:
+            self._diverge(f"has step {name!r} as {kind}, which the run stored as {stored.kind}")
+        else:
+            self._furthest = max(self._furthest, stored.position)
+            if stored.state in FINISHED:
+                return stored
+        self._settler.check()
+        with self._refusing(name):
+            yield from self._surroundings.check()
+        while self._unstored_changes:
+            marker = StoredStep(self._unstored_changes.pop(0), self._newest + 1, "changed", "done")
+            yield from self._record(marker)
+            self._add(marker)
+            self._furthest = self._newest
+        return None
+
+    def _is_in_doubt(self) -> bool:
+        """Whether an earlier attempt may have died between the next step's effect and its
+        checkpoint. That step must run again, since only its result can say what to undo."""
+        has_died = self._row.workflow_state == IN_DOUBT or self._row.crashes > 0
+        return has_died and not self._has_finished_a_step
+
+    def _is_past(self) -> bool:
+        """Whether the run has begun a step beyond the place that this replay has reached."""
+        tried = None if self._has_finished_a_step else self._row.waits_for
+        is_retrying = tried is not None and tried not in self._stored
+        return self._furthest < self._newest or is_retrying or self._is_in_doubt()
+
+    def _in_transaction(
+        self, calling: Callable[[Any], Flow[tuple[StoredStep, Any]]]
+    ) -> Flow[tuple[StoredStep, Any]]:
         transaction = self._new_transaction()
         with self._storing(DatabaseError):
             conn = yield from transaction.begin()
         try:
-            step, value = yield from self._call_function(name, "transaction", call, results, conn)
+            step, value = yield from calling(conn)
             checkpoint = self._settler.outcome("checkpoint", step=step)
             with self._storing():
-                yield from transaction.commit(self._row.queue, [checkpoint], self._settings)
+                yield from transaction.commit(self._row.queue, [checkpoint], self._job.settings)
         except GeneratorExit:
             raise
         except BaseException:
             yield from transaction.abort()
             raise
-        self._running = None
-        self._note_stored(step)
-        return value
-
-    def call(self, name: str, draft: object, timeout: object) -> Flow[Any]:
-        return step_calls.answers_of_children(
-            (yield from self._wait(name, "call", timeout, [draft]))
-        )[0]
-
-    def gather(self, name: str, drafts: object, timeout: object, tolerant: bool) -> Flow[list[Any]]:
-        with self._refusing(name):
-            check_flag(tolerant, "return_exceptions")
-        answers = step_calls.answers_of_children(
-            (yield from self._wait(name, "gather", timeout, drafts, tolerant))
-        )
-        for answer in () if tolerant else answers:  # It may have finished under other code.
-            if isinstance(answer, StepFailed):
-                raise answer
-        return answers
-
-    def sleep(self, name: str, duration: object) -> Flow[None]:
-        with self._refusing(name):
-            to_micros(duration, "duration")
-        yield from self._wait(name, "sleep", duration)
-
-    def wait_for(self, name: str, timeout: object) -> Flow[Any]:
-        return read_json((yield from self._wait(name, "wait_for", timeout)).result or "null")
-
-    def _look_up(self, name: str, kind: StepKind) -> StoredStep | None:
-        """The step, if it has finished. Otherwise it may now run."""
-        stored = self._stored.get(name)
-        if stored and kind != stored.kind and not {kind, stored.kind} <= {*_CALLS_A_FUNCTION}:
-            self._refuse(
-                name, f"it was stored as {stored.kind}, and is now {kind}. Give it a new name."
-            )
-        if stored is not None and stored.state in FINISHED:
-            return _succeeded(stored)
-        self._settler.check()
-        return None
-
-    def _replayed(self, step: StoredStep, results: step_calls.Results) -> Any:
-        try:
-            return results.decode(step.result)
-        except InvalidInput as error:  # It is retried, since another release may be able to.
-            raise InvalidInput(f"Step {step.name!r} was stored by other code: {error}") from None
+        self._running, self.options = None, _NO_OPTIONS
+        return step, value
 
     def _call_function(
-        self, name: str, kind: StepKind, call: Call, results: step_calls.Results, *conn: Any
+        self, name: str, kind: StepKind, options: StepOptions, call: Call, expected: Any, *conn: Any
     ) -> Flow[tuple[StoredStep, Any]]:
-        step, began = StoredStep(name, self._position(name), kind, "done"), time.monotonic()
-        self._running = (step, began)
+        step, began = StoredStep(name, self._newest + 1, kind, "done"), time.monotonic()
+        self._running, self.options = (step, began), options
+        limit = self._job.time_limit(options.timeout) if options.timeout else nullcontext()
         try:
-            result = yield from step_calls.call_step(
-                *call, *conn, host=self._settler.address.database.host
-            )
+            with limit, self._store.running(self._row, step):
+                result = yield from step_calls.call_step(*call, *conn, host=self._host())
         except step_calls.NotAwaited as error:
-            self._refuse(name, str(error))
+            self.refuse(name, str(error))
         if self._error is not None:  # It called a step, and swallowed the refusal.
             raise Unwinding
         self._settler.check(only_if_seen=True)  # Then it may have returned with half its work done.
         with self._refusing(name):
-            step.result = results.encode(result)
-            value = results.decode(step.result)
+            step.result = encode_result(result, expected, "its result", is_strict=True)
+            value = decode_result(step.result, expected, "its result")
             if self._size + step.size > MAX_STORED_BYTES:
                 raise InvalidInput(too_much_stored())
         step.took = _micros_since(began)
         return step, value
 
-    def _wait(
+    def _record(self, step: StoredStep) -> Flow[None]:
+        with self._storing():
+            if cancel_requested := (yield from self._store.record(self._row, step)):
+                self.report.cancel_requested = cancel_requested
+
+    def _advance(
         self,
         name: str,
         kind: StepKind,
-        timeout: object,
-        drafts: object = (),
+        timeout: object = None,
+        drafts: list[object] | None = None,
         tolerant: bool = False,
+        signal: str | None = None,
     ) -> Flow[StoredStep]:
-        if (stored := self._look_up(name, kind)) is not None:
-            return stored
-        prepared: Sequence[Prepared] = ()
+        stored, room = self._stored.get(name), MAX_STORED_BYTES - self._size
+        has_sent = stored is not None and stored.state in ("waiting", "stopping")
+        position = stored.position if stored else self._newest + 1
         with self._refusing(name):
             span = None if timeout is None else to_micros(timeout, "timeout")
-            if name not in self._stored or self._stored[name].state != "waiting":
-                prepared = step_calls.prepare_children(
-                    step_calls.list_drafts(drafts), self._row.queue
-                )
-            room = MAX_STORED_BYTES - self._size
-            wait = Wait(name, self._position(name), kind, span, room, tolerant)
+            unsent = [] if has_sent or self._stop else drafts or []
+            children = step_calls.prepare_children(unsent, self._row.queue)
+            wait = Wait(name, position, kind, span, room, tolerant, signal, self._stop)
             with self._storing():
-                step = yield from self._store.advance(self._row, wait, prepared)
-        self._settler.has_dependents = True
-        if step.state == "waiting":
+                step = yield from self._store.advance(self._row, wait, children)
+        if step.state not in FINISHED:
             self.outcome = self._settler.outcome("suspend", step=step)
             raise Unwinding
-        self._note_stored(step)
-        return _succeeded(step)
+        self._note_finished(step)
+        return step
 
-    def _position(self, name: str) -> int:
-        return self._stored[name].position if name in self._stored else len(self._stored)
-
-    def _note_stored(self, step: StoredStep) -> None:
+    def _add(self, step: StoredStep) -> None:
         self._stored[step.name] = step
         self._size += step.size
+        self._newest = max(self._newest, step.position)
+        if step.state == "interrupted":
+            self._is_interrupted = True
+            self.report.cancel_requested = EXPIRY if step.error == INTERRUPTIONS[EXPIRY] else CANCEL
+
+    def _note_finished(self, step: StoredStep) -> None:
+        if self.report.cancel_requested == FORCE:
+            self._job.interrupt("cancelled")
+        self._add(step)
+        self._furthest, self._has_finished_a_step = max(self._furthest, step.position), True
         self._row.attempts, self._row.crashes = 1, 0
-        self._settler.has_dependents = True
+
+    # Code that does not fit the stored steps.
+
+    def _beyond(self) -> list[StoredStep]:
+        later = [step for step in self._stored.values() if step.position > self._furthest]
+        return sorted(later, key=lambda step: step.position)
+
+    def _left_undone(self, ends_early: bool) -> StoredStep | None:
+        """A stored step that forbids this code to end the run. A finished one may just have been
+        removed from the code, unless it followed a failure or a cancel, and so may be cleanup."""
+        for step in self._beyond() if self._furthest < self._newest else ():
+            if ends_early or step.state != "done" or step.kind == "changed":
+                return step
+        return None
+
+    def _decoded(self, name: str, decode: Callable[[], T]) -> T:
+        try:
+            return decode()
+        except InvalidInput as error:
+            self._diverge(f"cannot read what step {name!r} stored ({error})")
+
+    def _diverge(self, how: str) -> NoReturn:
+        self._note_divergence(how)
+        raise Unwinding from None
+
+    def _note_divergence(self, how: str) -> None:
+        text = (
+            f"{DIVERGED} this code {how}. The run waits for a worker whose code fits. Finish the "
+            "deploy, or keep the old steps for such runs with steps.changed."
+        )
+        if text != self._row.last_error:
+            Subject.of(self._row).log(logger, logging.WARNING, "was not run. %s", text)
+        self.outcome = self._settler.outcome("diverge", error=text)
 
     @contextmanager
     def _storing(self, trouble: type[DatabaseError] = DatabaseUnavailable) -> Iterator[None]:
@@ -339,12 +496,10 @@ class Replay:
         try:
             yield
         except InvalidInput as error:
-            self._refuse(name, str(error))
+            self.refuse(name, str(error))
 
-    def _refuse(self, name: str, reason: str) -> NoReturn:
-        """A mistake in the workflow's code. No retry could help, so it is dead at once."""
-        self._running, self._error = None, self._error or _misuse(name, reason)
-        raise Unwinding from None
+    def _host(self) -> Any:
+        return self._settler.address.database.host
 
 
 def _micros_since(began: float) -> int:
@@ -356,8 +511,9 @@ def _misuse(name: object, reason: str) -> Fail:
     return Fail(f"Step {shown}: {reason}")
 
 
-def _succeeded(step: StoredStep) -> StoredStep:
+def _raise_failure(step: StoredStep, answers: list[Any] | None = None) -> None:
+    if step.state == "interrupted":
+        raise Cancelled(step.name, step.error or "", answers or [])
     if step.state != "done":
         kind = StepTimeout if step.state == "timed out" else StepFailed
         raise kind(step.name, step.error or "")
-    return step

@@ -1,8 +1,9 @@
 """The worker's backend on a database that it reaches directly. backend.py explains each method."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import AbstractContextManager, ExitStack
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, TypeVar
@@ -27,12 +28,12 @@ from rowq.model.errors import CommitInDoubt
 from rowq.model.figures import WorkerReport
 from rowq.model.filters import Column, Filter, Not, all_of
 from rowq.model.flow import Flow, run
-from rowq.model.outcome import LeaseId, LeaseStatus, Outcome
+from rowq.model.outcome import LeaseId, Outcome
 from rowq.model.row import STREAM, Row
 from rowq.model.settings import Settings
 from rowq.model.tenants import TENANT_AWAITS_RESUME
 from rowq.model.time import SECOND
-from rowq.model.workflows import STARTED, StoredStep, Wait
+from rowq.model.workflows import STOPPED, StoredStep, Wait
 from rowq.store import notes, queues, workers
 from rowq.store.connections.database import Build, Database
 from rowq.store.connections.handler_transaction import JobBlock, SharedTransaction
@@ -53,6 +54,7 @@ T = TypeVar("T")
 
 
 _UPKEEP_SLICE_SECONDS = 0.25
+_SLOW_STEP_SECONDS = 1
 
 
 class SqlBackend:
@@ -72,6 +74,7 @@ class SqlBackend:
         self._dialect = run(self._database.identify())
         self._layouts: dict[str, LiveLayout] = {}
         self._with_workflows: set[str] = set()
+        self._workflows = SqlWorkflowStore(self._database, self._dialect)
         self._lease: float | None = None  # The worker's, in seconds, as its claims tell.
         self._with_new_heads: set[str] = set()
         self._claim_in_doubt: Claim | None = None
@@ -150,7 +153,7 @@ class SqlBackend:
 
     def workflows(self, queue: str) -> WorkflowStore:
         self._with_workflows.add(queue)
-        return SqlWorkflowStore(self._database, self._dialect)
+        return self._workflows
 
     def report(self, worker: WorkerReport) -> None:
         self._write(partial(workers.report, worker=worker, schedules=list(self._schedules)))
@@ -170,6 +173,7 @@ class SqlBackend:
         return {
             "Firing schedules": scheduler.fire,
             "Upkeep": keep_up,
+            "The look for slow steps": self._workflows.show_slow_steps,
             "The look for removed schedules": scheduler.note_removed,
             "The look for unhandled messages": UnhandledKinds(self._database, self._layouts).warn,
         }
@@ -269,33 +273,54 @@ class SqlWorkflowStore:
     """client/backend.py explains each method."""
 
     def __init__(self, database: Database, dialect: Dialect) -> None:
-        self._database = database
+        self._database, self._has_one_writer = database, dialect.single_writer
         self._recording = Mode.ONE_WRITE if dialect.has_writable_ctes else Mode.WRITE
+        self._unshown: dict[LeaseId, tuple[str, float]] = {}  # Running steps, and when each began.
 
     def load(self, row: Row) -> Flow[list[StoredStep]]:
-        if row.workflow_state == STARTED:
-            return (yield from self._database.read(partial(checkpoints.load, workflow_id=row.id)))
         if row.workflow_state is None:
+            yield from self._fenced(row, checkpoints.note_start)
+        if not row.has_steps:
             return []
-        reopening = partial(checkpoints.reopen, lease=_lease(row))
-        if (steps := (yield from self._database.transaction(reopening, repeatable=True))) is None:
-            raise lease_lost(row.id)
-        return steps
+        if row.workflow_state == STOPPED:
+            return (yield from self._fenced(row, checkpoints.reopen))
+        return (yield from self._database.read(partial(checkpoints.load, workflow_id=row.id)))
 
-    def record(self, row: Row, step: StoredStep) -> Flow[bool]:
-        recording = partial(checkpoints.record, lease=_lease(row), step=step)
-        status = yield from self._database.transaction(
-            recording, mode=self._recording, repeatable=True
-        )
-        if status is LeaseStatus.LOST:
-            raise lease_lost(row.id)
-        return status is LeaseStatus.CANCEL_REQUESTED
+    def record(self, row: Row, step: StoredStep) -> Flow[int]:
+        return self._fenced(row, partial(checkpoints.record, step=step), self._recording)
+
+    @contextmanager
+    def running(self, row: Row, step: StoredStep) -> Iterator[None]:
+        if step.kind == "run" or not self._has_one_writer:  # Or it has SQLite's one write lock.
+            self._unshown[_lease(row)] = (step.name, time.monotonic())
+        try:
+            yield
+        finally:
+            self._unshown.pop(_lease(row), None)
+
+    def show_slow_steps(self) -> float:
+        """A chore, so that quick steps pay no statement for it."""
+        long_ago = time.monotonic() - _SLOW_STEP_SECONDS
+        slow = {lease: name for lease, (name, at) in self._unshown.copy().items() if at < long_ago}
+        for lease in slow:
+            self._unshown.pop(lease, None)
+        if slow:
+            run(self._database.transaction(partial(checkpoints.note_running, names=slow)))
+        return _SLOW_STEP_SECONDS
 
     def advance(self, row: Row, wait: Wait, drafts: Sequence[Prepared]) -> Flow[StoredStep]:
-        advancing = partial(waiting_steps.advance, lease=_lease(row), wait=wait, drafts=drafts)
-        if (step := (yield from self._database.transaction(advancing, repeatable=True))) is None:
+        return self._fenced(row, partial(waiting_steps.advance, wait=wait, drafts=drafts))
+
+    def _fenced(
+        self, row: Row, op: Callable[[Tx, LeaseId], Op[T | None]], mode: Mode = Mode.WRITE
+    ) -> Flow[T]:
+        """`op` gives None if the lease was lost."""
+        answer = yield from self._database.transaction(
+            lambda tx: op(tx, _lease(row)), mode=mode, repeatable=True
+        )
+        if answer is None:
             raise lease_lost(row.id)
-        return step
+        return answer
 
 
 def _lease(row: Row) -> LeaseId:

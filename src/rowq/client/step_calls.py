@@ -1,24 +1,21 @@
 """Calls a step's function or prepares its children, and turns what comes back into its value."""
 
 import inspect
-from collections.abc import Callable, Coroutine, Iterable, Mapping
+import sys
+from collections.abc import Callable, Coroutine, Iterable, Mapping, Sequence
 from functools import partial
 from itertools import islice
 from typing import Any
 
 from rowq.client.arguments import innermost, return_type
 from rowq.client.sending import prepare_for_own_queues
-from rowq.model.draft import Draft, Prepared
+from rowq.model.draft import Draft, Prepared, TaskDraft
 from rowq.model.errors import InvalidInput, StepFailed, StepTimeout
 from rowq.model.flow import Flow, run_async, step
 from rowq.model.limits import brief
-from rowq.model.payload import encode_converted, encode_json, read_json
-from rowq.model.values import to_typed
+from rowq.model.payload import decode_result, read_json
 from rowq.model.workflows import MAX_CHILDREN, StoredStep
 from rowq.store.connections.hosted import Host
-
-_WHAT = "its result"
-_UNREADABLE = object()
 
 
 class NotAwaited(InvalidInput):
@@ -60,37 +57,30 @@ def call_step(
         elif conn and hasattr(conn[0], "run_sync"):
             result = await conn[0].run_sync(function, *args, **kwargs)
         else:
-            result = await asyncio.to_thread(function, *conn, *args, **kwargs)
+            thread = asyncio.ensure_future(asyncio.to_thread(function, *conn, *args, **kwargs))
+            try:
+                result = await asyncio.shield(thread)
+            except asyncio.CancelledError:  # The thread runs on, and nothing must overtake it.
+                result = await thread
         return await result if inspect.isawaitable(result) else result
 
     return step(in_thread, in_task)
 
 
-class Results:
-    """The results of one function, by its return annotation."""
+def is_task_cancellation(error: BaseException | None) -> bool:
+    asyncio = sys.modules.get("asyncio")  # It is slow to import, and sync programs never do.
+    return asyncio is not None and isinstance(error, asyncio.CancelledError)
 
-    def __init__(self, function: Callable[..., Any]) -> None:
-        if not callable(function):
-            if isinstance(function, Coroutine):
-                function.close()
-            raise InvalidInput(
-                f"it needs a function, and got {brief(function)}. Pass the function and then its "
-                "arguments, without calling it."
-            )
-        self._expected = return_type(function, _UNREADABLE)
 
-    def encode(self, result: object) -> str | None:
-        if result is None:
-            return None
-        if self._expected is _UNREADABLE:  # A replay could not build anything but plain JSON.
-            return encode_json(result, f"{_WHAT}, whose annotation cannot be read at run time,")
-        return encode_converted(result, _WHAT)
-
-    def decode(self, text: str | None) -> Any:
-        value, expected = None if text is None else read_json(text), self._expected
-        if expected is Any or expected is _UNREADABLE or type(value) is expected:
-            return value
-        return to_typed(value, expected, _WHAT)
+def result_type(function: Callable[..., Any]) -> Any:
+    if not callable(function):
+        if isinstance(function, Coroutine):
+            function.close()
+        raise InvalidInput(
+            f"it needs a function, and got {brief(function)}. Pass the function and then its "
+            "arguments, without calling it."
+        )
+    return return_type(function)
 
 
 def list_drafts(drafts: object) -> list[object]:
@@ -117,15 +107,17 @@ def prepare_children(drafts: list[object], default_queue: str) -> list[Prepared]
     return list(prepare_for_own_queues(checked, default_queue))
 
 
-def answers_of_children(step: StoredStep) -> list[Any]:
-    """Each child's result, or else its error."""
+def answers_of_children(step: StoredStep, drafts: Sequence[object]) -> list[Any]:
+    """Each child's result, as its task's return type, or else its error."""
     late = set(read_json(step.result or "[]"))
     found: list[Any] = []
     for child in step.children:
         if child.position in late:
             found.append(StepTimeout(step.name, f"message {child.id} did not end in time"))
         elif child.state == "done":
-            found.append(None if child.result is None else read_json(child.result))
+            draft = drafts[child.position] if child.position < len(drafts) else None
+            expected = draft.result_type() if isinstance(draft, TaskDraft) else Any
+            found.append(decode_result(child.result, expected, f"the result of message {child.id}"))
         else:
             found.append(StepFailed(step.name, child.failure))
     return found

@@ -5,19 +5,20 @@ from __future__ import annotations
 import copy
 import dataclasses
 import functools
-from collections.abc import Callable
-from typing import Any, Generic, ParamSpec, TypeVar, Unpack, cast
+from collections.abc import Callable, Coroutine
+from typing import Any, Generic, ParamSpec, TypeVar, Unpack, cast, overload
 
 from rowq.client.address import Address
 from rowq.client.application import Handler, HandlerOptions, TaskOptions, make_handler
 from rowq.client.arguments import Arguments
 from rowq.client.sending import send_one
-from rowq.client.ticket import Ticket
-from rowq.model.draft import Draft, SendOptions, to_draft
+from rowq.client.ticket import Ticket, expecting
+from rowq.model.draft import SendOptions, TaskDraft, to_draft
 from rowq.model.flow import Flow, run, run_async
 
 P = ParamSpec("P")
-R = TypeVar("R")
+R = TypeVar("R", covariant=True)
+T = TypeVar("T")
 
 
 class Task(Generic[P, R]):
@@ -39,7 +40,7 @@ class Task(Generic[P, R]):
         return self._function(*args, **kwargs)
 
     @property
-    def aio(self) -> AsyncTask[P]:
+    def aio(self) -> AsyncTask[P, R]:
         return AsyncTask(self._sending)
 
     def using(self, *, conn: Any = None, **options: Unpack[SendOptions]) -> Task[P, R]:
@@ -49,23 +50,49 @@ class Task(Generic[P, R]):
         configured._conn = self._conn if conn is None else conn  # noqa: SLF001
         return configured
 
-    def draft(self, *args: P.args, **kwargs: P.kwargs) -> Draft:
-        """The call as a message, for `send_many` or `schedule`."""
-        payload = self._arguments.encode(args, kwargs)
-        return to_draft(Draft(payload, queue=self._address.queue), self._options)
+    # The result of an async function is what its coroutine returns.
 
-    def send(self, *args: P.args, **kwargs: P.kwargs) -> Ticket:
+    @overload
+    def draft(
+        self: Task[P, Coroutine[Any, Any, T]], *args: P.args, **kwargs: P.kwargs
+    ) -> TaskDraft[T]: ...
+    @overload
+    def draft(self, *args: P.args, **kwargs: P.kwargs) -> TaskDraft[R]: ...
+    def draft(self, *args: Any, **kwargs: Any) -> Any:
+        """The call as a message, for `send_many`, `schedule`, or a workflow's child."""
+        draft: TaskDraft[R] = TaskDraft(
+            self._arguments.encode(args, kwargs),
+            queue=self._address.queue,
+            result_type=self._handler.result_type,
+            is_workflow=self._handler.is_workflow,
+        )
+        return to_draft(draft, self._options)
+
+    @overload
+    def send(
+        self: Task[P, Coroutine[Any, Any, T]], *args: P.args, **kwargs: P.kwargs
+    ) -> Ticket[T]: ...
+    @overload
+    def send(self, *args: P.args, **kwargs: P.kwargs) -> Ticket[R]: ...
+    def send(self, *args: Any, **kwargs: Any) -> Any:
         return run(self._sending(*args, **kwargs))
 
     def _sending(self, /, *args: P.args, **kwargs: P.kwargs) -> Flow[Ticket]:
-        return send_one(self._address, self.draft(*args, **kwargs), self._conn)
+        ticket = yield from send_one(self._address, self.draft(*args, **kwargs), self._conn)
+        return expecting(ticket, self._handler.result_type)
 
 
-class AsyncTask(Generic[P]):
+class AsyncTask(Generic[P, R]):
     def __init__(self, sending: Callable[P, Flow[Ticket]]) -> None:
         self._sending = sending
 
-    async def send(self, *args: P.args, **kwargs: P.kwargs) -> Ticket:
+    @overload
+    async def send(
+        self: AsyncTask[P, Coroutine[Any, Any, T]], *args: P.args, **kwargs: P.kwargs
+    ) -> Ticket[T]: ...
+    @overload
+    async def send(self, *args: P.args, **kwargs: P.kwargs) -> Ticket[R]: ...
+    async def send(self, *args: Any, **kwargs: Any) -> Any:
         return await run_async(self._sending(*args, **kwargs))
 
 

@@ -8,7 +8,7 @@ import time
 from collections.abc import Callable
 from contextlib import nullcontext
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any, Generic, TypeVar, cast
 
 from rowq.client.address import Address, DatabaseHandle
 from rowq.client.calls import Awaitables, awaitable, blocking, forwardable, steps as flow_of
@@ -18,18 +18,26 @@ from rowq.client.settler import running_job
 from rowq.model.errors import InvalidInput, NotFound, WaitTimeout
 from rowq.model.figures import EditResult
 from rowq.model.flow import Flow, GrowingPause, pause, step
-from rowq.model.limits import check_name
+from rowq.model.limits import check_flag, check_integer, check_name
 from rowq.model.message import Message, MessageFailed, row_of
 from rowq.model.outcome import new_token
-from rowq.model.payload import encode_result
+from rowq.model.payload import decode_result, encode_result
 from rowq.model.time import Duration, to_seconds
 from rowq.model.timeline import Step, Timeline
 from rowq.model.trail import TrailEntry
+from rowq.model.workflows import MAX_STEPS
 from rowq.store.layouts.own import LIVE
 from rowq.store.messages import edit, waiting_steps
 from rowq.store.reads import select
 from rowq.store.statement import Tx
-from rowq.store.workflows import tables
+from rowq.store.workflows import timeline
+
+if TYPE_CHECKING:  # So that a plain `Ticket` is one with any result.
+    import typing_extensions
+
+    R = typing_extensions.TypeVar("R", covariant=True, default=Any)
+else:
+    R = TypeVar("R", covariant=True)
 
 Callback = Callable[[Message[Any]], object]
 
@@ -37,17 +45,18 @@ _LONGEST_POLL = 0.2
 _FAILURES = ("failed", "lapsed", "crashed")
 
 
-class Ticket:
+class Ticket(Generic[R]):
     def __init__(self, handle: DatabaseHandle, message_id: int, is_new: bool = False) -> None:
         self._handle = handle
         self.id = message_id
         self.is_new = is_new  # False when the key was taken: `id` is then that message's.
+        self._result_type: Callable[[], Any] | None = None
 
     def __repr__(self) -> str:
         return f"Ticket(id={self.id}, is_new={self.is_new})"
 
     @property
-    def aio(self) -> AsyncTicket:
+    def aio(self) -> AsyncTicket[R]:
         return AsyncTicket(self)
 
     @blocking
@@ -66,12 +75,15 @@ class Ticket:
         return message
 
     @blocking
-    def wait(self, timeout: Duration | None = None) -> Flow[Any]:
-        """The handler's result. Raises MessageFailed if it dies or is cancelled."""
+    def wait(self, timeout: Duration | None = None) -> Flow[R]:
+        """The handler's result: as its return type, on a task's own ticket. Raises MessageFailed
+        if it dies or is cancelled."""
         message = yield from flow_of(self.watch)(timeout=timeout)
         if message.state != "done":
             raise MessageFailed(message)
-        return message.result
+        expected = self._result_type() if self._result_type else Any
+        what = f"The result of message {self.id}"
+        return cast(R, decode_result(row_of(message).result, expected, what))
 
     @blocking
     def watch(
@@ -104,7 +116,7 @@ class Ticket:
                 if status != (status := (message.state, message.attempts, message.last_progress)):
                     pauses.reset()
                     yield from _call(on_status, message)
-                if row_of(message).is_final:
+                if message.state == "done" or row_of(message).has_failed:
                     yield from _call(on_complete if message.state == "done" else on_fail, message)
                     return message
                 if (left := deadline - time.monotonic()) <= 0:
@@ -134,11 +146,13 @@ class Ticket:
         )
 
     @blocking
-    def cancel(self, *, conn: Any = None) -> Flow[EditResult]:
-        """Cancel it if it is waiting, or tell its handler if it is running."""
+    def cancel(self, *, force: bool = False, conn: Any = None) -> Flow[EditResult]:
+        """Cancel it if it is waiting, or tell its handler if it is running. A workflow that has
+        begun first runs its cleanup, unless you `force` it to end."""
+        check_flag(force, "force")
         message = yield from self._look_up(conn)
         found = Search(Address(self._handle, message.queue), Criteria("live", {"id": self.id}))
-        return (yield from found.edit(edit.cancel(), conn))
+        return (yield from found.edit(edit.cancel(force=force), conn))
 
     @blocking
     def signal(self, name: str, value: Any = None, *, conn: Any = None) -> Flow[bool]:
@@ -161,14 +175,24 @@ class Ticket:
         return is_first
 
     @blocking
-    def steps(self, *, conn: Any = None) -> Flow[list[Step]]:
-        """A workflow's stored steps, in the order that it reached them."""
-        return (yield from timeline_of(self._handle, self.id, None, conn)).steps
+    def steps(self, *, start: int = 0, conn: Any = None) -> Flow[list[Step]]:
+        """A workflow's stored steps, in the order that it reached them, from index `start` on."""
+        return (yield from timeline_of(self._handle, self.id, None, start, conn)).steps
 
 
-class AsyncTicket(Awaitables[Ticket]):
+def expecting(ticket: Ticket, result_type: Callable[[], Any]) -> Ticket:
+    ticket._result_type = result_type  # noqa: SLF001
+    return ticket
+
+
+class AsyncTicket(Awaitables[Ticket[Any]], Generic[R]):
+    if TYPE_CHECKING:
+
+        async def wait(self, timeout: Duration | None = None) -> R: ...
+
+    else:
+        wait = awaitable(Ticket.wait)
     get = awaitable(Ticket.get)
-    wait = awaitable(Ticket.wait)
     watch = awaitable(Ticket.watch)
     cancel = awaitable(Ticket.cancel)
     signal = awaitable(Ticket.signal)
@@ -177,12 +201,19 @@ class AsyncTicket(Awaitables[Ticket]):
 
 @forwardable
 def timeline_of(
-    handle: DatabaseHandle, message_id: int, most_children: int | None, conn: Any = None
+    handle: DatabaseHandle,
+    message_id: int,
+    most_children: int | None,
+    start: int = 0,
+    conn: Any = None,
 ) -> Flow[Timeline]:
     """With `most_children`, each step lists only that many."""
+    check_integer(start, "start", -MAX_STEPS, MAX_STEPS)
     if (yield from look_up(handle, message_id, conn)) is None:
         raise NotFound(f"Message {message_id} is neither live nor in history, so it has no steps.")
-    reading = partial(tables.timeline, workflow_id=message_id, most_children=most_children)
+    reading = partial(
+        timeline.read, workflow_id=message_id, most_children=most_children, start=start
+    )
     return (yield from handle.database.read(reading, conn))
 
 
@@ -194,7 +225,9 @@ def look_up(handle: DatabaseHandle, message_id: int, conn: Any) -> Flow[Message[
 
 def _retries(message: Message[Any]) -> list[TrailEntry]:
     trail = message.trail
-    if message.state == "dead":
+    if deaths := [n for n, entry in enumerate(trail) if entry.event == "dead-lettered"]:
+        trail = trail[: deaths[-1]] if row_of(message).has_failed else trail
+    if message.state == "dead" or message.died_in:
         trail = trail[:-1]
     return [entry for entry in trail if entry.event in _FAILURES]
 

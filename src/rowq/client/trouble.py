@@ -32,7 +32,7 @@ from rowq.store.messages import due
 from rowq.store.pipeline import exports, streams
 from rowq.store.reads import overview
 from rowq.store.statement import Op, Tx
-from rowq.store.workflows.tables import awaited_queues
+from rowq.store.workflows.tables import awaited_queues, diverged
 
 
 class Finding(msgspec.Struct, frozen=True):
@@ -221,6 +221,11 @@ def of_workflows(database: Database, roll: Roll) -> Flow[list[Finding]]:
             findings.append(
                 Finding("warning", "workflows", f"{text} with {children:,} ready.", remedy)
             )
+    for queue, error, count, first in (yield from database.read(diverged)):
+        others = f" and {count - 1:,} more" if count > 1 else ""
+        findings.append(
+            Finding("warning", "workflows", f"{queue}, workflow {first}{others}: {error}")
+        )
     return findings
 
 

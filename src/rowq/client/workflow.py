@@ -5,36 +5,73 @@ from __future__ import annotations
 import dataclasses
 import functools
 import inspect
-from collections.abc import Callable, Iterable
+from collections.abc import Awaitable, Callable, Generator, Iterable
 from functools import partial
-from typing import Any, Concatenate, NoReturn, ParamSpec, Protocol, TypeVar, cast
+from typing import Any, Concatenate, Literal, NoReturn, ParamSpec, Protocol, TypeVar, cast, overload
 
 from rowq.client.address import Address
-from rowq.client.application import Handler, TaskOptions
+from rowq.client.application import Handler, TaskOptions, check_backoff
 from rowq.client.arguments import innermost, name_of_callable, return_type
 from rowq.client.delivery import Delivery, settler_of
-from rowq.client.replay import Replay
+from rowq.client.replay import Call, Replay, StepOptions
 from rowq.client.step_calls import is_async
 from rowq.client.task import Task
-from rowq.model.draft import Draft
-from rowq.model.errors import InvalidInput
-from rowq.model.time import Duration
+from rowq.model.backoff import Backoff
+from rowq.model.draft import Draft, TaskDraft
+from rowq.model.errors import InvalidInput, StepFailed
+from rowq.model.limits import check_max_attempts
+from rowq.model.time import Duration, to_seconds
+from rowq.model.workflows import StepKind
 
 P = ParamSpec("P")
 R = TypeVar("R")
 
 
+class _Answer(int):
+    """A truth that needs no `await`, and bears one."""
+
+    def __await__(self) -> Generator[Any, None, bool]:
+        yield from ()
+        return bool(self)
+
+
 class Steps:
     """Each step has a name of its own. Once it has finished, every later run of the workflow gets
-    its stored result. In an async workflow, await each call."""
+    its stored result."""
 
-    def __init__(self, replay: Replay) -> None:
-        self._replay = replay
+    def __init__(self, replay: Replay, is_async: bool, options: StepOptions | None = None) -> None:
+        self._replay, self._is_async, self._options = replay, is_async, options or StepOptions()
+
+    def using(
+        self,
+        *,
+        max_attempts: int | None = None,
+        backoff: Backoff | None = None,
+        timeout: Duration | None = None,
+    ) -> Steps:
+        """The same steps, with these options in place of the workflow's."""
+        try:
+            options = StepOptions(
+                self._options.max_attempts
+                if max_attempts is None
+                else check_max_attempts(max_attempts),
+                self._options.backoff if backoff is None else check_backoff(backoff),
+                self._options.timeout
+                if timeout is None
+                else to_seconds(timeout, "timeout", positive=True),
+            )
+        except InvalidInput as error:
+            self._replay.refuse("using", str(error))
+        return Steps(self._replay, self._is_async, options)
+
+    def changed(self, name: str) -> bool:
+        """True for a run that first gets here under this code, and False for one that is past."""
+        answer = self._replay.changed(name)
+        return cast(bool, _Answer(answer)) if self._is_async else answer
 
     def run(self, name: str, function: Callable[P, R], /, *args: P.args, **kwargs: P.kwargs) -> R:
         """Call the function at least once, and store its result."""
-        calling = partial(self._replay.run, name, function, args, kwargs)
-        return cast(R, self._replay.perform(name, calling))
+        return cast(R, self._calling(name, "run", (function, args, kwargs)))
 
     def transaction(
         self,
@@ -45,13 +82,43 @@ class Steps:
         **kwargs: P.kwargs,
     ) -> R:
         """Call `function(conn, …)`. Its writes on `conn` commit with the step, so exactly once."""
-        calling = partial(self._replay.transaction, name, function, args, kwargs)
-        return cast(R, self._replay.perform(name, calling))
+        return cast(R, self._calling(name, "transaction", (function, args, kwargs)))
 
+    @overload
+    def call(self, name: str, draft: TaskDraft[R], *, timeout: Duration | None = None) -> R: ...
+    @overload
+    def call(self, name: str, draft: Draft, *, timeout: Duration | None = None) -> Any: ...
     def call(self, name: str, draft: Draft, *, timeout: Duration | None = None) -> Any:
         """Send a child, wait until it has ended, and give its result."""
-        return self._replay.perform(name, partial(self._replay.call, name, draft, timeout))
+        return self._gathering(name, "call", [draft], timeout, False)
 
+    @overload
+    def gather(
+        self,
+        name: str,
+        drafts: Iterable[TaskDraft[R]],
+        *,
+        timeout: Duration | None = None,
+        return_exceptions: Literal[False] = False,
+    ) -> list[R]: ...
+    @overload
+    def gather(
+        self,
+        name: str,
+        drafts: Iterable[TaskDraft[R]],
+        *,
+        timeout: Duration | None = None,
+        return_exceptions: bool,
+    ) -> list[R | StepFailed]: ...
+    @overload
+    def gather(
+        self,
+        name: str,
+        drafts: Iterable[Draft],
+        *,
+        timeout: Duration | None = None,
+        return_exceptions: bool = False,
+    ) -> Any: ...
     def gather(
         self,
         name: str,
@@ -65,16 +132,110 @@ class Steps:
         If any did not succeed it raises StepFailed, or with `return_exceptions` lists that error
         in place of each missing result.
         """
-        gathering = partial(self._replay.gather, name, drafts, timeout, return_exceptions)
-        return self._replay.perform(name, gathering)
+        return self._gathering(name, "gather", drafts, timeout, return_exceptions)
 
     def sleep(self, name: str, duration: Duration) -> Any:
         """Wait, holding no worker, until `duration` after this step was first reached."""
-        return self._replay.perform(name, partial(self._replay.sleep, name, duration))
+        self._timeout_of_wait(name, None)
+        waiting = partial(self._replay.wait, name, "sleep", duration, None)
+        return self._replay.perform(name, waiting, has_effect=False)
 
-    def wait_for(self, name: str, *, timeout: Duration | None = None) -> Any:
-        """Wait for the signal of this name, and give its value. See `Ticket.signal`."""
-        return self._replay.perform(name, partial(self._replay.wait_for, name, timeout))
+    def wait_for(
+        self, name: str, *, signal: str | None = None, timeout: Duration | None = None
+    ) -> Any:
+        """Wait for a signal, by default of the step's name, and give its value."""
+        timeout, signal = self._timeout_of_wait(name, timeout), name if signal is None else signal
+        waiting = partial(self._replay.wait, name, "wait_for", timeout, signal)
+        return self._replay.perform(name, waiting, has_effect=False)
+
+    def _calling(self, name: str, kind: StepKind, call: Call) -> Any:
+        calling = partial(self._replay.run, name, kind, self._options, call)
+        return self._replay.perform(name, calling, has_effect=True)
+
+    def _gathering(
+        self, name: str, kind: StepKind, drafts: object, timeout: Duration | None, tolerant: bool
+    ) -> Any:
+        timeout = self._timeout_of_wait(name, timeout)
+        gathering = partial(self._replay.gather, name, kind, drafts, timeout, tolerant)
+        return self._replay.perform(name, gathering, has_effect=True)
+
+    def _timeout_of_wait(self, name: str, timeout: Duration | None) -> Duration | None:
+        if self._options.max_attempts or self._options.backoff:
+            self._replay.refuse(
+                name, "only run and transaction take max_attempts or backoff. A child has its own."
+            )
+        return self._options.timeout if timeout is None else timeout
+
+
+class AsyncSteps(Protocol):
+    """`Steps` in an async workflow, as a type checker should see them."""
+
+    def using(
+        self,
+        *,
+        max_attempts: int | None = None,
+        backoff: Backoff | None = None,
+        timeout: Duration | None = None,
+    ) -> AsyncSteps: ...
+
+    def changed(self, name: str) -> bool: ...
+
+    async def run(
+        self,
+        name: str,
+        function: Callable[P, Awaitable[R]] | Callable[P, R],
+        /,
+        *args: P.args,
+        **kwargs: P.kwargs,
+    ) -> R: ...
+
+    async def transaction(
+        self,
+        name: str,
+        function: Callable[Concatenate[Any, P], Awaitable[R]] | Callable[Concatenate[Any, P], R],
+        /,
+        *args: P.args,
+        **kwargs: P.kwargs,
+    ) -> R: ...
+
+    @overload
+    async def call(
+        self, name: str, draft: TaskDraft[R], *, timeout: Duration | None = ...
+    ) -> R: ...
+    @overload
+    async def call(self, name: str, draft: Draft, *, timeout: Duration | None = ...) -> Any: ...
+
+    @overload
+    async def gather(
+        self, name: str, drafts: Iterable[TaskDraft[R]], *, timeout: Duration | None = ...
+    ) -> list[R]: ...
+    @overload
+    async def gather(
+        self,
+        name: str,
+        drafts: Iterable[TaskDraft[R]],
+        *,
+        timeout: Duration | None = ...,
+        return_exceptions: bool,
+    ) -> list[R | StepFailed]: ...
+    @overload
+    async def gather(
+        self,
+        name: str,
+        drafts: Iterable[Draft],
+        *,
+        timeout: Duration | None = ...,
+        return_exceptions: bool = ...,
+    ) -> Any: ...
+
+    async def sleep(self, name: str, duration: Duration) -> None: ...
+
+    async def wait_for(
+        self, name: str, *, signal: str | None = None, timeout: Duration | None = None
+    ) -> Any: ...
+
+
+AnySteps = TypeVar("AnySteps", bound=Steps | AsyncSteps)
 
 
 class _Attempt(Protocol):
@@ -101,7 +262,8 @@ class Workflow(Task[..., Any]):
         def call(delivery: Delivery[Any]) -> Any:
             attempt, given = cast(_Attempt, settler_of(delivery)), delivery.payload
             replay, in_task = attempt.replay, attempt.handler.is_async
-            body = functools.partial(function, Steps(replay), *given.args, **given.kwargs)
+            steps = Steps(replay, awaits_steps or in_task)
+            body = functools.partial(function, steps, *given.args, **given.kwargs)
             return replay.play(body, awaits_steps=awaits_steps or in_task, is_async=in_task)
 
         without_steps.__name__ = name

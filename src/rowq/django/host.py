@@ -82,6 +82,9 @@ class DjangoHost:
         connection = current_connection()
         return connection.connection is not None and not connection.get_autocommit()
 
+    def transaction_depth(self) -> int:
+        return sum(len(one.atomic_blocks) for one in db.connections.all(initialized_only=True))
+
     def begin(self) -> "_Atomic":
         return _Atomic(_connected())
 

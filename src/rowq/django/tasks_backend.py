@@ -140,7 +140,7 @@ class Backend(BaseTaskBackend):
 
     def _queue_of(self, message: Message[Any]) -> str | None:
         """It may have been moved to a queue that Django would refuse, such as a dead letter one."""
-        known = (message.queue, message.moved_from)
+        known = (message.died_in or message.queue, message.moved_from)
         return next((name for name in known if not self.queues or name in self.queues), None)
 
     def _handle(self, queue: str) -> None:
@@ -215,15 +215,15 @@ def task_at(path: str | None) -> Any:
 
 
 def result_of(message: Message[Any], task: Any) -> Any:
-    payload, is_done = message.payload, message.state == "done"
-    ended = message.result if is_done and isinstance(message.result, dict) else {}
+    payload, state = message.payload, "dead" if message.died_in else message.state
+    ended = message.result if state == "done" and isinstance(message.result, dict) else {}
     workers = [_UNKNOWN_WORKER] * message.attempts
     if workers:
         workers[-1] = ended.get("worker") or row_of(message).holder_name or _UNKNOWN_WORKER
     result = base.TaskResult(
         task=task,
         id=str(message.id),
-        status=base.TaskResultStatus(_STATUSES.get(message.state, "READY")),
+        status=base.TaskResultStatus(_STATUSES.get(state, "READY")),
         enqueued_at=_local(message.sent_at),
         started_at=_local(message.first_attempt_at),
         last_attempted_at=_local(message.last_attempt_at),

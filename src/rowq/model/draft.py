@@ -1,8 +1,8 @@
 """A message that is yet to be sent: its options, and their checked form."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from datetime import datetime
-from typing import Any, Literal, TypedDict
+from typing import Any, Generic, Literal, TypedDict, TypeVar
 
 import msgspec
 
@@ -17,7 +17,9 @@ from rowq.model.limits import (
 )
 from rowq.model.payload import encode_json, encode_payload
 from rowq.model.time import Duration, moment_to_micros, to_micros
+from rowq.model.workflows import NEW
 
+R = TypeVar("R", covariant=True)
 OnDuplicate = Literal["ignore", "replace"]
 
 ATTACHED_PREFIX = "table:"
@@ -48,6 +50,7 @@ class Prepared(msgspec.Struct, array_like=True, gc=False):
     tenant: str | None = None
     parent_id: int | None = None
     follows: int | None = None  # The lease token of the job that sends it, if that has its key.
+    workflow_state: str | None = None
 
     @property
     def size(self) -> int:
@@ -80,7 +83,14 @@ class Draft(msgspec.Struct, frozen=True):
     tenant: str | msgspec.UnsetType | None = msgspec.UNSET
 
 
-class Successor(Draft, frozen=True):
+class TaskDraft(Draft, Generic[R], frozen=True):
+    """A call of a task whose result is an `R`."""
+
+    result_type: Callable[[], Any] = lambda: Any
+    is_workflow: bool = False
+
+
+class Successor(TaskDraft[Any], frozen=True):
     """What a remote job sends under its own key. See `Prepared.follows`."""
 
     follows: int | None = None
@@ -144,6 +154,8 @@ def prepare(item: object, queue: str) -> Prepared:
         prepared.max_attempts = check_max_attempts(item.max_attempts)
     if item.reply_to is not None:
         prepared.reply_to = check_destination(item.reply_to, "reply_to")
+    if isinstance(item, TaskDraft) and item.is_workflow:
+        prepared.workflow_state = NEW
     _prepare_key(item, prepared)
     _prepare_times(item, prepared)
     return prepared

@@ -4,6 +4,7 @@
 """
 
 from datetime import timedelta
+from typing import Any
 
 
 class RowqError(Exception):
@@ -90,6 +91,21 @@ class StepFailed(Fail):
 
 
 class StepTimeout(StepFailed):
-    """What a workflow's step waited for did not come in time."""
+    """A workflow's step, or what it waited for, did not end in time."""
 
     _verb = "timed out"
+
+
+class Cancelled(BaseException):
+    """Raised by one step of a workflow that was cancelled, or whose ttl has passed. Later steps run
+    as usual, and then the workflow ends. `except Exception` does not catch it.
+
+    `results` has an item for each child that the step had sent: its result, or else its error.
+    """
+
+    def __init__(self, step: str, reason: str, results: list[Any]) -> None:
+        super().__init__(step, reason, results)
+        self.step, self.reason, self.results = step, reason, results
+
+    def __str__(self) -> str:
+        return f"Step {self.step!r} was interrupted: {self.reason}"

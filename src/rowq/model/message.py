@@ -6,7 +6,7 @@ from typing import Any, Generic, TypeVar, cast
 import msgspec
 
 from rowq.model.errors import RowqError
-from rowq.model.payload import read_json, write_json
+from rowq.model.payload import decode_result, read_json, write_json
 from rowq.model.row import PERSON, Row, State
 from rowq.model.time import to_optional_moment
 from rowq.model.trail import TrailEntry, read_trail
@@ -108,6 +108,11 @@ class Message(Generic[PayloadT]):
         return self._row.moved_from
 
     @property
+    def died_in(self) -> str | None:
+        """While it is a dead letter, the queue that it died in."""
+        return self._row.died_in
+
+    @property
     def attempts(self) -> int:
         """Attempts started, counting a running one."""
         return self._row.attempts
@@ -177,7 +182,7 @@ class Message(Generic[PayloadT]):
 
     @property
     def result(self) -> Any:
-        return None if self._row.result is None else read_json(self._row.result)
+        return decode_result(self._row.result)
 
     @property
     def trail(self) -> list[TrailEntry]:
@@ -205,12 +210,12 @@ _FIELDS = (
     *("priority", "reply_to", "moved_from", "attempts", "max_attempts", "crashes", "assignee"),
     *("cancel_requested", "sent_at", "due_at", "first_due_at", "first_attempt_at"),
     *("last_attempt_at", "expires_at", "finished_at", "last_error", "result", "trail"),
-    *("tenant", "parent", "waiting_for"),
+    *("tenant", "parent", "waiting_for", "died_in"),
 )
 
 
 class MessageFailed(RowqError):
-    """The awaited message went dead or was cancelled."""
+    """The awaited message went dead, is a dead letter, or was cancelled."""
 
     def __init__(self, message: Message[Any]) -> None:
         super().__init__(message)
@@ -218,4 +223,5 @@ class MessageFailed(RowqError):
 
     def __str__(self) -> str:
         reason = f": {self.message.last_error}" if self.message.last_error else ""
-        return f"Message {self.message.id} is {self.message.state}{reason}"
+        state = "dead" if self.message.died_in else self.message.state
+        return f"Message {self.message.id} is {state}{reason}"

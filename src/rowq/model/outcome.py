@@ -10,11 +10,12 @@ import msgspec
 from rowq.model.error_text import summary_of, traceback_of
 from rowq.model.errors import InvalidInput
 from rowq.model.limits import MAX_ID, brief, fit_text, is_storable
-from rowq.model.workflows import StoredStep
+from rowq.model.workflows import ReplayReport, StoredStep
 
 Action = Literal[
-    "ack", "retry", "release", "fail", "cancel", "move", "spend", "finish", "checkpoint", "suspend"
-]
+    "ack", "retry", "release", "fail", "cancel", "move", "spend", "finish",
+    "checkpoint", "suspend", "diverge",
+]  # fmt: skip
 LeaseId = tuple[Any, int]  # A message's id, and its holder's token.
 RETURNING = ("retry", "release")  # After these, a message may run again in its queue.
 
@@ -39,8 +40,9 @@ class Outcome(msgspec.Struct, gc=False):
 
     `finish` is a person's ack. It takes none of an ack's shortcuts, since it adds to the trail.
 
-    The last two actions are a workflow's. `checkpoint` stores a finished step, and keeps the lease.
-    `suspend` gives the lease up at a step that waits, or that has failed for good.
+    The last three are a workflow's. `checkpoint` stores a finished step, and keeps the lease.
+    `suspend` gives the lease up at a step that waits, or that has failed for good. `diverge` gives
+    it up because the worker's code does not fit the stored steps.
     """
 
     id: Any
@@ -57,6 +59,7 @@ class Outcome(msgspec.Struct, gc=False):
     is_death_logged: bool = False  # By a worker, which has the exception itself.
     run_micros: int | None = None  # With a worker's ack: how long the handler took.
     step: StoredStep | None = None
+    replay: ReplayReport | None = None
     choice: str | None = None  # With `finish`: the name of one of the queue's declared outcomes.
     comment: str | None = None  # A person's, for the trail.
     # Its handler was not called and never will be, so even a spent message may run again.

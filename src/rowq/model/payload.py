@@ -8,6 +8,8 @@ import functools
 import gc
 import math
 from collections.abc import Callable, Sized
+from contextlib import suppress
+from types import NoneType
 from typing import Any, Literal, TypeVar
 
 import msgspec
@@ -15,13 +17,18 @@ import msgspec
 from rowq.model.errors import InvalidInput, TooLarge
 from rowq.model.limits import MAX_NESTING, MAX_PAYLOAD_BYTES, brief, is_storable
 from rowq.model.values import (
+    can_be_built,
+    check_faithful,
     is_lazy_text,
     is_model,
     losses,
+    named_members,
+    noting_members,
     refusal,
     to_builtin,
     to_faithful,
     to_plain as to_plain,
+    to_typed,
 )
 
 Text = TypeVar("Text", bound=Sized)
@@ -223,18 +230,55 @@ def encode_json(value: object, what: str) -> str:
     return encoded.decode()
 
 
-def encode_result(result: object, expected: Any = Any, what: str = "Result") -> str | None:
-    """As for a payload, it is plain JSON or a model, unless `expected` says what else it is."""
-    if result is None:
+# Where a result's JSON fits an earlier member of its union too, this field names the right one. A
+# result that is no object is then put in one.
+_MEMBERS, _WRAPPED = "$rowq.types", "$rowq.value"
+
+
+def encode_result(
+    result: object, expected: Any = Any, what: str = "Result", *, is_strict: bool = False
+) -> str | None:
+    """As for a payload, it is plain JSON or a model, unless `expected` says what else it is.
+
+    With `is_strict` it is checked as a task's argument is, so plain JSON too must fit `expected`,
+    and a model needs one. Otherwise a job that has run is not failed for its annotation alone.
+    """
+    if result is None and (expected in (Any, NoneType) or not is_strict):
         return None
-    if expected is Any and is_model(result):
-        expected = type(result)
+    if expected is Any and is_model(result) and not is_strict:
+        return encode_json(to_faithful(result, type(result), what), what)
+    members: dict[str, str] = {}
+    plain, text = result, None
     try:
-        return encode_json(result, what)
+        text = encode_json(result, what)
     except InvalidInput as error:
         if expected is Any or isinstance(error, TooLarge):
             raise
-    return encode_json(to_faithful(result, expected, what), what)
+        text = encode_json(plain := to_plain(result, what), what)
+    if expected is Any or (plain is result and type(result) is expected):
+        return text
+    if plain is result and not is_strict:
+        with suppress(InvalidInput):
+            to_typed(plain, expected, what, "$", noting_members(result, "$", members))
+    elif is_strict or can_be_built(expected):
+        check_faithful(result, plain, expected, what, "$", members)
+    if not members:
+        return None if result is None else text
+    fields = plain if isinstance(plain, dict) else {_WRAPPED: plain}
+    return encode_json({**fields, _MEMBERS: members}, what)
+
+
+def decode_result(text: str | None, expected: Any = Any, what: str = "The result") -> Any:
+    """With no `expected` it is plain JSON. No result at all is None, whatever was expected."""
+    if text is None:
+        return None
+    value, members = read_json(text), {}
+    if isinstance(value, dict) and isinstance(value.get(_MEMBERS), dict):
+        members = value.pop(_MEMBERS)
+        value = value.get(_WRAPPED, value)
+    if expected in (Any, NoneType) or type(value) is expected or not can_be_built(expected):
+        return value
+    return to_typed(value, expected, what, "$", named_members(members))
 
 
 def encode_converted(value: object, what: str) -> str:

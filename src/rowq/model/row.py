@@ -5,6 +5,7 @@ from typing import Any, Final, Literal, get_args
 import msgspec
 
 from rowq.model.payload import decode_payload, read_json
+from rowq.model.workflows import DIVERGED, FORCE, NEW
 
 LiveState = Literal["scheduled", "ready", "running", "retrying", "held", "assigned", "blocked"]
 FinalState = Literal["done", "dead", "cancelled"]
@@ -27,7 +28,8 @@ LEASED = (RECEIVER, WORKER, TRIAL, ONCE)
 
 # Other messages may be waiting for one that has any of these, or be its children, so its ending
 # must reach them. store/messages/ending.py does that. One that has none can go straight to history.
-DEPENDENT_COLUMNS = ("dedupe_key", "group_key", "awaited", "parent_id", "workflow_state")
+# A dead letter counts as one, since its ending must reach the queue that it died in.
+DEPENDENT_COLUMNS = ("dedupe_key", "group_key", "awaited", "parent_id", "workflow_state", "died_in")
 
 
 class Row(msgspec.Struct, gc=False):
@@ -54,7 +56,7 @@ class Row(msgspec.Struct, gc=False):
     # What has happened to it since its send. A large claim reads these only where anything has.
     attempts: int = 0
     crashes: int = 0
-    cancel_requested: int = 0
+    cancel_requested: int = 0  # See workflows.py.
     moved_from: str | None = None
     ready_at: int | None = None
     first_due_at: int | None = None
@@ -68,7 +70,8 @@ class Row(msgspec.Struct, gc=False):
     trail: str | None = None
     awaited: int | None = None  # 1 while it runs and its tenant is shelved for lack of a slot.
     workflow_state: str | None = None  # See workflows.py.
-    waits_for: str | None = None  # The step at which a workflow waits.
+    waits_for: str | None = None  # The step at which a workflow waits, runs long, or is retried.
+    died_in: str | None = None  # The queue that a dead letter belongs to.
     state: str = "running"
     result: str | None = None
     finished_at: int | None = None
@@ -96,6 +99,11 @@ class Row(msgspec.Struct, gc=False):
         return self.state in FINAL_STATES
 
     @property
+    def has_failed(self) -> bool:
+        """Whether it will not be done unless someone requeues it."""
+        return self.state in ("dead", "cancelled") or self.died_in is not None
+
+    @property
     def has_dependents(self) -> bool:
         """Whether any of DEPENDENT_COLUMNS is set. A loop over them would slow every claim."""
         return not (
@@ -104,12 +112,31 @@ class Row(msgspec.Struct, gc=False):
             and self.awaited is None
             and self.parent_id is None
             and self.workflow_state is None
+            and self.died_in is None
         )
 
     @property
     def is_in_workflow(self) -> bool:
-        """Whether it is a workflow that has steps, or the child of one."""
+        """Whether it is a workflow, or the child of one."""
         return self.parent_id is not None or self.workflow_state is not None
+
+    @property
+    def has_steps(self) -> bool:
+        return self.workflow_state not in (None, NEW)
+
+    @property
+    def has_diverged(self) -> bool:
+        return self.has_steps and (self.last_error or "").startswith(DIVERGED)
+
+    @property
+    def cleans_up(self) -> bool:
+        """Whether a cancel or its ttl must be left to its own code: a workflow that has begun."""
+        has_begun = self.has_steps or (self.workflow_state and self.first_attempt_at)
+        return bool(has_begun) and self.died_in is None and self.cancel_requested != FORCE
+
+    @property
+    def must_stop(self) -> bool:
+        return bool(self.cancel_requested) and not self.cleans_up
 
     def decode(self) -> str | None:
         """Fill `value`. Returns why that failed, as it can for a row written by plain SQL."""

@@ -7,9 +7,7 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
-from rowq.model.payload import read_json
-from rowq.model.time import to_optional_moment
-from rowq.model.workflows import UNENDED, WITH_CHILDREN, StepKind, StepState, StoredStep
+from rowq.model.workflows import StepKind, StepState
 
 
 class Child(msgspec.Struct, frozen=True):
@@ -18,6 +16,9 @@ class Child(msgspec.Struct, frozen=True):
     state: str  # `live`, `done`, `dead`, `cancelled` or `deleted`.
     result: Any
     error: str | None
+    is_cut: bool = False  # As a step's.
+    live_state: str | None = None  # While it is live, its message's state.
+    assignee: str | None = None
 
 
 class Step(msgspec.Struct, frozen=True):
@@ -33,17 +34,22 @@ class Step(msgspec.Struct, frozen=True):
     error: str | None
     children: list[Child]  # In the order of their drafts.
     child_counts: dict[str, int]  # By state.
+    signal: str | None = None  # The one that a `wait_for` waits for.
+    is_cut: bool = False  # Its result and error are left out, since the read has had its fill.
 
 
 class Signal(msgspec.Struct, frozen=True):
     name: str
     value: Any
     sent_at: datetime
+    is_cut: bool = False
 
 
 class Timeline(msgspec.Struct, frozen=True):
     steps: list[Step]
     unread_signals: list[Signal]  # Those that no step has taken.
+    start: int = 0  # How many steps come before these.
+    running_step: str | None = None  # It has run for a second or more, or is to be retried.
 
     def within(self, reaches: Callable[[str], bool]) -> "Timeline":
         """Without the children of queues that are out of reach, nor what a step copied from one."""
@@ -54,24 +60,3 @@ class Timeline(msgspec.Struct, frozen=True):
                 step = replace(step, children=shown, result=None, error=None)
             steps.append(step)
         return replace(self, steps=steps)
-
-
-def shown_state(child_state: str) -> str:
-    return "live" if child_state in UNENDED else child_state
-
-
-def to_step(stored: StoredStep, child_counts: dict[str, int]) -> Step:
-    children = [
-        Child(one.id, one.queue, shown_state(one.state), read_json(one.result or "null"), one.error)
-        for one in stored.children
-    ]
-    result = None if stored.kind in WITH_CHILDREN else read_json(stored.result or "null")
-    if stored.kind == "call" and stored.state == "done" and children:
-        result = children[0].result
-    started, finished, deadline = map(
-        to_optional_moment, (stored.started_at, stored.finished_at, stored.deadline)
-    )
-    return Step(
-        *(stored.name, stored.kind, stored.state, started, finished, deadline),
-        *(result, stored.error, children, child_counts),
-    )

@@ -10,16 +10,40 @@ from rowq.model import people
 from rowq.model.backoff import exponential_delay
 from rowq.model.claims import Claim
 from rowq.model.draft import Prepared
+from rowq.model.errors import InvalidInput
 from rowq.model.outcome import Outcome
-from rowq.model.row import BEHIND_KEY, ONCE, PERSON, RECEIVER, STEP, STREAM, TRIAL, WORKER, Row
+from rowq.model.row import (
+    BEHIND_GROUP,
+    BEHIND_KEY,
+    ONCE,
+    PERSON,
+    RECEIVER,
+    STEP,
+    STREAM,
+    TRIAL,
+    WORKER,
+    Row,
+)
 from rowq.model.settings import Settings
-from rowq.model.time import SECOND
-from rowq.model.trail import NOBODY, Author, arrived_at, record
+from rowq.model.time import SECOND, moment_to_micros
+from rowq.model.trail import NOBODY, Author, arrived_at, read_trail, record
+from rowq.model.workflows import (
+    CANCEL,
+    EXPIRY,
+    FORCE,
+    IN_DOUBT,
+    NEW,
+    STARTED,
+    STOPPED,
+    UNSUCCESSFUL,
+)
 
 EXPIRED = "Expired: not finished within its ttl"
 CRASHED = "Crashed: its worker died or froze while holding it"
 LAPSED = "Lease expired before the message was settled"
 SPENT = "Not finished, and at_most_once forbids another run"
+UNWANTED = "its workflow has ended, or gone on without it"
+_NOT_ITS_CODE = "a workflow is done only when its own code has returned"
 
 
 def lease(rows: Iterable[Row], claim: Claim, until: int | None) -> None:
@@ -46,6 +70,13 @@ def settle(row: Row, outcome: Outcome, settings: Settings) -> None:
     if settings.second_person and row.holder == PERSON and outcome.action in ("finish", "move"):
         people.check_second_person(row, _author(row, outcome))
     match outcome.action:
+        case "ack" | "finish" if row.workflow_state and not (outcome.replay or row.died_in):
+            if row.holder in (PERSON, RECEIVER):
+                raise InvalidInput(
+                    f"Message {row.id} cannot be finished: {_NOT_ITS_CODE}. Give it back, and then "
+                    "signal or cancel it."
+                )
+            reject(row, f"Acked by a plain handler or a stream, but {_NOT_ITS_CODE}")
         case "ack":
             row.state, row.result, row.run_micros = "done", outcome.result, outcome.run_micros
         case "finish":
@@ -60,19 +91,46 @@ def settle(row: Row, outcome: Outcome, settings: Settings) -> None:
             _retry(row, outcome, settings)
         case "release":
             _release(row, outcome, settings)
+        case "cancel" if row.cleans_up and outcome.replay is None:  # It has yet to run.
+            _release(row, outcome, settings)
+        case "cancel" if row.cleans_up and outcome.replay:
+            end = _end_expired if outcome.replay.cancel_requested == EXPIRY else cancel
+            end(row)
         case "cancel":
             cancel(row)
+        case "diverge":
+            _diverge(row, outcome)
         case "spend":
             row.holder = ONCE
         case "suspend":
             _suspend(row, outcome)
-        case "move" if row.cancel_requested:
+        case "move" if row.must_stop:
             cancel(row)
         case "move":
             assert outcome.destination is not None
             if row.holder == PERSON:
                 people.check_stage(settings.stages, outcome.destination)
             move(row, outcome.destination, author=_author(row, outcome))
+    if row.workflow_state:
+        _after_replay(row, outcome)
+
+
+def _after_replay(row: Row, outcome: Outcome) -> None:
+    report = outcome.replay
+    if report and row.has_diverged and outcome.action != "diverge":
+        row.last_error = None
+    if report and report.is_mid_step and outcome.action not in ("retry", "suspend"):
+        row.workflow_state = IN_DOUBT
+    if not row.cleans_up:
+        return
+    if row.is_final:
+        if row.state != "done" and row.workflow_state == STARTED and report and report.may_reopen:
+            row.workflow_state = STOPPED
+    elif outcome.action in ("retry", "suspend"):
+        if row.is_expired:
+            expire(row)
+        if row.cancel_requested and not (report and report.cancel_requested):
+            _make_due(row)
 
 
 def has_lapsed(row: Row) -> bool:
@@ -87,6 +145,8 @@ def count_lapse(row: Row) -> None:
         # It may only have been prefetched beside a job that killed the process, so this costs a
         # crash and not an attempt.
         row.crashes += 1
+        if row.workflow_state in (NEW, STARTED) and not row.died_in:
+            row.workflow_state = IN_DOUBT
         record(row, "crashed", error=CRASHED)
         row.attempts = max(row.attempts - 1, 0)
     elif row.holder == RECEIVER:
@@ -105,7 +165,7 @@ def lapse(row: Row, settings: Settings) -> None:
         TRIAL: True,  # Another suspect may have caused the crash.
         RECEIVER: row.attempts < (row.max_attempts or settings.max_attempts),
     }
-    if row.cancel_requested:
+    if row.must_stop:
         cancel(row)
     elif not may_run_again.get(holder or ""):
         row.state = "dead"
@@ -115,7 +175,7 @@ def catch_up(row: Row, settings: Settings) -> None:
     """Apply what has come due for a message that nobody runs: a lapse, a cancel, or its ttl."""
     if has_lapsed(row):
         lapse(row, settings)
-    elif row.cancel_requested:  # Its workflow cancelled it while a stream held it.
+    elif row.must_stop:  # Its workflow cancelled it while a stream held it.
         cancel(row)
     if row.is_expired and not row.is_final:
         expire(row)
@@ -124,9 +184,17 @@ def catch_up(row: Row, settings: Settings) -> None:
 def requeue(row: Row, due_at: int, author: Author = NOBODY) -> None:
     """Make an ended message live again."""
     record(row, "requeued", note=f"was {row.state}", author=author)
+    if row.workflow_state and row.state == "done":
+        row.workflow_state = NEW
     _start_afresh(row)
     make_claimable(row, due_at)
     row.expires_at = row.first_due_at = row.first_attempt_at = None
+
+
+def note_unwanted(row: Row) -> None:
+    """Say why a child was not run again, once however often that is tried."""
+    if [entry.event for entry in read_trail(row.trail)[-1:]] != ["not requeued"]:
+        record(row, "not requeued", note=UNWANTED)
 
 
 def replace(row: Row, draft: Prepared) -> None:
@@ -148,6 +216,17 @@ def reject(row: Row, reason: str) -> None:
 
 
 def expire(row: Row) -> None:
+    if not row.cleans_up:
+        _end_expired(row)
+        return
+    row.expires_at = None
+    if not row.cancel_requested:
+        record(row, "ttl passed")
+        row.cancel_requested = EXPIRY
+        _make_due(row)
+
+
+def _end_expired(row: Row) -> None:
     record(row, "expired", error=EXPIRED)
     row.state = "dead"
 
@@ -157,18 +236,25 @@ def cancel(row: Row, author: Author = NOBODY) -> None:
     row.state = "cancelled"
 
 
-def cancel_from_outside(row: Row, author: Author = NOBODY) -> bool:
-    """End it, or tell its holder if it is running. Returns whether that changed anything."""
-    if row.is_final or row.holder == STREAM or (row.is_running and row.cancel_requested):
+def cancel_from_outside(row: Row, author: Author = NOBODY, *, force: bool = False) -> bool:
+    """End it, or ask whoever must: its holder if it is running, or without `force` a workflow's own
+    code. Returns whether that changed anything."""
+    is_left_to_it = row.is_running or (row.cleans_up and not force)
+    is_asked = row.must_stop if force else row.cancel_requested
+    if row.is_final or row.holder == STREAM or (is_left_to_it and is_asked):
         return False
-    if row.is_running:
-        record(row, "cancel requested", author=author)
-        row.cancel_requested = 1
-        return True
     if has_lapsed(row):
         count_lapse(row)
-    row.lease_token = None
-    cancel(row, author)
+    if not is_left_to_it:
+        row.lease_token = None
+        cancel(row, author)
+        return True
+    record(row, "cancel requested", author=author)
+    row.cancel_requested = FORCE if force and row.workflow_state else CANCEL
+    if row.cleans_up:
+        row.expires_at = None
+    if not row.is_running:
+        _make_due(row)
     return True
 
 
@@ -179,7 +265,9 @@ def move(row: Row, queue: str, event: str = "moved", author: Author = NOBODY) ->
     due_at = row.now if row.lease_token is not None else due_time(row)
     row.moved_from = row.departed = row.queue
     row.queue = queue
+    owed = row.cancel_requested if row.cleans_up else 0
     _start_afresh(row)
+    row.cancel_requested = owed
     put_back(row, due_at)
 
 
@@ -194,9 +282,21 @@ def renew_if_overdue(row: Row, max_age: float | None) -> None:
 
 
 def dead_letter(row: Row, queue: str) -> None:
+    """It is a dead letter until it is back in its own queue, wherever it is moved meanwhile."""
+    row.died_in, row.waits_for = row.died_in or row.queue, None
     move(row, queue, "dead-lettered")
     make_claimable(row, row.now)
     row.state, row.expires_at = "ready", None
+
+
+def end_dead_letter(row: Row) -> None:
+    """Its consumer's success is not the job's. It ends in its own queue, to be requeued there."""
+    assert row.died_in is not None
+    if row.state == "done":
+        record(row, "handled", note=f"as a dead letter, in {row.queue}")
+        row.state, row.result, row.run_micros = "dead", None, None
+    row.moved_from = row.departed = row.queue
+    row.queue = row.died_in
 
 
 def make_claimable(row: Row, due_at: int | None) -> None:
@@ -226,6 +326,15 @@ def set_due(row: Row, due_at: int) -> None:
         row.due_at = due_at
 
 
+def _make_due(row: Row) -> None:
+    """Whatever wait, hold or person keeps it. It still takes its turn in its group."""
+    due_at = min(due_time(row) or row.now, row.now)
+    if row.holder in (BEHIND_GROUP, BEHIND_KEY):
+        set_due(row, due_at)
+    else:
+        make_claimable(row, due_at)
+
+
 def due_time(row: Row) -> int | None:
     """When it is due, or would be if it were not parked."""
     return row.ready_at if row.due_at is None else row.due_at
@@ -253,12 +362,14 @@ def _start_afresh(row: Row) -> None:
 def _retry(row: Row, outcome: Outcome, settings: Settings) -> None:
     record(row, "failed", error=outcome.error, traceback=outcome.traceback)
     allowed = row.max_attempts or outcome.max_attempts or settings.max_attempts
-    if row.cancel_requested:
+    if outcome.replay:  # Its worker has found that this step has attempts left.
+        row.waits_for = outcome.replay.retried_step
+    if row.must_stop:
         cancel(row)
-    elif row.attempts >= allowed or row.holder == ONCE:
+    elif (row.attempts >= allowed and not (outcome.replay and row.waits_for)) or row.holder == ONCE:
         row.last_error = row.last_error or f"Gave up after {row.attempts} attempts"
         row.state = "dead"
-    elif row.is_expired:
+    elif row.is_expired and not row.cleans_up:
         expire(row)
     elif outcome.delay is None:
         make_claimable(row, row.now + round(exponential_delay(row.attempts) * SECOND))
@@ -270,19 +381,29 @@ def _suspend(row: Row, outcome: Outcome) -> None:
     """After a step has failed for good, the workflow runs again at once, and may handle that."""
     step = outcome.step
     assert step is not None
-    if step.state == "failed":
+    is_waiting = step.state not in UNSUCCESSFUL
+    if not is_waiting:
         record(row, "step failed", error=outcome.error, traceback=outcome.traceback)
-    if row.cancel_requested:
+    if row.must_stop:
         cancel(row)
-    elif row.is_expired:
-        expire(row)
     else:
         row.attempts = row.crashes = 0
-        put_back(row, step.deadline if step.state == "waiting" else row.now)
+        row.waits_for = step.name if is_waiting else None
+        put_back(row, step.deadline if is_waiting else row.now)
+
+
+def _diverge(row: Row, outcome: Outcome) -> None:
+    """It is offered to workers again and again, ever less often, and spends no attempt."""
+    if row.last_error != outcome.error:
+        record(row, "diverged", error=outcome.error)
+    since = next((one.at for one in read_trail(row.trail)[::-1] if one.event == "diverged"), None)
+    waited = row.now - moment_to_micros(since, "A trail entry's time") if since else 0
+    row.attempts = max(row.attempts - 1, 0)
+    make_claimable(row, row.now + min(max(waited // 10, SECOND), 60 * SECOND))
 
 
 def _release(row: Row, outcome: Outcome, settings: Settings) -> None:
-    if row.cancel_requested:
+    if row.must_stop:
         cancel(row)
         return
     if row.holder == ONCE:

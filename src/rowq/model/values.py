@@ -190,6 +190,34 @@ def first_member(path: str, fitting: dict[str, Any]) -> str:
     return next(iter(fitting))
 
 
+def noting_members(sent: object, name: str, members: dict[str, str]) -> Chooser:
+    """Chooses the member that is most like what was sent, and notes it unless it is the first."""
+    parts: dict[str, Any] = {}
+
+    def choose(path: str, fitting: dict[str, Any]) -> str:
+        if not parts:
+            parts.update(walk(sent, name))
+
+        def distance(member: str) -> tuple[int, bool]:
+            part, arrived = parts.get(path), fitting[member]
+            return len(list(differences(part, arrived, path))), type(part) is not type(arrived)
+
+        best = min(fitting, key=distance)
+        if best != first_member(path, fitting):
+            members[path] = best
+        return best
+
+    return choose
+
+
+def named_members(members: dict[str, str]) -> Chooser:
+    def choose(path: str, fitting: dict[str, Any]) -> str:
+        named = members.get(path)
+        return named if named in fitting else first_member(path, fitting)
+
+    return choose
+
+
 def to_typed(
     value: object, expected: Any, what: str, path: str = "$", choose: Chooser = first_member
 ) -> Any:
@@ -377,6 +405,20 @@ def to_faithful(value: object, expected: Any, what: str) -> Any:
     for difference in differences(value, arrived, "$"):
         raise refusal(what, difference)
     return plain
+
+
+def check_faithful(
+    value: object, plain: object, expected: Any, what: str, path: str, members: dict[str, str]
+) -> None:
+    """Refuse a value unless its JSON form, `plain`, gives it again when it is read as `expected`.
+    Where that takes a later member of a union, its name is added to `members`."""
+    for loss in losses(value, plain, path):
+        raise refusal(what, loss)
+    arrived = to_typed(plain, expected, what, path, noting_members(value, path, members))
+    if members:
+        arrived = to_typed(plain, expected, what, path, named_members(members))
+    for difference in differences(value, arrived, path):
+        raise refusal(what, difference)
 
 
 def refusal(what: str, loss: Difference) -> InvalidInput:

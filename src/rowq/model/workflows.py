@@ -4,22 +4,34 @@ from typing import Final, Literal
 
 import msgspec
 
-MAX_STEPS = 10_000
+MAX_STEPS = 10_000  # And as many signals.
 MAX_CHILDREN = 1_000_000  # Of one step.
-MAX_STORED_BYTES = 64 * 1024 * 1024  # Of all of a workflow's results, which each replay reads.
+# Of all of a workflow's results, which each replay reads. Its signals may take as much again.
+MAX_STORED_BYTES = 64 * 1024 * 1024
 
-# A message's `workflow_state`. It has none until its first step is stored.
+# A message's `workflow_state`. One that was sent only by its kind has none until it first runs.
+NEW: Final = "new"  # It has stored no step.
 STARTED: Final = "started"
-STOPPED: Final = "stopped"  # It died or was cancelled. If it runs again, its last step is reopened.
+IN_DOUBT: Final = "in doubt"  # A step may have had its effect, and has not been stored.
+STOPPED: Final = "stopped"  # Its own code ended it. If it runs again, its last step is reopened.
 
-StepKind = Literal["run", "transaction", "call", "gather", "sleep", "wait_for"]
-# A step that is `cancelled` or `reopened` starts again if a replay reaches it.
-StepState = Literal["waiting", "done", "failed", "timed out", "cancelled", "reopened"]
-ChildState = Literal["open", "cancelling", "done", "dead", "cancelled", "deleted"]
+DIVERGED = "Diverged:"  # Starts its `last_error`, while no worker's code fits its steps.
+
+# A message's `cancel_requested`. After the first two, a workflow that has begun cleans up.
+CANCEL, EXPIRY, FORCE = 1, 2, 3
+INTERRUPTIONS = {CANCEL: "the workflow was cancelled", EXPIRY: "the workflow's ttl passed"}
+
+StepKind = Literal["run", "transaction", "call", "gather", "sleep", "wait_for", "changed"]
+# A step is `stopping` while the children that it has cancelled end, and `interrupted` if it raises
+# Cancelled. One that is `cancelled` or `reopened` starts again if a replay reaches it.
+StepState = Literal[
+    "waiting", "stopping", "done", "failed", "timed out", "interrupted", "cancelled", "reopened"
+]
+ChildState = Literal["open", "done", "dead", "cancelled", "deleted"]
 
 WITH_CHILDREN = ("call", "gather")
-FINISHED = ("done", "failed", "timed out")
-UNENDED = ("open", "cancelling")
+UNSUCCESSFUL = ("failed", "timed out", "interrupted")
+FINISHED = ("done", *UNSUCCESSFUL)
 
 
 class StoredChild(msgspec.Struct, gc=False):
@@ -28,6 +40,7 @@ class StoredChild(msgspec.Struct, gc=False):
     position: int  # Its place among the step's drafts.
     queue: str
     state: ChildState
+    was_told: int = 0  # 1 once its workflow has cancelled it.
     result: str | None = None
     error: str | None = None
 
@@ -45,12 +58,13 @@ class StoredStep(msgspec.Struct):
     position: int  # Steps are numbered as they are first reached.
     kind: StepKind
     state: StepState
-    # JSON. The results of children are kept with them; their step lists here those that were late.
-    result: str | None = None
-    error: str | None = None
+    signal: str | None = None  # The one that a `wait_for` waits for.
     deadline: int | None = None
     started_at: int | None = None
     finished_at: int | None = None
+    # JSON. The results of children are kept with them; their step lists here those that were late.
+    result: str | None = None
+    error: str | None = None
     took: int = 0  # Set on a step that is about to be stored, in place of its times.
     children: list[StoredChild] = []
 
@@ -59,9 +73,14 @@ class StoredStep(msgspec.Struct):
         parts: list[StoredStep | StoredChild] = [self, *self.children]
         return sum([len(part.result or "") + len(part.error or "") for part in parts])
 
+    @property
+    def gives_answers(self) -> bool:
+        """Whether a replay needs its children."""
+        return self.kind in WITH_CHILDREN and self.state in ("done", "interrupted")
+
 
 class Wait(msgspec.Struct, frozen=True):
-    """A step that waits, as the workflow's code states it."""
+    """A step that waits, or that is to raise Cancelled, as the workflow's code states it."""
 
     name: str
     position: int
@@ -69,6 +88,18 @@ class Wait(msgspec.Struct, frozen=True):
     timeout: int | None  # Microseconds.
     room: int  # How many more bytes of results the workflow may store.
     returns_errors: bool = False
+    signal: str | None = None
+    stop: int = 0  # CANCEL or EXPIRY, if that is to interrupt this step.
+
+
+class ReplayReport(msgspec.Struct, gc=False):
+    """Goes with each outcome of a workflow's own code."""
+
+    cancel_requested: int = 0  # As far as the replay knows. A checkpoint brings it up to date.
+    # The function ended on its own account, so no step has begun since the last stored one.
+    may_reopen: bool = False
+    is_mid_step: bool = False  # A `run` step has begun, and is not stored.
+    retried_step: str | None = None  # It has raised an error, and has attempts left.
 
 
 def too_much_stored() -> str:

@@ -168,10 +168,12 @@ class Access:
         if self.token.is_limited:
             await self.message(message_id)
 
-    async def timeline(self, message_id: Any, most_children: int | None) -> Timeline:
+    async def timeline(self, message_id: Any, most_children: int | None, start: int) -> Timeline:
         """A workflow's steps. Children in other queues are counted, and not shown."""
         await self.check_message(message_id)
-        timeline = await run_async(timeline_of(handle_of(self.broker), message_id, most_children))
+        timeline = await run_async(
+            timeline_of(handle_of(self.broker), message_id, most_children, start)
+        )
         return timeline.within(self.token.reaches) if self.token.is_limited else timeline
 
     async def leases(self, receipts: Iterable[str]) -> list[Lease]:

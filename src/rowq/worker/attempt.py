@@ -58,6 +58,8 @@ class Attempt(Settler, gc=False):
         if self.has_dependents:
             outcome.may_have_key = self.row.dedupe_key is not None
             outcome.may_have_group = self.row.group_key is not None
+        if self.replay is not None:
+            outcome.replay = self.replay.report
         if self.called_at is not None:
             outcome.run_micros = (perf_counter_ns() - self.called_at) // 1000
         return outcome
@@ -86,6 +88,7 @@ class Attempt(Settler, gc=False):
         )
         if self.replay and (step := self.replay.failing_step()):
             outcome.error = f"Step {step.name!r}: {outcome.error}"
+            self.replay.report.retried_step = step.name if self.has_attempts_left() else None
         outcome.is_death_logged = action == "fail" or is_last
         text, level = "and will be retried", logging.WARNING
         if outcome.is_death_logged:
@@ -104,7 +107,8 @@ class Attempt(Settler, gc=False):
     def step_failed(self, step: StoredStep, error: BaseException) -> Outcome:
         """A workflow's step has no attempt left. The next replay gets that as StepFailed."""
         outcome = self.outcome("suspend", step=step, **describe(error))
-        step.state, step.result, step.error = "failed", None, outcome.error
+        step.state = "timed out" if self.interruption == "timed out" else "failed"
+        step.result, step.error = None, outcome.error
         outcome.error = f"Step {step.name!r}: {step.error}"
         text = "gave up on step %r at attempt %d: %r"
         Subject.of(self.row).log(
@@ -113,6 +117,8 @@ class Attempt(Settler, gc=False):
         return outcome
 
     def _attempts_allowed(self) -> int:
+        if self.replay and self.replay.options.max_attempts:
+            return self.replay.options.max_attempts
         return self.row.max_attempts or self.handler.max_attempts or self.settings.max_attempts
 
     def handler_conn(self) -> Any:

@@ -21,6 +21,7 @@ from rowq.model.errors import (
     DatabaseUnavailable,
     Fail,
     Interrupted,
+    InvalidInput,
     LeaseLost,
 )
 from rowq.model.flow import Flow
@@ -197,8 +198,7 @@ class Executor:
             self._new_transaction,
             attempt,
             attempt.row,
-            job.settings,
-            on_cancel=lambda: job.interrupt("cancelled"),
+            job,
         )
         try:
             yield from replay.load()
@@ -207,6 +207,8 @@ class Executor:
             return [attempt.outcome("release", delay=SECOND)]
         attempt.replay = replay
         outcomes = yield from self._call(job)
+        if self._on_error and replay.outcome and replay.outcome.action == "diverge":
+            self._on_error(InvalidInput(replay.outcome.error))
         return outcomes if replay.outcome is None else [replay.outcome]
 
     def _call(self, job: Job) -> Flow[list[Outcome]]:

@@ -5,6 +5,8 @@ While it runs, every log record names its message, whichever logger made the rec
 
 import logging
 import math
+import threading
+import time
 from collections.abc import Awaitable, Callable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import Context, copy_context
@@ -140,6 +142,23 @@ class Job(msgspec.Struct, eq=False, gc=False):
             for attempt in self.in_call:
                 attempt.is_task_cancelled = True
             cancel()
+
+    @contextmanager
+    def time_limit(self, seconds: float) -> Iterator[None]:
+        """For one step of a workflow. It has a timer of its own, since `drain` has no watchdog."""
+        outer, timer = self.deadline, threading.Timer(seconds, self.interrupt, ["timed out"])
+        self.deadline, timer.daemon = min(outer or math.inf, time.monotonic() + seconds), True
+        timer.start()
+        try:
+            yield
+        finally:
+            timer.cancel()
+            timer.join()
+            self.deadline = outer
+
+    @property
+    def has_timed_out(self) -> bool:
+        return any(attempt.interruption == "timed out" for attempt in self.in_call)
 
     def doubt_lease(self) -> bool:
         """Its lease may have run out. Returns whether that is news."""

@@ -31,7 +31,11 @@ def failure(job: Job, attempt: Attempt, error: BaseException) -> list[Outcome]:
     if reason == "shutting down":
         return [attempt.outcome("release")]
     if reason == "timed out":
-        overdue = TimeoutError(f"{handler.name} ran for more than {handler.timeout:g} s")
+        if attempt.replay and attempt.replay.outcome:  # It got to a stop of its own.
+            return [attempt.replay.outcome]
+        limits = (handler.timeout, attempt.replay.options.timeout if attempt.replay else None)
+        seconds = min(filter(None, limits), default=0)
+        overdue = TimeoutError(f"{handler.name} ran for more than {seconds:g} s")
         error = overdue.with_traceback(error.__traceback__)
     delay, step = None, attempt.replay and attempt.replay.failing_step()
     try:
@@ -61,6 +65,8 @@ def misfit(job: Job, attempt: Attempt, error: Exception) -> Outcome:
 
 def _has_expired(job: Job, attempt: Attempt) -> bool:
     row, since_claim = attempt.row, time.monotonic() - job.claimed_at
+    if attempt.replay:  # A workflow goes on to its cleanup.
+        return False
     return row.expires_at is not None and row.expires_at <= row.now + since_claim * SECOND
 
 
@@ -68,7 +74,8 @@ def _delay(job: Job, attempt: Attempt, error: BaseException) -> int | None:
     if isinstance(error, Fail):
         return None
     asked = error.delay if isinstance(error, Retry) else None
-    delay = job.handler.backoff(job.delivery_of(attempt), error) if asked is None else asked
+    backoff = (attempt.replay and attempt.replay.options.backoff) or job.handler.backoff
+    delay = backoff(job.delivery_of(attempt), error) if asked is None else asked
     return None if delay is None else to_micros(delay, "The delay")
 
 

@@ -161,7 +161,7 @@ workflow_settings = one_of(
 workflow_edits = one_of(
     *[(name, None) for name in ("requeue", "requeue", "requeue", "cancel", "cancel", "move") * 2],
     *[(name, None) for name in ("delete", "delete", "hold", "resume", "resume")],
-    *[("reschedule", 0), ("prioritize", 1), ("patch", {"n": 2})],
+    *[("reschedule", 0), ("reschedule", HOUR), ("prioritize", 1), ("patch", {"n": 2})],
 )
 # No turn for the worker, a plain one, or one in which something befalls workflows as they run.
 turns = one_of(None, None, *[""] * 4, *["signal"] * 3, "cancel")

@@ -7,6 +7,7 @@ import rowq
 
 LATER = 10**9  # Added to the clock for anything that is not due during a test.
 LEASED = ("receiver", "worker")
+EXPIRY = 2  # In `cancel_requested`, where a cancel is True.
 TABLE = "table:things"
 FLOWS, ASIDE = "flows", "aside"  # For workflows: a worker serves the first, and nobody the other.
 
@@ -40,7 +41,9 @@ class Message:
     ended: str | None = None
     plan: list | None = None  # The steps that a workflow is to take.
     has_steps: bool = False  # Whether it has stored any, after which its payload must not change.
+    has_begun: bool = False  # Whether it has been replayed since it was sent or requeued.
     parent: int | None = None
+    died_in: str | None = None  # While it is a dead letter.
 
 
 @dataclass
@@ -172,7 +175,7 @@ class Model:
             self.end(message, "done")
         elif action == "fail":
             self.end(message, "dead")
-        elif message.cancel_requested:
+        elif message.cancel_requested and not self.cleans_up(message):
             self.end(message, "cancelled")
         elif action == "move":
             self.move(message, destination, self.now)
@@ -183,6 +186,31 @@ class Model:
             self.end(message, "dead")
         else:
             self.put_back(message, self.now + LATER * ("later" in action))
+
+    def cleans_up(self, message):
+        """Whether a cancel or its ttl is left to its own code."""
+        return (message.has_steps or message.has_begun) and not message.died_in
+
+    def ask_to_clean_up(self, message, why):
+        """Returns whether that is news."""
+        message.ttl = None
+        if message.cancel_requested:
+            return False
+        message.cancel_requested = why
+        if message.holder not in LEASED:
+            self.put_back(message, min(message.due, self.now))
+        return True
+
+    def catch_up(self, message):
+        """It was cancelled, or its ttl has passed."""
+        if self.cleans_up(message):
+            self.ask_to_clean_up(message, EXPIRY)
+        else:
+            self.end(message, "cancelled" if message.cancel_requested else "dead")
+
+    def readmit(self, message):
+        """Whether it may run again."""
+        return True
 
     def is_out_of_attempts(self, message):
         return message.attempts >= (message.max_attempts or self.queues[message.queue].max_attempts)
@@ -213,16 +241,21 @@ class Model:
         queue = self.queues[message.queue]
         if state == "dead" and queue.dead_letter:
             self._leave(message)
+            message.died_in = message.died_in or message.queue
             message.queue, message.due = queue.dead_letter, self.now
             message.ttl, message.has_key, message.cancel_requested = None, False, False
             self.start_afresh(message)
+            self.arrive(message)
             return
         self._leave(message)
         message.ended = state
         twin = self.twin(message.queue, message)
         if message.key and message.has_key and queue.dedupe_window and not twin:
             self.reserved[key_of(message)] = message.id
-        if state == "done" and message.queue == TABLE and self.deletes_done_rows:
+        if message.died_in:
+            message.ended = "cancelled" if state == "cancelled" else "dead"
+            message.queue, message.died_in, message.result = message.died_in, None, None
+        elif state == "done" and message.queue == TABLE and self.deletes_done_rows:
             del self.rows[message.id]
             self.messages.remove(message)
         elif state == "done" and not queue.history:
@@ -233,10 +266,17 @@ class Model:
         self._leave(message)
         message.queue, message.due = queue, due
         self.enter(message)
+        self.arrive(message)
+
+    def arrive(self, message):
+        if message.died_in == message.queue:
+            message.died_in = None
+            if not self.readmit(message):
+                message.ended = "dead"
 
     def requeue(self, message):
         message.ended = message.ttl = message.result = None
-        message.cancel_requested = False
+        message.cancel_requested = message.has_begun = False
         self.put_back(message, self.now)
         self.enter(message)
 
@@ -276,7 +316,7 @@ class Model:
             self.delete_queue(queue)
         for message in children_first(sorted(self.messages, key=lambda m: m.id)):
             if message.ttl == "passed" and self._is_waiting(message):
-                self.end(message, "cancelled" if message.cancel_requested else "dead")
+                self.catch_up(message)
         for message in list(self.messages):
             queue = self.queues[message.queue]
             is_too_old = queue.max_age and self._is_waiting(message)

@@ -114,9 +114,9 @@ def count_lapse(model, message):
 
 def _sweep(model, message):
     gives_up = count_lapse(model, message)
-    if message.cancel_requested:
-        model.end(message, "cancelled")
-    elif gives_up or message.ttl == "passed":
+    if message.cancel_requested or message.ttl == "passed":
+        model.catch_up(message)
+    elif gives_up:
         model.end(message, "dead")
 
 

@@ -4,10 +4,10 @@ import math
 from collections import Counter
 from dataclasses import dataclass, field
 
-from tests.queue.model.plain import FLOWS, LATER, Message, Model
+from tests.queue.model.plain import EXPIRY, FLOWS, LATER, Message, Model
 from tests.queue.model.plain_edits import edit_all
 
-FAILURES = ("failed", "timed out")
+FAILURES = ("failed", "timed out", "interrupted")
 
 
 @dataclass(eq=False)
@@ -18,6 +18,7 @@ class Child:
     message: Message
     state: str = "live"
     result: object = None
+    was_told: bool = False  # To stop.
 
 
 @dataclass(eq=False)
@@ -37,7 +38,8 @@ class Run:
     steps: dict = field(default_factory=dict)  # By name.
     signals: dict = field(default_factory=dict)
     waits_for: str | None = None  # The step at which it went to sleep, until it is woken.
-    was_stopped: bool = False  # Since it last ran.
+    interruption: int = 0  # Why its interrupted step is so.
+    was_stopped: bool = False  # By its own code, since it last ran.
 
 
 class WorkflowModel(Model):
@@ -45,7 +47,6 @@ class WorkflowModel(Model):
         super().__init__(**options)
         self.runs = {}  # By message.
         self.children = {}  # By message.
-        self.dead_letters = set()  # The messages that have ever been one.
         self.calls = Counter()  # Of the functions of steps, by the workflow's id and the name.
         self.commits = Counter()  # Of their writes, likewise.
 
@@ -57,14 +58,12 @@ class WorkflowModel(Model):
 
     def waiting_step(self, message):
         step = self.last_step(message)
-        return step if step and step.state == "waiting" else None
+        return step if step and step.state in ("waiting", "stopping", "reopened") else None
 
     # What happens to a message matters to its workflow, and to its children.
 
     def end(self, message, state):
         self._report(message, state)
-        if state == "dead" and self.queues[message.queue].dead_letter:
-            self.dead_letters.add(message)
         super().end(message, state)
         self._stop(message)
 
@@ -78,11 +77,34 @@ class WorkflowModel(Model):
             message.has_steps, self.runs[message] = False, Run()
         super().requeue(message)
 
-    def enter(self, message):
-        super().enter(message)
-        child = self.children.get(message)
-        if child and child.step.state == "waiting":
-            child.state, child.result = "live", None
+    def readmit(self, message):
+        """A child may run again if its step waits, or if its workflow died there and is revived."""
+        if not message.parent:
+            return True
+        child = self.children[message]
+        step, parents = child.step, [m for m in self.messages if m.id == message.parent]
+        if not parents or step is not self.last_step(parent := parents[0]):
+            return False
+        if step.state in FAILURES and self.run_of(parent).was_stopped:
+            if parent.ended == "cancelled":
+                return False
+            if (parent.ended or parent.died_in) and not self._revive(parent):
+                return False
+            step.state = "reopened"
+        if step.state not in ("waiting", "reopened"):
+            return False
+        child.state, child.result, child.was_told = "live", None, False
+        return True
+
+    def _revive(self, message):
+        if self.twin(message.died_in or message.queue, message) or not self.readmit(message):
+            return False
+        if message.ended:
+            self.requeue(message)
+        else:
+            message.cancel_requested = False
+            self.move(message, message.died_in, self.now)
+        return True
 
     def _report(self, message, state):
         child = self.children.get(message)
@@ -91,10 +113,17 @@ class WorkflowModel(Model):
 
     def _stop(self, message):
         run = self.run_of(message)
-        run.was_stopped, run.waits_for = True, None
+        run.waits_for = None
         if step := self.waiting_step(message):
             step.state = "cancelled"
-            edit_all(self, step.unended(), "cancel", None)
+            self._cancel_children(step)
+
+    def _cancel_children(self, step):
+        for child in [one for one in step.children if one.state == "live" and not one.was_told]:
+            child.was_told = True
+            edit_all(self, [message := child.message], "cancel", None)
+            if self.state(message) == "running" and not self.cleans_up(message):
+                message.ttl = "passed"
 
     # Waiting.
 
@@ -131,11 +160,11 @@ class WorkflowModel(Model):
         for message in self.live(FLOWS):
             message.due -= LATER
             message.sent -= LATER
-            if step := self.waiting_step(message):
+            if (step := self.waiting_step(message)) and step.state == "waiting":
                 step.deadline -= LATER
         for message in self.live(FLOWS):
-            if message.ttl == "passed":
-                self.end(message, "dead")
+            if message.ttl == "passed" and self._is_waiting(message):
+                self.catch_up(message)
 
     # An attempt.
 
@@ -148,34 +177,46 @@ class WorkflowModel(Model):
         last = self.last_step(message)
         if run.was_stopped and last and last.state in FAILURES:
             last.state = "reopened"
-        run.was_stopped, run.waits_for = False, None
+        run.waits_for, run.was_stopped = None, False
+        message.has_begun = True
         for name, kind, options in message.plan:
-            step = run.steps.get(name)
+            step, stop = run.steps.get(name), message.cancel_requested
             if not step or step.state not in ("done", *FAILURES):
-                if kind in ("run", "transaction"):
+                if kind in ("run", "transaction") and not stop:
                     ending = self._call_function(message, name, kind, options["trouble"])
                 else:
                     ending = self._wait(message, name, kind, options, child_ids.get(name))
                 if ending:
                     return ending
                 step, message.attempts = run.steps[name], 1
+                if step.state == "interrupted":
+                    run.interruption = stop
+            if step.state == "interrupted":
+                if message.n % 2 and "cleanup" not in run.steps:
+                    self._call_function(message, "cleanup", "transaction", None)
+                    message.attempts = 1
+                return "cancel"
             if step.state in FAILURES and not options["catches"]:
                 return "fail"
             values.append(step.state if step.state in FAILURES else step.value)
         message.result = values
         return "return"
 
-    def end_attempt(self, message, ending):
+    def end_attempt(self, message, ending, *, is_cancelled_meanwhile):
+        run = self.run_of(message)
+        is_news = is_cancelled_meanwhile and edit_all(self, [message], "cancel", None)
+        run.was_stopped = ending in ("fail", "cancel")
         if ending == "return":
             self.end(message, "done")
+        elif ending == "cancel":
+            self.end(message, "dead" if run.interruption == EXPIRY else "cancelled")
         elif ending in ("fail", "retry"):
             self.settle(message, ending)
-        elif message.cancel_requested:
-            self.end(message, "cancelled")
         else:
-            run, step = self.run_of(message), self.waiting_step(message)
+            step = self.waiting_step(message)
             run.waits_for, message.attempts = step and list(run.steps)[-1], 0
-            self.put_back(message, step.deadline if step else self.now)
+            due = self.now if not step else step.deadline if step.state == "waiting" else math.inf
+            self.put_back(message, min(due, self.now) if is_news else due)
 
     def _call_function(self, message, name, kind, trouble):
         steps, key = self.run_of(message).steps, (message.id, name)
@@ -184,8 +225,6 @@ class WorkflowModel(Model):
         has_trouble = trouble and self.calls[key] == 1
         if has_trouble and trouble == "error" and not self.is_out_of_attempts(message):
             return "retry"
-        if has_trouble and message.cancel_requested:  # The cancel is stored, and not the failure.
-            return "suspend"
         message.has_steps = True
         if has_trouble:
             steps[name] = Step(kind, "failed")
@@ -198,30 +237,39 @@ class WorkflowModel(Model):
         run, message.has_steps = self.run_of(message), True
         is_new = name not in run.steps
         step = run.steps.setdefault(name, Step(kind))
-        if is_new or step.state != "waiting":
-            step.state, timeout = "waiting", options["timeout"]
+        stop = message.cancel_requested
+        if is_new or step.state not in ("waiting", "stopping"):
+            step.state, timeout = "waiting", options.get("timeout")
             if is_new or kind != "sleep":
                 step.deadline = math.inf if timeout is None else self.now + LATER * bool(timeout)
-            self._send_children(message, step, options.get("children", []), child_ids)
-        is_answered = self._is_answered(run, name)
-        if not is_answered and step.deadline > self.now:
-            return "suspend"
-        if step.children:
-            self._collect(step, options.get("return_exceptions"))
-        elif kind == "wait_for" and not is_answered:
+            if not stop:
+                self._send_children(message, step, options.get("children", []), child_ids)
+        is_over = stop or step.deadline <= self.now
+        if kind in ("call", "gather"):
+            if is_over and step.state == "waiting":
+                step.state = "stopping"
+                self._cancel_children(step)
+            if step.unended():
+                return "suspend"
+            self._collect(step, options.get("return_exceptions"), stop)
+        elif stop:
+            step.state = "interrupted"
+        elif self._is_answered(run, name) or (is_over and kind == "sleep"):
+            step.state, step.value = "done", run.signals.get(name)
+        elif is_over:
             step.state = "timed out"
         else:
-            step.state, step.value = "done", [] if kind == "gather" else run.signals.get(name)
+            return "suspend"
         return None
 
     def _send_children(self, parent, step, drafts, ids):
         """On a step that is reopened, only those that did not succeed run again."""
         for place, (queue, n, options) in enumerate(drafts):
             earlier = step.children[place] if place < len(step.children) else None
-            if earlier and earlier.state == "done":
+            if earlier and earlier.state in ("done", "live"):
                 continue
             if earlier and earlier.message in self.messages:
-                self.requeue(earlier.message)
+                self._revive(earlier.message)
                 continue
             self.send(ids[place], queue, n, **{"tenant": parent.tenant} | options)
             message = self.messages[-1]
@@ -229,14 +277,15 @@ class WorkflowModel(Model):
             self.children[message] = Child(step, message)
             step.children[place : place + 1] = [self.children[message]]
 
-    def _collect(self, step, return_exceptions):
-        late = step.unended()
+    def _collect(self, step, return_exceptions, stop):
         values = [
-            {"done": child.result, "live": "timed out"}.get(child.state, "failed")
+            child.result if child.state == "done" else "timed out" if child.was_told else "failed"
             for child in step.children
         ]
-        if return_exceptions or all(child.state == "done" for child in step.children):
+        failed = [child for child in step.children if child.state != "done"]
+        if stop and (failed or not values):
+            step.state = "interrupted"
+        elif return_exceptions or not failed:
             step.state, step.value = "done", values if step.kind == "gather" else values[0]
         else:
-            step.state = "timed out" if late else "failed"
-        edit_all(self, late, "cancel", None)
+            step.state = "timed out" if any(child.was_told for child in failed) else "failed"

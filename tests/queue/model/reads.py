@@ -65,12 +65,12 @@ def check_message(subject, model, message):
         return
     ticket = broker.ticket(message.id)
     assert _as_read(call(broker.get, message.id)) == _as_read(call(ticket.get)) == expected
-    if message.ended:
+    if has_ended := message.ended or message.died_in:
         assert _as_read(call(ticket.watch, timeout=0)) == expected
     if message.ended == "done":
         assert call(ticket.wait, 0) == message.result
         return
-    with pytest.raises(rowq.MessageFailed if message.ended else rowq.WaitTimeout):
+    with pytest.raises(rowq.MessageFailed if has_ended else rowq.WaitTimeout):
         call(ticket.wait, 0)
 
 
@@ -95,10 +95,10 @@ def _as_modelled(model, message):
         message.n,
         message.ttl is not None,
         message.progress,
-        not message.ended and (assignee, message.cancel_requested),
+        not message.ended and (assignee, bool(message.cancel_requested)),
     )
 
 
 def _plain_fields(message):
     names = "id queue kind key group priority attempts crashes max_attempts reply_to result"
-    return [getattr(message, name) for name in (*names.split(), "tenant", "parent")]
+    return [getattr(message, name) for name in (*names.split(), "tenant", "parent", "died_in")]

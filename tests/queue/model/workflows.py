@@ -14,10 +14,10 @@ import sqlalchemy as sa
 
 import rowq
 import rowq.testing
-from tests.queue.model import choices as any_, left_out, reads
+from tests.queue.model import choices as any_, reads
 from tests.queue.model.choices import HOUR
 from tests.queue.model.machine import Machine
-from tests.queue.model.plain import ASIDE, FLOWS
+from tests.queue.model.plain import ASIDE, EXPIRY, FLOWS
 from tests.queue.model.plain_claims import judge_claim
 from tests.queue.model.plain_workflows import WorkflowModel
 from tests.queue.model.walk import rule
@@ -33,9 +33,13 @@ class Follower:
         @subject.broker.queue(FLOWS).workflow(kind="follow", backoff=rowq.fixed(0))
         def follow(steps: rowq.Steps, n: int, plan: list):
             self._id = rowq.current_delivery().id
-            self._claims.append((self._id, subject.holders(FLOWS)))
+            self._claims.append((self._id, self._unswept()))
             try:
                 return [self._take(steps, n, *step) for step in plan]
+            except rowq.Cancelled:
+                if n % 2:
+                    steps.transaction("cleanup", self._function, n, "cleanup", None)
+                raise
             finally:
                 self._meanwhile(subject.broker.ticket(self._id))
 
@@ -53,7 +57,7 @@ class Follower:
         return Counter(self._subject.sql("SELECT workflow, name FROM effects"))
 
     def run_one(self, meanwhile):
-        """Gives the id that ran, or None, and the holders of live workflows just after the claim.
+        """Gives the id that ran, or None, and the workflows that the claim has left as they were.
 
         `meanwhile` gets the ticket when the function is over, and the worker has yet to store that.
         """
@@ -63,8 +67,12 @@ class Follower:
         except rowq.RowqError as error:
             if "Still draining" not in str(error):
                 raise
-        [claim] = self._claims or [(None, self._subject.holders(FLOWS))]
+        [claim] = self._claims or [(None, self._unswept())]
         return claim
+
+    def _unswept(self):
+        where = f"queue = '{FLOWS}' AND cancel_requested <> {EXPIRY}"
+        return {id_ for (id_,) in self._subject.sql(f"SELECT id FROM rowq_messages WHERE {where}")}
 
     def _take(self, steps, n, name, kind, options):
         try:
@@ -212,12 +220,11 @@ class WorkflowMachine(Machine):
     )
     def edit_a_workflow_or_a_child(self, pick, change, way, then):
         family = [m for m in self.model.messages if m.plan or m.parent]
-        allowed = [m for m in family if not left_out.skips_edit(self.model, m, change[0])]
         apt = {
-            "requeue": [m for m in allowed if m.ended],
-            "resume": [m for m in allowed if m.holder == "hold"],
-            "move": [m for m in allowed if m.queue == ASIDE or m in self.model.dead_letters],
-        }.get(change[0], [m for m in allowed if not m.ended])
+            "requeue": [m for m in family if m.ended or m.died_in],
+            "resume": [m for m in family if m.holder == "hold"],
+            "move": [m for m in family if m.queue == ASIDE or m.died_in],
+        }.get(change[0], [m for m in family if not m.ended])
         message = _pick(apt or family, pick)
         found = self.broker.queue(message.queue).find("all", id=message.id)
         self._edit(found, message.queue, [message], *change, way)
@@ -254,11 +261,6 @@ class WorkflowMachine(Machine):
         has just missed, or the first is cancelled, if that is the `event`."""
         while event is not None:
             self.after_each_step()
-            late = left_out.running_past_a_timeout(self.model)
-            held = [one for one in self.holders if one[1] in late and one[2] == one[1].token]
-            self._act_on(held, [("", ("ack", "plainly"))] * len(held))
-            if left_out.running_past_a_timeout(self.model):
-                return
             if not self._follow_an_attempt(event):
                 return
             event = "" if event == "cancel" else event
@@ -276,19 +278,24 @@ class WorkflowMachine(Machine):
                     ticket.signal(name, "just in time")
                 self.follower.look_elsewhere()
 
-        id_, holders = self.follower.run_one(meanwhile)
+        id_, unswept = self.follower.run_one(meanwhile)
         model.wake(model.answered())
         ids = [] if id_ is None else [id_]
         taken = judge_claim(
-            model, FLOWS, "worker", 1, lambda m: True, ids, lambda m: m.id not in holders
+            model,
+            FLOWS,
+            "worker",
+            1,
+            lambda m: True,
+            ids,
+            lambda m: m.id not in unswept and not (m.cancel_requested and model.cleans_up(m)),
         )
         for message in taken:
             steps = self._steps(message)
-            message.cancel_requested = event == "cancel"
             ending = model.replay(message, {s.name: [c.id for c in s.children] for s in steps})
             for name in signalled:
                 model.signal(message, name, "just in time")
-            model.end_attempt(message, ending)
+            model.end_attempt(message, ending, is_cancelled_meanwhile=event == "cancel")
             if message in model.messages:
                 self._check_steps(message, steps)
             assert (self.follower.calls, self.follower.commits()) == (model.calls, +model.commits)
@@ -317,20 +324,12 @@ class WorkflowMachine(Machine):
         assert read.result == message.result
         is_asleep = run.waits_for and message not in self.model.answered()
         if is_asleep and self.model.state(message) == "scheduled":
-            assert (read.waiting_for, read.due_at) == (run.waits_for, steps[-1].deadline)
+            deadline = steps[-1].deadline if steps[-1].state == "waiting" else None
+            assert (read.waiting_for, read.due_at) == (run.waits_for, deadline)
             assert (read.due_at is None) == (message.due == math.inf)
 
     def _workflows(self):
         return [message for message in self.model.messages if message.plan]
-
-    def _edit(self, found, queue, selected, name, argument, way):
-        if not any(left_out.skips_edit(self.model, message, name) for message in selected):
-            super()._edit(found, queue, selected, name, argument, way)
-
-    def _act(self, entry, action, way, by_receipt=False):
-        is_move = any_.FOR_PEOPLE.get(action, action) == "move"
-        if not (is_move and left_out.skips_edit(self.model, entry[1], "move")):
-            super()._act(entry, action, way, by_receipt)
 
 
 def _pick(values, pick):

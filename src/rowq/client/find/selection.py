@@ -23,7 +23,15 @@ from rowq.model.errors import InvalidInput
 from rowq.model.figures import EditResult
 from rowq.model.filters import parse_path
 from rowq.model.flow import Flow, run
-from rowq.model.limits import MAX_ID, MAX_RECEIVE, brief, check_integer, check_name, check_priority
+from rowq.model.limits import (
+    MAX_ID,
+    MAX_RECEIVE,
+    brief,
+    check_flag,
+    check_integer,
+    check_name,
+    check_priority,
+)
 from rowq.model.message import Message
 from rowq.model.payload import encode_converted, read_json
 from rowq.model.row import HOLD, PERSON
@@ -170,7 +178,8 @@ class Selection:
     ) -> Flow[EditResult]:
         """Make ended messages live again, with the same ids and fresh attempts.
 
-        `spread` spaces their due times evenly over that long. One whose key is taken is skipped.
+        `spread` spaces their due times evenly over that long. A dead letter goes back to its own
+        queue. One whose key is taken is skipped, as is a child that its workflow has given up.
         """
         most = None if limit is None else check_integer(limit, "limit", 0, MAX_ID)
         author = check_author(by, comment)
@@ -242,10 +251,19 @@ class Selection:
 
     @blocking
     def cancel(
-        self, *, by: str | None = None, comment: str | None = None, conn: Any = None
+        self,
+        *,
+        force: bool = False,
+        by: str | None = None,
+        comment: str | None = None,
+        conn: Any = None,
     ) -> Flow[EditResult]:
-        """End waiting messages as cancelled, and tell the handlers of running ones."""
-        return self._search.edit(edit.cancel(check_author(by, comment)), conn)
+        """End waiting messages as cancelled, and tell the handlers of running ones.
+
+        A workflow that has begun first runs its cleanup, unless you `force` it to end.
+        """
+        check_flag(force, "force")
+        return self._search.edit(edit.cancel(check_author(by, comment), force=force), conn)
 
     @blocking
     def delete(self, *, conn: Any = None) -> Flow[EditResult]:

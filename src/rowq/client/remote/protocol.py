@@ -60,6 +60,7 @@ class HasWorkRequest(RemoteRequest):
 class TimelineRequest(RemoteRequest):
     id: int
     most_children: Annotated[int, msgspec.Meta(ge=0)] | None = None
+    start: int = 0
 
 
 class SaveScheduleRequest(RemoteRequest):

@@ -121,10 +121,10 @@ def _save_schedule(
 
 
 def _timeline(
-    requests: Requests, handle: DatabaseHandle, id_: int, most: int | None, conn: None = None
+    requests: Requests, _: DatabaseHandle, id_: int, most: int | None, start: int = 0, *conn: None
 ) -> Flow[Any]:
     return unpack(
-        (yield from requests.ask("timeline", TimelineRequest(id_, most), Any, "read")), {}
+        (yield from requests.ask("timeline", TimelineRequest(id_, most, start), Any, "read")), {}
     )
 
 

@@ -161,6 +161,7 @@ _ChildLimit = Annotated[
 
 class StepsQuery(Given):
     children: _ChildLimit = 20
+    start: int = 0
 
 
 class NewSignal(Given):
@@ -177,7 +178,7 @@ class Signalled(msgspec.Struct):
 @routes.add("GET", "/v1/messages/{id}/steps", "read", checks_reach=True)
 async def get_steps(call: ApiCall, given: StepsQuery) -> Timeline:
     """A workflow's steps in order, with their children, and signals that no step has taken."""
-    return await call.access.timeline(read_id(call["id"]), given.children)
+    return await call.access.timeline(read_id(call["id"]), given.children, given.start)
 
 
 @routes.add("POST", "/v1/messages/{id}/signals", "send", checks_reach=True)

@@ -171,6 +171,7 @@ class ApiMessage(msgspec.Struct):
     priority: int
     reply_to: str | None
     moved_from: str | None
+    died_in: Annotated[str | None, Meta(description="The queue that a dead letter belongs to.")]
     attempts: int
     max_attempts: int | None
     crashes: int

@@ -22,6 +22,7 @@ PAGES = [
     PageRoute("GET", "/", queues.all_queues, "read", checks_reach=True),
     PageRoute("GET", "/queue", queues.one_queue, "read", checks_reach=True),
     PageRoute("GET", "/message", queues.one_message, "read", checks_reach=True),
+    PageRoute("POST", "/signal", queues.signal, "send", checks_reach=True),
     PageRoute("GET", "/workers", queues.workers, "read", checks_reach=True),
     PageRoute("GET", "/schedules", schedules.show, "read", checks_reach=True),
     PageRoute("POST", "/schedules", schedules.act, "admin", checks_reach=True),

@@ -22,9 +22,10 @@ from rowq.server.dashboard.visit import Visit
 from rowq.server.database import overview
 from rowq.server.problems import logger
 from rowq.server.service import background_of
+from rowq.text.where import parse_value
 
 _QUEUES_A_PAGE = 25
-_CHILDREN_A_STEP = 10
+_CHILDREN_A_STEP, _STEPS_A_PAGE = 10, 200
 _QUICK_SECONDS, _PATIENT_SECONDS = 0.5, 25
 
 
@@ -56,13 +57,24 @@ async def one_message(visit: Visit) -> Response:
     if (message := await get(wanted)) is None:
         raise NotFound(f"Message {brief(wanted)} is neither live nor in history.")
     edits = forms.actions_offered(message.state, visit.broker.queue(message.queue))
-    timeline = None
+    timeline, step = None, visit.query.get("step", "")[:4]
+    start = int(step) - 1 if step.isdecimal() and int(step) else -_STEPS_A_PAGE
     if not message.queue.startswith(ATTACHED_PREFIX):
-        timeline = await visit.access.timeline(message.id, _CHILDREN_A_STEP)
+        timeline = await visit.access.timeline(message.id, _CHILDREN_A_STEP, start)
     obstacles = await overview.obstacles(visit.broker.queue(message.queue), message)
-    return await visit.page(
-        "message.html", message=message, obstacles=obstacles, edits=edits, timeline=timeline
-    )
+    shown = {"timeline": timeline, "steps_a_page": _STEPS_A_PAGE, "obstacles": obstacles}
+    return await visit.page("message.html", message=message, edits=edits, **shown)
+
+
+async def signal(visit: Visit) -> Response:
+    ticket = visit.broker.ticket(forms.read_id(visit.query.get("id", "")))
+    await visit.access.check_message(ticket.id)
+    name, typed = visit.query.get("name", ""), visit.form.get("value", "").strip()
+    if not await ticket.aio.signal(name, parse_value(typed, "The value") if typed else None):
+        raise InvalidInput(
+            f"Workflow {ticket.id} already has a signal {brief(name)}, which stands."
+        )
+    return visit.redirect("/message", id=ticket.id)
 
 
 async def workers(visit: Visit) -> Response:

@@ -63,7 +63,8 @@ async def call_method(name: str, call: BaseCall, given: MethodCall) -> Any:
 
 
 async def timeline(call: BaseCall, given: TimelineRequest) -> Any:
-    return await _packed(call.access, await call.access.timeline(given.id, given.most_children))
+    found = await call.access.timeline(given.id, given.most_children, given.start)
+    return await _packed(call.access, found)
 
 
 def _read(name: str, access: Access, given: MethodCall) -> tuple[Any, list[Any], dict[str, Any]]:

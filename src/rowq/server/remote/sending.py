@@ -129,6 +129,7 @@ def _as_draft(given: Prepared) -> Draft:
         key_window=_duration(given.key_window),
         tenant=given.tenant,
         follows=given.follows,
+        is_workflow=given.workflow_state is not None,
     )
 
 

@@ -45,6 +45,9 @@ class Host(Protocol):
 
     def in_transaction(self) -> bool: ...
 
+    def transaction_depth(self) -> int:
+        """How many of the host's blocks are open on this thread."""
+
     def begin(self) -> HostBlock: ...
 
     def is_in_worker(self) -> bool:

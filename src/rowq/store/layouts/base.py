@@ -25,7 +25,8 @@ CLAIMED_FIELDS = _FIELDS[: _FIELDS.index("state")]
 COUNT_FIELDS = ("attempts", "crashes", "cancel_requested")
 TIME_FIELDS = frozenset(name for name in _FIELDS if name.endswith("_at")) | {"now"}
 _LIFECYCLE: dict[str, ValueType] = {
-    **dict.fromkeys(("queue", "moved_from", "holder", "holder_name"), "name"),
+    **dict.fromkeys(("queue", "moved_from", "died_in", "holder", "holder_name"), "name"),
+    **dict.fromkeys(("workflow_state", "waits_for"), "name"),
     **dict.fromkeys(("priority", "due_at", "ready_at", "expires_at", "lease_token"), "int"),
     **dict.fromkeys(COUNT_FIELDS, "int"),
     **dict.fromkeys(("progress", "last_error", "trail"), "text"),

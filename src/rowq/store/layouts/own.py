@@ -51,7 +51,8 @@ EXPORTED = (
 
 class History(FinishedLayout):
     table = Table("rowq_history", history_id="int")
-    _absent = {"due_at": "NULL", "waits_for": "NULL", "cancel_requested": "0", "awaited": "NULL"}  # noqa: RUF012
+    _absent = dict.fromkeys(("due_at", "waits_for", "awaited", "died_in"), "NULL")
+    _absent["cancel_requested"] = "0"
 
     def scope(self, bind: Binder, queue: str | None) -> str:
         return f"{super().scope(bind, queue)} AND m.withdrawn = 0"

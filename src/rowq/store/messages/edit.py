@@ -12,7 +12,7 @@ from rowq.model.row import BEHIND_GROUP, HOLD, PERSON, STEP, STREAM, Row
 from rowq.model.trail import NOBODY, Author, arrived_at, record
 from rowq.store import queues
 from rowq.store.gates import groups, keys
-from rowq.store.layouts.base import FinishedLayout, Layout, LiveLayout
+from rowq.store.layouts.base import Layout, LiveLayout
 from rowq.store.layouts.own import SENT_COLUMNS
 from rowq.store.messages import ending
 from rowq.store.messages.send import in_chunks, send
@@ -87,14 +87,20 @@ def _write(tx: Tx, layout: Layout, rows: list[Row]) -> Op[Edited]:
 
 
 def reschedule(at: int | None, delay: int, author: Author = NOBODY) -> Edit:
-    def change(row: Row) -> bool:
-        if row.holder == PERSON:
-            return False
-        record(row, "rescheduled", author=author)
-        transitions.set_due(row, row.now + delay if at is None else at)
-        return True
+    """It moves the end of a workflow's sleep, and skips a workflow that waits for anything else."""
 
-    return _live_edit(change)
+    def edit(tx: Tx, layout: Layout, rows: list[Row]) -> Op[Edited]:
+        rows = [row for row in (yield from _waiting(tx, layout, rows)) if row.holder != PERSON]
+        due = {row.id: row.now + delay if at is None else at for row in rows}
+        waits = {(row.id, row.waits_for): due[row.id] for row in rows if row.waits_for}
+        unmoved = yield from endings.reschedule(tx.dialect, waits)
+        rows = [row for row in rows if row.id not in unmoved or row.has_diverged]
+        for row in rows:
+            record(row, "rescheduled", author=author)
+            transitions.set_due(row, due[row.id])
+        return (yield from _write(tx, layout, rows))
+
+    return edit
 
 
 def bring_forward(span: int | None) -> Edit:
@@ -157,16 +163,20 @@ def give_back(holder: str, event: str, author: Author = NOBODY) -> Edit:
 
 
 def move(destination: str, author: Author = NOBODY) -> Edit:
-    def change(row: Row) -> bool:
-        if row.queue == destination:
-            return False
-        is_held = row.holder == HOLD
-        transitions.move(row, destination, author=author)
-        if is_held:
-            transitions.park(row, HOLD)
-        return True
+    def edit(tx: Tx, layout: Layout, rows: list[Row]) -> Op[Edited]:
+        rows = [row for row in (yield from _waiting(tx, layout, rows)) if row.queue != destination]
+        returning = [row for row in rows if row.died_in == destination]
+        wanted = yield from ending.without_unwanted(tx, layout, returning)
+        skipped = {row.id for row in returning} - {row.id for row in wanted}
+        rows = [row for row in rows if row.id not in skipped]
+        for row in rows:
+            is_held = row.holder == HOLD
+            transitions.move(row, destination, author=author)
+            if is_held:
+                transitions.park(row, HOLD)
+        return (yield from _write(tx, layout, rows))
 
-    return _live_edit(change)
+    return edit
 
 
 def assign(name: str, author: Author = NOBODY) -> Edit:
@@ -185,9 +195,10 @@ def assign(name: str, author: Author = NOBODY) -> Edit:
     return edit
 
 
-def cancel(author: Author = NOBODY) -> Edit:
+def cancel(author: Author = NOBODY, *, force: bool = False) -> Edit:
     def edit(tx: Tx, layout: Layout, rows: list[Row]) -> Op[Edited]:
-        return _write(tx, layout, [r for r in rows if transitions.cancel_from_outside(r, author)])
+        rows = [row for row in rows if transitions.cancel_from_outside(row, author, force=force)]
+        return _write(tx, layout, rows)
 
     return edit
 
@@ -220,7 +231,7 @@ def patch(fields: Mapping[Path, Any], author: Author = NOBODY) -> Edit:
         if isinstance(layout, LiveLayout):
             rows = yield from _waiting(tx, layout, rows)
         # New arguments must not meet old steps. Those of a done workflow go when it is requeued.
-        rows = [row for row in rows if row.workflow_state is None or row.state == "done"]
+        rows = [row for row in rows if not row.has_steps or row.state == "done"]
         yield from layout.fill_content(tx.dialect, rows)
         rows = [row for row in rows if layout.patch(row, fields)]
         for row in rows:
@@ -234,24 +245,21 @@ def patch(fields: Mapping[Path, Any], author: Author = NOBODY) -> Edit:
 
 @dataclass(frozen=True)
 class Requeue:
-    """An edit that makes ended messages live, each `step` microseconds after the one before."""
+    """An edit that makes ended messages live, and sends dead letters back to their own queues.
+    Each is due `step` microseconds after the one before."""
 
     first_delay: int
     step: float
     author: Author = NOBODY
 
     def __call__(self, tx: Tx, layout: Layout, rows: list[Row]) -> Op[Edited]:
-        if not isinstance(layout, FinishedLayout):
-            return Edited(0)
-        key_in_use = {row.id for row in (yield from keys.enter(tx, rows))}
-        rows = [row for row in rows if row.id not in key_in_use]
-        for index, row in enumerate(rows):
-            due_at = row.now + self.first_delay + round(index * self.step)
-            transitions.requeue(row, due_at, self.author)
-            tx.woken.add(row.queue)
-        yield from layout.restore(tx.dialect, rows)
-        yield from endings.requeued(tx.dialect, rows)
-        return Edited(len(rows))
+        def delay_of(index: int) -> int:
+            return self.first_delay + round(index * self.step)
+
+        if isinstance(layout, LiveLayout):
+            rows = yield from _waiting(tx, layout, [row for row in rows if row.died_in])
+        revived, busy = yield from ending.requeue(tx, layout, rows, delay_of, self.author)
+        return Edited(len(revived), busy)
 
 
 def delete_arrived_before(cutoff: int) -> Edit:
@@ -268,17 +276,24 @@ _CARRIED = SENT_COLUMNS.keys() - {"queue", "payload", "dedupe_key", "parent_id"}
 
 
 def resend(destination_of: Callable[[str | None], str]) -> Edit:
-    """The copies have no keys, or one whose key is taken in the destination would be lost."""
+    """The copies have no keys, or one whose key is taken in the destination would be lost.
+    Workflows and their children are moved instead, since a copy would know nothing of the steps."""
 
     def change(tx: Tx, layout: Layout, rows: list[Row]) -> Op[Edited]:
-        rows = [row for row in rows if not row.is_running]
+        moving, moved = [row for row in rows if row.is_in_workflow], 0
+        rows = [row for row in rows if not row.is_running and not row.is_in_workflow]
+        for origin in {row.moved_from for row in moving}:
+            theirs = layout.load(tx.dialect, map(layout.key, moving), state=True)
+            waiting = [row for row in (yield from theirs) if row.moved_from == origin]
+            moved += (yield from move(destination_of(origin))(tx, layout, waiting)).changed
+            moving = [row for row in moving if row.moved_from != origin]
         yield from layout.fill_content(tx.dialect, rows)
         deleted = yield from delete(tx, layout, rows)
         staying = {row.id for row in deleted.busy}
         copies = [_copy(r, destination_of(r.moved_from)) for r in rows if r.id not in staying]
         for chunk in in_chunks(copies):
             yield from send(tx, chunk)
-        return deleted
+        return Edited(deleted.changed + moved, deleted.busy)
 
     return change
 

@@ -1,26 +1,25 @@
 """Stores rows as their transitions left them.
 
 Every message with dependents that ends or leaves its queue passes through here, and nothing else
-frees the messages that wait for it.
+frees the messages that wait for it. So does every message that comes back from a failure.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import NamedTuple
 
 from rowq.model import transitions
 from rowq.model.message_log import Death, Subject
 from rowq.model.row import PERSON, Row
 from rowq.model.settings import Settings
+from rowq.model.trail import NOBODY, Author
+from rowq.store import queues
 from rowq.store.gates import groups, keys
 from rowq.store.gates.tenants import shelves
-from rowq.store.layouts.base import LiveLayout
-from rowq.store.layouts.own import LIVE
+from rowq.store.layouts.base import FinishedLayout, Layout, LiveLayout
+from rowq.store.layouts.own import HISTORY, LIVE
 from rowq.store.statement import Op, Tx
 from rowq.store.workflows import endings as workflows
-
-# A workflow's ending cancels its children, which may be workflows. Below this many levels, that is
-# left to a later transaction.
-_MOST_LEVELS = 8
 
 
 class Unwritten(NamedTuple):
@@ -35,20 +34,19 @@ def write(
     settings: Mapping[str, Settings],
     *,
     skip: bool,
-    level: int = 0,
 ) -> Op[Unwritten]:
     """Store locked rows as their transitions left them. With `skip`, wait for no lock."""
     moving = [row for row in rows if row.departed]
-    endings = [
-        workflows.Ending(row, row.state, row.state != "done" or settings[row.queue].history)
-        for row in rows
-        if row.is_in_workflow and row.is_final
-    ]
-    deaths = []
-    for row in [row for row in rows if row.state == "dead"]:
-        queue = settings[row.queue].dead_letter
-        if not row.is_death_logged:
+    endings, deaths = [], []
+    for row in [row for row in rows if row.is_final]:
+        queue = settings[row.queue].dead_letter if row.state == "dead" else None
+        if row.state == "dead" and not row.is_death_logged:
             deaths.append(Death(Subject.of(row), row.last_error, queue))
+        if row.died_in and not queue:
+            transitions.end_dead_letter(row)
+        if row.is_in_workflow:
+            is_kept = row.state != "done" or settings[row.queue].history
+            endings.append(workflows.Ending(row, row.state, is_kept))
         if queue:
             transitions.dead_letter(row, queue)
     leaving = [row for row in rows if row.has_dependents and (row.is_final or row.departed)]
@@ -59,17 +57,15 @@ def write(
     left_alone.update(row.id for row in refused)
 
     rows = [row for row in rows if row.id not in left_alone]
+    yield from _come_home(tx, [row for row in rows if row.died_in == row.queue])
     # An ack changes nothing that history copies, except that a person's adds to the trail.
     changed = [row for row in rows if row.state != "done" or row.holder == PERSON]
     yield from layout.save(tx.dialect, changed)
     yield from layout.archive(tx.dialect, [row for row in rows if row.is_final], settings)
     yield from _free(tx, [row for row in leaving if row.id not in left_alone], settings)
     yield from shelves.wake_waiting_for(tx, rows)
-    yield from workflows.rejoin(tx.dialect, [row for row in moving if row.id not in left_alone])
     endings = [one for one in endings if one.row.id not in left_alone]
-    yield from workflows.report(
-        tx, endings, storing(tx, level + 1) if level < _MOST_LEVELS else None
-    )
+    yield from workflows.report(tx, endings, storing(tx))
     tx.woken.update(row.queue for row in rows if not row.is_final and row.holder is None)
     tx.deaths += [death for death in deaths if death.subject.id not in left_alone]
     return Unwritten(busy, refused)
@@ -89,11 +85,73 @@ def delete(
     return Unwritten(busy, [])
 
 
-def storing(tx: Tx, level: int = 0) -> workflows.Store:
+def requeue(
+    tx: Tx,
+    layout: Layout,
+    rows: Sequence[Row],
+    delay_of: Callable[[int], int] = lambda index: 0,
+    author: Author = NOBODY,
+) -> Op[tuple[set[int], list[Row]]]:
+    """Make locked rows live in their own queues: ended messages, or dead letters that nobody runs.
+    Gives the ids of those that now are, and the rows that are busy."""
+    revived: set[int] = set()
+    if any(row.parent_id is not None for row in rows):
+        rows = yield from without_unwanted(tx, layout, rows)
+        # Some may be the workflows of others, and have just been revived with those.
+        again = yield from layout.load(tx.dialect, map(layout.key, rows))
+        staying = {row.id for row in again if row.died_in or isinstance(layout, FinishedLayout)}
+        revived = {row.id for row in rows} - staying
+        rows = [row for row in rows if row.id in staying]
+    if isinstance(layout, FinishedLayout):
+        key_in_use = {row.id for row in (yield from keys.enter(tx, rows))}
+        rows = [row for row in rows if row.id not in key_in_use]
+        for index, row in enumerate(rows):
+            transitions.requeue(row, row.now + delay_of(index), author)
+            tx.woken.add(row.queue)
+        yield from layout.restore(tx.dialect, rows)
+        yield from workflows.requeued(tx.dialect, rows)
+        return revived | {row.id for row in rows}, []
+    settings = yield from queues.settings_of(tx.dialect, {row.queue for row in rows})
+    for index, row in enumerate(rows):
+        transitions.move(row, row.died_in or row.queue, "requeued", author)
+        transitions.make_claimable(row, row.now + delay_of(index))
+    busy, refused = yield from write(tx, LIVE, rows, settings, skip=True)
+    return revived | {row.id for row in rows} - {row.id for row in busy + refused}, busy
+
+
+def revive(tx: Tx, rows: Sequence[Row]) -> Op[set[int]]:
+    """`requeue`, for those of rowq's own messages that have ended or are dead letters."""
+    ended, _ = yield from requeue(tx, HISTORY, [row for row in rows if row.is_final])
+    letters, _ = yield from requeue(tx, LIVE, [r for r in rows if r.died_in and not r.is_running])
+    return ended | letters
+
+
+def without_unwanted(tx: Tx, layout: Layout, rows: Sequence[Row]) -> Op[list[Row]]:
+    """Of locked rows that are to run again, leave out the children that must not."""
+    unwanted = yield from workflows.readmit(tx.dialect, rows, partial(revive, tx))
+    skipped = [row for row in rows if row.id in unwanted]
+    for row in skipped:
+        transitions.note_unwanted(row)
+    yield from layout.save(tx.dialect, skipped)
+    return [row for row in rows if row.id not in unwanted]
+
+
+def _come_home(tx: Tx, rows: Sequence[Row]) -> Op[None]:
+    """For dead letters that are back in their own queues. A consumer may have sent one there."""
+    live = [row for row in rows if not row.is_final]
+    unwanted = yield from workflows.readmit(tx.dialect, live, partial(revive, tx))
+    for row in rows:
+        row.died_in = None
+        if row.id in unwanted:
+            transitions.note_unwanted(row)
+            row.state = "dead"
+
+
+def storing(tx: Tx) -> workflows.Store:
     """How workflows store the children that they cancel."""
 
     def store(rows: Sequence[Row], settings: Mapping[str, Settings]) -> Op[Sequence[Row]]:
-        return (yield from write(tx, LIVE, rows, settings, skip=True, level=level)).busy
+        return (yield from write(tx, LIVE, rows, settings, skip=True)).busy
 
     return store
 

@@ -15,7 +15,6 @@ from functools import partial
 
 from rowq.model import transitions
 from rowq.model.row import LEASED, STREAM, Row
-from rowq.model.workflows import STOPPED
 from rowq.store import notes
 from rowq.store.dialects.base import Dialect
 from rowq.store.layouts.own import LIVE
@@ -42,7 +41,7 @@ def resume(tx: Tx, wakeups: set[Note]) -> Op[set[Note]]:
     gone = yield from tables.vanished(dialect, others - ended)
     locked = others - ended - gone
 
-    stopped = {row.id for row in live if row.workflow_state == STOPPED}
+    stopped = {row.id for row in live if row.died_in and not row.waits_for}
     cancelling |= yield from endings.stop_waiting(dialect, ended | gone | stopped)
     yield from _make_due(tx, [row for row in live if _is_waiting(row) and row.id not in stopped])
     unfinished, can_go_on = yield from endings.cancel_unwanted_children(
@@ -68,14 +67,14 @@ def _make_due(tx: Tx, rows: Collection[Row]) -> Op[None]:
         transitions.set_due(row, min(transitions.due_time(row) or row.now, row.now))
         row.waits_for = None
         tx.woken.add(row.queue)
-    yield from LIVE.save(tx.dialect, woken, waits_for="name")
+    yield from LIVE.save(tx.dialect, woken)
 
 
 def _answered(dialect: Dialect, rows: Collection[Row]) -> Op[set[int]]:
     """A statement of its own: it must see what was committed before the locks were granted."""
     has_signal = (
-        "(SELECT 1 FROM rowq_signals o WHERE o.workflow_id = m.workflow_id AND o.name = m.name) "
-        "IS NOT NULL"
+        "(SELECT 1 FROM rowq_signals o WHERE o.workflow_id = m.workflow_id "
+        "AND o.name = m.signal_name) IS NOT NULL"
     )
     is_answered = (
         f"CASE m.kind WHEN 'sleep' THEN FALSE WHEN 'wait_for' THEN {has_signal} "

@@ -17,9 +17,11 @@ from rowq.store.layouts.own import LIVE, SENT_COLUMNS
 from rowq.store.statement import Binder, Op, Tx
 from rowq.store.table import STATEMENT_CHARS, PrimaryKey
 
-CHUNK_ROWS = 2_000  # Sixteen values each stay under SQLite's limit on bound values.
+CHUNK_ROWS = (
+    2_000  # No draft uses over sixteen values, which stays under SQLite's limit on bound values.
+)
 
-_COPIED: dict[str, ValueType] = {**SENT_COLUMNS, "holder": "name"}
+_COPIED: dict[str, ValueType] = {**SENT_COLUMNS, "holder": "name", "workflow_state": "name"}
 _REPLACED = {
     name: SENT_COLUMNS[name]
     for name in ("payload", "headers", "encoding", "max_attempts", "reply_to")
@@ -116,7 +118,7 @@ class _Plan:
             pass  # A job's successor waits behind that job.
         elif not draft.replaces and (taken_by := owner.id if owner else owners.kept_for):
             return _Target(False, id=taken_by)
-        elif owner and not (owner.is_running or owner.holder == PERSON or owner.workflow_state):
+        elif owner and not (owner.is_running or owner.holder == PERSON or owner.has_steps):
             transitions.replace(owner, draft)
             self.replaced[owner.id] = owner
             return _Target(False, id=owner.id)

@@ -157,7 +157,7 @@ def by_queue(
 
 
 def _cancel_requests(rows: Sequence[Row]) -> dict[LeaseId, LeaseStatus]:
-    flagged = [(row.id, row.lease_token or 0) for row in rows if row.cancel_requested]
+    flagged = [(row.id, row.lease_token or 0) for row in rows if row.must_stop]
     return dict.fromkeys(flagged, LeaseStatus.CANCEL_REQUESTED)
 
 

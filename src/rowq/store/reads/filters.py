@@ -45,13 +45,13 @@ def _has_index_on(queue: str | None, test: Filter | None) -> bool:
 
 
 def _names_ids(test: Filter | None) -> bool:
-    """Whether only messages whose ids it gives can match."""
+    """Whether only messages whose ids or parents it gives can match."""
     match test:
         case AllOf(parts):
             return any(map(_names_ids, parts))
         case AnyOf(parts):
             return all(map(_names_ids, parts))
-    return isinstance(test, Column) and (test.name, test.comparison) == ("id", "=")
+    return isinstance(test, Column) and test.name in ("id", "parent_id") and test.comparison == "="
 
 
 def _combine(tests: Sequence[str], word: str) -> str:

@@ -73,6 +73,7 @@ TABLES = {
         shelved="int NOT NULL DEFAULT 0",
         awaited="int",
         waits_for="name",
+        died_in="name",
     ),
     "rowq_history": _table(
         "history_id",
@@ -208,6 +209,7 @@ TABLES = {
         state="word NOT NULL",
         result="text",
         error="text",
+        signal_name="name",
         deadline="time",
         started_at="time",
         finished_at="time",
@@ -223,6 +225,7 @@ TABLES = {
         state="word NOT NULL",
         result="text",
         error="text",
+        was_told="int NOT NULL DEFAULT 0",
     ),
     "rowq_signals": _table(
         "workflow_id, name",
@@ -345,6 +348,8 @@ INDEXES = {
         "queue, shelved, priority, tenant, due_at NULLS FIRST, id",
         "tenant IS NOT NULL",
     ),
+    "rowq_messages_parent": IndexSpec("rowq_messages", "parent_id", "parent_id IS NOT NULL"),
+    "rowq_history_parent": IndexSpec("rowq_history", "parent_id", "parent_id IS NOT NULL"),
     "rowq_history_message": IndexSpec("rowq_history", "id"),
     "rowq_history_finished": IndexSpec(
         "rowq_history", "queue, state, withdrawn, finished_at, history_id"

@@ -79,8 +79,36 @@ def _mend_messages(dialect: Dialect) -> list[str]:
 def _mend_history(dialect: Dialect) -> list[str]:
     return [
         _restoring_workflow_state("rowq_history"),
+        # Version 1 reopened the last step at every requeue.
+        "UPDATE rowq_history SET workflow_state = 'stopped' "
+        "WHERE workflow_state = 'started' AND state <> 'done'",
         "UPDATE rowq_history SET ready_at = NULL "
         f"WHERE workflow_state IS NOT NULL AND ready_at = {_year_9000(dialect)}",
+    ]
+
+
+def _mark_dead_letters(dialect: Dialect) -> list[str]:
+    """Version 1 told a dead letter only by its trail. One that has also been moved is taken for a
+    dead letter if it came from a queue whose dead letters go where it is."""
+    find = "strpos" if dialect.family == "postgresql" else "instr"
+    death = f"""{find}(trail, '"event":"dead-lettered"')"""
+    was_moved = f"""{find}(substr(trail, {death} + 1), '"event":"moved"') > 0"""
+    parts = ("""'"dead_letter":"'""", "rowq_messages.queue", """'"'""")
+    setting = f"concat({', '.join(parts)})" if dialect.family == "mysql" else " || ".join(parts)
+    is_configured = (
+        "EXISTS (SELECT 1 FROM rowq_queues q WHERE q.name = rowq_messages.moved_from "
+        f"AND {find}(q.settings, {setting}) > 0)"
+    )
+    return [
+        "UPDATE rowq_messages SET died_in = moved_from, waits_for = NULL "
+        f"WHERE died_in IS NULL AND {death} > 0 AND (NOT {was_moved} OR {is_configured})"
+    ]
+
+
+def _mend_steps(dialect: Dialect) -> list[str]:
+    return [
+        "UPDATE rowq_steps SET signal_name = name WHERE kind = 'wait_for' AND signal_name IS NULL",
+        "UPDATE rowq_children SET state = 'open', was_told = 1 WHERE state = 'cancelling'",
     ]
 
 
@@ -168,7 +196,9 @@ _TO_2 = Upgrade(
     moves=[
         Move("rewriting the queues' settings", _lift_extensions),
         Move("updating live messages", _mend_messages, paged="rowq_messages"),
+        Move("marking dead letters", _mark_dead_letters, paged="rowq_messages"),
         Move("updating history", _mend_history, paged="rowq_history"),
+        Move("updating the steps of workflows", _mend_steps),
         Move("linking children to their workflows", _restore_parents),
         Move("noting the tenants of children", _note_tenants_of_children),
         Move("giving keys to their tenants", _give_keys_to_tenants),

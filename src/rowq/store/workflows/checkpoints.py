@@ -8,7 +8,7 @@ from functools import cache
 
 from rowq.model.outcome import LeaseId, LeaseStatus, Outcome
 from rowq.model.row import Row
-from rowq.model.workflows import STARTED, WITH_CHILDREN, StoredStep
+from rowq.model.workflows import NEW, STARTED, STOPPED, UNSUCCESSFUL, WITH_CHILDREN, StoredStep
 from rowq.store.dialects.base import Dialect, ValueType
 from rowq.store.layouts.own import LIVE
 from rowq.store.statement import Binder, Op, Statement, Tx
@@ -35,7 +35,7 @@ _COLUMNS: dict[str, ValueType] = {
 
 def load(tx: Tx, workflow_id: int) -> Op[list[StoredStep]]:
     steps = yield from tables.steps_of(tx.dialect, workflow_id)
-    gathered = [step for step in steps if step.kind in WITH_CHILDREN and step.state == "done"]
+    gathered = [step for step in steps if step.gives_answers]
     yield from tables.fill_children(workflow_id, gathered)
     return steps
 
@@ -45,8 +45,8 @@ def lock_held(dialect: Dialect, lease: LeaseId) -> Op[Row | None]:
     return next((row for row in rows if row.lease_token == lease[1]), None)
 
 
-def record(tx: Tx, lease: LeaseId, step: StoredStep) -> Op[LeaseStatus | None]:
-    """Store a finished step. The lease goes on, unless the answer is that it was lost."""
+def record(tx: Tx, lease: LeaseId, step: StoredStep) -> Op[int | None]:
+    """Store a finished step. Gives the row's `cancel_requested`, or None if the lease was lost."""
     dialect = tx.dialect
     if dialect.has_writable_ctes:
         values = (*_values(lease[0], step), lease[1])
@@ -59,22 +59,38 @@ def record(tx: Tx, lease: LeaseId, step: StoredStep) -> Op[LeaseStatus | None]:
             yield from _insert(dialect, {lease[0]: step})
         if held and not held[0][2]:
             yield from LIVE.table.update(dialect, [lease[:1]], AFTER_A_STEP)
-    if not held:
-        return LeaseStatus.LOST
-    return LeaseStatus.CANCEL_REQUESTED if held[0][0] else None
+    return held[0][0] if held else None
+
+
+def note_start(tx: Tx, lease: LeaseId) -> Op[Row | None]:
+    """Mark a message that was sent by its kind alone as a workflow, before its first step runs."""
+    if (row := (yield from lock_held(tx.dialect, lease))) and row.workflow_state is None:
+        yield from LIVE.table.update(tx.dialect, [lease[:1]], {"workflow_state": f"'{NEW}'"})
+    return row
+
+
+def note_running(tx: Tx, names: Mapping[LeaseId, str]) -> Op[None]:
+    """Say which step each of these workflows is running, for people to see."""
+    keys, columns = [lease[:1] for lease in names], "m.id, m.lease_token"
+    free = yield from LIVE.table.select(
+        tx.dialect, keys, columns, lock="renew", skip=True, where="m.waits_for IS NULL"
+    )
+    records = [(id_, names[id_, token]) for id_, token in free if (id_, token) in names]
+    yield from LIVE.table.update(tx.dialect, records, {"waits_for": "g.step"}, step="name")
 
 
 def settle(tx: Tx, checkpoint: Outcome) -> Op[dict[LeaseId, LeaseStatus]]:
     """`record`, for a step that ends a handler's transaction as an ack would."""
-    assert checkpoint.step is not None
+    assert checkpoint.step is not None and checkpoint.replay is not None
     lease = (checkpoint.id, checkpoint.token)
-    status = yield from record(tx, lease, checkpoint.step)
-    return {lease: status} if status is LeaseStatus.LOST else {}
+    if cancel_requested := (yield from record(tx, lease, checkpoint.step)):
+        checkpoint.replay.cancel_requested = cancel_requested
+    return {lease: LeaseStatus.LOST} if cancel_requested is None else {}
 
 
 def note_suspended(dialect: Dialect, steps: Mapping[int, StoredStep]) -> Op[None]:
     """For locked workflows that have just given up their leases, each at a step."""
-    failed = {id_: step for id_, step in steps.items() if step.state == "failed"}
+    failed = {id_: step for id_, step in steps.items() if step.state in UNSUCCESSFUL}
     yield from _insert(dialect, failed)
     changes = AFTER_A_STEP | {"attempts": "0"}
     yield from LIVE.table.update(dialect, [(id_,) for id_ in failed], changes)
@@ -89,13 +105,13 @@ def reopen(tx: Tx, lease: LeaseId) -> Op[list[StoredStep] | None]:
     if (row := (yield from lock_held(dialect, lease))) is None:
         return None
     steps = yield from load(tx, workflow_id)
-    if not steps or row.workflow_state == STARTED:
+    if not steps or row.workflow_state != STOPPED:
         return steps
     last = steps[-1]
-    if last.state in ("failed", "timed out") and last.kind in WITH_CHILDREN:
-        last.state = "reopened"
+    if last.state in UNSUCCESSFUL and last.kind in (*WITH_CHILDREN, "sleep"):
+        last.state, last.children = "reopened", []
         yield from tables.STEPS.update(dialect, [(workflow_id, last.name)], {"state": "'reopened'"})
-    elif last.state in ("failed", "timed out"):
+    elif last.state in UNSUCCESSFUL:
         yield from tables.STEPS.delete(dialect, [(workflow_id, steps.pop().name)])
     yield from LIVE.table.update(dialect, [(workflow_id,)], {"workflow_state": f"'{STARTED}'"})
     return steps

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from rowq.model import transitions
 from rowq.model.row import STREAM, Row
 from rowq.model.settings import Settings
-from rowq.model.workflows import STOPPED, UNENDED
+from rowq.model.workflows import CANCEL, STOPPED, UNSUCCESSFUL
 from rowq.store import queues
 from rowq.store.dialects.base import Dialect
 from rowq.store.layouts.own import HISTORY, LIVE
@@ -22,7 +22,10 @@ from rowq.store.workflows.tables import CHILDREN, STEPS
 
 # Stores locked rows as their transitions left them, and returns those that have to wait.
 Store = Callable[[Sequence[Row], Mapping[str, Settings]], Op[Sequence[Row]]]
+# Requeues locked workflows that are dead or dead letters, and returns the ids of those that it did.
+Revive = Callable[[Sequence[Row]], Op[set[int]]]
 
+_UNFINISHED = "('waiting', 'stopping', 'reopened')"
 _CANCELLED_AT_ONCE = 2_000
 
 
@@ -37,16 +40,13 @@ class Uncancelled(NamedTuple):
     can_go_on: bool  # False if those children are locked, so that a call at once would not help.
 
 
-def report(tx: Tx, endings: Sequence[Ending], store: Store | None) -> Op[None]:
-    """Call once the rows have been written. Without `store`, children are cancelled later."""
+def report(tx: Tx, endings: Sequence[Ending], store: Store) -> Op[None]:
+    """Call once the rows have been written."""
     dialect = tx.dialect
     yield from tell_parents(tx, [one for one in endings if one.row.parent_id is not None])
     workflows = [one for one in endings if one.row.workflow_state is not None]
-    dead_letters = [(row.id,) for row, state, _ in workflows if state == "dead" and row.departed]
-    yield from LIVE.table.update(dialect, dead_letters, {"workflow_state": f"'{STOPPED}'"})
     unfinished = yield from stop_waiting(dialect, [one.row.id for one in workflows])
-    if store is not None:
-        unfinished, _ = yield from cancel_unwanted_children(tx, unfinished, store)
+    unfinished, _ = yield from cancel_unwanted_children(tx, unfinished, store)
     # A caller's snapshot may not show the newest steps and children.
     unfinished |= {one.row.id for one in workflows if tx.borrowed or not one.is_kept}
     were_in = {row.id: row.departed or row.queue for row, _, _ in workflows}
@@ -60,7 +60,7 @@ def tell_parents(tx: Tx, endings: Sequence[Ending]) -> Op[None]:
     columns = f"{CHILDREN.key_list(dialect)}, m.state"
     records: list[tuple[Any, ...]] = []
     for *key, was in (yield from CHILDREN.select(dialect, by_key, columns, lock="update")):
-        if was in UNENDED:
+        if was == "open":
             row, state, _ = by_key[key[0], key[1]]
             queue = row.departed or row.queue
             error = row.last_error if state == "dead" else None
@@ -76,24 +76,54 @@ def wake(tx: Tx, ids: Collection[int]) -> Op[None]:
     tx.woken.update((yield from tables.leave_wakeups(tx.dialect, ids)))
 
 
-def rejoin(dialect: Dialect, rows: Sequence[Row]) -> Op[None]:
-    """A child that comes back to life is waited for again, if its step has not finished."""
-    keys = [(row.parent_id, row.id) for row in rows if row.parent_id is not None]
+def readmit(dialect: Dialect, rows: Sequence[Row], revive: Revive) -> Op[set[int]]:
+    """For messages that are to run again. A child may do so only if its answer will count: its step
+    still waits, or its workflow died at that step, and is then revived. Returns the others' ids."""
+    children = {(row.parent_id, row.id) for row in rows if row.parent_id is not None}
     columns = f"{CHILDREN.key_list(dialect)}, m.step"
-    ended = yield from CHILDREN.select(dialect, keys, columns, where="m.state <> 'open'")
-    waiting = yield from _waiting_steps({workflow for workflow, _, _ in ended})
-    # The lock keeps each step from finishing meanwhile, after which its children must not change.
-    names = [(workflow, name) for workflow, name, _ in waiting]
-    locked = yield from STEPS.select(
-        dialect, names, "m.workflow_id, m.place", lock="update", where="m.state = 'waiting'"
+    if not (records := (yield from CHILDREN.select(dialect, children, columns))):
+        return {id_ for _, id_ in children}
+    theirs = f"workflow_id IN {tables.listed({workflow for workflow, _, _ in records})}"
+    current = yield from Binder().fetch(
+        f"SELECT m.workflow_id, m.name, m.place FROM rowq_steps m WHERE m.{theirs} "
+        "AND (m.state IN ('waiting', 'reopened', 'cancelled') OR (m.workflow_id, m.place) IN "
+        f"(SELECT o.workflow_id, MAX(o.place) FROM rowq_steps o WHERE o.{theirs} GROUP BY 1))"
     )
-    steps = set(map(tuple, locked))
-    wanted = [(workflow, id_) for workflow, id_, step in ended if (workflow, step) in steps]
-    yield from mark_open(dialect, wanted)
+    places = {(workflow, place) for workflow, _, place in records}
+    keys = [(workflow, name) for workflow, name, place in current if (workflow, place) in places]
+    # The lock keeps each step from finishing meanwhile, after which its children must not change.
+    columns = f"{STEPS.key_list(dialect)}, m.place, m.state"
+    steps = yield from STEPS.select(dialect, keys, columns, lock="update")
+    closed = {w: state for w, _, _, state in steps if state in (*UNSUCCESSFUL, "cancelled")}
+    reopened = yield from _reopen_workflows(dialect, closed, revive)
+    keys = [(w, name) for w, name, _, state in steps if w in reopened and state == closed[w]]
+    yield from STEPS.update(dialect, keys, {"state": "'reopened'"})
+    waiting = {
+        (workflow, place)
+        for workflow, name, place, state in steps
+        if state in ("waiting", "reopened") or (workflow, name) in keys
+    }
+    wanted = {(workflow, id_) for workflow, id_, place in records if (workflow, place) in waiting}
+    yield from mark_open(dialect, sorted(wanted))
+    return {id_ for _, id_ in children - wanted}
+
+
+def _reopen_workflows(dialect: Dialect, closed: Mapping[int, str], revive: Revive) -> Op[set[int]]:
+    """Those that will take up their step again, given its state. A cancelled one stays so."""
+    live = yield from LIVE.load(dialect, zip(closed), lock="update", skip=True, state=True)
+    ended = yield from tables.in_history(dialect, closed.keys() - {r.id for r in live}, "update")
+    rows = [
+        row
+        for row in (*live, *ended)
+        if row.workflow_state == STOPPED or closed[row.id] == "cancelled"
+    ]
+    revived = yield from revive([row for row in rows if row.state == "dead" or row.died_in])
+    return revived | {row.id for row in rows if not row.is_final and not row.died_in}
 
 
 def mark_open(dialect: Dialect, keys: Sequence[tuple[int, int]]) -> Op[None]:
-    return CHILDREN.update(dialect, keys, {"state": "'open'", "result": "NULL", "error": "NULL"})
+    changes = {"state": "'open'", "was_told": "0", "result": "NULL", "error": "NULL"}
+    return CHILDREN.update(dialect, keys, changes)
 
 
 def stop_waiting(dialect: Dialect, ids: Collection[int]) -> Op[set[int]]:
@@ -114,7 +144,8 @@ def cancel_unwanted_children(tx: Tx, ids: Collection[int], store: Store) -> Op[U
     )
     records = yield from Binder().fetch(
         f"SELECT m.child_id, m.workflow_id {tables.open_children(dialect)} "
-        f"AND m.workflow_id IN {tables.listed(ids)} AND NOT {is_wanted} LIMIT {_CANCELLED_AT_ONCE}"
+        f"AND m.workflow_id IN {tables.listed(ids)} AND m.was_told = 0 AND NOT {is_wanted} "
+        f"LIMIT {_CANCELLED_AT_ONCE}"
     )
     parents: dict[int, int] = {id_: workflow for id_, workflow in records}  # noqa: C416
     rows = yield from LIVE.load(dialect, [(id_,) for id_ in parents], lock="update", skip=True)
@@ -124,13 +155,15 @@ def cancel_unwanted_children(tx: Tx, ids: Collection[int], store: Store) -> Op[U
     # A stream cannot be told to stop. What it holds is cancelled if it ever comes back.
     for row in rows:
         if row.holder == STREAM:
-            row.cancel_requested = 1
+            row.cancel_requested = CANCEL
         else:
             transitions.cancel_from_outside(row)
+            if row.is_running and row.must_stop:  # Should its holder die, upkeep then ends it.
+                row.expires_at = row.now
     settings = yield from queues.settings_of(dialect, {row.queue for row in rows})
     left = {row.id for row in (yield from store(rows, settings))} | {id_ for (id_,) in locked}
-    told = [(parents[row.id], row.id) for row in rows if not row.is_final and row.id not in left]
-    yield from CHILDREN.update(dialect, told, {"state": "'cancelling'"})
+    told = [(parents[row.id], row.id) for row in rows if row.id not in left]
+    yield from CHILDREN.update(dialect, told, {"was_told": "1"})
     gone = parents.keys() - left - {row.id for row in rows}
     yield from reconcile(tx, [(parents[id_], id_) for id_ in gone])
     if len(records) == _CANCELLED_AT_ONCE:
@@ -170,19 +203,26 @@ def _waiting_steps(ids: Collection[int]) -> Op[list[tuple[int, str, int]]]:
         return []
     records = yield from Binder().fetch(
         "SELECT m.workflow_id, m.name, m.place FROM rowq_steps m "
-        f"WHERE m.workflow_id IN {tables.listed(ids)} AND m.state = 'waiting'"
+        f"WHERE m.workflow_id IN {tables.listed(ids)} AND m.state IN {_UNFINISHED}"
     )
     return [(workflow, name, position) for workflow, name, position in records]
 
 
 def requeued(dialect: Dialect, rows: Sequence[Row]) -> Op[None]:
     """Call once the rows are live again. Each still has the `state` that it ended in."""
-    yield from rejoin(dialect, rows)
-    workflows = [row for row in rows if row.workflow_state is not None]
-    afresh = [row.id for row in workflows if row.state == "done"]
-    yield from tables.forget(dialect, afresh)
-    states = [(row.id, None if row.state == "done" else STOPPED) for row in workflows]
-    yield from LIVE.table.update(dialect, states, {"workflow_state": "g.state"}, state="name")
+    afresh = [row.id for row in rows if row.workflow_state is not None and row.state == "done"]
+    return tables.forget(dialect, afresh)
+
+
+def reschedule(dialect: Dialect, due: Mapping[tuple[int, str], int]) -> Op[set[int]]:
+    """Move the ends of sleeps, given by workflow and step. Returns the workflows that wait for
+    something else, which no time can bring."""
+    columns = f"{STEPS.key_list(dialect)}, m.kind"
+    steps = yield from STEPS.select(dialect, due, columns, where=f"m.state IN {_UNFINISHED}")
+    sleeps = [(id_, name, due[id_, name]) for id_, name, kind in steps if kind == "sleep"]
+    changes = {"deadline": dialect.moment("g.deadline")}
+    yield from STEPS.update(dialect, sleeps, changes, deadline="int")
+    return {id_ for id_, _, kind in steps if kind != "sleep"}
 
 
 def removed_from_history(dialect: Dialect, rows: Sequence[Row]) -> Op[None]:

@@ -1,15 +1,11 @@
-"""The tables of workflows, the reads and writes that other files share, and what people see."""
+"""The tables of workflows, and the reads and writes that other files share."""
 
-from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Mapping
 from itertools import starmap
 from typing import NamedTuple
 
-from rowq.model.payload import read_json
 from rowq.model.row import Row
-from rowq.model.time import to_moment
-from rowq.model.timeline import Signal, Timeline, shown_state, to_step
-from rowq.model.workflows import UNENDED, WITH_CHILDREN, StoredChild, StoredStep
+from rowq.model.workflows import DIVERGED, StoredChild, StoredStep
 from rowq.store import notes
 from rowq.store.dialects.base import Dialect, Lock, ValueType
 from rowq.store.layouts.own import HISTORY, LIVE
@@ -21,12 +17,18 @@ CHILDREN = Table("rowq_children", workflow_id="int", child_id="int")
 SIGNALS = Table("rowq_signals", workflow_id="int", name="name")
 OWNED = (STEPS, CHILDREN, SIGNALS)  # These are kept for as long as their workflow's message.
 
-CHILD_COLUMNS = "m.child_id, m.step, m.place, m.queue, m.state, m.result, m.error"
+CHILD_COLUMNS = "m.child_id, m.step, m.place, m.queue, m.state, m.was_told"  # Without its answer.
 
 
-def step_columns(dialect: Dialect) -> str:
+def step_columns(dialect: Dialect, *, answers: bool = True) -> str:
     times = (dialect.micros(f"m.{name}") for name in ("deadline", "started_at", "finished_at"))
-    return f"m.name, m.place, m.kind, m.state, m.result, m.error, {', '.join(times)}"
+    columns = f"m.name, m.place, m.kind, m.state, m.signal_name, {', '.join(times)}"
+    return f"{columns}, m.result, m.error" if answers else columns
+
+
+def size_of_answer(dialect: Dialect) -> str:
+    """Of a step, or of a child."""
+    return " + ".join(f"COALESCE({dialect.byte_length(f'm.{x}')}, 0)" for x in ("result", "error"))
 
 
 def listed(numbers: Iterable[int]) -> str:
@@ -39,12 +41,12 @@ def open_children(dialect: Dialect) -> str:
     return f"FROM {dialect.using_index(CHILDREN.name, 'rowq_children_open')} WHERE m.state = 'open'"
 
 
-def has_open_children(dialect: Dialect, workflow: str, step: str) -> str:
+def has_open_children(dialect: Dialect, workflow: str, step: str, test: str = "TRUE") -> str:
     """It looks from the newest child down. The oldest end first, and leave dead index entries."""
     source = dialect.using_index(CHILDREN.name, "rowq_children_open", "o")
     return (
         f"((SELECT o.child_id FROM {source} WHERE o.state = 'open' AND o.workflow_id = {workflow} "
-        f"AND o.step = {step} ORDER BY o.child_id DESC LIMIT 1) IS NOT NULL)"
+        f"AND o.step = {step} AND {test} ORDER BY o.child_id DESC LIMIT 1) IS NOT NULL)"
     )
 
 
@@ -62,7 +64,7 @@ def fill_children(workflow_id: int, steps: Collection[StoredStep]) -> Op[None]:
         return
     by_position, bind = {step.position: step for step in steps}, Binder()
     records = yield from bind.fetch(
-        f"SELECT {CHILD_COLUMNS} FROM rowq_children m "
+        f"SELECT {CHILD_COLUMNS}, m.result, m.error FROM rowq_children m "
         f"WHERE m.workflow_id = {bind(workflow_id)} AND m.step IN {listed(by_position)}"
     )
     for child in sorted(starmap(StoredChild, records), key=lambda child: child.position):
@@ -160,40 +162,6 @@ class AwaitedQueue(NamedTuple):
     first_workflow: int
 
 
-def timeline(tx: Tx, workflow_id: int, most_children: int | None) -> Op[Timeline]:
-    """With `most_children`, each step lists that many: first those that have not succeeded."""
-    dialect, bind = tx.dialect, Binder()
-    steps = yield from steps_of(dialect, workflow_id)
-    parents = [step for step in steps if step.kind in WITH_CHILDREN]
-    counts: dict[int, Counter[str]] = defaultdict(Counter)
-    mine = f"m.workflow_id = {bind(workflow_id)}"
-    counting = f"SELECT m.step, m.state, COUNT(*) FROM rowq_children m WHERE {mine} GROUP BY 1, 2"
-    for position, state, count in (yield from bind.fetch(counting)) if parents else ():
-        counts[position][shown_state(state)] += count
-    most = most_children
-    large = {
-        s.position: s for s in parents if most is not None and counts[s.position].total() > most
-    }
-    yield from fill_children(workflow_id, [s for s in parents if s.position not in large])
-    for step in large.values():
-        yield from _fill_some_children(workflow_id, step, most or 0)
-    live = {c.id: c for step in parents for c in step.children if c.state in UNENDED}
-    for id_, queue in (yield from LIVE.table.select(dialect, zip(live), "m.id, m.queue")):
-        live[id_].queue = queue  # It may have moved on to another stage.
-    signals = yield from bind.fetch(
-        f"SELECT m.name, m.value, {dialect.micros('m.sent_at')} FROM rowq_signals m WHERE {mine}"
-    )
-    taken = {step.name for step in steps if step.kind == "wait_for" and step.state == "done"}
-    return Timeline(
-        [to_step(step, dict(counts[step.position])) for step in steps],
-        [
-            Signal(name, read_json(value or "null"), to_moment(sent_at))
-            for name, value, sent_at in sorted(signals, key=lambda signal: signal[2])
-            if name not in taken
-        ],
-    )
-
-
 def awaited_queues(tx: Tx) -> Op[list[AwaitedQueue]]:
     """Where children are due that workflows wait for, and that nobody has taken."""
     dialect = tx.dialect
@@ -206,12 +174,12 @@ def awaited_queues(tx: Tx) -> Op[list[AwaitedQueue]]:
     return list(starmap(AwaitedQueue, records))
 
 
-def _fill_some_children(workflow_id: int, step: StoredStep, most: int) -> Op[None]:
-    bind = Binder()
-    urgency = "CASE m.state WHEN 'done' THEN 2 WHEN 'open' THEN 1 ELSE 0 END"
-    records = yield from bind.fetch(
-        f"SELECT {CHILD_COLUMNS} FROM rowq_children m "
-        f"WHERE m.workflow_id = {bind(workflow_id)} AND m.step = {bind(step.position)} "
-        f"ORDER BY {urgency}, m.place LIMIT {bind(most)}"
+def diverged(tx: Tx) -> Op[list[tuple[str, str, int, int]]]:
+    """Runs that wait for code that fits them: a queue, an error, how many, and the first's id."""
+    records = yield from Binder().fetch(
+        "SELECT m.queue, m.last_error, COUNT(*), MIN(m.id) FROM rowq_steps s "
+        "JOIN rowq_messages m ON m.id = s.workflow_id WHERE s.place = 0 AND m.holder IS NULL "
+        f"AND SUBSTR(m.last_error, 1, {len(DIVERGED)}) = '{DIVERGED}' "
+        "GROUP BY m.queue, m.last_error ORDER BY 3 DESC, 4 LIMIT 10"
     )
-    step.children = sorted(starmap(StoredChild, records), key=lambda child: child.position)
+    return [(queue, error, count, first) for queue, error, count, first in records]

@@ -26,6 +26,12 @@ class Drained(TestCase):
     def test_orm_writes_commit_with_their_step_or_not_at_all(self):
         check_steps_run_by(lambda: drain(broker))
 
+    def test_a_step_inside_atomic_is_refused_before_it_runs(self):
+        ticket = tasks.book_in_atomic.send("a")
+        drain(broker)
+        assert "Step 'a': it was called inside atomic()" in ticket.get().last_error
+        assert (ticket.get().state, ticket.steps(), notes()) == ("dead", [], [])
+
 
 class OnAWorker(TransactionTestCase):
     def test_orm_writes_commit_with_their_step_or_not_at_all(self):

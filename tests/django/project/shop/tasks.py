@@ -72,6 +72,12 @@ def book(steps, text):
     return steps.call("child", write.draft(f"{text} child"))
 
 
+@jobs.workflow
+def book_in_atomic(steps, text):
+    with transaction.atomic():
+        steps.run(text, write, text)
+
+
 def plainly_decorated(function):
     return functools.wraps(function)(lambda *args, **kwargs: function(*args, **kwargs))
 
