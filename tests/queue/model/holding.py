@@ -140,7 +140,7 @@ class Holding:
     def _reply(self, delivery, way):
         with contextlib.nullcontext() if delivery.reply_to else pytest.raises(rowq.InvalidInput):
             ticket = self.call(delivery.reply, {"n": 0}, way=way)
-            self._follow_send(ticket, self.replies, 0, {})
+            self._follow_send(ticket, self.replies, 0, {"tenant": delivery.tenant})
 
 
 def _filter(queue, names, least):
