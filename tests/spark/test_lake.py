@@ -11,6 +11,9 @@ from pyspark.sql import types
 import rowq
 from rowq.spark.folder_output import folder_output
 from rowq.spark.locations import located, reach
+from rowq.spark.options import Options
+from rowq.spark.streaming.replays import check_window
+from tests.spark.driving import finish
 
 COLUMNS = types.StructType().add("n", "long").add("country", "string")
 
@@ -108,3 +111,18 @@ def test_a_layout_that_would_spoil_the_folder_is_refused(tmp_path, format_, part
 def test_a_folder_that_cannot_be_tidied_is_refused():
     with pytest.raises(rowq.InvalidInput, match="count their rows twice"):
         folder_output("dbfs:/out", None, {})
+
+
+def test_a_window_that_begins_before_what_history_has_kept_is_refused(broker, queue, query):
+    def check(since):
+        check_window(broker, Options({"queue": "jobs", "since": since}))
+
+    finish(queue, [0])
+    check("7 days ago")
+    with pytest.raises(rowq.InvalidInput, match="is whole only from"):
+        check("8 days ago")
+    queue.configure(retention=None)
+    check("8 days ago")
+    query(table="history", stream="may prune").drain()
+    with pytest.raises(rowq.InvalidInput, match="may have been pruned"):
+        check("1h ago")

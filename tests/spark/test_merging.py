@@ -2,13 +2,18 @@
 
 from datetime import datetime
 
+import pyarrow as pa
+import pyarrow.compute as pc
 import pytest
+from deltalake import DeltaTable, write_deltalake
 from pyspark.sql import functions as F
 
 import rowq
 import rowq.spark
+from rowq.spark.delta.table import Snapshot
 from rowq.spark.folder_output import folder_output, read_folder
-from tests.spark.driving import lake_rows
+from rowq.spark.streaming import replays
+from tests.spark.driving import START, finish, lake_rows
 
 pytestmark = [pytest.mark.spark, pytest.mark.databases("sqlite"), pytest.mark.timeout(900)]
 
@@ -65,3 +70,50 @@ def test_a_partitions_text_is_never_changed_in_silence(spark, tmp_path):
     }
     with pytest.raises(Exception, match="holds empty text"):
         output.shaped(rows.drop("_rescued")).collect()
+
+
+def test_a_replay_replaces_rows_and_never_loses_or_doubles_any(
+    pipeline, queue, query, tmp_path, monkeypatch
+):
+    def totals():
+        return [(row["day"], row["total"]) for row in lake_rows(tmp_path / "out", "day")]
+
+    run = ("run", "jobs", "--to", "out", "--format", "delta", "--schema", "day INT, total INT")
+    backfill = (*run, "--from-history", "--since", "1h ago")
+    replay = (*backfill, "--replace-where", "day >= 2")
+    queue.send_many([{"day": day, "total": 1} for day in (1, 2, 3)])
+    pipeline(*run, "--once", "--query", "SELECT day, total * 100 AS total FROM messages")
+    assert "could get their rows twice" in pipeline(*backfill, status=1)
+    assert "Streamed 3" in pipeline(
+        *replay, "--query", "SELECT day, total FROM messages WHERE day < 3"
+    )
+    assert totals() == [(1, 100), (2, 1)]
+
+    committing = Snapshot.commit
+
+    def after_another_writer(*arguments):
+        lake = pa.table(DeltaTable(tmp_path / "out").scan())
+        again = lake.filter(pc.field("day") == 2).select(["day", "total"])
+        write_deltalake(tmp_path / "out", again, mode="append", schema_mode="merge")
+        return committing(*arguments)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Snapshot, "commit", after_another_writer)
+        assert "Another writer has changed such rows" in pipeline(*replay, status=1)
+    assert totals() == [(1, 100), (2, 1), (2, 1)]
+
+    queue.send({"day": 4, "total": 1})
+    query(stream="stopped").next(START)
+    monkeypatch.setattr(replays, "_SECONDS_FOR_A_STREAM", 0)
+    assert "holds messages that history lacks" in pipeline(*replay, status=1)
+
+
+def test_a_backfill_merges_history_and_mends_it_when_run_again(pipeline, queue, tmp_path):
+    finish(queue, [{"id": 1, "n": 1}, {"id": 1, "n": 2}, {"id": 2, "n": 3}])
+    run = ("run", "jobs", "--to", "out", "--format", "delta", "--schema", "auto")
+    run += ("--from-history", "--merge-key", "id")
+    assert "Select _message" in pipeline(*run, "--query", "SELECT id FROM messages", status=1)
+    pipeline(*run, "--delete-when", "n = 2")
+    assert [row["n"] for row in lake_rows(tmp_path / "out", "id")] == [3]
+    pipeline(*run)
+    assert [row["n"] for row in lake_rows(tmp_path / "out", "id")] == [2, 3]

@@ -1,6 +1,9 @@
 """A mirror on each database. Its tasks run in this process, with no JVM."""
 
+import json
 import math
+import sqlite3
+from contextlib import closing
 from datetime import UTC, date, datetime
 from decimal import Decimal
 
@@ -288,3 +291,16 @@ def test_the_application_needs_no_rights_on_rowqs_own_schema(empty_url, tmp_path
         application.exec_driver_sql("INSERT INTO people VALUES (1, 'a')")
         assert mirror.follow(in_process, once=True) == (0, 1)
         mirrors.drop(shop.broker, "people")
+
+
+@pytest.mark.databases("sqlite")
+def test_the_command_prints_lists_and_drops_a_mirror_without_spark(shop, cli):
+    shop.run(PEOPLE)
+    script = cli("pipeline", "mirror", "people", "--sql", "--url", shop.url)
+    with closing(sqlite3.connect(sa.make_url(shop.url).database)) as conn:
+        conn.executescript(f"{script} INSERT INTO people VALUES (1, 'a');")
+    listed = json.loads(cli("pipeline", "streams", "--json", "--url", shop.url))
+    assert (listed["type"], listed["name"], listed["backlog"]) == ("mirror", "people", 2)
+    assert "people" in cli("pipeline", "streams", "--url", shop.url)
+    assert "Dropped" in cli("pipeline", "mirror", "people", "--drop", "--url", shop.url)
+    assert mirrors.list_mirrors(shop.broker) == []

@@ -40,10 +40,12 @@ from rowq.cli.pipeline_options import (
     Forwarding,
     Partitions,
     Queue,
+    Replacing,
     Shaping,
     Sizing,
     Trigger,
     Writing,
+    names_of,
     warnings_shown,
 )
 from rowq.cli.send import DraftOptions, FieldOptions, sending_report
@@ -106,6 +108,7 @@ def run(
     *,
     forwarding: Forwarding,
     writing: Writing,
+    replacing: Replacing,
     choosing: Choosing,
     shaping: Shaping,
     consuming: Consuming,
@@ -120,7 +123,16 @@ def run(
 ) -> None:
     """Stream a queue to a folder, another queue or a topic, exactly once."""
     given: dict[str, Any] = {}
-    for group in (forwarding, writing, choosing, shaping, consuming, backfilling, sizing):
+    for group in (
+        forwarding,
+        writing,
+        replacing,
+        choosing,
+        shaping,
+        consuming,
+        backfilling,
+        sizing,
+    ):
         given |= group.keywords()
     to, from_history = given.pop("to"), backfilling.from_history
     if to is None and not dry_run:
@@ -166,6 +178,52 @@ def _show(preview: "Preview", as_json: bool) -> None:
 
 def _cell(value: object) -> str:
     return json_text(value) if isinstance(value, dict | list | bool | None) else str(value)
+
+
+@grouped
+def mirror(
+    table: Annotated[str, typer.Argument(metavar="TABLE")],
+    *,
+    to: Annotated[str | None, option("--to", metavar="DIR", help="The Delta table.")] = None,
+    columns: Annotated[
+        list[str] | None,
+        option("--columns", metavar="COLUMNS", help="Only these, and the primary key."),
+    ] = None,
+    once: Annotated[bool, flag("--once", "End when it has caught up.")] = False,
+    trigger: Annotated[
+        float | None, duration_option("--trigger", "Merge the changes this often; else each 10s.")
+    ] = None,
+    sql: Annotated[bool, flag("--sql", "Print the triggers' SQL, and change nothing.")] = False,
+    drop: Annotated[bool, flag("--drop", "Remove the triggers. The Delta table stays.")] = False,
+    partitions: Partitions = 4,
+    cluster: Cluster,
+    url: Url = None,
+    as_json: Json = False,
+) -> None:
+    """Keep a Delta table equal to one of the database's tables."""
+    from rowq.pipeline import mirrors
+
+    if (drop and sql) or (to is None and not (drop or sql)):
+        raise WrongUsage("Pass --to DIR, or one of --sql and --drop.")
+    if sql or drop or to is None:
+        with connected(url) as broker:
+            if drop:
+                mirrors.drop(broker, table)
+                return report(f"Dropped the mirror of {table}.", {"dropped": table}, as_json)
+            steps = mirrors.installation(broker, mirrors.describe(broker, table, names_of(columns)))
+        for line in "".join(f"{step};\n" for step in steps).splitlines():
+            say(line)
+        return None
+    from rowq.spark.mirroring import Mirror
+
+    url = database_url(url)
+    job = Mirror(table, to, url, names_of(columns), trigger, partitions)
+    with warnings_shown(), cluster.running(url) as (spark, meter):
+        if not once:
+            remark(f"Mirroring {table} to {to}. Stop it with Ctrl-C.")
+        done = job.run(spark, once, meter)
+    text = f"Copied {plural(done.copied, 'row')} and merged {plural(done.merged, 'changed key')}"
+    return report(f"{text} from {table} to {to}.", done._asdict(), as_json)
 
 
 @grouped
@@ -245,18 +303,22 @@ def write_report(
 
 
 def streams(url: Url = None, as_json: Json = False) -> None:
-    """List the streams and exports, with what they hold and what they have yet to take."""
+    """List the streams, exports and mirrors, with what they have yet to take."""
     import msgspec
 
+    from rowq.pipeline.mirrors import list_mirrors
     from rowq.pipeline.streams import export_lag, list_exports, list_streams, stream_lag
 
     with connected(url) as broker:
         found = [(one, stream_lag(broker, one.name)) for one in list_streams(broker)]
         exports = [(one, export_lag(broker, one.name)) for one in list_exports(broker)]
+        mirrors = list_mirrors(broker)
     if as_json:
         for kind, records in (("stream", found), ("export", exports)):
             for record, lag in records:
                 say_json({"type": kind, **msgspec.structs.asdict(record), **lag._asdict()})
+        for one in mirrors:
+            say_json({"type": "mirror", **one._asdict()})
         return
     if found:
         say_table(
@@ -271,7 +333,12 @@ def streams(url: Url = None, as_json: Json = False) -> None:
             ("export", "batch", "pending", "oldest", "last seen"),
             [(e.name, e.batch, e.pending, _age(age), e.seen_at) for e, (_, age) in exports],
         )
-    if not (found or exports):
+    if mirrors:
+        say_table(
+            ("mirror", "to", "backlog", "oldest", "last seen"),
+            [(m.name, m.location, m.backlog, _age(m.oldest_age), m.seen_at) for m in mirrors],
+        )
+    if not (found or exports or mirrors):
         say("There is no stream or export.")
 
 
@@ -305,6 +372,7 @@ pipeline_app = typer.Typer(
 
 pipeline_app.command(cls=CommandWithHeadings)(with_schema_name(load))
 pipeline_app.command(cls=CommandWithHeadings)(with_schema_name(run))
+pipeline_app.command()(with_schema_name(mirror))
 pipeline_app.command()(with_schema_name(export))
 pipeline_app.command("report")(with_schema_name(write_report))
 pipeline_app.command()(with_schema_name(streams))

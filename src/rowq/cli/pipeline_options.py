@@ -170,10 +170,39 @@ class Writing(Keywords):
 
     def keywords(self) -> dict[str, Any]:
         given = asdict(self) | {"options": pairs_of(self.options, "--option")}
-        if texts := given.pop("partition_by"):
-            names = (name.strip(" `") for text in texts for name in text.split(","))
-            given["partition_by"] = list(filter(None, names))
+        if names := names_of(given.pop("partition_by")):
+            given["partition_by"] = names
         return given
+
+
+@dataclass
+class Replacing(Keywords):
+    heading = "Replacing rows of a Delta table"
+
+    merge_key: Annotated[
+        list[str] | None,
+        option("--merge-key", metavar="COLUMNS", help="Keep only the latest row for each key."),
+    ] = None
+    sequence_by: Annotated[
+        list[str] | None,
+        option("--sequence-by", metavar="COLUMNS", help="The latest has the highest; else by id."),
+    ] = None
+    delete_when: Annotated[
+        str | None, option("--delete-when", metavar="SQL", help="Such a change deletes its key.")
+    ] = None
+    replace_where: Annotated[
+        str | None, option("--replace-where", metavar="SQL", help="A backfill replaces such rows.")
+    ] = None
+
+    def keywords(self) -> dict[str, Any]:
+        lists = {"merge_key": names_of(self.merge_key), "sequence_by": names_of(self.sequence_by)}
+        return asdict(self) | lists
+
+
+def names_of(texts: list[str] | None) -> list[str]:
+    """The columns of an option that takes them with commas, or repeated."""
+    names = (name.strip(" `") for text in texts or () for name in text.split(","))
+    return list(filter(None, names))
 
 
 @dataclass

@@ -10,11 +10,12 @@ from rowq.client.find.criteria import Criteria, FindOptions
 from rowq.model.errors import InvalidInput
 from rowq.model.filters import AllOf, AnyOf, Column, Filter, all_of, only_given
 from rowq.model.row import STREAM
+from rowq.model.streaming import Lag
 from rowq.pipeline import outages
 from rowq.store.connections.bulk_read import read_bulk
 from rowq.store.dialects.base import Dialect
 from rowq.store.layouts.own import HISTORY, LIVE
-from rowq.store.pipeline import scans
+from rowq.store.pipeline import lag, scans
 from rowq.store.pipeline.scans import WAITING, Scan as Scan
 from rowq.store.reads.select import count as count_rows
 from rowq.store.statement import Statement
@@ -40,6 +41,11 @@ def select(
 
 def extent(broker: Broker, rows: Scan) -> range:
     return outages.read(broker, partial(scans.extent, scan=rows), seconds=0)
+
+
+def measure(broker: Broker, history: Scan) -> Lag:
+    """How many rows there are, and how long ago the first of them ended."""
+    return outages.read(broker, partial(lag.of_history, scan=history))
 
 
 def read(broker: Broker, rows: Scan, keys: range, fields: Sequence[str]) -> Iterator[Page]:

@@ -9,9 +9,19 @@ if not (find_spec("pyspark") and find_spec("pyarrow")):
 
 from rowq.spark.datasource import register
 from rowq.spark.folder_output import delta_writer
-from rowq.spark.jobs import export, preview, run
+from rowq.spark.jobs import export, mirror, preview, run
 from rowq.spark.loading import load
 from rowq.spark.reporting import report
 from rowq.spark.sessions import session
 
-__all__ = ["delta_writer", "export", "load", "preview", "register", "report", "run", "session"]
+__all__ = [
+    "delta_writer",
+    "export",
+    "load",
+    "mirror",
+    "preview",
+    "register",
+    "report",
+    "run",
+    "session",
+]

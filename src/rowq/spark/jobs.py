@@ -3,7 +3,7 @@
 import time
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from typing import NamedTuple, Unpack
+from typing import TYPE_CHECKING, NamedTuple, Unpack
 
 from pyspark.sql import SparkSession, functions as F
 
@@ -22,6 +22,9 @@ from rowq.spark.streaming.queries import (
 from rowq.spark.streaming.runs import Run, RunOptions, Streamed as Streamed
 from rowq.spark.streaming.sources import Preview
 from rowq.spark.versions import check_streaming
+
+if TYPE_CHECKING:
+    from rowq.spark.mirroring import Mirrored
 
 _MICROS_A_DAY = 86_400_000_000
 _SECONDS_BETWEEN_PRUNES = 10
@@ -58,6 +61,27 @@ def preview(
 ) -> Preview:
     """What `run` would write and reject, given the same options. It consumes and writes nothing."""
     return Run(queue, to, url, **options).preview(spark)
+
+
+def mirror(
+    spark: SparkSession,
+    table: str,
+    to: Folder,
+    *,
+    url: str | None = None,
+    columns: Sequence[str] | None = None,
+    once: bool = False,
+    trigger: Duration | str | None = None,
+    partitions: int = 4,
+    on_progress: Progress | None = None,
+) -> "Mirrored":
+    """Keep a Delta table equal to one of the database's tables, until interrupted unless `once`.
+
+    It puts triggers on that table. `trigger` is the time between merges, by default ten seconds.
+    """
+    from rowq.spark.mirroring import Mirror  # It needs the delta extra.
+
+    return Mirror(table, to, url, columns, trigger, partitions).run(spark, once, on_progress)
 
 
 def export(

@@ -69,7 +69,8 @@ class Mirror:
         trigger: Duration | str | None = None,
         partitions: int = 4,
     ) -> None:
-        self._name, self._location, self._columns = table, located(to), columns
+        self._name, self._location = table, located(to)
+        self._columns = [columns] if isinstance(columns, str) else columns
         self._target = Target(url)
         length = parse_duration(trigger, "--trigger") if isinstance(trigger, str) else trigger
         self._interval = 10.0 if length is None else to_seconds(length, "trigger")
@@ -77,7 +78,7 @@ class Mirror:
         self._count_at = 0.0
         self._done = Mirrored(0, 0)
         with self._target.connect() as broker:
-            self._use(mirrors.describe(broker, table, columns))
+            self._use(mirrors.describe(broker, table, self._columns))
         if not self._writer.check(self._schema) and listing(
             self._writer.folder.place, "_spark_metadata"
         ):

@@ -3,6 +3,7 @@
 import json
 import pickle
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
 from itertools import chain
@@ -15,7 +16,7 @@ from pyspark.sql.types import StructType
 from rowq.model.errors import InvalidInput, RowqError
 from rowq.spark.delta.files import DataFile, FileWriter, in_tasks
 from rowq.spark.delta.merge import DELETES, Merge
-from rowq.spark.delta.table import Batch, Snapshot
+from rowq.spark.delta.table import Batch, DeltaFolder, Snapshot
 from rowq.spark.delta.writer import DeltaWriter
 from rowq.spark.folder_output import MESSAGE_ID, column, spelt
 from rowq.spark.locations import reach
@@ -118,11 +119,9 @@ class FrameWriter:
 
     def _query_id(self, spark: SparkSession, batch_id: int) -> str | None:
         if (context := getattr(spark, "sparkContext", None)) is None:  # Spark Connect.
-            if self.checkpoint and (place := reach(self.checkpoint)):
-                with place[0].open_input_stream(f"{place[1]}/metadata") as metadata:
-                    return str(json.loads(metadata.read())["id"])
-            if self.merge_key:  # To merge a batch again changes nothing.
-                return None
+            # To merge a batch again changes nothing.
+            if (query := self._checkpoints_query()) or self.merge_key:
+                return query
             raise InvalidInput(
                 "Spark Connect does not tell a writer its query, so a batch could be appended "
                 "twice. Give delta_writer the query's checkpoint, at a path that PyArrow can open."
@@ -137,6 +136,20 @@ class FrameWriter:
             )
         _last_calls[self.location, query] = call
         return str(query)
+
+    def _checkpoints_query(self) -> str | None:
+        if self.checkpoint and (place := reach(self.checkpoint)):
+            with (
+                suppress(FileNotFoundError),
+                place[0].open_input_stream(f"{place[1]}/metadata") as file,
+            ):
+                return str(json.loads(file.read())["id"])
+        return None
+
+    def has_others_rows(self) -> bool:
+        """Whether the table has files that the checkpoint's query did not write."""
+        table, own = DeltaFolder(self.location).snapshot(), f"part-{self._checkpoints_query()}-"
+        return table is not None and any(own not in file.path for file in table.files)
 
     def _write(self, writer: DeltaWriter, rows: DataFrame, batch: Batch) -> bool:
         def produce(files: FileWriter) -> list[DataFile]:

@@ -13,7 +13,7 @@ from datetime import datetime
 from typing import Any, cast
 
 import pyarrow as pa
-from pyspark.sql.datasource import DataSourceStreamReader, InputPartition
+from pyspark.sql.datasource import DataSourceReader, DataSourceStreamReader, InputPartition
 from pyspark.sql.types import StructType
 
 from rowq.client.find.criteria import FindOptions
@@ -46,6 +46,22 @@ class BackfillSource(RowqDataSource):
 
     def streamReader(self, schema: StructType) -> Any:
         return BackfillReader(Options(self.options), schema)
+
+    def reader(self, schema: StructType) -> Any:
+        return WholeReader(BackfillReader(Options(self.options), schema))
+
+
+class WholeReader(DataSourceReader):
+    """All of a backfill as one batch."""
+
+    def __init__(self, backfill: "BackfillReader") -> None:
+        self._backfill = backfill
+
+    def partitions(self) -> Sequence[InputPartition]:
+        return self._backfill.whole() or [InputPartition(None)]
+
+    def read(self, partition: InputPartition) -> Iterator[pa.RecordBatch]:
+        return iter(()) if partition.value is None else self._backfill.read(partition)
 
 
 class BackfillReader(DataSourceStreamReader, SupportsTriggerAvailableNow):
@@ -92,6 +108,12 @@ class BackfillReader(DataSourceStreamReader, SupportsTriggerAvailableNow):
         keys = range(first.start, end["after"] + 1) if first else first
         count = min(self._options.partitions, len(keys) // _SMALLEST_PARTITION + 1)
         return [InputPartition((scan, part, self._batches.shown)) for part in split(keys, count)]
+
+    def whole(self) -> Sequence[InputPartition]:
+        start = self.initialOffset()
+        with self._target.connect() as broker:
+            last_key = bulk_reads.extent(broker, self._scan(start)).stop - 1
+        return self.partitions(start, start | {"after": last_key})
 
     def read(self, partition: InputPartition) -> Iterator[pa.RecordBatch]:
         scan, keys, shown = partition.value

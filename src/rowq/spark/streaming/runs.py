@@ -12,11 +12,13 @@ from rowq.client.broker import Broker
 from rowq.model.errors import InvalidInput
 from rowq.model.streaming import SchemaOutgrown, StreamError
 from rowq.model.time import Duration
-from rowq.pipeline import streams
-from rowq.spark.folder_output import FolderOptions, folder_output
+from rowq.pipeline import bulk_reads, streams
+from rowq.spark.folder_output import DeltaOutput, FolderOptions, folder_output
 from rowq.spark.locations import Folder
-from rowq.spark.options import Target
+from rowq.spark.options import Options, Target
 from rowq.spark.sessions import explained
+from rowq.spark.streaming import replays
+from rowq.spark.streaming.backfill import history_scan
 from rowq.spark.streaming.forwarding import PREFIXES as PREFIXES, ForwardOptions, QueueOutput
 from rowq.spark.streaming.queries import (
     BUILDING,
@@ -117,6 +119,13 @@ class Run:
         self.once = options.get("once", False) or self.from_history
         self._interval = trigger_interval(options.get("trigger"), self.once)
         self._output = None if to is None else self._output_to(os.fspath(to))
+        if options.get("replace_where") and not (self.from_history and options.get("since")):
+            raise InvalidInput(
+                "--replace-where needs --from-history, and a --since before the first message "
+                "whose rows it replaces."
+            )
+        self._merges = bool(options.get("merge_key"))
+        self._replaces = self._merges or bool(options.get("replace_where"))
 
     def _output_to(self, to: str) -> Output:
         options, source, checkpoint = self._options, self._source, self._options.get("checkpoint")
@@ -139,7 +148,7 @@ class Run:
                 source.infer(broker, whole=True)
             if self._output is not None:
                 self._query(spark, self._output)
-            return source.preview(spark, broker)
+            return source.preview(spark, broker, self._merges)
 
     def run(self, spark: SparkSession, on_progress: Progress | None = None) -> Streamed:
         source, read = self._source, 0
@@ -156,6 +165,8 @@ class Run:
                 if self.once:
                     return Streamed(0, 0)
                 time.sleep(_SECONDS_BETWEEN_LOOKS)
+            if self.from_history and self._replaces and isinstance(self._output, DeltaOutput):
+                return self._replay(spark, broker, self._output)
             before = self._rejected(broker)
             while True:
                 with BUILDING:
@@ -172,6 +183,15 @@ class Run:
                     if not source.outgrow(broker):
                         raise
 
+    def _replay(self, spark: SparkSession, broker: Broker, output: DeltaOutput) -> Streamed:
+        source = self._source
+        with BUILDING:
+            view = source.view(source.messages(spark, at_once=True), with_message=self._merges)
+            rows, left_out = source.queried(spark, view), source.check(broker)
+        replays.replay(broker, source.queue, rows, output)
+        found = bulk_reads.measure(broker, history_scan(Options(source.options()))).backlog
+        return Streamed(found - left_out, left_out)
+
     def _prepare(self, spark: SparkSession, broker: Broker) -> None:
         output, backfilled = self._output, {}
         if output is not None:
@@ -180,11 +200,15 @@ class Run:
         if isinstance(output, QueueOutput):
             output.check_route(broker, self._source.queue)
         self._source.recall(broker, backfilled)
+        if self.from_history:
+            replays.check_window(broker, options := Options(self._source.options()))
+            if isinstance(output, DeltaOutput) and not self._replaces:
+                replays.check_overlap(broker, options, output)
 
     def _query(self, spark: SparkSession, output: Output) -> WatchedQuery:
         source = self._source
         carries = isinstance(output, QueueOutput) and self._options.get("envelope") is not False
-        view = source.view(source.messages(spark), with_message=carries)
+        view = source.view(source.messages(spark), with_message=carries or self._merges)
         rows = source.queried(spark, view)
         source.refuse_limit(spark)
         if isinstance(output, QueueOutput) and (guarded := output.guarded(view, rows)) is not None:

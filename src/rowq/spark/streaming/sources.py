@@ -121,11 +121,12 @@ class Source:
             ddl += f", {RESCUED} STRING"
         return {"url": self.target.url, **self._given} | ({"payloadSchema": ddl} if ddl else {})
 
-    def messages(self, spark: SparkSession) -> DataFrame:
+    def messages(self, spark: SparkSession, *, at_once: bool = False) -> DataFrame:
         if self.from_history:
             spark.dataSource.register(BackfillSource)
-        reader = spark.readStream.format(BackfillSource.name() if self.from_history else "rowq")
-        rows = reader.options(**self.options()).load()
+        name = BackfillSource.name() if self.from_history else "rowq"
+        reader = spark.read if at_once else spark.readStream
+        rows = reader.format(name).options(**self.options()).load()
         self._schema = rows.schema
         return rows
 
@@ -177,15 +178,17 @@ class Source:
     def _survey(self, broker: Broker, most: int | None) -> survey.Survey:
         return survey.survey(broker, self._scan, Batches(self._schema, self._typing), most)
 
-    def preview(self, spark: SparkSession, broker: Broker) -> Preview:
-        self.queried(spark, self.view(self.messages(spark), False))
+    def preview(self, spark: SparkSession, broker: Broker, with_message: bool) -> Preview:
+        self.queried(spark, self.view(self.messages(spark), with_message))
         try:
             self._refuse_mistakes(broker)
         except InvalidInput as mistake:
             logger.warning("A run would be refused. %s", mistake)
         found = self._survey(broker, None)
         sample = pa.Table.from_batches(found.sample) if found.sample else []
-        rows = self.queried(spark, self.view(spark.createDataFrame(sample, self._schema), False))
+        rows = self.queried(
+            spark, self.view(spark.createDataFrame(sample, self._schema), with_message)
+        )
         columns = {one.name: one.dataType.simpleString().upper() for one in rows.schema.fields}
         # All of the sample goes through the query, so that a row which makes it throw is found.
         shown = rows.toArrow().slice(0, _SAMPLE_SHOWN).to_pylist()

@@ -10,7 +10,7 @@ from rowq.model.time import SECOND
 from rowq.store.dialects.base import Dialect
 from rowq.store.layouts.own import LIVE
 from rowq.store.pipeline.exports import EXPORTS
-from rowq.store.pipeline.scans import WAITING
+from rowq.store.pipeline.scans import WAITING, Scan
 from rowq.store.pipeline.streams import STREAMS
 from rowq.store.reads.filters import where_clause
 from rowq.store.statement import Binder, Op, Tx
@@ -36,6 +36,12 @@ def of_export(tx: Tx, name: str) -> Op[Lag]:
         rows = f"rowq_history m WHERE m.export_batch IS NULL OR m.export_batch > {int(taken)}"
         return (yield from _measure(dialect, Binder(), "m.finished_at", rows))
     return Lag(0, None)
+
+
+def of_history(tx: Tx, scan: Scan) -> Op[Lag]:
+    bind = Binder()
+    rows = f"rowq_history m WHERE {scan.where(tx.dialect, bind)}"
+    return _measure(tx.dialect, bind, "m.finished_at", rows)
 
 
 def _measure(dialect: Dialect, bind: Binder, since: str, rows: str) -> Op[Lag]:
