@@ -25,7 +25,6 @@ if django.VERSION < (6,):
 SQLITE = {
     "ENGINE": "django.db.backends.sqlite3",
     "NAME": Path(__file__).parent.parent / "shop.db",
-    "OPTIONS": {"transaction_mode": "IMMEDIATE"},
 }
 DATABASES = {"default": json.loads(os.environ.get("DATABASE", "null")) or SQLITE}
 TASKS = {"default": {"BACKEND": "rowq.django.Backend", "OPTIONS": {"max_attempts": 5}}}

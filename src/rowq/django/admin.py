@@ -23,7 +23,7 @@ from msgspec.structs import replace
 import rowq
 from rowq.client.broker import database_of
 from rowq.client.find import confirmed_edits, timed_search
-from rowq.client.find.forms import ACTIONS, STATES, read_id, search_to_edit, selection
+from rowq.client.forms import ACTIONS, STATES, read_id, search_to_edit, selection
 from rowq.client.queue import address_of
 from rowq.django import models
 from rowq.django.project import broker

@@ -11,8 +11,8 @@ from functools import partial
 from typing import Any
 
 from rowq.client.address import Address
-from rowq.client.find.forms import read_patch
 from rowq.client.find.search import Search
+from rowq.client.forms import read_patch
 from rowq.model.confirmation import Answer, Confirmation, EditRequest
 from rowq.model.errors import DatabaseUnavailable, RowqError
 from rowq.model.flow import Flow, GrowingPause, pause

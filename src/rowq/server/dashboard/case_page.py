@@ -7,7 +7,7 @@ from typing import Any
 
 from starlette.responses import Response
 
-from rowq.client.find.forms import read_id, write_id
+from rowq.client.forms import read_id, write_id
 from rowq.client.queue import address_of
 from rowq.model import people
 from rowq.model.draft import check_destination

@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 from starlette.responses import Response
 
-from rowq.client import trouble
-from rowq.client.find import forms, timed_search
+from rowq.client import forms, trouble
+from rowq.client.find import timed_search
 from rowq.client.find.selection import search_of
 from rowq.client.queue import Queue, address_of
 from rowq.model.draft import ATTACHED_PREFIX

@@ -17,7 +17,7 @@ from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import HTMLResponse, Response
 
-from rowq.client.find.forms import write_id
+from rowq.client.forms import write_id
 from rowq.model.figures import TICK_SECONDS, Count
 from rowq.model.message import Message, row_of
 from rowq.model.row import FINAL_STATES

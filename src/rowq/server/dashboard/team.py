@@ -7,7 +7,7 @@ from urllib.parse import parse_qsl, urlencode
 from starlette.responses import Response
 
 from rowq.client.broker import handle_of
-from rowq.client.find.forms import read_id, write_id
+from rowq.client.forms import read_id, write_id
 from rowq.client.queue import Queue, address_of
 from rowq.model.errors import InvalidInput, RowqError
 from rowq.model.flow import run_async
