@@ -26,7 +26,10 @@ PRINTED = {
 }
 PAGES = [
     "README.md",
-    *(f"docs/{name}.md" for name in ("messages", "workers", "finding", "http", "people")),
+    *(
+        f"docs/{name}.md"
+        for name in ("messages", "workers", "finding", "http", "people", "sign-in")
+    ),
     *(f"docs/jobs/{name}.md" for name in ("tasks", "failures", "cron", "groups", "tenants")),
     "docs/jobs/workflows.md",
     "docs/frameworks/sqlalchemy.md",

@@ -148,8 +148,10 @@ def test_workers_schedules_and_streams_are_listed(page, broker, queue):
     try:
         wait_until(lambda: broker.workers() and broker.schedules())
         page.get_by_role("link", name="Workers").click()
-        for text in ("0 of 8", "0 3 * * *", "to-the-lake", "to-the-archive"):
+        for text in ("0 of 8", "to-the-lake", "to-the-archive"):
             expect(page.locator("main")).to_contain_text(text)
+        page.get_by_role("link", name="Schedules").click()
+        expect(page.locator("main")).to_contain_text("0 3 * * *")
     finally:
         worker.stop()
 
@@ -166,7 +168,7 @@ def test_every_page_fits_a_phone_and_follows_the_colour_scheme(page, broker):
     page.goto(paths[1])
     press(page, "Delete…")
     paths.append(page.url)
-    for path in (*paths, "/inbox", "/workers", "/docs"):
+    for path in (*paths, "/inbox", "/workers", "/schedules", "/docs"):
         assert page.goto(path).ok
         assert page.evaluate("document.documentElement.scrollWidth") <= 360, path
     backgrounds = set()

@@ -1,7 +1,6 @@
 """The checks of queues, workers, schedules and streams, which doctor and the dashboard share."""
 
 import shlex
-from collections import Counter
 from collections.abc import Callable, Iterator
 from datetime import datetime, timedelta
 from functools import partial
@@ -11,7 +10,7 @@ import msgspec
 from msgspec.structs import replace
 
 from rowq.client.address import Address
-from rowq.model.error_text import count_groups, error_group
+from rowq.model.error_text import count_groups
 from rowq.model.figures import (
     TICK_SECONDS,
     Count,
@@ -168,20 +167,13 @@ def _failures(
         if state in grave or (state == "retrying" and failed[state].value):
             groups = count_groups(errors[state][0])
             text = f"{address.queue} has {_number(failed[state])} {fate}."
-            # An error itself, since its group hides numbers such as an HTTP status.
-            if example := _commonest(errors[state][0], groups):
-                text += f" The {'commonest ' * (len(groups) > 1)}error: {fit_text(example, 200)}"
+            for group, _ in groups.most_common(1):
+                which = "commonest error" if len(groups) > 1 else "error"
+                text += f" The {which}: {fit_text(group or 'none was recorded', 200)}"
             command = f"rowq count {name} --state {state} --by error_group"
             remedy = f"See the errors with `{command}`. Mend their cause, then {edit}."
             findings.append(Finding("warning" if state in grave else "note", state, text, remedy))
     return findings
-
-
-def _commonest(texts: Counter[str | None], groups: Counter[str | None]) -> str | None:
-    largest = max(groups, key=groups.__getitem__, default=None)
-    return next(
-        (text for text, _ in texts.most_common() if text and error_group(text) == largest), None
-    )
 
 
 def _gone_silent(queue: str, depth: Depth, roll: Roll) -> Iterator[Finding]:
