@@ -13,8 +13,8 @@ import tempfile
 import sqlalchemy as sa
 
 import rowq
+from rowq.client import confirmed_edits
 from rowq.client.broker import handle_of
-from rowq.client.find import confirmed_edits
 from rowq.client.find.selection import search_of
 from rowq.client.queue import address_of
 from rowq.model.confirmation import EditRequest

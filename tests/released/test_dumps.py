@@ -11,9 +11,9 @@ import types
 import pytest
 
 import rowq
+from rowq.client import confirmed_edits
 from rowq.client.broker import handle_of
 from rowq.client.copying import copy
-from rowq.client.find import confirmed_edits
 from rowq.client.find.selection import search_of
 from rowq.client.queue import address_of
 from rowq.model.filters import Column

@@ -7,7 +7,7 @@ from datetime import timedelta
 import pytest
 
 import rowq
-from rowq.client.find import confirmed_edits
+from rowq.client import confirmed_edits
 from rowq.server import create_app
 from tests.queue.test_attached import make_table
 from tests.server.forms import load

@@ -21,8 +21,9 @@ from django.urls import path, re_path, reverse
 from msgspec.structs import replace
 
 import rowq
+from rowq.client import confirmed_edits
 from rowq.client.broker import database_of
-from rowq.client.find import confirmed_edits, timed_search
+from rowq.client.find import timed_search
 from rowq.client.forms import ACTIONS, STATES, read_id, search_to_edit, selection
 from rowq.client.queue import address_of
 from rowq.django import models

@@ -14,8 +14,7 @@ from typing import Any
 from msgspec.structs import replace
 from starlette.responses import Response
 
-from rowq.client import forms
-from rowq.client.find import confirmed_edits
+from rowq.client import confirmed_edits, forms
 from rowq.client.queue import address_of
 from rowq.model.confirmation import Answer, Confirmation, EditRequest
 from rowq.model.draft import check_destination
