@@ -19,6 +19,12 @@ _JDBC_DRIVER = Path("/usr/share/java/postgresql.jar")
 _PARTITIONS = 2
 _PAYLOAD_BYTES = 200
 _WARM_UP_ROWS = 20_000  # Starts Python's workers and lets the JVM compile.
+_FIELDS = "n BIGINT, customer STRING, total DECIMAL(10, 2), paid BOOLEAN, at TIMESTAMP"
+_FIVE_FIELDS = (
+    """concat('{"n":', n, ',"customer":"c', mod(n, 1000), '","total":', mod(n, 500), '.25', """
+    """',"paid":true,"at":"', to_char(timestamp '2030-01-01' + n * interval '1 s', """
+    """'YYYY-MM-DD"T"HH24:MI:SS"Z"'), '"}')"""
+)
 _STORED_AS = {"key": "dedupe_key", "group": "group_key", "due_at": "ready_at"}
 
 
@@ -83,6 +89,48 @@ def load(url: str, count: int, loader: str) -> Figures:
 
     figures = _timed_sends(tables, count, ours if loader == "rowq" else jdbc)
     return figures | ({"MB at peak": _largest_python()} if loader == "rowq" else {})
+
+
+def run(url: str, count: int, job: str) -> Figures:
+    """JDBC's job is not exactly once: a kill before its last statement would write rows twice."""
+    tables, spark, folder = Tables(url), _session(), Path(tempfile.mkdtemp())
+    tables.run("CREATE TABLE done (LIKE rowq_messages)")
+
+    def ours(out: Path) -> None:
+        options = {"schema": _FIELDS, "stream": out.name, "partitions": _PARTITIONS}
+        rowq.spark.run(spark, QUEUE, out, url=url, once=True, **options)
+
+    def jdbc(out: Path) -> None:
+        first, last = tables.row("SELECT min(id), max(id) FROM rowq_messages")
+        rows = spark.read.format("jdbc").load(
+            **_jdbc_options(url),
+            dbtable="(SELECT id, payload::text FROM rowq_messages) messages",
+            partitionColumn="id",
+            lowerBound=first,
+            upperBound=last + 1,
+            numPartitions=_PARTITIONS,
+            fetchsize=10_000,
+        )
+        typed = rows.select(functions.from_json("payload", _FIELDS).alias("fields"))
+        typed.select("fields.*").write.parquet(str(out))
+        tables.run(
+            f"WITH gone AS (DELETE FROM rowq_messages WHERE id <= {last} RETURNING *) "
+            "INSERT INTO done SELECT * FROM gone"
+        )
+
+    def timed(name: str, rows: int) -> Figures:
+        tables.run("TRUNCATE rowq_messages")
+        tables.send(rows, payload=_FIVE_FIELDS)
+        tables.run("VACUUM rowq_messages")
+        tables.settle_down()
+        figures = _timed(rows, lambda: (ours if job == "rowq" else jdbc)(folder / name))
+        sums = spark.read.parquet(str(folder / name)).selectExpr("count(at)", "sum(n)").first()
+        expect("Rows, and the sum of n", tuple(sums), (rows, rows * (rows + 1) // 2))
+        expect("Messages left", tables.count("rowq_messages"), 0)
+        return figures
+
+    timed("warm", min(_WARM_UP_ROWS, count))
+    return timed("timed", count)
 
 
 def _largest_python() -> float:

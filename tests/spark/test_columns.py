@@ -10,7 +10,7 @@ from pyspark.sql import types as T
 
 import rowq
 from rowq.model.streaming import SchemaOutgrown
-from rowq.spark import drafts, inference
+from rowq.spark import arrow_json, drafts, inference
 from rowq.spark.typed import PayloadReader, Typing, read_exactly
 from rowq.spark.versions import arrow_schema
 from tests.spark.driving import START, payloads, schema_of
@@ -140,3 +140,35 @@ def test_auto_rescues_the_fields_beyond_its_last_column(monkeypatch):
     monkeypatch.setattr(inference, "MOST_COLUMNS", 2)
     schema = grown(T.StructType(), {"a": {"x": 1, "y": 2}, "b": 3})
     assert read(schema, [{"b": 3}], AUTO) == ([{"a": None, "_rescued": '{"b":3}'}], {})
+
+
+_VALUES = """null true 0 -0 -7 128 2147483648 9007199254740993 9223372036854775808 0.1 12.0 12.50
+    1.005 99.99 100 1e2 1E-2 1e999 1e40 0.12345678901234567890123 "" "NA" "7" "2.500" "12.50" "1e1"
+    340282366920938463463374607431768211457 "." "é\\n" "true" "2024-01-31" "2024-02-30"
+    "0000-01-01" "2024-01-31T09:30:00" "2024-01-31T24:00:00" "2024-01-31T09:30:60"
+    "2024-01-31T09:30:00.5Z" "2024-01-31T09:30:00.1234567Z" "2024-01-31T09:30:00-01:30" [] [1,null]
+    [1.5] ["2024-01-31"] {} {"a":1} {"a":null} {"A":1} {"a":1,"a":2} {"a":1,"b":2}"""
+
+
+@pytest.mark.parametrize(
+    "kind",
+    [
+        *("boolean", "byte", "integer", "long", "double", "string", "date", "timestamp"),
+        *(T.TimestampNTZType(), T.DecimalType(4, 2), struct(a="long")),
+        *(T.ArrayType(T.LongType(), False), T.ArrayType(T.DateType())),
+        T.StructType().add("a", "long", False),
+    ],
+    ids=str,
+)
+@pytest.mark.parametrize("typing", [Typing(), AUTO], ids=["stated", "auto"])
+def test_a_page_that_arrow_types_is_typed_as_the_rules_say(kind, typing):
+    schema = struct(_rescued="string", v=kind)
+    arrow, taken = pa.struct(arrow_schema(schema)), 0
+    fields = [f'{{"v":\n{value}}}' for value in _VALUES.split()]
+    for text in [*fields, *_VALUES.split(), '{"_rescued":"x"}', '{"v":null,"w":1}']:
+        quick = arrow_json.read(pa.chunked_array([[text, text]]), arrow, typing.is_auto)
+        if quick is not None:
+            rows, _ = PayloadReader(schema, typing, set()).read([text, text])
+            assert quick.to_pylist() == pa.array(rows, arrow).to_pylist(), text
+            taken += 1
+    assert taken

@@ -7,6 +7,7 @@ from pyspark.sql.types import StringType, StructType
 from rowq.model.errors import InvalidInput
 from rowq.model.limits import brief
 from rowq.pipeline.bulk_reads import Page
+from rowq.spark import arrow_json
 from rowq.spark.options import Options
 from rowq.spark.typed import PayloadReader, Typing
 from rowq.spark.versions import arrow_schema
@@ -44,13 +45,13 @@ class Batches:
     """Turns pages of `fields` into batches of a schema. Each is in the order of ids."""
 
     def __init__(self, schema: StructType, typing: Typing | None = None) -> None:
-        self._schema = arrow_schema(schema)
+        self._schema, self._typing = arrow_schema(schema), typing or Typing()
         self._payloads: PayloadReader | None = None
         self.shown: set[str] = set()  # The decimal marks and date orders that texts have shown.
         stored: dict[str, pa.DataType] = {"id": pa.int64()}
         for column in schema.fields:
             if column.name == "payload" and isinstance(column.dataType, StructType):
-                self._payloads = PayloadReader(column.dataType, typing or Typing(), self.shown)
+                self._payloads = PayloadReader(column.dataType, self._typing, self.shown)
                 stored["payload"] = pa.string()
                 continue
             if HISTORY.get(column.name) != column.dataType.simpleString().upper():
@@ -69,11 +70,14 @@ class Batches:
         table = table.sort_by("id")
         misfits: dict[int, str] = {}
         if self._payloads is not None:
-            values, reasons = self._payloads.read(table["payload"].to_pylist())
-            if reasons:
-                misfits = {table["id"][at].as_py(): reason for at, reason in reasons.items()}
-                table = table.filter([at not in reasons for at in range(len(table))])
-            payloads = pa.array(values, self._schema.field("payload").type)
+            kind = self._schema.field("payload").type
+            payloads = arrow_json.read(table["payload"], kind, self._typing.is_auto)
+            if payloads is None:
+                values, reasons = self._payloads.read(table["payload"].to_pylist())
+                if reasons:
+                    misfits = {table["id"][at].as_py(): reason for at, reason in reasons.items()}
+                    table = table.filter([at not in reasons for at in range(len(table))])
+                payloads = pa.array(values, kind)
             table = table.drop_columns("payload").append_column("payload", payloads)
         return table.select(self._schema.names).cast(self._schema).to_batches(), misfits
 

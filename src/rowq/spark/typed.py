@@ -76,7 +76,8 @@ class PayloadReader:
         reading = _Reading(self._fields, self._typing, self._shown)
         rescues = RESCUED in self._schema.names
         values: dict[int, dict[str, Any]] = {}
-        reasons, rests = {}, []
+        reasons: dict[int, str] = {}
+        rests: list[Any] = []
 
         def read_at(position: int) -> None:
             try:

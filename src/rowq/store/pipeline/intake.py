@@ -55,8 +55,8 @@ class StreamIntake(NamedTuple):
 
     def window(self, tx: Tx, after: int) -> Op[Window]:
         settings = (yield from queues.settings_of(tx.dialect, [self.queue]))[self.queue]
-        limits = (self.limit, settings.max_running, settings.rate and settings.rate.limit)
-        wanted = min(filter(None, limits))
+        rate = settings.rate.limit if settings.rate else None
+        wanted = min(self.limit, settings.max_running or self.limit, rate or self.limit)
         counts: dict[int, int] = {}
         last, width = after, max(wanted, _NARROWEST_LOOK)
         while (room := wanted - sum(counts.values())) and not settings.paused:
