@@ -335,6 +335,18 @@ _SPARK_LOAD = Measure(
     possible_on=_POSTGRESQL,
 )
 
+_SPARK_RUN = Measure(
+    "spark-run",
+    "`rowq pipeline run --schema` to Parquet, beside a JDBC read that then moves the rows",
+    [
+        _ours("rowq", "spark:run", Scaled(400_000), job="rowq"),
+        _yardstick("JDBC", "spark:run", Scaled(400_000), job="jdbc"),
+    ],
+    [Target("rowq", ["JDBC"], 5, 3, "s")],
+    rounds=3,
+    possible_on=_POSTGRESQL,
+)
+
 _HTTP = Measure(
     "http",
     "Clients of `rowq serve` receive and ack, one message a request",
@@ -465,6 +477,7 @@ MEASURES = {
         _SPARK_READ,
         _SPARK_WRITE,
         _SPARK_LOAD,
+        _SPARK_RUN,
         _HTTP,
         _REMOTE,
         _MEMORY,

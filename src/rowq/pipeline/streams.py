@@ -3,6 +3,7 @@
 import math
 import time
 from collections.abc import Callable, Mapping
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from functools import partial
 from typing import TypeVar
@@ -125,7 +126,10 @@ class Stream(_Run):
         self._query = self._query._replace(test=test, payload_schema=payload_schema)
         self._queue, self._test, self._takes_turns = queue, test, takes_turns
         self._intake = StreamIntake(queue, self._limit, test, group_runs)
-        self._may_grow = limit is None and database_of(broker).url.get_backend_name() != "sqlite"
+        self._has_many_writers = database_of(broker).url.get_backend_name() != "sqlite"
+        self._may_grow = limit is None and self._has_many_writers
+        self._can_overlap = False  # The next claim need not wait for the latest batch's acks.
+        self._acking: Future[None] | None = None
         self._after = 0  # Where the next window begins.
         self._acknowledged: Offset | None = None
         self._planned: Offset | None = None
@@ -152,18 +156,48 @@ class Stream(_Run):
             if taken is None:
                 return end
             self._after = taken.after
-            if self._may_grow and len(taken.rows) == intake.limit:
+            is_full = len(taken.rows) == intake.limit
+            if is_full and self._may_grow:
                 self._intake = intake._replace(limit=_BACKLOG_BATCH)
-            if end != start or not taken.has_more:
+            has_groups = any(row.group_key is not None for row in taken.rows)
+            self._can_overlap = is_full and self._has_many_writers and not has_groups
+            if end != start or not (self._await_acks() or taken.has_more):
                 return end
 
     def acknowledge(self, start: Offset) -> None:
         pauses = GrowingPause(0.1)
         while start != self._acknowledged:
-            if self._step(partial(streams.acknowledge, queue=self._queue, start=start)):
+            self._await_acks()
+            recovers = self._acknowledged is None and start.batch > 0
+            step = partial(streams.acknowledge, queue=self._queue, start=start, recovers=recovers)
+            ids, is_all = self._step(step)
+            if self._can_overlap:
+                thread = ThreadPoolExecutor(1, "rowq-acks")
+                self._acking = thread.submit(self._finish, ids)
+                thread.shutdown(wait=False)
+            else:
+                self._finish(ids)
+            if is_all:
                 self._acknowledged = start
             else:
                 time.sleep(pauses.next())
+
+    def _finish(self, ids: list[int]) -> None:
+        pauses, size = GrowingPause(0.1), streams.SETTLED_AT_ONCE
+        while ids:
+            steps = (
+                partial(streams.finish, query=self._query, ids=ids[at : at + size])
+                for at in range(0, len(ids), size)
+            )
+            if ids := [locked for step in steps for locked in write(self._broker, step)]:
+                time.sleep(pauses.next())
+
+    def _await_acks(self) -> bool:
+        """Whether any were under way. They may have freed a limit or a key."""
+        acking, self._acking = self._acking, None
+        if acking is not None:
+            acking.result()
+        return acking is not None
 
     def plan(self, end: Offset) -> BatchPlan:
         plan = self._step(partial(streams.plan, end=end, is_first_read=end != self._planned))

@@ -38,14 +38,13 @@ class Target:
         self._file = parsed.database if self.is_sqlite and "uri" not in parsed.query else None
         self._host = socket.gethostname()
 
-    def connect(self) -> Broker:
-        """A broker with at most one connection."""
+    def connect(self, pool_size: int = 1) -> Broker:
         is_elsewhere = self._file is not None and not os.path.isdir(os.path.dirname(self._file))
         if self.is_sqlite and socket.gethostname() != self._host:
             raise InvalidInput(SQLITE_IS_LOCAL)
         if is_elsewhere:
             raise InvalidInput(f"The folder of the SQLite file {self._file!r} does not exist.")
-        return connect(self.url, pool_size=1)
+        return connect(self.url, pool_size=pool_size)
 
 
 _SPARKS_OWN = {"checkpointlocation", "queryname", "paths"}

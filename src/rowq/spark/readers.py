@@ -87,7 +87,7 @@ class _StreamReader(DataSourceStreamReader, SupportsTriggerAvailableNow, Generic
     # Made at first use: Spark also builds readers that it only sends to executors.
     @cached_property
     def _broker(self) -> Broker:
-        return self._target.connect()
+        return self._target.connect(pool_size=2)  # Acks may run beside the next claim.
 
     @cached_property
     def _run(self) -> Run:

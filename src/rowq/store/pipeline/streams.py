@@ -6,11 +6,15 @@ the same rows. So a stream keeps its batch, with no time limit, and the ids are 
 has committed it. Each offset carries a random mark, by which a checkpoint that belongs to another
 stream, or is out of date, is recognised and refused.
 
+Once Spark has committed a batch, its ids leave the stream's row, and the acks follow in
+transactions of their own, which can run beside the next claim. So a message that has the stream's
+token and is not in its row is always one to ack, and the run after a kill looks for those.
+
 A message that one read of a batch has rejected stays out of that batch, since the sink may have
 committed it without the message. If a later read finds that it fits after all, because the schema
 was widened, it is carried into the next batch. Its row in `rowq_rejects` then has no reason.
 
-Each step locks the stream's row first. Rows are taken by the one claim, and ended by `settle`.
+Other steps lock the stream's row first. Rows are taken by the one claim, and ended by `settle`.
 """
 
 from collections.abc import Iterator, Mapping, Sequence
@@ -37,7 +41,7 @@ STREAMS = Table("rowq_streams", name="name")
 REJECTS = Table("rowq_rejects", stream="name", message_id="int")
 
 _PAGE_ROWS = 2_000
-_SETTLED_AT_ONCE = 5_000
+SETTLED_AT_ONCE = 5_000
 
 
 class QueryRun(NamedTuple):
@@ -69,9 +73,13 @@ class _StreamState(msgspec.Struct):
         self.pages = write_json(pages) if self.held else None
 
 
-def acknowledge(tx: Tx, query: QueryRun, queue: str, start: Offset) -> Op[bool]:
-    """End the batch at `start`, which Spark has committed. False if some of it must wait."""
+def acknowledge(
+    tx: Tx, query: QueryRun, queue: str, start: Offset, recovers: bool
+) -> Op[tuple[list[int], bool]]:
+    """End the batch at `start`, which Spark has committed. Returns the ids that are left to
+    `finish`, and whether that is all: a reject may be locked."""
     state = yield from _resume(tx, query, queue, start)
+    committed = (yield from _left_behind(state)) if recovers or tx.repeated else []
     must_wait = False
     if state.held and state.mark == start.mark:
         if not state.planned:
@@ -80,13 +88,10 @@ def acknowledge(tx: Tx, query: QueryRun, queue: str, start: Offset) -> Op[bool]:
         token = state.lease_token
         carried = {id_ for id_, reason in reasons.items() if reason is None}
         pages = [[id_ for id_ in page if id_ in carried] for page in read_json(state.pages or "[]")]
-        outcomes = [
-            Outcome(id_, token, "fail", error=reasons[id_])
-            if id_ in reasons
-            else Outcome(id_, token, "ack")
-            for id_ in _held_ids(state)
-            if id_ not in carried
-        ]
+        held = _held_ids(state)
+        committed += [id_ for id_ in held if id_ not in reasons]
+        dead = [id_ for id_ in held if reasons.get(id_) is not None]
+        outcomes = [Outcome(id_, token, "fail", error=reasons[id_]) for id_ in dead]
         yield from _settle(tx, query.name, state, outcomes)
         must_wait = bool(state.held)
         if not must_wait:
@@ -96,7 +101,15 @@ def acknowledge(tx: Tx, query: QueryRun, queue: str, start: Offset) -> Op[bool]:
         if carried and not must_wait:  # Now they stand like a batch that Spark has yet to log.
             state.mark, state.previous_mark, state.planned = new_token(), start.mark, 0
     yield from _save(tx, query.name, state)
-    return not must_wait
+    return committed, not must_wait
+
+
+def finish(tx: Tx, query: QueryRun, ids: Sequence[int]) -> Op[list[int]]:
+    """Ack messages that `acknowledge` has returned. Returns those that are locked."""
+    found = yield from STREAMS.select(tx.dialect, [(query.name,)], "m.lease_token, m.run")
+    if not found or found[0][1] != query.run:  # Whoever has taken over acks them.
+        return []
+    return (yield from _ack(tx, ids, found[0][0]))
 
 
 def assign(
@@ -165,6 +178,8 @@ def release(tx: Tx, name: str) -> Op[tuple[int, bool] | None]:
     state = yield from _lock(tx, name)
     if state is None:
         return None
+    if (yield from _ack(tx, (yield from _left_behind(state)), state.lease_token)):
+        return 0, False
     outcomes = [Outcome(id_, state.lease_token, "release") for id_ in _held_ids(state)]
     given_back = yield from _settle(tx, name, state, outcomes)
     if state.held:
@@ -228,6 +243,31 @@ def _held_ids(state: _StreamState) -> list[int]:
     return list(chain.from_iterable(read_json(state.pages or "[]")))
 
 
+def _left_behind(state: _StreamState) -> Op[list[int]]:
+    """The messages of committed batches that a killed run did not get to ack."""
+    bind, held = Binder(), set(_held_ids(state))
+    found = yield from bind.fetch(
+        f"SELECT id FROM rowq_messages WHERE queue = {bind(state.queue)} AND due_at IS NULL "
+        f"AND lease_token = {bind(state.lease_token)}"
+    )
+    return sorted(id_ for (id_,) in found if id_ not in held)
+
+
+def _ack(tx: Tx, ids: Sequence[int], token: int) -> Op[list[int]]:
+    return _locked((yield from _settle_all(tx, [Outcome(id_, token, "ack") for id_ in ids])))
+
+
+def _settle_all(tx: Tx, outcomes: Sequence[Outcome]) -> Op[dict[LeaseId, LeaseStatus]]:
+    failed: dict[LeaseId, LeaseStatus] = {}
+    for at in range(0, len(outcomes), SETTLED_AT_ONCE):
+        failed |= yield from settle(tx, LIVE, outcomes[at : at + SETTLED_AT_ONCE])
+    return failed
+
+
+def _locked(failed: Mapping[LeaseId, LeaseStatus]) -> list[int]:
+    return [id_ for (id_, _), status in failed.items() if status is LeaseStatus.BUSY]
+
+
 def _rejects(name: str) -> Op[dict[int, str | None]]:
     bind = Binder()
     records = yield from bind.fetch(
@@ -238,10 +278,8 @@ def _rejects(name: str) -> Op[dict[int, str | None]]:
 
 def _settle(tx: Tx, name: str, state: _StreamState, outcomes: Sequence[Outcome]) -> Op[int]:
     """Returns how many went through. The stream goes on holding those that are locked."""
-    failed: dict[LeaseId, LeaseStatus] = {}
-    for at in range(0, len(outcomes), _SETTLED_AT_ONCE):
-        failed |= yield from settle(tx, LIVE, outcomes[at : at + _SETTLED_AT_ONCE])
-    state.set_pages([[id_ for (id_, _), status in failed.items() if status is LeaseStatus.BUSY]])
+    failed = yield from _settle_all(tx, outcomes)
+    state.set_pages([_locked(failed)])
     if not state.held:
         yield from REJECTS.delete(tx.dialect, [(name, id_) for id_ in (yield from _rejects(name))])
     return len(outcomes) - len(failed)
