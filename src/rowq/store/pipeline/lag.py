@@ -25,7 +25,7 @@ def of_stream(tx: Tx, name: str) -> Op[Lag]:
         test = None if stored is None else msgspec.json.decode(stored, type=_FILTER)
         where = where_clause(dialect, bind, LIVE, queue, all_of(WAITING, test))
         due = "COALESCE(m.due_at, m.ready_at)"
-        rows = f"rowq_messages m WHERE {where} AND {due} <= {dialect.now}"
+        rows = f"rowq_messages m WHERE {where}"
         return (yield from _measure(dialect, bind, due, rows))
     return Lag(0, None)
 

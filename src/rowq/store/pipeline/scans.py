@@ -12,8 +12,8 @@ from rowq.store.statement import Binder, Op, Statement, Tx
 
 PAGE_BYTES = 16 * 1024 * 1024
 _PAGE_ROWS = 20_000
-# Due, or waiting only for an earlier message of its group or key.
-WAITING = Column("state", "in", ("ready", "blocked"))
+# Due, though it may have to wait for an earlier message of its group or key.
+WAITING = Column("is_waiting", "=", True)
 
 
 @dataclass(frozen=True)

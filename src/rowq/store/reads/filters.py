@@ -75,6 +75,9 @@ def _compile_column(dialect: Dialect, bind: Binder, layout: Layout, test: Column
         return layout.test_id(dialect, bind, test.value)
     if test.name == "tenant_pause":
         return "FALSE" if layout.is_attached else _is_tenant_paused(dialect, test)
+    if test.name == "is_waiting":  # Far quicker than the state, which looks at groups and keys.
+        is_free = "COALESCE(m.holder, '') NOT IN ('stream', 'person', 'hold')"
+        return f"({is_free} AND COALESCE(m.due_at, m.ready_at) <= {dialect.now})"
     column = layout.state(dialect) if test.name == "state" else layout.column(test.name)
     if test.comparison == "is none":
         return f"{column} IS NULL"
