@@ -316,6 +316,9 @@ class Model:
             self.delete_queue(queue)
         for message in children_first(sorted(self.messages, key=lambda m: m.id)):
             if message.ttl == "passed" and self._is_waiting(message):
+                if message.holder == "worker":  # Its lease has lapsed, which is a crash.
+                    message.attempts, message.crashes = message.attempts - 1, message.crashes + 1
+                self.fence_if_lapsed(message)
                 self.catch_up(message)
         for message in list(self.messages):
             queue = self.queues[message.queue]
