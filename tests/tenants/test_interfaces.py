@@ -248,7 +248,7 @@ def test_a_key_belongs_to_its_tenant_whoever_sends_it(broker, queue, cli, http, 
         batch, task = staging.StagedBatch("job", number, False), staging.TaskRun(number, 1, 1)
         for step in (
             lambda tx: staging.stage(tx, batch, number, 0, staging.Chunk("drafts", drafts, 1)),
-            lambda tx: staging.publish(tx, batch, "jobs", [task], None),
+            lambda tx: staging.publish(tx, batch, staging.Destination("jobs"), [task], None),
         ):
             run(database_of(broker).transaction(step))
 

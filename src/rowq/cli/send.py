@@ -116,7 +116,11 @@ class FieldOptions(OptionGroup):
 
     def drafter(self, draft: DraftOptions) -> Drafter:
         fields = {"key": self.key_field, "group": self.group_field, "tenant": self.tenant_field}
-        return Drafter(draft.keywords(), fields)
+        options = draft.keywords()
+        for name, field in fields.items():
+            if field is not None and options.get(name) is not None:
+                raise WrongUsage(f"Give --{name} or --{name}-field, not both.")
+        return Drafter(options, fields)
 
 
 @grouped
