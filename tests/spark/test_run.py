@@ -70,6 +70,8 @@ def test_a_renamed_field_is_rescued_and_a_wider_column_needs_a_new_folder(
     cli("requeue", "jobs", "--state", "dead", "--yes")
     with pytest.raises(rowq.InvalidInput, match="column n INT, and this run would write n BIGINT"):
         run(schema="n BIGINT, total INT")
+    with pytest.raises(rowq.InvalidInput, match="has written to another folder"):
+        run("wide", schema="n BIGINT, total INT", checkpoint=tmp_path / "out/_checkpoint")
     cli("pipeline", "release", "jobs")
     run("wide", schema="n BIGINT, total INT")
     old, new = (spark.read.parquet(str(tmp_path / name)) for name in ("out", "wide"))

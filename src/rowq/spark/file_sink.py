@@ -46,14 +46,8 @@ class SparkFiles:
 
     def check_layout(self, format_: str, partition_by: list[str]) -> None:
         """Refuse to add files that could not be read together with those that are there."""
-        is_new = self._checkpoint and not self._checkpoint_made_at()
-        if is_new and not _entries(self._place, LOG):
-            for one in partition_files(self._place):
-                if not one.base_name.startswith(("_", ".")):
-                    raise InvalidInput(
-                        f"{self._path} holds {one.base_name}. Once a stream writes there, Spark "
-                        "would read only the stream's files. Choose an empty folder."
-                    )
+        if self._checkpoint and not _entries(self._place, LOG):
+            self._check_start(self._checkpoint)
         if self._latest is None:
             return
         *folders, name = self._latest.path.removeprefix(f"{self._path}/").split("/")
@@ -63,6 +57,21 @@ class SparkFiles:
                 f"{self._path} holds {was} files. Pass --format {was}, or choose a new folder."
             )
         check_partitions(self._path, [unquote(one.split("=")[0]) for one in folders], partition_by)
+
+    def _check_start(self, checkpoint: Place) -> None:
+        """The folder has no log yet, and its log must list all of its rows."""
+        if _entries(checkpoint, "commits"):
+            raise InvalidInput(
+                f"The checkpoint has written to another folder than {self._path}, and Spark cannot "
+                "begin a folder halfway. Keep --to as it was, or release the stream and give it a "
+                "new checkpoint too."
+            )
+        for one in () if self._checkpoint_made_at() else partition_files(self._place):
+            if not one.base_name.startswith(("_", ".")):
+                raise InvalidInput(
+                    f"{self._path} holds {one.base_name}. Once a stream writes there, Spark would "
+                    "read only the stream's files. Choose an empty folder."
+                )
 
     def is_ahead_of_checkpoint(self) -> bool:
         """Then Spark would take the next batches for repeats, and skip them."""
