@@ -185,7 +185,7 @@ def _claim_one(backend: WorkerBackend, consumer: Consumer, only: Filter | None =
     request = consumer.request(capacity, "rowq.testing", _LEASE, skip_suspects=False)
     request = replace(request, test=all_of(request.test, only))
     while True:
-        _, claimed = backend.exchange({}, replace(request, cursor=None, since=None, look_ahead=0))
+        _, claimed = backend.exchange({}, replace(request, floor=None, look_ahead=0))
         if claimed and (claimed.rows or not claimed.has_more):
             return consumer.jobs(claimed)
 

@@ -65,7 +65,7 @@ def silence_everything(stage: Stage, _: Random) -> int:
 def silence_a_claim(stage: Stage, chance: Random) -> int:
     """It holds the lock that every claim on a queue with `max_running` needs."""
     worker = chance.choice(stage.named("worker"))
-    _cut_commit(Proxy.silence_before_commit, stage, worker.role, b"limit_usage")
+    _cut_commit(Proxy.silence_before_commit, stage, worker.role, b"rowq_limits")
     return 1
 
 

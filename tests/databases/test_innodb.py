@@ -3,10 +3,7 @@
 import pytest
 
 import rowq
-from rowq.client.broker import backend_of
-from rowq.model.claims import Claim
 from tests.support.databases import autocommit
-from tests.support.recording import recording
 from tests.support.staging import (
     in_thread,
     lapse,
@@ -78,18 +75,6 @@ def test_a_large_claim_waits_for_no_open_send_and_leases_only_its_own(queue, eng
         claimed = in_thread(queue.receive, 100, lease=600).result(20)
     assert payloads(claimed) == list(range(80))
     assert (queue.stats().running, take_all(queue)) == (80, ["open"])
-
-
-@pytest.mark.databases("mariadb")
-def test_mariadb_probes_only_the_priorities_in_use(broker, queue):
-    """Each empty probe would read all the dead index entries that follow it."""
-    queue.send(1, priority=3)
-    backend = backend_of(broker)
-    backend.prepare("jobs", None)
-    with recording() as statements:
-        backend.exchange({}, Claim("jobs", 8, "worker", "w", 10**6, tries_every_priority=True))
-    [scan] = [one.text for one in statements if "ORDER BY m.priority DESC, m.due_at" in one.text]
-    assert "m.priority IN (3) " in scan
 
 
 @pytest.mark.parametrize("limit", [9, 100])  # A large claim reads its rows in another way.

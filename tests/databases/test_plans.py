@@ -5,8 +5,8 @@ import pytest
 import rowq
 from rowq.client.broker import backend_of
 from rowq.model.claims import Claim
-from tests.support.databases import autocommit
-from tests.support.staging import rows
+from tests.support.databases import autocommit, plain_engine
+from tests.support.staging import open_transaction, rows
 from tests.support.waiting import wait_until
 
 BACKLOG = 20_000
@@ -41,10 +41,37 @@ def test_a_burst_into_a_table_that_was_analysed_empty_is_never_scanned(empty_url
     assert rows(engine, ROWS_READ)[0][0] < BACKLOG
 
 
-def test_a_claim_that_tries_every_priority_finds_the_next_due_time_among_them(broker, queue):
+@pytest.mark.databases("postgresql")
+def test_nothing_is_scanned_in_large_tables_that_are_recorded_as_empty(empty_url):
+    """Autovacuum records that if it meets a drained table during a bulk send."""
+    with rowq.connect(empty_url) as broker, autocommit(empty_url) as conn:
+        broker.migrate()
+        queue, engine = broker.queue("jobs"), conn.engine
+        conn.exec_driver_sql("ALTER TABLE rowq_messages SET (autovacuum_enabled = false)")
+        queue.send_many(range(BACKLOG))
+        conn.exec_driver_sql("ANALYZE rowq_messages")
+        conn.exec_driver_sql("UPDATE pg_class SET reltuples = 0 WHERE relname ~ '^rowq_messages'")
+        first = queue.send(0, priority=1)
+        queue.send_many(rowq.Draft(n, key=str(n), group=f"g{n}", priority=1) for n in range(9))
+        broker.queue("others").send_many(rowq.Draft(n, tenant=f"t{n % 3}") for n in range(30))
+        assert queue.find(id=first.id).prioritize(2).changed == 1
+        deliveries = queue.receive(100) + broker.queue("others").receive(20)
+        for delivery in deliveries[:3]:
+            delivery.renew(60)
+        deliveries.pop().retry(60)
+        with open_transaction(plain := plain_engine(empty_url)) as callers:
+            broker.ack_many(deliveries[:40], callers)
+            callers.commit()
+        plain.dispose()
+        broker.ack_many(deliveries[40:])
+    wait_until(lambda: rows(engine, ROWS_READ)[0][1] == len(deliveries))
+    assert rows(engine, ROWS_READ)[0][0] < BACKLOG / 2
+
+
+def test_a_claim_finds_the_next_due_time_among_all_priorities(broker, queue):
     for priority, delay in ((100, 50), (-100, 30), (0, 40), (5, 600)):
         queue.send(1, delay=delay, priority=priority)
     backend = backend_of(broker)
     backend.prepare("jobs", None)
-    claim = Claim("jobs", 8, "worker", "w", 10**6, look_ahead=60, tries_every_priority=True)
+    claim = Claim("jobs", 8, "worker", "w", 10**6, look_ahead=60)
     assert 0 < backend.exchange({}, claim)[1].next_due_in <= 30.001

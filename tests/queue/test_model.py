@@ -10,7 +10,6 @@ from hypothesis import settings
 from hypothesis.stateful import run_state_machine_as_test
 
 import rowq
-from rowq.store.gates.tenants import shelves
 from tests.queue.model.machine import Machine
 from tests.queue.model.subject import Subject
 from tests.queue.model.walk import StateMachine, walk
@@ -44,8 +43,7 @@ def operations():
 
 
 @pytest.fixture
-def subject(url, broker, engine, monkeypatch):
-    monkeypatch.setattr(shelves, "MOST_IDLE", shelves.MOST_IDLE)  # To undo what a walk sets.
+def subject(url, broker, engine):
     with autocommit(url) as conn:
         yield Subject(broker, engine, conn)
 

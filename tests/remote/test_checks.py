@@ -67,8 +67,8 @@ def test_faulty_requests_are_refused_and_change_nothing(serve, scene):
         replace(CLAIM, token=-1),
         replace(CLAIM, holder_name="w" * 999),
         replace(CLAIM, look_ahead=float("nan")),
-        replace(CLAIM, cursor=Position(10**9, 0, (1,))),
-        replace(CLAIM, cursor=Position(0, 0, ("1 OR 1",))),
+        replace(CLAIM, floor=Position(10**9, 0, (1,))),
+        replace(CLAIM, floor=Position(0, 0, ("1 OR 1",))),
         replace(CLAIM, capacity=replace(CAPACITY, routes=())),
         replace(CLAIM, capacity=replace(CAPACITY, routes=(Route(None, IN_SQL, None, None),))),
     ]

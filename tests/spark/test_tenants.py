@@ -10,7 +10,6 @@ import pytest
 import rowq
 from tests.spark.driving import START, Query, read_table, write
 from tests.support.staging import take_all
-from tests.tenants.conftest import shelving  # noqa: F401
 from tests.tenants.test_turns import send, tenants_of
 
 on_spark = pytest.mark.spark
@@ -22,7 +21,7 @@ def counts(rows):
 
 
 @pytest.mark.databases("sqlite", "postgresql", "mysql", "mariadb")
-def test_a_micro_batch_can_be_shared_in_turn_and_keeps_tenants_limits(url, queue, shelving):  # noqa: F811
+def test_a_micro_batch_can_be_shared_in_turn_and_keeps_tenants_limits(url, queue):
     for tenant, count in (("flood", 12), ("limited", 3), ("paused", 1), ("quiet", 2)):
         send(queue, tenant, count)
     queue.tenant("limited").configure(max_running=1)

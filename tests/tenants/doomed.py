@@ -1,4 +1,4 @@
-"""A worker that some of its jobs kill: python -m tests.tenants.doomed URL LOG MOST_IDLE."""
+"""A worker that some of its jobs kill: python -m tests.tenants.doomed URL LOG."""
 
 import os
 import signal
@@ -6,9 +6,8 @@ import sys
 import time
 
 import rowq
-from rowq.store.gates.tenants import shelves
 
-url, log, shelves.MOST_IDLE = sys.argv[1], sys.argv[2], int(sys.argv[3])
+url, log = sys.argv[1:]
 broker = rowq.connect(url)
 
 

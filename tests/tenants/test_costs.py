@@ -1,28 +1,28 @@
 """What a claim asks of the database. The benchmark has the times."""
 
-import re
-
 import pytest
 
 import rowq
 from rowq.client.queue import address_of
 from rowq.client.receiving import claim_now
 from rowq.model.claims import Capacity, Claim, Route
+from rowq.model.filters import Column
 from rowq.model.flow import run
 from rowq.model.row import RECEIVER, WORKER
 from rowq.model.time import SECOND
 from rowq.store.layouts.own import LIVE
 from rowq.store.messages.claim import claim
-from tests.support.staging import rows
+from tests.support.staging import SERVERS, open_transaction, rows
 from tests.tenants.test_turns import send, tenants_of
 
 
-def traced_claim(queue):
+def traced_claim(queue, test=None):
     """Claim one message. Gives its tenant, and each statement with how many rows it returned."""
     trace = []
 
     def tracing(tx):
-        claiming, result = claim(tx, LIVE, Claim(queue.name, 1, RECEIVER, None, 600 * SECOND)), None
+        request = Claim(queue.name, 1, RECEIVER, None, 600 * SECOND, test=test)
+        claiming, result = claim(tx, LIVE, request), None
         while True:
             try:
                 statement = claiming.send(result)
@@ -45,8 +45,8 @@ def test_a_claim_reads_no_more_beside_many_idle_tenants_than_beside_few(broker, 
         for name, delay in (("full", None), ("paused", None), ("future", 600)):
             queue.send_many(rowq.Draft(n, tenant=f"{n} {name}", delay=delay) for n in range(count))
         pausing = (
-            "INSERT INTO rowq_tenants (queue, tenant, paused_until) "
-            "SELECT queue, tenant, '9000-01-01 00:00:00' FROM rowq_messages "
+            "INSERT INTO rowq_limits (queue, tenant, name, paused_until) "
+            "SELECT queue, tenant, '', '9000-01-01 00:00:00' FROM rowq_messages "
             "WHERE queue = :queue AND tenant LIKE :names"
         )
         rows(engine, pausing, queue=queue.name, names="%paused")
@@ -58,7 +58,6 @@ def test_a_claim_reads_no_more_beside_many_idle_tenants_than_beside_few(broker, 
         assert tenant == "busy"
         return len(trace), sum(returned for _, returned in trace)
 
-    # The larger is more than one claim shelves.
     (few_statements, few_rows), (statements, returned) = cost(20), cost(350)
     assert statements <= few_statements
     assert returned <= few_rows
@@ -74,20 +73,42 @@ def test_a_worker_prefetches_from_every_tenant_however_low_their_limits(queue, l
     assert len({row.tenant for row in claimed.rows}) == 50
 
 
-@pytest.mark.parametrize(("prefetched", "shelved"), [(0, 50), (50, 0)])
-def test_a_worker_does_not_shelve_tenants_for_its_own_quick_jobs(
-    queue, engine, prefetched, shelved
-):
-    queue.send_many(rowq.Draft(n, tenant=f"t{n}") for n in range(50))
-    assert len(queue.receive(50, lease=600)) == 50
-    queue.send("due", tenant="z")
-    room = Capacity(4, 1, 9, 2**20, False, (Route(None, None, None, 1e-6),), prefetched=prefetched)
-    run(claim_now(address_of(queue), Claim(queue.name, 9, WORKER, "w", SECOND, capacity=room)))
-    assert rows(engine, "SELECT COUNT(*) FROM rowq_shelves") == [(shelved,)]
+def test_tenants_with_nothing_due_cost_even_the_first_claim_nothing(queue, engine):
+    queue.send_many(rowq.Draft(n, tenant=f"t{n}", delay=600) for n in range(300))
+    send(queue, "busy", 1)
+    tenant, trace = traced_claim(queue)
+    assert tenant == "busy"
+    assert sum(returned for _, returned in trace) < 9
+    assert rows(engine, "SELECT * FROM rowq_lanes") == []
 
 
-def test_a_queue_without_tenants_touches_none_of_their_tables(broker, queue):
+def test_a_filter_passes_other_tenants_lanes_inside_the_database(queue):
+    queue.send_many(rowq.Draft(n, kind="sms", tenant=f"t{n // 2}") for n in range(600))
+    queue.receive()
+    send(queue, "z", 3, kind="mail")
+    queue.receive(kind="mail")
+    tenant, trace = traced_claim(queue, Column("kind", "=", "mail"))
+    assert tenant == "z"
+    assert len(trace) < 25
+    assert sum(returned for _, returned in trace) < 40
+
+
+@pytest.mark.databases(*SERVERS)
+def test_a_locked_backlog_of_a_limited_tenant_is_passed_in_few_statements(queue, engine):
+    queue.tenant("acme").configure(max_running=1)
+    send(queue, "acme", 500)
+    queue.receive()[0].release()
+    queue.receive(tenant="acme")[0].ack()
+    with open_transaction(engine) as conn:
+        assert queue.find().prioritize(0, conn=conn).changed == 499
+        queue.send("hello", tenant="globex", priority=-1)
+        tenant, trace = traced_claim(queue)
+    assert tenant == "globex"
+    assert len(trace) < 50
+
+
+def test_a_queue_without_tenants_or_limits_is_claimed_in_three_statements(broker, queue):
     send(broker.queue("other"), "acme", 1)
     send(queue, None, 2)
     _, trace = traced_claim(queue)
-    assert [sql for sql, _ in trace if re.search("rowq_(tenants|turns|shelves)", sql)] == []
+    assert len(trace) == 3

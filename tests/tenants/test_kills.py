@@ -29,13 +29,13 @@ def most_at_once(events):
 
 @pytest.mark.slow
 def test_limits_hold_across_three_processes_under_kills(url, broker, queue, tmp_path):
-    def start(most_idle):
-        command = [sys.executable, "-m", "tests.tenants.doomed", url, log, str(most_idle)]
+    def start():
+        command = [sys.executable, "-m", "tests.tenants.doomed", url, log]
         processes.append(subprocess.Popen(command))
 
     def replace_the_dead():
         if sum(process.poll() is None for process in processes) < 3:
-            start(0)
+            start()
         return not queue.stats().live
 
     queue.configure(tenant_max_running=3, max_crashes=100)
@@ -49,8 +49,8 @@ def test_limits_hold_across_three_processes_under_kills(url, broker, queue, tmp_
             send(queue, tenant, after)
     log, processes = tmp_path / "events.log", []
     try:
-        for most_idle in (0, 0, 32):  # Two shelve every tenant that is at a limit.
-            start(most_idle)
+        for _ in range(3):
+            start()
         wait_until(lambda: len(broker.workers()) == 3, timeout=120)
         queue.resume()
         wait_until(replace_the_dead, timeout=120)

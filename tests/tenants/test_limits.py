@@ -1,15 +1,18 @@
 """Each tenant's `max_running`, `rate` and pause."""
 
+import threading
 from collections import Counter
 
 import pytest
 import sqlalchemy as sa
 
 import rowq
+from rowq.client.broker import backend_of
 from rowq.client.queue import address_of
 from rowq.client.receiving import claim_now
 from rowq.model.claims import Claim
 from rowq.model.flow import run
+from rowq.model.outcome import Outcome
 from rowq.model.row import RECEIVER
 from rowq.model.time import SECOND
 from tests.support.staging import (
@@ -30,7 +33,7 @@ def counts(deliveries):
     return dict(Counter(one.tenant for one in deliveries))
 
 
-def test_each_tenant_has_its_own_slots_and_messages_without_one_need_none(queue, shelving):
+def test_each_tenant_has_its_own_slots_and_messages_without_one_need_none(queue):
     queue.configure(tenant_max_running=2)
     queue.tenant("big").configure(max_running=4)
     for tenant in ("a", "big", None):
@@ -49,7 +52,7 @@ def test_each_tenant_has_its_own_slots_and_messages_without_one_need_none(queue,
 
 
 @pytest.mark.parametrize("ending", ["ack", "fail", "retry", "release", "lapse", "purge"])
-def test_every_ending_frees_the_slot_for_any_priority(queue, shelving, ending):
+def test_every_ending_frees_the_slot_for_any_priority(queue, ending):
     queue.configure(tenant_max_running=1)
     queue.send("running", tenant="a", priority=-1, kind="first")
     [running] = queue.receive()
@@ -69,7 +72,7 @@ def test_every_ending_frees_the_slot_for_any_priority(queue, shelving, ending):
             running.renew(60)
 
 
-def test_a_dead_holders_slots_come_free_with_its_leases(queue, shelving):
+def test_a_dead_holders_slots_come_free_with_its_leases(queue):
     queue.configure(tenant_max_running=2)
     send(queue, "a", 5)
     assert len(queue.receive(5, lease=0.3)) == 2
@@ -77,7 +80,7 @@ def test_a_dead_holders_slots_come_free_with_its_leases(queue, shelving):
     assert queue.tenant("a").stats().running <= 2
 
 
-def test_a_lease_that_is_cut_short_frees_its_slot_for_the_most_urgent_message(queue, shelving):
+def test_a_lease_that_is_cut_short_frees_its_slot_for_the_most_urgent_message(queue):
     queue.configure(tenant_max_running=1)
     queue.send("running", tenant="a")
     [running] = queue.receive(lease=3600)
@@ -87,7 +90,7 @@ def test_a_lease_that_is_cut_short_frees_its_slot_for_the_most_urgent_message(qu
     assert payloads(queue.receive()) == ["urgent"]
 
 
-def test_a_workflow_that_waits_leaves_its_tenants_slot_to_its_children(broker, queue, shelving):
+def test_a_workflow_that_waits_leaves_its_tenants_slot_to_its_children(broker, queue):
     @queue.task
     def whose() -> str:
         return rowq.current_delivery().tenant
@@ -111,7 +114,7 @@ def test_a_new_limit_counts_what_already_runs(queue):
     assert counts(queue.receive(99)) == {"a": 1, "b": 2}
 
 
-def test_a_rate_binds_each_tenant_and_opens_again(queue, shelving):
+def test_a_rate_binds_each_tenant_and_opens_again(queue):
     queue.configure(tenant_rate=rowq.Rate(3, per=3600))
     queue.tenant("quick").configure(rate=rowq.Rate(2, per=0.4))
     for tenant in ("a", "quick"):
@@ -126,11 +129,11 @@ def test_a_rate_binds_each_tenant_and_opens_again(queue, shelving):
     assert counts(queue.receive(99)) == {"a": 1}
 
 
-def test_every_empty_claim_tells_its_consumer_when_a_rate_opens_again(queue, shelving):
+def test_every_empty_claim_tells_its_consumer_when_a_rate_opens_again(queue):
     queue.configure(tenant_rate=rowq.Rate(1, per=600))
     send(queue, "a", 2)
     ack_all(queue.receive())
-    for _ in range(3):  # After the first, a shelved tenant is no longer visited.
+    for _ in range(3):  # After the first, its lane is closed.
         claimed = run(claim_now(address_of(queue), Claim("jobs", 1, RECEIVER, None, SECOND)))
         assert claimed.rows == []
         assert 300 < claimed.next_due_in <= 600
@@ -155,7 +158,7 @@ def test_each_member_of_a_groups_run_counts_against_its_tenant(queue):
     assert payloads(queue.receive(99, group_runs=True)) == [["a", 0], ["a", 1], ["a", 2], "b"]
 
 
-def test_a_pause_lasts_for_a_while_or_until_resumed_and_is_never_shortened(queue, shelving):
+def test_a_pause_lasts_for_a_while_or_until_resumed_and_is_never_shortened(queue):
     for tenant in ("stopped", "resting", "free"):
         send(queue, tenant, 1)
     queue.tenant("stopped").pause()
@@ -178,8 +181,9 @@ def test_a_throttled_message_spends_no_attempt_and_costs_no_write(queue, engine)
         send(queue, tenant, 20)
     [_, rated] = queue.receive(99)
     rated.ack()
+    assert queue.receive() == []  # This one closes their lanes.
     version = "xmin::text, xmax::text, " * (engine.dialect.name == "postgresql")
-    tables = ("rowq_messages", "rowq_tenants", "rowq_turns", "rowq_shelves")
+    tables = ("rowq_messages", "rowq_limits", "rowq_lanes")
     before = [rows(engine, f"SELECT {version}t.* FROM {table} t") for table in tables]
     assert [queue.receive(99) for _ in range(3)] == [[]] * 3
     assert [rows(engine, f"SELECT {version}t.* FROM {table} t") for table in tables] == before
@@ -207,18 +211,43 @@ def test_a_claim_for_one_tenant_does_not_wait_for_anothers_lock(queue, engine):
         send(queue, tenant, 3)
     queue.receive(2)
     with open_transaction(engine) as conn:
-        locking = "SELECT 1 FROM rowq_tenants WHERE queue = 'jobs' AND tenant = 'a' FOR UPDATE"
+        locking = "SELECT 1 FROM rowq_limits WHERE queue = 'jobs' AND tenant = 'a' FOR UPDATE"
         conn.execute(sa.text(locking))
         assert counts(in_thread(queue.receive, 9).result(30)) == {"b": 2}
     assert counts(queue.receive(9)) == {"a": 2}
 
 
-def test_an_exactly_once_job_wakes_its_shelved_tenant(broker, queue, shelving):
-    queue.configure(tenant_max_running=1)
-    send(queue, "a", 3)
-    queue.handler(guarantee="exactly_once")(lambda delivery: delivery.sleep(0.1))
+@pytest.mark.databases(*SERVERS)
+def test_an_exactly_once_job_frees_a_slot_of_a_limit_that_was_set_while_it_ran(broker, queue):
+    started, may_end = [], threading.Event()
+
+    @queue.handler(guarantee="exactly_once")
+    def work(delivery):
+        started.append(delivery.payload)
+        may_end.wait(30)
+
+    queue.send(0, tenant="a")
     with rowq.Worker(broker, concurrency=2, lease=600):
-        wait_until(lambda: queue.find("done").count() == 3, timeout=30)
+        wait_until(lambda: started)
+        queue.configure(tenant_max_running=1)
+        queue.send(1, tenant="a")
+        assert queue.receive() == []
+        may_end.set()
+        wait_until(lambda: queue.find("done").count() == 2, timeout=30)
+
+
+@pytest.mark.parametrize("whose", ["rate", "tenant_rate"])
+def test_only_a_message_that_is_given_back_unstarted_gives_its_rate_back(broker, queue, whose):
+    queue.configure(**{whose: rowq.Rate(5, per=3600)})
+    send(queue, "a", 9)
+    backend = backend_of(broker)
+    backend.prepare("jobs", None)
+    claim = Claim("jobs", 9, "worker", "w", 600 * SECOND)
+    first, *others = backend.exchange({}, claim)[1].rows
+    assert queue.receive() == []
+    back = [Outcome(row.id, claim.token, "release", is_unstarted=True) for row in others[:3]]
+    backend.exchange({"jobs": [Outcome(first.id, claim.token, "release"), *back]}, None)
+    assert len(queue.receive(9)) == 3
 
 
 def test_figures_list_the_largest_first_and_idle_tenants_with_settings(queue):
@@ -261,7 +290,7 @@ def test_a_bad_name_or_limit_is_refused_with_nothing_written(broker, queue, engi
     ):
         with pytest.raises(rowq.InvalidInput):
             refused()
-    assert rows(engine, "SELECT queue FROM rowq_tenants UNION SELECT name FROM rowq_queues") == []
+    assert rows(engine, "SELECT queue FROM rowq_limits UNION SELECT name FROM rowq_queues") == []
 
 
 def test_until_empty_waits_out_a_timed_pause_but_not_one_without_end(broker, queue):

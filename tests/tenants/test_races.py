@@ -7,8 +7,7 @@ from random import Random
 import pytest
 
 import rowq
-from rowq.store.gates.tenants import shelves
-from rowq.store.gates.throttles import Throttles
+from rowq.store.gates.limits import Limits
 from tests.support.staging import SERVERS, lapse, open_transaction, payloads, rows, together
 from tests.support.waiting import wait_until
 
@@ -20,15 +19,15 @@ MESSAGES = 120
 def during_claim(url, monkeypatch):
     """Has another broker act on the queue in the next claim, after that has read the settings and
     looked for tenants, and before its scan."""
-    lock_queue, actions = Throttles.lock_queue, []
+    lock_queue, actions = Limits.lock_queue, []
 
-    def acting_first(throttles):
+    def acting_first(limits):
         while actions:
             with rowq.connect(url) as other:
                 actions.pop()(other.queue("jobs"))
-        return lock_queue(throttles)
+        return lock_queue(limits)
 
-    monkeypatch.setattr(Throttles, "lock_queue", acting_first)
+    monkeypatch.setattr(Limits, "lock_queue", acting_first)
     return actions.append
 
 
@@ -67,7 +66,7 @@ def test_a_claim_under_way_does_not_erase_a_new_limits_count(queue, during_claim
 
 
 @pytest.mark.databases(*SERVERS)
-def test_an_ack_wakes_a_tenant_that_was_shelved_after_the_callers_snapshot(queue, engine, shelving):
+def test_an_ack_wakes_a_tenant_whose_lane_was_closed_after_the_callers_snapshot(queue, engine):
     queue.configure(tenant_max_running=1)
     queue.send_many(rowq.Draft(n, tenant="a") for n in range(2))
     [running] = queue.receive(lease=3600)
@@ -77,11 +76,11 @@ def test_an_ack_wakes_a_tenant_that_was_shelved_after_the_callers_snapshot(queue
         running.ack(conn=conn)
         conn.commit()
     assert payloads(queue.receive()) == [1]
-    assert rows(engine, "SELECT * FROM rowq_wake_notes") == []
+    assert rows(engine, "SELECT * FROM rowq_notes") == []
 
 
 @pytest.mark.databases(*SERVERS)
-def test_an_ack_wakes_its_tenant_although_another_ack_rolls_back(queue, engine, shelving):
+def test_an_ack_wakes_its_tenant_although_another_ack_rolls_back(queue, engine):
     queue.configure(tenant_max_running=2)
     queue.send_many(rowq.Draft(n, tenant="a") for n in range(3))
     first, second = queue.receive(2, lease=3600)
@@ -113,9 +112,8 @@ def test_a_worker_does_not_start_its_own_lapsed_job_again(broker, queue, limit):
     assert starts == ["lapses", "later"]
 
 
-def test_no_race_leaves_a_tenant_asleep_or_over_its_limit(queue, monkeypatch):
+def test_no_race_leaves_a_tenant_asleep_or_over_its_limit(queue):
     """Nothing here runs upkeep or lets a lease run out, so a missed wake-up is never made good."""
-    monkeypatch.setattr(shelves, "MOST_IDLE", 0)
     queue.configure(tenant_max_running=1)
     lock, running, done, too_many = threading.Lock(), Counter(), [], []
 

@@ -22,7 +22,9 @@ from rowq.store.messages.claim import claim
 def claim_now(address: Address, request: Claim) -> Flow[Claimed]:
     def give_back(claimed: Claimed) -> None:
         with suppress(RowqError):  # Then their leases run out.
-            outcomes = [Outcome(row.id, request.token, "release") for row in claimed.rows]
+            outcomes = [
+                Outcome(row.id, request.token, "release", is_unstarted=True) for row in claimed.rows
+            ]
             run(write_outcomes(address, outcomes))
 
     layout = yield from address.layout()

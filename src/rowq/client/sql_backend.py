@@ -43,7 +43,6 @@ from rowq.store.connections.pool import Mode
 from rowq.store.dialects.base import Dialect
 from rowq.store.layouts.base import LiveLayout
 from rowq.store.messages import settle, waiting_steps
-from rowq.store.messages.claim import give_back
 from rowq.store.messages.exchange import exchange
 from rowq.store.messages.next_due import seconds_until_due
 from rowq.store.reads import select
@@ -73,7 +72,6 @@ class SqlBackend:
         self._for_handlers = for_handlers or self._database
         self._dialect = run(self._database.identify())
         self._layouts: dict[str, LiveLayout] = {}
-        self._with_workflows: set[str] = set()
         self._workflows = SqlWorkflowStore(self._database, self._dialect)
         self._lease: float | None = None  # The worker's, in seconds, as its claims tell.
         self._with_new_heads: set[str] = set()
@@ -101,7 +99,6 @@ class SqlBackend:
             outcomes=outcomes,
             claim=claim,
             with_new_heads=self._with_new_heads,
-            with_workflows=self._with_workflows,
             before_wait=self._before_wait,
         )
         try:
@@ -135,24 +132,16 @@ class SqlBackend:
             counting = partial(select.count, tx, self._layouts[queue], queue, active, most=1)
             if (yield from counting()):
                 return True
-            if queue not in self._with_workflows:
-                return False
             # A wake-up turns into a ready workflow, so those are counted once more.
             return (yield from notes.any_left(tx, [queue])) or (yield from counting()) > 0
 
         return run(self._database.read(looking))
 
     def seconds_until_due(self, queues: list[str]) -> dict[str, float]:
-        def looking(tx: Tx) -> Op[dict[str, float]]:
-            waking = self._with_workflows.intersection(queues)
-            has_wakeups = waking and (yield from notes.any_left(tx, list(waking)))
-            waits = yield from seconds_until_due(tx, {name: self._layouts[name] for name in queues})
-            return waits | dict.fromkeys(waking if has_wakeups else (), 0)
-
-        return run(self._database.read_by_index(looking))
+        layouts = {name: self._layouts[name] for name in queues}
+        return run(self._database.read_by_index(partial(seconds_until_due, layouts=layouts)))
 
     def workflows(self, queue: str) -> WorkflowStore:
-        self._with_workflows.add(queue)
         return self._workflows
 
     def report(self, worker: WorkerReport) -> None:
@@ -203,7 +192,7 @@ class SqlBackend:
         """Left to their leases' end, its at_most_once messages would die without having run."""
         if (claim := self._claim_in_doubt) is not None:
             layout = self._layouts[claim.queue]
-            self._write(lambda tx: give_back(tx, layout, claim.queue, [claim.token], claim.limit))
+            self._write(lambda tx: settle.abandon(tx, layout, claim.queue, [claim.token]))
             self._claim_in_doubt = None
 
     def _renewing(self, renewal: Renewal, tx: Tx) -> Op[Statuses]:

@@ -13,8 +13,7 @@ from rowq.model.flow import Flow
 from rowq.model.limits import check_name
 from rowq.model.tenants import UNTIL_RESUMED, TenantChanges, TenantStats, check_overrides
 from rowq.model.time import Duration, to_micros
-from rowq.store.gates import limit_changes
-from rowq.store.gates.tenants import tenant_stats
+from rowq.store.gates import limit_changes, tenant_stats
 from rowq.store.statement import Op, Tx
 
 

@@ -22,8 +22,7 @@ from rowq.client.erasure import finish_erasures
 from rowq.model.flow import Flow, run
 from rowq.store import confirmations, notes, queues, upkeep, workers
 from rowq.store.connections.database import Database
-from rowq.store.gates import limit_changes
-from rowq.store.gates.tenants import shelves
+from rowq.store.gates import lanes, limit_changes
 from rowq.store.layouts.base import LiveLayout
 from rowq.store.messages import due, resuming
 from rowq.store.pipeline import staging
@@ -120,7 +119,7 @@ class Upkeep:
 
     def _repair(self) -> Flow[list[Flow[None]]]:
         yield from ()
-        return [self._in_batches(upkeep.repair), self._in_batches(shelves.repair)]
+        return [self._in_batches(upkeep.repair), self._in_batches(lanes.repair)]
 
     def _in_batches(self, batch: Batch) -> Flow[None]:
         while (yield from self._handle.database.transaction(batch, repeatable=True)):

@@ -51,7 +51,6 @@ class Capacity(msgspec.Struct, frozen=True):
     suspects: int = 0  # How many it is running in a shared trial.
     tokens: frozenset[int] = frozenset()  # Of the leases that it is keeping.
     has_empty_slots: bool = False  # No quick job still runs in any of `slots`, or waits for one.
-    prefetched: int = 0  # How many quick jobs it has that are not yet settled.
 
     @property
     def prefetches(self) -> bool:
@@ -194,19 +193,11 @@ LARGEST_CLAIM = 2_000  # Messages, for a worker.
 
 
 class Position(NamedTuple):
-    """A message's place in the claim order."""
+    """A message's place in the claim order. With no key, the start of that due time."""
 
     priority: int
     due_at: int
     key: tuple[Any, ...]
-
-
-class FullScan(NamedTuple):
-    """A claim has read all that is due. worker/claiming/lookback.py makes use of it."""
-
-    until: int  # On the database's clock.
-    seconds: float
-    was_whole: bool  # It left out nothing for being older than the claim's `since`.
 
 
 class Claim(msgspec.Struct, frozen=True):
@@ -217,28 +208,25 @@ class Claim(msgspec.Struct, frozen=True):
     lease: int | None = None  # Microseconds. Streams and people keep messages without one.
     token: int = msgspec.field(default_factory=new_token)
     test: Filter | None = None
-    # Where the last full claim stopped. Starting there skips the dead index entries that an old
-    # snapshot keeps alive. It also skips rows that committed late, so callers drop it often.
-    cursor: Position | None = None
+    # It may skip the messages of that priority which lie before this. That skips the dead index
+    # entries that an old snapshot keeps alive, but also rows that commit late or come back.
+    floor: Position | None = None
     byte_budget: int = 64 * 1024 * 1024
     look_ahead: float = 0  # If nothing is due, find the next due time within this many seconds.
     waits_for_limits: bool = True
     capacity: Capacity | None = None  # A worker's. It may then take fewer than `limit`.
     group_runs: bool = False  # Take the due messages behind each group's head too, in order.
-    since: int | None = None  # It may leave out messages that were due before this.
-    # Looking for the priorities in use can read as much as the scan does. Then it tries each one.
-    tries_every_priority: bool = False
     is_unverified: bool = False  # A person's, whose name was only typed.
 
 
 class Claimed(msgspec.Struct):
     settings: Settings
     rows: list[Row] = []
-    cursor: Position | None = None
+    floor: Position | None = None  # For the next claim: up to here it has left nothing behind.
     has_more: bool = False  # It stopped before the end of what is due.
     next_due_in: float | None = None
     routes: list[int] = []  # For each row, the index of its route in the claim's capacity.
     met_suspect: bool = False  # It stopped at a suspect that runs alone, or has to wait.
     # Under limits, the ids of the rows that must start at once. The others were prefetched.
     at_once: list[Any] | None = None
-    scan: FullScan | None = None
+    scan_seconds: float = 0  # How long it took to find and lock rows.

@@ -23,13 +23,14 @@ PERSON: Final = "person"
 HOLD: Final = "hold"
 BEHIND_GROUP: Final = "group"
 BEHIND_KEY: Final = "key"
+IN_LANE: Final = "lane"  # Its tenant's turn. Only stored: a Row shows no holder then.
 STEP: Final = "step"  # The step at which a workflow waits with no timeout. It has no due time.
 LEASED = (RECEIVER, WORKER, TRIAL, ONCE)
 
 # Other messages may be waiting for one that has any of these, or be its children, so its ending
 # must reach them. store/messages/ending.py does that. One that has none can go straight to history.
 # A dead letter counts as one, since its ending must reach the queue that it died in.
-DEPENDENT_COLUMNS = ("dedupe_key", "group_key", "awaited", "parent_id", "workflow_state", "died_in")
+DEPENDENT_COLUMNS = ("dedupe_key", "group_key", "parent_id", "workflow_state", "died_in")
 
 
 class Row(msgspec.Struct, gc=False):
@@ -68,7 +69,6 @@ class Row(msgspec.Struct, gc=False):
     progress: str | None = None
     last_error: str | None = None
     trail: str | None = None
-    awaited: int | None = None  # 1 while it runs and its tenant is shelved for lack of a slot.
     workflow_state: str | None = None  # See workflows.py.
     waits_for: str | None = None  # The step at which a workflow waits, runs long, or is retried.
     died_in: str | None = None  # The queue that a dead letter belongs to.
@@ -80,7 +80,6 @@ class Row(msgspec.Struct, gc=False):
     departed: str | None = None  # The queue that a transition has just moved it from.
     run_micros: int | None = None  # The handler's time, from the ack that has just ended it.
     is_death_logged: bool = False  # By the worker whose outcome has just ended it.
-    has_tenant_slot: bool = False  # It was claimed under a tenant's `max_running`.
     queue_max_attempts: int = 0  # The queue's setting, on a row that `receive` has claimed.
     payload_head: str | None = None  # For a list, the start of a payload too large to fetch.
 
@@ -109,7 +108,6 @@ class Row(msgspec.Struct, gc=False):
         return not (
             self.dedupe_key is None
             and self.group_key is None
-            and self.awaited is None
             and self.parent_id is None
             and self.workflow_state is None
             and self.died_in is None

@@ -53,6 +53,7 @@ class Settings(msgspec.Struct, frozen=True, omit_defaults=True):
     tenant_rate: Rate | None = None
     outcomes: dict[str, Any] = {}  # The results that may finish a case, by name. With none, any.
     stages: list[str] = []  # The queues that a person may move a case to. With none, any.
+    limit: str | None = None  # The name of a limit that it shares with other queues.
     second_person: bool = False  # Only people take its cases, and none who held them before.
     sqs: dict[str, Any] = {}  # What the SQS front end keeps about the queue.
 
@@ -61,7 +62,7 @@ PUBLIC_FIELDS = {name: kind for name, kind in Settings.__annotations__.items() i
 
 
 def is_limited(settings: Settings) -> bool:
-    return settings.max_running is not None or settings.rate is not None
+    return not (settings.max_running is None and settings.rate is None and settings.limit is None)
 
 
 class Description(msgspec.Struct, frozen=True):

@@ -30,6 +30,15 @@ class Overrides(msgspec.Struct, frozen=True, omit_defaults=True):
         return self.max_running or settings.tenant_max_running, self.rate or settings.tenant_rate
 
 
+class SharedLimit(msgspec.Struct, frozen=True):
+    """A limit that counts the messages of all the queues that name it."""
+
+    name: str
+    max_running: int | None
+    rate: Rate | None
+    queues: list[str]
+
+
 class TenantChanges(TypedDict, total=False):
     max_running: int | None
     rate: Rate | None

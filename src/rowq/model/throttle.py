@@ -1,9 +1,12 @@
-"""The arithmetic of `max_running` and `rate`, which is the same for a queue and for a tenant.
+"""The arithmetic of `max_running` and `rate`, the same for a queue, a tenant and a shared limit.
 
 A limit counts messages from their claim. That is exact for the starts of jobs as long as a claim
 is a start, but a commit for each few jobs is slow. So a worker may prefetch from the first half
 of a limit. The other half goes only to jobs that start at once, so no worker can hoard a limit
 that binds. A prefetched job must start within `LATEST_START`, and `rate` counts it from then.
+
+A busy queue would take each slot of a shared limit as it came free. So queues that the limit has
+refused stand in line, and only the first may claim. It then goes to the back.
 """
 
 from collections.abc import Sequence
@@ -17,6 +20,7 @@ from rowq.model.time import SECOND
 
 LATEST_START = 0.5  # Seconds after its claim.
 _RATE_BUCKETS = 100
+_PLACE_KEPT = 3 * SECOND  # For a queue in line whose consumers have stopped asking.
 
 
 class Usage(msgspec.Struct, omit_defaults=True):
@@ -25,10 +29,19 @@ class Usage(msgspec.Struct, omit_defaults=True):
     running: list[Any] = []  # Ids that were claimed. Some may have ended since.
     starts: list[tuple[int, int]] = []  # A time, and how many started by then; the oldest first.
     checked: int = 0  # How many were running when all of them were last looked up.
+    # The queues that wait for a turn, in order, and when each last asked.
+    line: dict[str, int] = {}
+
+    def add_running(self, ids: Sequence[Any]) -> None:
+        """A message that came back may be claimed again while it is still listed."""
+        added = set(ids)
+        if self.running and (type(self.running[0]) is list or not added.isdisjoint(self.running)):
+            self.running = [id_ for id_ in self.running if _hashable(id_) not in added]
+        self.running += ids
 
 
 class Throttle:
-    """One queue's or one tenant's limits, in the course of a claim. Times are microseconds."""
+    """One owner's limits, in the course of a claim. Times are microseconds."""
 
     def __init__(
         self,
@@ -46,10 +59,38 @@ class Throttle:
             usage.starts = [one for one in usage.starts if one[0] + self._span > now]
         self._started = sum([count for _, count in usage.starts])
         self.taken: list[Any] = []  # The ids that this claim has leased.
+        self.first_lease_end: int | None = None  # Known once all that run have been looked up.
+        usage.line = {queue: at for queue, at in usage.line.items() if at + _PLACE_KEPT > now}
 
     @property
     def has_limits(self) -> bool:
         return self.max_running is not None or self.rate is not None
+
+    @property
+    def is_counting(self) -> bool:
+        """Whether any start still counts against its rate."""
+        return self.rate is not None and bool(self.usage.starts)
+
+    @property
+    def first_in_line(self) -> str | None:
+        return next(iter(self.usage.line), None) if self.has_limits else None
+
+    def share_of(self, queue: str) -> int:
+        """How many one of the queues that share it may claim now."""
+        if self.first_in_line not in (None, queue):
+            return 0
+        size = min(self.max_running or UNLIMITED, self.rate.limit if self.rate else UNLIMITED)
+        return min(self.room, -(-size // max(len(self.usage.line), 1)))
+
+    def line_up(self, queue: str, wants_more: bool) -> bool:
+        """After a claim of one of those queues. Returns whether that has to be stored."""
+        line = self.usage.line
+        asked_at = line.pop(queue, None) if self.taken or not wants_more else line.get(queue)
+        if wants_more:
+            line[queue] = self._now
+        if wants_more and not self.taken:
+            return asked_at is None or self._now - asked_at > _PLACE_KEPT // 3
+        return wants_more or asked_at is not None
 
     @property
     def room(self) -> int:
@@ -84,10 +125,7 @@ class Throttle:
         """The usage to store, with what this claim has taken."""
         usage = self.usage
         if self.max_running is not None:
-            taken = set(self.taken)
-            if _may_repeat(usage.running, taken):
-                usage.running = [id_ for id_ in usage.running if _hashable(id_) not in taken]
-            usage.running += self.taken
+            usage.add_running(self.taken)
         if self.rate is not None:
             now = max(now, self._now)
             late = now + round(LATEST_START * SECOND)
@@ -100,6 +138,16 @@ class Throttle:
             usage.starts = list(buckets.values())
         return usage
 
+    def refund(self, claim_times: Sequence[int]) -> Usage:
+        """The usage to store, without the starts of messages that were claimed at those times."""
+        counts = dict(self.usage.starts)
+        for claimed_at in (one for one in claim_times if one + self._span > self._now):
+            # Its own entry is no earlier than this one, so the rate errs low.
+            if at := next((at for at, count in counts.items() if at >= claimed_at and count), None):
+                counts[at] -= 1
+        self.usage.starts = [(at, count) for at, count in counts.items() if count]
+        return self.usage
+
     def _left(self, slots: int, starts: int) -> int:
         left = UNLIMITED
         if self.max_running is not None:
@@ -107,11 +155,6 @@ class Throttle:
         if self.rate is not None:
             left = min(left, starts - self._started)
         return max(left - len(self.taken), 0)
-
-
-def _may_repeat(running: Sequence[Any], taken: set[Any]) -> bool:
-    """A message that came back may be claimed again while it is still listed."""
-    return bool(running) and (type(running[0]) is list or not taken.isdisjoint(running))
 
 
 def _hashable(id_: Any) -> Any:

@@ -118,7 +118,7 @@ def forget(tx: Tx, queue: str) -> Op[None]:
     """Drop what is kept about a queue besides its messages."""
     yield from QUEUES.delete(tx.dialect, [(queue,)])
     bind = Binder()
-    for table in ("subscriptions", "waiters", "tenants", "shelves", "turns"):
+    for table in ("subscriptions", "waiters", "limits", "lanes"):
         yield bind.statement(f"DELETE FROM rowq_{table} WHERE queue = {bind(queue)}")
     yield bind.statement(
         f"DELETE FROM rowq_keys WHERE queue = {bind(queue)} AND message_id IS NULL"

@@ -28,7 +28,7 @@ def expire(tx: Tx) -> Op[bool]:
     dialect = tx.dialect
     where = (
         f"m.expires_at <= {dialect.now} AND (m.holder IS NULL OR m.due_at <= {dialect.now} "
-        "OR m.holder IN ('hold', 'group', 'key', 'step'))"
+        "OR m.holder IN ('hold', 'group', 'key', 'step', 'lane'))"
     )
     ids = yield from _find_and_lock(tx, LIVE.table, where, "m.expires_at")
     rows = yield from LIVE.load(dialect, ids)

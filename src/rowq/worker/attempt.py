@@ -55,7 +55,7 @@ class Attempt(Settler, gc=False):
         outcome = Outcome(self.id, self.token, action, result, self.has_dependents)
         if details:
             outcome = replace(outcome, **details)
-        if self.has_dependents:
+        if self.has_dependents is not False:
             outcome.may_have_key = self.row.dedupe_key is not None
             outcome.may_have_group = self.row.group_key is not None
         if self.replay is not None:

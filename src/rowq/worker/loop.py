@@ -163,12 +163,8 @@ class Loop:
         if consumer is None or capacity is None:
             self._settle(self._unsettled, None)
             return
-        leased = self.leased()
-        capacity = replace(
-            capacity,
-            tokens=frozenset([job.attempts[0].token for job in leased]),
-            prefetched=len(leased) - [job.expected_seconds for job in leased].count(None),
-        )
+        tokens = frozenset([job.attempts[0].token for job in self.leased()])
+        capacity = replace(capacity, tokens=tokens)
         skip_suspects = self._suspects.are_skipped(capacity)
         settles_later = consumer.has_brief_backlog and self._can_settle_later()
         must_settle_first = self._backend.has_one_writer or consumer.is_short_of_slots

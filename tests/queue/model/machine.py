@@ -2,7 +2,6 @@
 
 import time
 
-from rowq.store.gates.tenants import shelves
 from tests.queue.model import choices as any_, reads
 from tests.queue.model.choices import HOUR
 from tests.queue.model.editing import Editing
@@ -22,14 +21,12 @@ class Machine(Sending, Holding, Editing):
     @rule(
         0,
         deletes_done_rows=any_.booleans,
-        most_idle=any_.one_of(0, 0, shelves.MOST_IDLE),  # With 0, every idle tenant is shelved.
         tenant_max_running=any_.one_of(None, 1),
         dead_letter=any_.one_of(True, None, None),
         settings=any_.list_of(any_.settings, 1, 3),
         batch=any_.batches,
     )
-    def begin(self, deletes_done_rows, most_idle, tenant_max_running, dead_letter, settings, batch):
-        shelves.MOST_IDLE = most_idle
+    def begin(self, deletes_done_rows, tenant_max_running, dead_letter, settings, batch):
         self.model = self.new_model(deletes_done_rows=deletes_done_rows)
         self.subject.reset(self.model.rows)
         self.broker.attach("things", delete_when_done=deletes_done_rows)

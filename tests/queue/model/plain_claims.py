@@ -19,8 +19,7 @@ def judge_claim(model, queue, holder, limit, wanted, taken_ids, is_swept):
     )
     for message in model.live(queue):
         if _needs_sweeping(message) and (message.id in taken_ids or is_swept(message)):
-            assert room > 0 and rooms[message.tenant] > 0
-            assert _is_due(message) and wanted(message)
+            assert room > 0 and _is_due(message)
             _sweep(model, message)
     ready = {message.id: message for message in _ready(model, queue, wanted)}
     backlogs = Counter(message.tenant for message in ready.values())

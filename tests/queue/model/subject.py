@@ -8,7 +8,7 @@ import sqlalchemy as sa
 WAYS = ("plainly", "under aio", "on a connection", "after a rollback")
 
 _STORES = ("messages", "history", "keys", "groups", "queues", "subscriptions")
-_STORES += ("tenants", "turns", "shelves", "notes")
+_STORES += ("limits", "lanes", "notes")
 _LONG_AGO = "'2001-01-01 00:00:00'"
 _PASSING = {
     "ttl": f"UPDATE rowq_messages SET expires_at = {_LONG_AGO} WHERE expires_at IS NOT NULL",
@@ -69,7 +69,8 @@ class Subject:
         """The holder of each live message, by id."""
         if queue.startswith("table:"):
             return dict(self.sql("SELECT id, rowq_holder FROM things WHERE rowq_status = 'queued'"))
-        return dict(self.sql("SELECT id, holder FROM rowq_messages WHERE queue = :q", q=queue))
+        held = "NULLIF(holder, 'lane')"
+        return dict(self.sql(f"SELECT id, {held} FROM rowq_messages WHERE queue = :q", q=queue))
 
     def renewable(self, queue):
         """The ids of the live messages that have a lease's token."""

@@ -14,6 +14,9 @@ import sqlalchemy as sa
 
 import rowq
 import rowq.testing
+from rowq.client.queue import address_of
+from rowq.model import flow
+from rowq.store.messages import resuming
 from tests.queue.model import choices as any_, reads
 from tests.queue.model.choices import HOUR
 from tests.queue.model.machine import Machine
@@ -43,11 +46,11 @@ class Follower:
             finally:
                 self._meanwhile(subject.broker.ticket(self._id))
 
-        subject.broker.queue("idle").workflow(kind="follow")(lambda steps: None)
-
     def look_elsewhere(self):
-        """Another worker, which has nothing to run, acts on wake-ups."""
-        assert rowq.testing.drain(self._subject.broker, ["idle"]) == 0
+        """Upkeep acts on wake-ups too."""
+        flow.run(
+            address_of(self._subject.broker.queue(FLOWS)).database.transaction(resuming.act_on)
+        )
 
     def reset(self):
         self.calls = Counter()
@@ -267,9 +270,10 @@ class WorkflowMachine(Machine):
 
     def _follow_an_attempt(self, event):
         """Returns whether there was one."""
-        model, signalled = self.model, []
+        model, signalled, child_ids = self.model, [], {}
 
         def meanwhile(ticket):
+            child_ids.update({s.name: [c.id for c in s.children] for s in ticket.steps()})
             if event == "cancel":
                 ticket.cancel()
             elif event == "signal":
@@ -292,7 +296,7 @@ class WorkflowMachine(Machine):
         )
         for message in taken:
             steps = self._steps(message)
-            ending = model.replay(message, {s.name: [c.id for c in s.children] for s in steps})
+            ending = model.replay(message, child_ids)
             for name in signalled:
                 model.signal(message, name, "just in time")
             model.end_attempt(message, ending, is_cancelled_meanwhile=event == "cancel")

@@ -61,7 +61,7 @@ class Search:
         newest: dict[str, Filter | None] = {}
         for layout in (live, live.finished):
             reading = partial(select.newest_key, layout=layout)
-            newest[layout.table.name] = yield from self.address.database.read(reading)
+            newest[layout.table.name] = yield from self.address.database.read_by_index(reading)
         return replace(self, newest=newest)
 
     def sections(self, conn: Any) -> Flow[list[Section]]:
@@ -159,7 +159,9 @@ class _Batches:
         """Leave out messages that are sent, or that end, while the edit runs."""
         for index, (layout, test) in enumerate(list(self._sections)):
             reading = partial(select.newest_key, layout=layout)
-            newest = yield from self._address.database.read(reading, self._conn)
+            database, conn = self._address.database, self._conn
+            by_index = database.read_by_index if conn is None else partial(database.read, conn=conn)
+            newest = yield from by_index(reading)
             self._sections[index] = Section(layout, all_of(test, newest))
 
     def read_ahead(self) -> Flow[None]:

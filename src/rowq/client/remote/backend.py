@@ -126,7 +126,7 @@ class HttpBackend:
             return answer
         if claim.queue in self._with_new_heads:
             self._with_new_heads.discard(claim.queue)
-            claim = replace(claim, cursor=None, since=None)
+            claim = replace(claim, floor=None)
         self._before_claim(1)
         try:
             request = replace(request, claim=claim, abandoned=self._abandoned)

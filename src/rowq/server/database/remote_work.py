@@ -12,13 +12,11 @@ from rowq.model.claims import Claim, Claimed
 from rowq.model.figures import WorkerReport
 from rowq.model.filters import Filter
 from rowq.model.flow import Flow
-from rowq.model.limits import MAX_RECEIVE
 from rowq.model.time import SECOND
 from rowq.store import workers
 from rowq.store.connections.wakeups import Alarm
 from rowq.store.layouts.base import LiveLayout
 from rowq.store.messages import settle
-from rowq.store.messages.claim import give_back
 from rowq.store.messages.exchange import exchange
 from rowq.store.messages.next_due import seconds_until_due
 from rowq.store.statement import Op, Tx
@@ -52,7 +50,7 @@ class WorkedQueues:
 
         def exchanging(tx: Tx) -> Op[tuple[Statuses, Claimed | None]]:
             for queue, tokens in (abandoned or {}).items():
-                yield from give_back(tx, self._layouts[queue], queue, tokens, MAX_RECEIVE)
+                yield from settle.abandon(tx, self._layouts[queue], queue, tokens)
             return (
                 yield from exchange(tx, self._layouts, outcomes, claim, set(), is_repeat=is_repeat)
             )

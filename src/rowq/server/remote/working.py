@@ -83,11 +83,9 @@ def checked_claim(claim: Claim, holders: tuple[str, ...]) -> Claim:
     check_micros(claim.lease, "The lease", low=1)
     check_token(claim.token)
     check_filter(claim.test)
-    if claim.cursor is not None:
-        check_priority(claim.cursor.priority)
-        check_integer(claim.cursor.due_at, "The cursor's time", -_LATEST, _LATEST)
-    if claim.since is not None:
-        check_integer(claim.since, "The time to read from", -_LATEST, _LATEST)
+    if claim.floor is not None:
+        check_priority(claim.floor.priority)
+        check_integer(claim.floor.due_at, "The floor's time", -_LATEST, _LATEST)
     if claim.capacity is not None:
         _check_capacity(claim.capacity)
     if not claim.look_ahead >= 0:
@@ -103,7 +101,6 @@ def _check_capacity(capacity: Capacity) -> None:
     if not capacity.routes or not math.isfinite(capacity.prefetch_seconds):
         raise InvalidInput("A worker's claim needs its handlers, and a time to prefetch for.")
     check_integer(capacity.concurrency, "concurrency", 1, MAX_RECEIVE)
-    check_integer(capacity.prefetched, "prefetched", 0, 10 * MAX_RECEIVE)
     for route in capacity.routes:
         if route.batch is not None:
             check_integer(route.batch, "batch", 1, MAX_RECEIVE)
@@ -228,8 +225,8 @@ async def exchange(call: BaseCall, given: ExchangeRequest) -> msgspec.Raw:
         {queue: ((one.id, one.token) for one in theirs) for queue, theirs in outcomes.items()}
     )
     _check_abandoned(given.abandoned)
-    if claim and claim.cursor:
-        _check_cursor(queues, claim)
+    if claim and claim.floor and (key := claim.floor.key):
+        queues.check_id(claim.queue, key[0] if len(key) == 1 else key)
     statuses, claimed = await run_async(
         queues.exchange(outcomes, claim, is_repeat=given.is_repeat, abandoned=given.abandoned)
     )
@@ -243,7 +240,7 @@ async def exchange(call: BaseCall, given: ExchangeRequest) -> msgspec.Raw:
 
 async def receive(call: BaseCall, given: ReceiveRequest) -> msgspec.Raw:
     claim = checked_claim(given.claim, (RECEIVER, PERSON))
-    claim = replace(claim, capacity=None, cursor=None, since=None)
+    claim = replace(claim, capacity=None, floor=None)
     if claim.holder == PERSON:
         await call.access.check_person(claim.queue, claim.holder_name or "")
         claim = replace(claim, is_unverified=call.access.token.name is None)
@@ -319,11 +316,6 @@ async def _queues(call: BaseCall, names: Iterable[str]) -> remote_work.WorkedQue
 def _checked_id(queues: remote_work.WorkedQueues, queue: str, message_id: Any) -> Any:
     queues.check_id(queue, message_id)
     return as_id(message_id)
-
-
-def _check_cursor(queues: remote_work.WorkedQueues, claim: Claim) -> None:
-    key = claim.cursor.key if claim.cursor else ()
-    queues.check_id(claim.queue, key[0] if len(key) == 1 else key)
 
 
 def _check_abandoned(abandoned: Mapping[str, Sequence[int]]) -> None:

@@ -43,7 +43,6 @@ class Dialect(ABC):
     has_writable_ctes = False
     has_gap_locks = False
     locks_scanned_rows = False
-    reads_past_ranges = False  # An empty index range costs all the dead entries that follow it.
     error_aborts_transaction = False
     inserts_faster_from_json = False
     reads_faster_as_json = False
@@ -158,10 +157,6 @@ class Dialect(ABC):
 
     def probe(self, column: str, value: str) -> str:
         """Equality, in a form that is met by looking the value up in an index."""
-        return f"{column} = {value}"
-
-    def equals_in_order(self, column: str, value: str) -> str:
-        """Equality, for a query that must be read in the order of an index with this column."""
         return f"{column} = {value}"
 
     def on(self, keys: Mapping[str, str]) -> str:

@@ -101,12 +101,8 @@ class Ddl:
         """With `online` it is for `alter_online`."""
         return (
             f"CREATE INDEX {self._concurrently * online}IF NOT EXISTS {name} "
-            f"ON {table} ({self._indexed(columns)}){f' WHERE {where}' if where else ''}"
+            f"ON {table} ({columns}){f' WHERE {where}' if where else ''}"
         )
-
-    def _indexed(self, columns: str) -> str:
-        """NULLs come first here anyway, and there is no syntax for it."""
-        return columns.replace(" NULLS FIRST", "")
 
     def drop_index(self, table: str, name: str, *, online: bool = False) -> str:
         return f"DROP INDEX {self._concurrently * online}IF EXISTS {name}"
@@ -167,9 +163,6 @@ class PostgreSQLDdl(Ddl):
     def before_upgrade(self, tables: Sequence[str]) -> list[str]:
         """All locks first, so that an upgrade does not fail for one after most of its work."""
         return [f"DO $$ BEGIN LOCK TABLE {', '.join(tables)}; END $$"]
-
-    def _indexed(self, columns: str) -> str:
-        return columns
 
     def create_index(
         self, table: str, name: str, columns: str, where: str | None, *, online: bool = False
@@ -253,7 +246,7 @@ class MySQLDdl(Ddl):
     def create_index(
         self, table: str, name: str, columns: str, where: str | None, *, online: bool = False
     ) -> str:
-        return f"ALTER TABLE {table} ADD INDEX {name} ({self._indexed(columns)})"
+        return f"ALTER TABLE {table} ADD INDEX {name} ({columns})"
 
     def drop_index(self, table: str, name: str, *, online: bool = False) -> str:
         return f"ALTER TABLE {table} DROP INDEX {name}"

@@ -184,7 +184,6 @@ class MariaDB(MySQL):
     name = "mariadb"
     oldest_version = (10, 6, 9)
     collation = "utf8mb4_nopad_bin"
-    reads_past_ranges = True
     reads_faster_as_json = True
 
     def lock(self, lock: Lock, *, skip: bool = False) -> str:

@@ -72,10 +72,6 @@ class PostgreSQL(Dialect):
     def probe(self, column: str, value: str) -> str:
         return f"{column} = ANY (ARRAY[{value}])"
 
-    def equals_in_order(self, column: str, value: str) -> str:
-        # With `=` the planner would drop the column from the order, and might take another index.
-        return f"{column} BETWEEN {value} AND {value}"
-
     def json_exists(self, bind: Binder, document: str, path: Path) -> str:
         return f"{self._field(bind, document, path)} IS NOT NULL"
 

@@ -34,8 +34,10 @@ def group_of(row: Row) -> PrimaryKey:
     return (row.departed or row.queue, row.group_key)
 
 
-def any_without_head(bind: Binder, queue: str) -> str:
-    return f"EXISTS (SELECT 1 FROM rowq_groups WHERE head_id IS NULL AND queue = {bind(queue)})"
+def any_without_head(queue: str) -> str:
+    """A test in SQL, where `queue` is SQL too."""
+    headless = f"FROM rowq_groups o WHERE o.head_id IS NULL AND o.queue = {queue}"
+    return f"(SELECT 1 {headless} LIMIT 1) IS NOT NULL"
 
 
 def promote(dialect: Dialect, queue: str) -> Op[None]:
@@ -74,10 +76,20 @@ def admit(dialect: Dialect, rows: Sequence[Row], known: Container[int] = ()) -> 
     ]
     for row in later_ones:
         transitions.park(row, BEHIND_GROUP)
-    parked = {"ready_at": "m.due_at", "due_at": "NULL", "holder": f"'{BEHIND_GROUP}'"}
-    yield from LIVE.table.update(dialect, [(row.id,) for row in later_ones], parked)
+    parked = {"ready_at": LIVE.shown("due_at"), "due_at": "NULL", "holder": f"'{BEHIND_GROUP}'"}
+    yield from LIVE.table.update(dialect, [(row.id,) for row in later_ones], LIVE.changes(parked))
     waiting = {row.id for row in grouped if heads.get(group_of(row)) != row.id}
     return [row for row in rows if row.id not in waiting]
+
+
+def note_runs(dialect: Dialect, leased: Sequence[Row]) -> Op[None]:
+    """Keep each group that has a run among these rows for the run's holder."""
+    ids: dict[PrimaryKey, list[int]] = {}
+    for row in leased:
+        if row.group_key is not None:
+            ids.setdefault(group_of(row), []).append(row.id)
+    ends = [(*group, max(run)) for group, run in ids.items() if len(run) > 1]
+    yield from GROUPS.update(dialect, ends, {"run_end_id": "g.run_end"}, run_end="int")
 
 
 def leave(tx: Tx, rows: Sequence[Row]) -> Op[None]:

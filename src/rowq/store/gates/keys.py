@@ -157,6 +157,5 @@ def unpark(dialect: Dialect, ids: Records, holder: str) -> Op[None]:
     changes = {
         "due_at": f"CASE WHEN {waits} THEN m.ready_at ELSE m.due_at END",
         "holder": f"CASE WHEN {waits} THEN NULL ELSE m.holder END",
-        "shelved": "0",
     }
     yield from LIVE.table.update(dialect, ids, changes)

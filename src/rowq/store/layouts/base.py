@@ -70,6 +70,10 @@ class Layout(ABC):
         stored = self.stored(field)
         return f"m.{stored}" if stored else self._absent[field]
 
+    def shown(self, field: str) -> str:
+        """SQL for a field as a Row has it."""
+        return self.column(field)
+
     def scope(self, bind: Binder, queue: str | None) -> str:
         """Which of the table's rows are messages, of one queue if named."""
         return "TRUE" if queue is None else f"m.queue = {bind(queue)}"
@@ -126,7 +130,7 @@ class Layout(ABC):
         derived = {"now": dialect.now, "state": self.state(dialect)}
         derived |= self._content(dialect, content)
         names = _FIELDS if state else CLAIMED_FIELDS
-        columns = {name: derived.get(name) or self.column(name) for name in names}
+        columns = {name: derived.get(name) or self.shown(name) for name in names}
         return [
             dialect.micros(sql) if name in TIME_FIELDS and sql != "NULL" else sql
             for name, sql in columns.items()

@@ -7,8 +7,6 @@ from rowq.model.row import DEPENDENT_COLUMNS
 from rowq.store.dialects.base import Dialect
 
 HAS_NO_DEPENDENTS = " AND ".join(f"m.{column} IS NULL" for column in DEPENDENT_COLUMNS)
-# `awaited` is set while a message runs, so its holder cannot know of it.
-WAS_CLAIMED_WITHOUT_DEPENDENTS = HAS_NO_DEPENDENTS.replace(" AND m.awaited IS NULL", "")
 
 
 def is_blocked(dialect: Dialect) -> str:

@@ -10,7 +10,7 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import cache
 
 from rowq.model.payload import read_json
-from rowq.model.row import Row
+from rowq.model.row import IN_LANE, Row
 from rowq.model.settings import Settings
 from rowq.store.dialects.base import Dialect, ValueType
 from rowq.store.layouts.base import (
@@ -51,7 +51,7 @@ EXPORTED = (
 
 class History(FinishedLayout):
     table = Table("rowq_history", history_id="int")
-    _absent = dict.fromkeys(("due_at", "waits_for", "awaited", "died_in"), "NULL")
+    _absent = dict.fromkeys(("due_at", "waits_for", "died_in"), "NULL")
     _absent["cancel_requested"] = "0"
 
     def scope(self, bind: Binder, queue: str | None) -> str:
@@ -100,10 +100,15 @@ class Messages(LiveLayout):
     finished = History()
     _absent = dict.fromkeys(("result", "finished_at", "history_id", "run_micros"), "NULL")
 
+    def shown(self, field: str) -> str:
+        """A message that is parked in its lane (gates/lanes.py) shows as due, with no holder."""
+        if field == "due_at":
+            return f"COALESCE(m.due_at, CASE WHEN m.holder = '{IN_LANE}' THEN m.ready_at END)"
+        return f"NULLIF(m.holder, '{IN_LANE}')" if field == "holder" else self.column(field)
+
     def changes(self, values: Mapping[str, str]) -> dict[str, str]:
-        """The marks of store/gates/tenants/shelves.py last as long as a due time or a holder."""
-        marks = {"shelved": "0"} if "due_at" in values else {}
-        return super().changes(values) | marks | ({"awaited": "NULL"} if "holder" in values else {})
+        """A new due time takes it out of its lane."""
+        return super().changes(values) | ({"lane_at": "NULL"} if "due_at" in values else {})
 
     def remove(self, dialect: Dialect, rows: Sequence[Row]) -> Op[None]:
         yield from self.table.delete(dialect, map(self.key, rows))
@@ -168,7 +173,7 @@ def _select_list(dialect: Dialect, content: Content) -> str:
     """The last field, which lands in `attempts`, is 1 if the row must be read again."""
     tests = {name: "= 0" if name in COUNT_FIELDS else "IS NULL" for name in _SINCE_SEND}
     del tests["ready_at"]  # Having been parked sets it, and a due row's place is its `due_at`.
-    has_none = " AND ".join(f"m.{name} {test}" for name, test in tests.items())
+    has_none = " AND ".join(f"{LIVE.shown(name)} {test}" for name, test in tests.items())
     columns = LIVE.selected(dialect, content, state=False)[: -len(_SINCE_SEND)]
     columns.append(f"CASE WHEN {has_none} THEN 0 ELSE 1 END")
     if dialect.reads_faster_as_json:

@@ -1,6 +1,6 @@
 """Finds and locks a queue's due rows in claim order: priority, then due time, then id."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 
@@ -10,15 +10,16 @@ from rowq.model.filters import AnyOf, Filter, Not
 from rowq.model.limits import MAX_PRIORITY
 from rowq.model.row import Row
 from rowq.store.dialects.base import Dialect
+from rowq.store.gates import lanes
 from rowq.store.layouts import own
 from rowq.store.layouts.base import Content, LiveLayout
+from rowq.store.reads import browse
 from rowq.store.reads.filters import compile_filter, where_clause
 from rowq.store.statement import Binder, Op, Tx
 from rowq.store.table import PrimaryKey, Records
 
 _SMALL_CLAIM = 16
 WIDEST_SCAN = 1_000
-ALL_PRIORITIES = range(MAX_PRIORITY, -MAX_PRIORITY - 1, -1)
 
 
 def priorities_between(top: int | None, bottom: int | None) -> range:
@@ -27,127 +28,158 @@ def priorities_between(top: int | None, bottom: int | None) -> range:
     return range(min(top, MAX_PRIORITY), max(bottom, -MAX_PRIORITY) - 1, -1)
 
 
+def extreme_priority(
+    dialect: Dialect, bind: Binder, layout: LiveLayout, queue: str, end: str, floor: Position | None
+) -> str:
+    """SQL for the highest in use if `end` is DESC, else the lowest. A floor's counts as in use,
+    since looking for it would read the very entries that the floor is there to skip."""
+    source, priority = _source(dialect, layout), layout.column("priority")
+    first = f"SELECT {priority} FROM {source} WHERE {layout.scope(bind, queue)}"
+    order = f"ORDER BY {priority} {end} LIMIT 1"
+    if floor is None:
+        return f"({first} {order})"
+    known = dialect.typed(bind(floor.priority), "int")
+    beyond = f"{priority} {'>' if end == 'DESC' else '<'} {known}"
+    return f"COALESCE(({first} AND {beyond} {order}), {known})"
+
+
+def _source(dialect: Dialect, layout: LiveLayout) -> str:
+    return dialect.using_index(layout.table.name, layout.claim_index)
+
+
 @dataclass
 class DueRows:
+    """One pass over the due rows. Each `lock` goes on where the last one stopped."""
+
     _dialect: Dialect
     _layout: LiveLayout
     _queue: str
     _test: Filter | None
     _content: Content
-    since: int | None = None  # Rows that were due before this are left out.
+    _priorities: range
+    _floor: Position | None = None
+    # Also those that are parked in lanes. No index has that order, so the queue is sorted.
+    _with_lanes: bool = False
 
     def __post_init__(self) -> None:
-        dialect, layout = self._dialect, self._layout
-        self._source = dialect.using_index(layout.table.name, layout.claim_index)
+        layout = self._layout
         self._priority = layout.column("priority")
-        self._due_at = layout.column("due_at")
+        self._due_at = layout.shown("due_at") if self._with_lanes else layout.column("due_at")
+        # What is left to read: spans of priorities, each with a place in it to start after.
+        self._spans: list[tuple[range, Position | None]] = [(self._priorities, None)]
+        if floor := self._floor:
+            above = range(self._priorities.start, floor.priority, -1)
+            self._spans = [(above, None), *self._spans_from(floor, self._priorities)]
+        self._spans = [one for one in self._spans if one[0]]
         self._width = 0
 
-    def extreme_priority(self, bind: Binder, direction: str, above: int | None = None) -> str:
-        where = self._layout.scope(bind, self._queue)
-        if above is not None:
-            where += f" AND {self._priority} > {bind(above)}"
-        return (
-            f"(SELECT {self._priority} FROM {self._source} WHERE {where} "
-            f"ORDER BY {self._priority} {direction} LIMIT 1)"
-        )
+    @property
+    def is_exhausted(self) -> bool:
+        return not self._spans
 
-    def lock(
-        self, priorities: range, after: Position | None, limit: int
-    ) -> Op[tuple[list[Row], Position | None]]:
-        """Lock up to `limit` rows past a position. Gives where it stopped, unless at the end."""
+    must_stop = is_exhausted
+
+    def lock(self, limit: int) -> Op[list[Row]]:
+        """It gives fewer than `limit` only at the end."""
         rows: list[Row] = []
-        spans = [(priorities, after)]
-        if after is not None:
-            rest = range(after.priority - 1, priorities.stop, -1)
-            spans = [(priorities_between(after.priority, after.priority), after), (rest, None)]
-        for span, start in spans:
-            if span:
-                locked, stop = yield from self._lock_span(span, start, limit - len(rows))
-                rows += locked
-                if stop is not None:
-                    return rows, stop
-        return rows, None
+        while self._spans and len(rows) < limit:
+            span, start = self._spans.pop(0)
+            locked, stop = yield from self._lock_span(span, start, limit - len(rows))
+            rows += locked
+            if stop is not None:
+                self._spans[:0] = [one for one in self._spans_from(stop, span) if one[0]]
+        return rows
+
+    def lock_listed(self, keys: Sequence[PrimaryKey], limit: int) -> Op[list[Row]]:
+        """The first of these that are free and still due, in the order given."""
+        dialect, layout, bind = self._dialect, self._layout, Binder()
+        select = partial(
+            layout.table.select,
+            dialect,
+            keys,
+            lock="update",
+            skip=True,
+            # As an expression that no index has, so that the rows are reached by their keys.
+            where=f"({self._is_due(bind, layout.shown('due_at'))}) IS TRUE",
+            bind=bind,
+            first=limit if limit < len(keys) else None,
+        )
+        rank = {key: index for index, key in enumerate(keys)}
+        rows = yield from self._read(select, min(limit, len(keys)))
+        return sorted(rows, key=lambda row: rank[layout.key(row)])
 
     def first_keys(self, limit: int) -> Op[list[PrimaryKey]]:
         """Of the first due rows, taking no lock."""
-        bind = Binder()
-        top, bottom = self.extreme_priority(bind, "DESC"), self.extreme_priority(bind, "ASC")
-        [(highest, lowest)] = yield from bind.fetch(f"SELECT {top}, {bottom}")
-        if not (priorities := priorities_between(highest, lowest)):
+        if not self._priorities:
             return []
         columns = self._layout.table.key_list(self._dialect)
-        return list(map(tuple, (yield from self._scan(columns, priorities, None, limit, ""))))
+        return list(map(tuple, (yield from self._scan(columns, self._priorities, None, limit, ""))))
 
-    def next_due(self, priorities: range, since: int, within: int) -> Op[int | None]:
+    def next_due(self, since: int, within: int) -> Op[int | None]:
         """The first due time in a short span ahead; a longer one could cover many rows."""
+        if not (within and self._priorities):
+            return None
         dialect, bind = self._dialect, Binder()
         ahead = (
-            f"FROM {self._source} WHERE {self._layout.scope(bind, self._queue)} "
+            f"FROM {_source(dialect, self._layout)} WHERE {self._layout.scope(bind, self._queue)} "
             f"AND {self._due_at} > {dialect.moment(bind(since))} "
             f"AND {self._due_at} <= {dialect.moment(bind(since + within))}"
         )
-        earliest = dialect.earliest(self._due_at, ahead, self._priority, priorities)
+        earliest = dialect.earliest(self._due_at, ahead, self._priority, self._priorities)
         [(first,)] = yield from bind.fetch(earliest)
         return None if first is None else int(first)
 
-    def position(self, row: Row) -> Position:
-        assert row.due_at is not None
-        return Position(row.priority, row.due_at, self._layout.key(row))
+    @staticmethod
+    def _spans_from(start: Position, priorities: range) -> list[tuple[range, Position | None]]:
+        below = range(start.priority - 1, priorities.stop, -1)
+        return [(priorities_between(start.priority, start.priority), start), (below, None)]
+
+    def _read(self, select: Callable[[str], Op[Records]], count: int) -> Op[list[Row]]:
+        dialect, layout = self._dialect, self._layout
+        if count > _SMALL_CLAIM and not layout.is_attached:
+            return (yield from own.read_many(dialect, self._content, select))
+        columns = layout.select_list(dialect, self._content, state=False)
+        return layout.to_rows((yield from select(columns)))
 
     def _lock_span(
         self, priorities: range, after: Position | None, limit: int
     ) -> Op[tuple[list[Row], Position | None]]:
+        """Also gives where it stopped, unless at the end."""
         dialect, layout = self._dialect, self._layout
-        if self._test is None or not dialect.locks_scanned_rows:
+        # On InnoDB a locking scan would also lock the rows that the filter rejects.
+        if not self._with_lanes and (self._test is None or not dialect.locks_scanned_rows):
             lock = dialect.lock("update", skip=True)
             scan = partial(self._scan, priorities=priorities, after=after, limit=limit, lock=lock)
-            if limit > _SMALL_CLAIM and not layout.is_attached:
-                rows = yield from own.read_many(dialect, self._content, scan)
-            else:
-                columns = layout.select_list(dialect, self._content, state=False)
-                rows = layout.to_rows((yield from scan(columns)))
-            return rows, self.position(rows[-1]) if len(rows) == limit else None
-        # A locking scan would also lock the rows that the filter rejects.
+            rows = yield from self._read(scan, limit)
+            if len(rows) < limit:
+                return rows, None
+            return rows, Position(rows[-1].priority, rows[-1].due_at or 0, layout.key(rows[-1]))
         columns = (
             f"{self._priority}, {dialect.micros(self._due_at)}, {layout.table.key_list(dialect)}"
         )
         width = max(limit, self._width)
         records = yield from self._scan(columns, priorities, after, width, "")
-        found = [Position(priority, due_at, tuple(key)) for priority, due_at, *key in records]
-        bind = Binder()
-        rows = yield from layout.load(
-            dialect,
-            [position.key for position in found],
-            lock="update",
-            skip=True,
-            content=self._content,
-            where=self._is_due(bind),
-            bind=bind,
-            first=limit,
-        )
-        rank = {position.key: index for index, position in enumerate(found)}
-        rows.sort(key=lambda row: rank[layout.key(row)])
+        found = {tuple(key): Position(level, due, tuple(key)) for level, due, *key in records}
+        rows = yield from self.lock_listed(list(found), limit)
         if len(rows) == limit:
-            return rows, found[rank[layout.key(rows[-1])]]
+            return rows, found[layout.key(rows[-1])]
         # Other claims have the rest. The next scan reads further, but still locks only `limit`.
         self._width = min(4 * width, WIDEST_SCAN)
-        return rows, found[-1] if len(found) == width else None
+        return rows, [*found.values()][-1] if len(found) == width else None
 
     def _scan(
         self, columns: str, priorities: range, after: Position | None, limit: int, lock: str
     ) -> Op[Records]:
-        # Planning costs as much as reading a few hundred rows, so the usual scans are prepared.
-        is_usual = len(priorities) == 1 or priorities == ALL_PRIORITIES
-        has_one_plan = is_usual and not self._layout.is_attached
-        dialect, bind = self._dialect, Binder(has_one_plan=has_one_plan)
-        order = [self._due_at, *self._layout.page_order()]
-        select = f"SELECT {columns} FROM {self._source} WHERE {self._is_due(bind)}"
-        if self.since is not None and (after is None or after.due_at < self.since):
-            select += f" AND {self._due_at} >= {dialect.moment(bind(self.since))}"
-        elif after is not None:
-            key = self._layout.table.bind_key(dialect, bind, after.key)
-            select += f" AND {dialect.beyond(order, [dialect.moment(bind(after.due_at)), *key])}"
+        # Planning costs as much as reading a few hundred rows, so the usual scan is prepared.
+        dialect, layout = self._dialect, self._layout
+        bind = Binder(has_one_plan=len(priorities) == 1 and not layout.is_attached)
+        order = [self._due_at, *layout.page_order()]
+        is_due = self._is_due(bind, self._due_at)
+        select = f"SELECT {columns} FROM {_source(dialect, layout)} WHERE {is_due}"
+        if after is not None:
+            key = layout.table.bind_key(dialect, bind, after.key) if after.key else []
+            place = [dialect.moment(bind(after.due_at)), *key]
+            select += f" AND {dialect.beyond(order[: len(place)], place)}"
         return bind.fetch(
             dialect.in_claim_order(
                 select,
@@ -159,9 +191,9 @@ class DueRows:
             )
         )
 
-    def _is_due(self, bind: Binder) -> str:
+    def _is_due(self, bind: Binder, due_at: str) -> str:
         where = where_clause(self._dialect, bind, self._layout, self._queue, self._test)
-        return f"{where} AND {self._due_at} <= {self._dialect.now}"
+        return f"{where} AND {due_at} <= {self._dialect.now}"
 
 
 # Claims pass over such messages, so they gather at the front of their queue.
@@ -176,7 +208,12 @@ def unhandled_kinds(
     if not tests or None in tests:
         return set()
     dialect, bind = tx.dialect, Binder()
-    keys = yield from DueRows(dialect, layout, queue, None, "none").first_keys(_MOST_LOOKED_AT)
+    levels = yield from browse.priorities(dialect, layout, queue)
+    in_use = priorities_between(max(levels, default=None), min(levels, default=None))
+    due = DueRows(dialect, layout, queue, None, "none", in_use)
+    keys = yield from due.first_keys(_MOST_LOOKED_AT)
+    if not layout.is_attached:
+        keys += yield from lanes.some_messages(dialect, queue, _MOST_LOOKED_AT)
     # By their text, since as values a filter on 1 would equal one on True.
     handled = AnyOf(tuple({repr(test): test for test in tests if test is not None}.values()))
     where = compile_filter(dialect, bind, layout, Not(handled))

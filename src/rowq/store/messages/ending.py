@@ -14,8 +14,7 @@ from rowq.model.row import PERSON, Row
 from rowq.model.settings import Settings
 from rowq.model.trail import NOBODY, Author
 from rowq.store import queues
-from rowq.store.gates import groups, keys
-from rowq.store.gates.tenants import shelves
+from rowq.store.gates import groups, keys, limits
 from rowq.store.layouts.base import FinishedLayout, Layout, LiveLayout
 from rowq.store.layouts.own import HISTORY, LIVE
 from rowq.store.statement import Op, Tx
@@ -63,7 +62,7 @@ def write(
     yield from layout.save(tx.dialect, changed)
     yield from layout.archive(tx.dialect, [row for row in rows if row.is_final], settings)
     yield from _free(tx, [row for row in leaving if row.id not in left_alone], settings)
-    yield from shelves.wake_waiting_for(tx, rows)
+    yield from _note_freed_slots(tx, rows)
     endings = [one for one in endings if one.row.id not in left_alone]
     yield from workflows.report(tx, endings, storing(tx))
     tx.woken.update(row.queue for row in rows if not row.is_final and row.holder is None)
@@ -79,7 +78,7 @@ def delete(
     rows = [row for row in rows if row.id not in left_alone]
     yield from layout.remove(tx.dialect, rows)
     yield from _free(tx, rows, settings)
-    yield from shelves.wake_waiting_for(tx, rows)
+    yield from _note_freed_slots(tx, rows)
     endings = [workflows.Ending(row, "deleted", False) for row in rows if row.is_in_workflow]
     yield from workflows.report(tx, endings, storing(tx))
     return Unwritten(busy, [])
@@ -159,6 +158,11 @@ def storing(tx: Tx) -> workflows.Store:
 def _free(tx: Tx, rows: Sequence[Row], settings: Mapping[str, Settings]) -> Op[None]:
     yield from keys.free(tx, rows, settings)
     yield from groups.leave(tx, rows)
+
+
+def _note_freed_slots(tx: Tx, rows: Sequence[Row]) -> Op[None]:
+    stopped = [row for row in rows if row.tenant and row.last_attempt_at is not None]
+    return limits.note_freed(tx, {(row.departed or row.queue, row.tenant) for row in stopped})
 
 
 def _lock_keys_and_groups(tx: Tx, rows: Sequence[Row], skip: bool) -> Op[list[Row]]:

@@ -135,16 +135,6 @@ def _can_run(row: Row) -> bool:
     return is_waiting and is_due and not row.is_expired and not row.cancel_requested
 
 
-def note_ends(dialect: Dialect, leased: Sequence[Row]) -> Op[None]:
-    """Keep each group that has a run among these rows for the run's holder."""
-    ids: dict[tuple[str, str], list[int]] = {}
-    for row in leased:
-        if row.group_key is not None:
-            ids.setdefault((row.queue, row.group_key), []).append(row.id)
-    ends = [(*group, max(run)) for group, run in ids.items() if len(run) > 1]
-    yield from GROUPS.update(dialect, ends, {"run_end_id": "g.run_end"}, run_end="int")
-
-
 def later_members(
     dialect: Dialect, outcomes: Mapping[LeaseId, Outcome]
 ) -> Op[dict[LeaseId, list[LeaseId]]]:

@@ -10,7 +10,8 @@ from collections.abc import Mapping
 
 from rowq.model.limits import MAX_PRIORITY
 from rowq.model.time import SECOND
-from rowq.store import queues
+from rowq.store import notes, queues
+from rowq.store.gates import groups, lanes
 from rowq.store.layouts.base import LiveLayout
 from rowq.store.layouts.own import LIVE
 from rowq.store.statement import Binder, Op, Tx
@@ -37,17 +38,18 @@ def seconds_until_due(tx: Tx, layouts: Mapping[str, LiveLayout]) -> Op[dict[str,
         records = yield from bind.fetch(
             f"SELECT g.name, g.priority, {lowest}, {first_due}, {dialect.micros(dialect.now)}, "
             "(SELECT q.settings FROM rowq_queues q WHERE q.name = g.name), "
-            "(SELECT 1 FROM rowq_groups o WHERE o.head_id IS NULL AND o.queue = g.name LIMIT 1) "
+            f"{groups.any_without_head('g.name')} OR {notes.any_for('g.name')}, "
+            f"{lanes.first_opening(dialect, 'g.name')} "
             f"FROM (SELECT g.name, {highest} AS priority FROM {given} LIMIT {len(unread)}) g"
         )
         unread = []
-        for name, priority, bottom, due_at, now, text, lacks_head in records:
+        for name, priority, bottom, due_at, now, text, needs_claim, opens_at in records:
             settings = queues.parse_settings(text)
-            if settings.idle is not None or lacks_head:  # Claims keep a temporary queue alive.
+            if settings.idle is not None or needs_claim:  # Claims keep a temporary queue alive.
                 waits[name] = 0
             elif priority is not None and not settings.paused:
-                if due_at is not None:
-                    waits[name] = min(waits[name], max(due_at - now, 0) / SECOND)
+                for time in (one for one in (due_at, opens_at) if one is not None):
+                    waits[name] = min(waits[name], max(time - now, 0) / SECOND)
                 if waits[name] and priority > bottom:
                     unread.append((name, priority))
     return waits

@@ -11,12 +11,12 @@ wake-up that is acted on after all of them, so none can be missed.
 """
 
 from collections.abc import Collection
-from functools import partial
 
 from rowq.model import transitions
 from rowq.model.row import LEASED, STREAM, Row
 from rowq.store import notes
 from rowq.store.dialects.base import Dialect
+from rowq.store.gates import lanes
 from rowq.store.layouts.own import LIVE
 from rowq.store.messages import ending
 from rowq.store.notes import Note
@@ -26,7 +26,13 @@ from rowq.store.workflows.tables import STEPS
 
 
 def act_on(tx: Tx, queue: str | None = None) -> Op[bool]:
-    return notes.act_on(tx.dialect, queue, partial(resume, tx))
+    """Deal with a batch of notes of every kind. Returns whether there may be more to do."""
+
+    def act(noted: set[Note]) -> Op[set[Note]]:
+        wakeups = {one for one in noted if one.workflow_id is not None}
+        return (yield from resume(tx, wakeups)) | (yield from lanes.act_on(tx.dialect, noted))
+
+    return notes.act_on(tx.dialect, queue, act)
 
 
 def resume(tx: Tx, wakeups: set[Note]) -> Op[set[Note]]:

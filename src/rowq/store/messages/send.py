@@ -10,7 +10,8 @@ from msgspec.structs import replace
 
 from rowq.model import transitions
 from rowq.model.draft import Prepared
-from rowq.model.row import BEHIND_GROUP, BEHIND_KEY, PERSON, Row
+from rowq.model.row import BEHIND_GROUP, BEHIND_KEY, IN_LANE, PERSON, Row
+from rowq.store import notes
 from rowq.store.dialects.base import Dialect, ValueType
 from rowq.store.gates import keys
 from rowq.store.layouts.own import LIVE, SENT_COLUMNS
@@ -31,7 +32,7 @@ _fields_of = attrgetter(*_FIELDS)
 _DEFAULTS = _fields_of(Prepared("", ""))
 _MOST_GROUPS_REMEMBERED = 50_000
 
-Groups = set[tuple[str, str | None]]  # Each with its queue.
+Groups = set[object]  # The groups and the lanes that one send has met.
 
 
 class Sent(NamedTuple):
@@ -67,13 +68,14 @@ def send(tx: Tx, drafts: Sequence[Prepared], groups: Groups | None = None) -> Op
     tx.woken.update(draft.queue for draft in drafts)
     keyed = [draft for draft in drafts if draft.dedupe_key is not None]
     if not keyed:
-        _park_group_members(drafts, set(), groups)
+        yield from _park_later_ones(tx.dialect, drafts, set(), groups)
         return [Sent(id_, True) for id_ in (yield from _insert(tx.dialect, drafts))]
     replacing = any(draft.replaces for draft in keyed)
     plan = _Plan((yield from keys.lock(tx, set(map(keys.key_of, keyed)), to_replace=replacing)))
     targets = [plan.add(draft) for draft in drafts]
     inserts = [replace(d, dedupe_key=None) if d.key_window else d for d in plan.inserts]
-    _park_group_members(inserts, {plan.slots[key] for key in plan.behind}, groups)
+    behind_key = {plan.slots[key] for key in plan.behind}
+    yield from _park_later_ones(tx.dialect, inserts, behind_key, groups)
     ids = yield from _insert(tx.dialect, inserts)
     owners, reserved = {}, []
     for key, slot in plan.slots.items():
@@ -172,16 +174,29 @@ def _single_insert(dialect: Dialect, is_used: tuple[bool, ...]) -> str:
     return f"INSERT INTO rowq_messages ({', '.join(values)}) VALUES ({', '.join(values.values())})"
 
 
-def _park_group_members(drafts: Sequence[Prepared], behind_key: set[int], seen: Groups) -> None:
-    """Park all but the first message of each group now, rather than leave it to claims. A huge
-    group that is sent at once then never stands in front of the others."""
+def _park_later_ones(
+    dialect: Dialect, drafts: Sequence[Prepared], behind_key: set[int], seen: Groups
+) -> Op[None]:
+    """Park all but the first message of each group and of each tenant now, rather than leave it to
+    claims. A flood that is sent at once then never stands in front of the others."""
     if len(seen) > _MOST_GROUPS_REMEMBERED:
         seen.clear()
+    lanes = []
     for slot, draft in enumerate(drafts):
-        group = (draft.queue, draft.group_key)
-        follows = draft.group_key is not None and group in seen
-        draft.holder = BEHIND_KEY if slot in behind_key else BEHIND_GROUP if follows else None
-        seen.add(group)
+        draft.holder = BEHIND_KEY if slot in behind_key else None
+        if draft.group_key is not None:
+            if (group := (draft.queue, draft.group_key)) in seen:
+                draft.holder = draft.holder or BEHIND_GROUP
+            seen.add(group)
+        elif draft.tenant and not (draft.holder or draft.delay or draft.at is not None):
+            if (lane := (draft.queue, draft.tenant, draft.priority)) not in seen:
+                seen.add(lane)
+                continue
+            draft.holder = IN_LANE
+            if (noted := (*lane, IN_LANE)) not in seen:
+                seen.add(noted)
+                lanes.append(notes.Note(draft.queue, tenant=draft.tenant, priority=draft.priority))
+    return notes.leave(dialect, lanes)
 
 
 def _values(
@@ -195,6 +210,9 @@ def _values(
     if "holder" in used:
         values["due_at"] = f"CASE WHEN {field('holder')} IS NULL THEN {due} END"
         values["ready_at"] = due
+        if "tenant" in used:
+            now = dialect.micros(dialect.now)
+            values["lane_at"] = f"CASE WHEN {field('holder')} = '{IN_LANE}' THEN {now} END"
     elif "delay" in used or "at" in used:
         values["due_at"] = due
     if "ttl" in used:

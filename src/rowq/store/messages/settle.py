@@ -5,18 +5,19 @@ from typing import Any
 
 from rowq.model import transitions
 from rowq.model.errors import LeaseLost
+from rowq.model.filters import Column
+from rowq.model.limits import UNLIMITED
 from rowq.model.outcome import RETURNING, LeaseId, LeaseStatus, Outcome
 from rowq.model.row import STEP, Row
 from rowq.model.settings import Settings
 from rowq.store import queues
-from rowq.store.gates import keys
-from rowq.store.gates.tenants import shelves
+from rowq.store.gates import keys, limits
 from rowq.store.layouts.base import LiveLayout
 from rowq.store.layouts.own import LIVE
 from rowq.store.messages import ending, group_runs
-from rowq.store.messages.acks import shortcut
-from rowq.store.messages.acks.postgresql import ack_or_abort
+from rowq.store.messages.acks.archive import ack_or_abort, archive
 from rowq.store.messages.acks.postgresql_dependents import Freed, ack_and_free
+from rowq.store.reads import select
 from rowq.store.statement import Binder, Op, Tx
 from rowq.store.workflows import checkpoints
 
@@ -38,11 +39,11 @@ def settle(
     """
     if len(outcomes) == 1 and outcomes[0].action == "checkpoint":
         return (yield from checkpoints.settle(tx, outcomes[0]))
-    # The shortcut locks a message before its key. Where locks are waited for, that could deadlock,
-    # so there it is tried only for messages that are known to have no dependents.
-    unsuited = (True,) if skip else (True, None)
-    acks = [o for o in outcomes if o.action == "ack" and o.has_dependents not in unsuited]
-    stored = yield from shortcut.ack(tx.dialect, acks if layout is LIVE else (), skip=skip)
+    acks = [o for o in outcomes if o.action == "ack" and not o.has_dependents]
+    if not skip and tx.dialect.locks_scanned_rows:
+        # There it would lock a message before its key, which could deadlock.
+        acks = [o for o in acks if o.has_dependents is False or not o.may_have_key]
+    stored = yield from archive(tx, acks if layout is LIVE else (), skip=skip)
     if len(stored) == len(outcomes):
         return {}
     acked = {(one.id, one.token) for one in stored}
@@ -73,6 +74,9 @@ def settle(
     failed |= {leases[row.id]: LeaseStatus.BUSY for row in busy}
     failed |= {leases[row.id]: LeaseStatus.KEY_TAKEN for row in refused}
     staying = [row for row in rows if row.holder in (None, STEP) and not row.departed]
+    if not tx.borrowed:
+        unstarted = {lease for lease, one in rest.items() if one.is_unstarted}
+        yield from limits.refund(tx, [r for r in staying if leases[r.id] in unstarted], settings)
     stops = {row.id: rest[leases[row.id]].step for row in staying}
     yield from checkpoints.note_suspended(
         tx.dialect, {id_: step for id_, step in stops.items() if step is not None}
@@ -101,6 +105,14 @@ def settle_before_commit(
         raise rolled_back()
 
 
+def abandon(tx: Tx, layout: LiveLayout, queue: str, tokens: Sequence[int]) -> Op[None]:
+    """Give back what claims leased whose answers never arrived."""
+    held = Column("lease_token", "in", tuple(tokens))
+    rows = yield from select.page(tx, layout, queue, held, limit=UNLIMITED, content="none")
+    releases = [Outcome(row.id, row.lease_token or 0, "release", is_unstarted=True) for row in rows]
+    yield from settle(tx, layout, releases)
+
+
 def rolled_back() -> LeaseLost:
     return LeaseLost("The lease was lost, and the handler's writes rolled back.")
 
@@ -121,8 +133,8 @@ def renew(
         rows = [row for row in rows if row.due_at is not None]
         changes["due_at"] = dialect.after(bind(lease))
         # A tenant that waits for one of these slots sleeps until the lease's former end.
-        shortened = [row for row in rows if row.awaited and row.now + lease < (row.due_at or 0)]
-        yield from shelves.wake_waiting_for(tx, shortened)
+        shortened = [row for row in rows if row.tenant and row.now + lease < (row.due_at or 0)]
+        yield from limits.note_freed(tx, {(row.queue, row.tenant) for row in shortened})
     if progress is not None:
         changes["progress"] = bind(progress)
     held = [layout.key(row) for row in rows]

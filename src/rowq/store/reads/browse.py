@@ -21,7 +21,7 @@ LiveRange = Literal["due", "ahead", "parked"]
 LIVE_RANGES: dict[LiveRange, tuple[str, ...]] = {
     "due": ("ready", "blocked"),
     "ahead": ("running", "retrying", "scheduled", "blocked"),
-    "parked": ("running", "scheduled", "held", "assigned", "blocked"),
+    "parked": ("ready", "running", "scheduled", "held", "assigned", "blocked"),
 }
 
 

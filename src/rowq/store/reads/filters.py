@@ -65,7 +65,7 @@ def _combine(tests: Sequence[str], word: str) -> str:
 def _is_tenant_paused(dialect: Dialect, test: Column) -> str:
     until = dialect.now if test == TENANT_IS_PAUSED else dialect.moment(str(UNTIL_RESUMED - SECOND))
     return (
-        "(m.tenant IS NOT NULL AND EXISTS (SELECT 1 FROM rowq_tenants o "
+        "(m.tenant IS NOT NULL AND EXISTS (SELECT 1 FROM rowq_limits o "
         f"WHERE o.queue = m.queue AND o.tenant = m.tenant AND o.paused_until > {until}))"
     )
 

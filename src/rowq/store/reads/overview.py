@@ -24,6 +24,7 @@ def depth(tx: Tx, layout: LiveLayout, queue: str, *, rows: int, entries: int) ->
     totals: Counter[str] = Counter()
     capped: set[str] = set()
     for live_range in LIVE_RANGES if levels else ():
+        was_capped = "ready" in capped
         seen, is_capped = yield from _sample(dialect, layout, queue, live_range, levels, rows)
         if is_capped and live_range == "due" and seen.keys() == {"ready"}:
             # A plain backlog, so only the index is counted. Messages that wait for their group
@@ -32,6 +33,10 @@ def depth(tx: Tx, layout: LiveLayout, queue: str, *, rows: int, entries: int) ->
             capped.update(["ready"] if seen["ready"] == entries else [])
         elif is_capped:
             capped.update(LIVE_RANGES[live_range])
+        if is_capped and live_range == "parked":  # Tenants' backlogs have an index of their own.
+            seen["ready"] = yield from _in_lanes(dialect, layout, queue, entries)
+            if seen["ready"] < entries and not was_capped:
+                capped.discard("ready")
         totals += seen
     counts = {state: Count(totals[state], state in capped) for state in LIVE_STATES}
     bind = Binder()
@@ -103,6 +108,14 @@ def _backlog(
     return total
 
 
+def _in_lanes(dialect: Dialect, layout: LiveLayout, queue: str, most: int) -> Op[int]:
+    if layout.is_attached:
+        return 0
+    bind, source = Binder(), dialect.using_index(LIVE.table.name, "rowq_messages_lane")
+    parked = f"FROM {source} WHERE m.queue = {bind(queue)} AND m.lane_at IS NOT NULL"
+    return (yield from bind.count(parked, most))
+
+
 def _oldest_age(dialect: Dialect, layout: LiveLayout, queue: str, levels: list[int]) -> Op[float]:
     bind, due_at = Binder(), layout.column("due_at")
     firsts = [
@@ -111,6 +124,13 @@ def _oldest_age(dialect: Dialect, layout: LiveLayout, queue: str, levels: list[i
         # An attached table's default is no real time.
         f"AND {due_at} > {dialect.moment('0')} ORDER BY {due_at} LIMIT 1)"
         for level in levels
+    ]
+    # Parked messages lie in the order of their sends.
+    firsts += [
+        f"(SELECT MIN(lane_at) FROM (SELECT m.lane_at "
+        f"{browse.in_range(dialect, bind, layout, queue, 'parked', level)} "
+        f"ORDER BY m.due_at, m.id LIMIT {_AHEAD_ROWS}) parked)"
+        for level in ([] if layout.is_attached else levels)
     ]
     [(now, *times)] = yield from bind.fetch(
         f"SELECT {dialect.micros(dialect.now)}, {', '.join(firsts)}"
@@ -218,9 +238,10 @@ def waits(tx: Tx, queue: str, spans: int, seconds: int) -> Op[list[list[float]]]
 
 def has_tenants(tx: Tx, queue: str) -> Op[bool]:
     dialect, bind = tx.dialect, Binder()
-    live = dialect.using_index(LIVE.table.name, "rowq_messages_tenant")
+    live = dialect.using_index(LIVE.table.name, "rowq_messages_lane")
     [(found,)] = yield from bind.fetch(
-        f"SELECT COALESCE((SELECT 1 FROM rowq_tenants WHERE queue = {bind(queue)} LIMIT 1), "
+        "SELECT COALESCE("
+        f"(SELECT 1 FROM rowq_limits WHERE queue = {bind(queue)} AND tenant > '' LIMIT 1), "
         f"(SELECT 1 FROM {live} WHERE m.queue = {bind(queue)} AND m.tenant IS NOT NULL LIMIT 1))"
     )
     return bool(found)

@@ -85,7 +85,9 @@ def newest_key(tx: Tx, layout: Layout) -> Op[Filter | None]:
     if layout.is_attached:
         return None
     [column] = layout.table.key_columns
-    [(newest,)] = yield from Binder().fetch(f"SELECT MAX({column}) FROM {layout.table.name}")
+    # For MAX, PostgreSQL reads all of a table that is recorded as empty.
+    last = f"SELECT {column} FROM {layout.table.name} ORDER BY {column} DESC LIMIT 1"
+    [(newest,)] = yield from Binder().fetch(f"SELECT ({last})")
     return Column(column, "<=", newest or 0)
 
 

@@ -70,10 +70,9 @@ TABLES = {
         **_MESSAGE,
         due_at="time DEFAULT NOW",
         cancel_requested="int NOT NULL DEFAULT 0",
-        shelved="int NOT NULL DEFAULT 0",
-        awaited="int",
         waits_for="name",
         died_in="name",
+        lane_at="bigint",
     ),
     "rowq_history": _table(
         "history_id",
@@ -111,7 +110,6 @@ TABLES = {
         settings="text",
         declared="text",
         keeps_history="int NOT NULL DEFAULT 1",
-        limit_usage="text",
         created_at="time NOT NULL DEFAULT NOW",
         idle_until="time",
     ),
@@ -161,40 +159,24 @@ TABLES = {
         seen_at="time NOT NULL",
         declared="text",
     ),
-    # Tenants.
-    "rowq_tenants": _table(
-        "queue, tenant",
+    "rowq_limits": _table(
+        "queue, tenant, name",
         queue="name NOT NULL",
         tenant="name NOT NULL",
+        name="name NOT NULL",
         settings="text",
         paused_until="time",
-        limit_usage="text",
+        used="text",
         used_at="time DEFAULT NOW",
     ),
-    "rowq_shelves": _table(
+    # Tenants.
+    "rowq_lanes": _table(
         "queue, tenant, priority",
         queue="name NOT NULL",
         tenant="name NOT NULL",
         priority="int NOT NULL",
-        # A new shelf gets its time at once. The dead index entry that this leaves on PostgreSQL
-        # must lie where no claim reads.
-        wake_at="bigint NOT NULL DEFAULT 9000000000000000000",
-        is_throttled="int NOT NULL DEFAULT 0",
-    ),
-    "rowq_wake_notes": _table(
-        "queue, tenant, token",
-        queue="name NOT NULL",
-        tenant="name NOT NULL",
-        token="bigint NOT NULL",
-    ),
-    "rowq_turns": _table(
-        "queue, line",
-        queue="name NOT NULL",
-        line="name NOT NULL",
-        tenant="name",
-        clear_before="bigint",
-        valid_until="bigint",
-        used_at="time DEFAULT NOW",
+        turn="bigint NOT NULL",
+        opens_at="bigint NOT NULL DEFAULT 0",
     ),
     "rowq_erasures": _table(
         "name", name="name NOT NULL", removed="text", running="text", due_at="time NOT NULL"
@@ -343,10 +325,10 @@ INDEXES = {
         "rowq_messages", "group_key, queue, id", "group_key IS NOT NULL"
     ),
     "rowq_messages_expiry": IndexSpec("rowq_messages", "expires_at", "expires_at IS NOT NULL"),
-    "rowq_messages_tenant": IndexSpec(
+    "rowq_messages_lane": IndexSpec(
         "rowq_messages",
-        "queue, shelved, priority, tenant, due_at NULLS FIRST, id",
-        "tenant IS NOT NULL",
+        "queue, tenant, priority, lane_at, id",
+        "tenant IS NOT NULL OR lane_at IS NOT NULL",
     ),
     "rowq_messages_parent": IndexSpec("rowq_messages", "parent_id", "parent_id IS NOT NULL"),
     "rowq_history_parent": IndexSpec("rowq_history", "parent_id", "parent_id IS NOT NULL"),
@@ -357,7 +339,10 @@ INDEXES = {
     "rowq_history_export": IndexSpec("rowq_history", "export_batch"),
     "rowq_keys_expiry": IndexSpec("rowq_keys", "keep_until", "keep_until IS NOT NULL"),
     "rowq_groups_headless": IndexSpec("rowq_groups", "head_id, queue", "head_id IS NULL"),
-    "rowq_shelves_wake": IndexSpec("rowq_shelves", "queue, wake_at, priority, tenant"),
+    # Its condition is always true. It keeps PostgreSQL from looking up a lane's key here.
+    "rowq_lanes_turn": IndexSpec(
+        "rowq_lanes", "queue, opens_at, priority, turn, tenant", "opens_at >= 0"
+    ),
     "rowq_children_open": IndexSpec(
         "rowq_children", "state, workflow_id, step, child_id", "state = 'open'"
     ),
@@ -428,9 +413,9 @@ _VACUUMED_SOON = (
 )
 _POSTGRESQL_TUNING = {
     **dict.fromkeys(("rowq_messages", "rowq_keys", "rowq_groups"), _VACUUMED_SOON),
-    "rowq_changes": _VACUUMED_SOON,
+    **dict.fromkeys(("rowq_lanes", "rowq_notes", "rowq_changes"), _VACUUMED_SOON),
     # It is written so often that compressing it would cost more than it saves.
-    "rowq_queues": "ALTER TABLE {} ALTER COLUMN limit_usage SET STORAGE EXTERNAL",
+    "rowq_limits": "ALTER TABLE {} ALTER COLUMN used SET STORAGE EXTERNAL",
     # Quick compression or none: a staged chunk is read once.
     "rowq_staged": "DO $$ BEGIN EXECUTE 'ALTER TABLE {0} ALTER COLUMN body SET COMPRESSION lz4'; "
     "EXCEPTION WHEN syntax_error OR feature_not_supported "

@@ -66,7 +66,7 @@ def _restoring_workflow_state(table: str) -> str:
 def _mend_messages(dialect: Dialect) -> list[str]:
     return [
         # One that is held or assigned keeps its holder.
-        "UPDATE rowq_messages SET due_at = NULL, ready_at = NULL, shelved = 0, "
+        "UPDATE rowq_messages SET due_at = NULL, ready_at = NULL, "
         "holder = COALESCE(NULLIF(holder, 'group'), 'step') "
         f"WHERE waits_for IS NOT NULL AND COALESCE(due_at, ready_at) = {_year_9000(dialect)}",
         "UPDATE rowq_messages SET holder = 'trial', "
@@ -168,10 +168,28 @@ def _wakeups_as_notes(dialect: Dialect) -> list[str]:
     ]
 
 
+def _move_queues_limits(dialect: Dialect) -> list[str]:
+    return [
+        "INSERT INTO rowq_limits (queue, tenant, name, used) "
+        "SELECT o.name, '', '', o.limit_usage FROM rowq_queues o WHERE o.limit_usage IS NOT NULL "
+        "AND NOT EXISTS (SELECT 1 FROM rowq_limits n WHERE n.queue = o.name AND n.tenant = '')"
+    ]
+
+
+def _move_tenants_limits(dialect: Dialect) -> list[str]:
+    """Shelved messages need no move: they have kept their due times, so claims will park them."""
+    return [
+        "INSERT INTO rowq_limits (queue, tenant, name, settings, paused_until, used) "
+        "SELECT o.queue, o.tenant, '', o.settings, o.paused_until, o.limit_usage "
+        "FROM rowq_tenants o WHERE o.tenant <> '' AND NOT EXISTS "
+        "(SELECT 1 FROM rowq_limits n WHERE n.queue = o.queue AND n.tenant = o.tenant)"
+    ]
+
+
 def _rebuild_indexes(dialect: Dialect) -> list[str]:
     """On PostgreSQL they have gained a condition."""
     ddl, statements = ddl_of(dialect), []
-    for name in ("rowq_messages_due", "rowq_history_finished", "rowq_shelves_wake"):
+    for name in ("rowq_messages_due", "rowq_history_finished"):
         table, columns, where = INDEXES[name]
         statements += [ddl.drop_index(table, name), ddl.create_index(table, name, columns, where)]
     return statements if dialect.family == "postgresql" else []
@@ -205,17 +223,19 @@ _TO_2 = Upgrade(
         Move("turning wake-ups into notes", _wakeups_as_notes, needs=["rowq_wakeups"]),
         Move("rebuilding indexes", _rebuild_indexes),
         Move("updating schedules", _mend_schedules),
-        Move(
-            "storing the usage of limits uncompressed",
-            _on("postgresql", "ALTER TABLE rowq_queues ALTER limit_usage SET STORAGE EXTERNAL"),
-        ),
+        Move("moving the queues' limits", _move_queues_limits, needs=["rowq_queues.limit_usage"]),
+        Move("moving the tenants' limits", _move_tenants_limits, needs=["rowq_tenants"]),
         Move(
             "letting InnoDB merge pages as usual",
             _on("mysql", "ALTER TABLE rowq_messages COMMENT = ''"),
             needs=["rowq_messages: MERGE_THRESHOLD=10"],
         ),
     ],
-    dropped=["rowq_streams.warning", "rowq_workers.revision", "rowq_revisions", "rowq_wakeups"],
+    dropped=[
+        *("rowq_streams.warning", "rowq_workers.revision", "rowq_revisions", "rowq_wakeups"),
+        *("rowq_tenants", "rowq_shelves", "rowq_turns", "rowq_wake_notes", "rowq_messages_tenant"),
+        *("rowq_messages.shelved", "rowq_messages.awaited", "rowq_queues.limit_usage"),
+    ],
 )
 
 UPGRADES = {2: _TO_2}

@@ -12,15 +12,7 @@ from rowq.client.application import Handler
 from rowq.client.backend import WorkerBackend
 from rowq.client.broker import Broker, application_of
 from rowq.client.queue import Queue, address_of
-from rowq.model.claims import (
-    SUSPECT_CRASHES,
-    Capacity,
-    Claim,
-    Claimed,
-    Position,
-    Route,
-    allows_prefetch,
-)
+from rowq.model.claims import SUSPECT_CRASHES, Capacity, Claim, Claimed, Route, allows_prefetch
 from rowq.model.errors import InvalidInput, RowqError
 from rowq.model.filters import AnyOf, Column, Filter, all_of
 from rowq.model.flow import GrowingPause
@@ -33,7 +25,6 @@ from rowq.worker.claiming.pace import Pace, SharedPace
 from rowq.worker.job import Job
 
 _QUICK_SECONDS = 0.025  # A handler that takes longer is not prefetched for.
-_CURSOR_SECONDS = 1
 BRIEF_SECONDS = 0.002  # A job that takes less is over sooner than a claim.
 
 
@@ -53,8 +44,6 @@ class Consumer:
         self.expects_work = False
         self._pace, self._lookback = Pace(shared), Lookback()
         self._pauses = GrowingPause(backend.poll_interval)
-        self._cursor: Position | None = None
-        self._cursor_ends = 0.0
         self._asked_at = 0.0
         self._skips_suspects = False
         self.is_short_of_slots = False  # Its claims get only what `max_running` has free.
@@ -81,8 +70,7 @@ class Consumer:
             self._backend.workflows(self.queue)
         self._backend.prepare(self.queue, test)
         self.handlers, self.test = handlers, test
-        self._cursor = None  # It may lie beyond messages that only a new handler takes.
-        self._lookback.forget()
+        self._lookback.forget()  # Its floor may lie beyond messages that only a new handler takes.
         self.wake()
 
     def wake(self) -> None:
@@ -117,9 +105,7 @@ class Consumer:
         if self._skips_suspects and not skip_suspects:
             self._lookback.forget()
         self._skips_suspects = skip_suspects
-        self._asked_at = now = time.monotonic()
-        if now >= self._cursor_ends:
-            self._cursor, self._cursor_ends = None, now + _CURSOR_SECONDS
+        self._asked_at = time.monotonic()
         routes = list(map(self._route, self.handlers))
         not_suspect = Column("crashes", "<", SUSPECT_CRASHES) if skip_suspects else None
         self._asked_for = self._limit(capacity)
@@ -130,14 +116,12 @@ class Consumer:
             name,
             lease,
             test=all_of(self.test, not_suspect),
-            cursor=self._cursor,
+            floor=self._lookback.floor(),
             byte_budget=capacity.bytes,
             look_ahead=self._backend.poll_interval,
             waits_for_limits=False,
             capacity=replace(capacity, routes=tuple(routes)),
             group_runs=any(route.group_runs for route in routes),
-            since=self._lookback.since(),
-            tries_every_priority=self._lookback.are_scans_slow,
         )
 
     def jobs(self, claimed: Claimed) -> list[Job]:
@@ -151,7 +135,7 @@ class Consumer:
         for row, route in zip(claimed.rows, claimed.routes, strict=True):
             handler = self.handlers[route]
             # Its tenant may come to wait for its slot while it runs.
-            dependents = row.has_dependents or (None if row.has_tenant_slot else False)
+            dependents = row.has_dependents or (None if row.tenant else False)
             token = row.lease_token or 0
             one = [
                 Attempt(self._address, row.id, token, dependents, row, row.value, handler, settings)
@@ -170,22 +154,18 @@ class Consumer:
         return jobs
 
     def _plan_next_claim(self, claimed: Claimed, now: float) -> None:
-        self._cursor = claimed.cursor
         is_short = claimed.has_more and len(claimed.rows) < self._asked_for
         self.is_short_of_slots = is_short and claimed.settings.max_running is not None
         is_unlimited = claimed.at_once is None and bool(claimed.rows)
         self.has_brief_backlog = claimed.has_more and is_unlimited and self.are_brief(claimed)
         self._pace.note_claim(len(claimed.rows))
-        if claimed.scan is not None:
-            self._lookback.note(claimed.scan, len(claimed.rows))
+        whole_scan_in = self._lookback.note(claimed)
         # With more but no rows, it only set rows aside, or had no room for the first in line.
         if claimed.rows or claimed.has_more:
             self._pauses.reset()
-        if claimed.rows and claimed.has_more:
+        if (claimed.rows and claimed.has_more) or not whole_scan_in:
             self.expect_work_in(0)
         self.pause = self._pauses.next()
-        has_left_out = claimed.scan is not None and not claimed.scan.was_whole
-        whole_scan_in = self._lookback.rest_left if has_left_out else math.inf
         self.poll_at = now + min(self.pause, claimed.next_due_in or math.inf, whole_scan_in)
 
     def _limit(self, capacity: Capacity) -> int:

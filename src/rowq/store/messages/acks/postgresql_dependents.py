@@ -18,8 +18,9 @@ from rowq.model.outcome import RETURNING, LeaseId, Outcome
 from rowq.model.row import BEHIND_GROUP, DEPENDENT_COLUMNS
 from rowq.model.time import SECOND
 from rowq.store.dialects.base import Dialect
+from rowq.store.gates import limits
 from rowq.store.layouts.dependents import oldest_in_group
-from rowq.store.messages.acks.postgresql import GivenAcks, given_acks, keeping_gone
+from rowq.store.messages.acks.archive import GivenAcks, given_acks, keeping_gone
 from rowq.store.statement import Op, Tx
 
 Freed = dict[int, str]  # The messages that became their groups' heads, and the queue of each.
@@ -38,16 +39,18 @@ def ack_and_free(
     # A member of a run that comes back takes the later ones with it, even those that are acked.
     if not acks or any(one.action in RETURNING for one in rest):
         return set()
-    acked = set()
+    acked, tenants = set(), set()
     keys, groups = any(o.may_have_key for o in acks), any(o.may_have_group for o in acks)
     for given, bind in given_acks(acks):
         statement = _statement(tx.dialect, given, keys, groups)
-        for id_, token, queue, was_head, successor in (yield from bind.fetch(statement)):
+        for id_, token, queue, tenant, was_head, successor in (yield from bind.fetch(statement)):
+            tenants.add((queue, tenant))
             acked.add((id_, token))
             if successor is not None and freed is not None:
                 freed[successor] = queue
             elif was_head:
                 tx.woken.add(queue)
+    yield from limits.note_freed(tx, tenants)
     return acked
 
 
@@ -86,7 +89,7 @@ def _statement(dialect: Dialect, given: GivenAcks, keys: bool, groups: bool) -> 
     }
     clauses = ", ".join(f"{name} AS ({' '.join(sql.split())})" for name, sql in steps.items())
     last = "successor FROM heads" if groups else "NULL FROM gone"
-    return f"WITH {clauses} SELECT id, lease_token, queue, was_head, {last}"
+    return f"WITH {clauses} SELECT id, lease_token, queue, tenant, was_head, {last}"
 
 
 def _freeing_keys(dialect: Dialect) -> dict[str, str]:
@@ -114,14 +117,14 @@ def _passing_on_groups(dialect: Dialect) -> dict[str, str]:
         # While a part of a run is left, or none is found, the next claim chooses the head.
         # The queue and the run are tested as expressions, so that no other index is chosen.
         "heads": f"""
-            SELECT h.id, h.lease_token, h.queue, h.group_key, h.was_head, n.successor, n.holder
+            SELECT h.id, h.lease_token, h.queue, h.tenant, h.group_key, h.was_head, n.*
             FROM gone h LEFT JOIN LATERAL (
                 SELECT m.id AS successor, m.holder FROM rowq_messages m
                 WHERE h.was_head AND m.id = {oldest} AND (m.queue = h.queue) IS TRUE
                 AND m.id - COALESCE(h.run_end_id, -1) > 0 {lock}
             ) n ON TRUE""",
         "unparked": f"""
-            UPDATE rowq_messages m SET due_at = m.ready_at, holder = NULL, shelved = 0
+            UPDATE rowq_messages m SET due_at = m.ready_at, holder = NULL
             FROM heads h
             WHERE h.holder = '{BEHIND_GROUP}' AND {dialect.probe("m.id", "h.successor")}""",
         "elected": f"""

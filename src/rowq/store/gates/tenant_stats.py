@@ -6,7 +6,7 @@ from rowq.model.row import LIVE_STATES
 from rowq.model.tenants import UNTIL_RESUMED, TenantStats
 from rowq.model.time import SECOND, to_moment
 from rowq.store import queues
-from rowq.store.gates.throttles import parse_overrides
+from rowq.store.gates.limits import parse_overrides
 from rowq.store.layouts.own import LIVE
 from rowq.store.statement import Binder, Op, Tx
 
@@ -20,7 +20,7 @@ def stats(tx: Tx, queue: str, only: str | None, limit: int | None) -> Op[list[Te
     is_paused = f"m.paused_until > {dialect.now}"
     until = dialect.micros(f"CASE WHEN {is_paused} THEN m.paused_until END")
     records = yield from bind.fetch(
-        f"SELECT m.tenant, m.settings, {until} FROM rowq_tenants m WHERE m.queue = {bind(queue)} "
+        f"SELECT m.tenant, m.settings, {until} FROM rowq_limits m WHERE m.queue = {bind(queue)} "
         f"{whose} AND (m.settings IS NOT NULL OR {is_paused}) ORDER BY m.tenant"
     )
     own = {name: (overrides, paused_until) for name, overrides, paused_until in records}
@@ -28,9 +28,7 @@ def stats(tx: Tx, queue: str, only: str | None, limit: int | None) -> Op[list[Te
     found = []
     for name in list(dict.fromkeys([*counts, *own] if only is None else [only]))[:limit]:
         overrides, end = own.get(name, (None, None))
-        most, rate = (
-            (None, None) if name is None else parse_overrides(overrides).applied_to(settings)
-        )
+        most, rate = (None, None) if not name else parse_overrides(overrides).applied_to(settings)
         found.append(
             TenantStats(
                 queue,
@@ -48,7 +46,7 @@ def stats(tx: Tx, queue: str, only: str | None, limit: int | None) -> Op[list[Te
 def count_paused(tx: Tx, queue: str) -> Op[int]:
     bind = Binder()
     [(count,)] = yield from bind.fetch(
-        f"SELECT COUNT(*) FROM rowq_tenants m "
+        f"SELECT COUNT(*) FROM rowq_limits m "
         f"WHERE m.queue = {bind(queue)} AND m.paused_until > {tx.dialect.now}"
     )
     return int(count)

@@ -1,4 +1,9 @@
-"""Acks in one statement, which deletes the messages and copies them to history."""
+"""Moves acked messages that nothing waits for straight to history.
+
+The general way loads each row, applies a transition and writes it back. Most acks need none of
+that, and skipping it multiplies a worker's speed. An ack that does not qualify is left untouched
+here, and settle.py then takes the general way with it.
+"""
 
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cache
@@ -10,30 +15,61 @@ from rowq.model.payload import read_json, write_json
 from rowq.store.dialects.base import Dialect
 from rowq.store.dialects.postgresql import int_array
 from rowq.store.faults import LEASE_LOST
-from rowq.store.layouts.dependents import HAS_NO_DEPENDENTS, WAS_CLAIMED_WITHOUT_DEPENDENTS
-from rowq.store.layouts.own import KEEPS_HISTORY, history_insert
-from rowq.store.statement import Binder, Op, Statement
+from rowq.store.gates import limits
+from rowq.store.layouts.dependents import HAS_NO_DEPENDENTS
+from rowq.store.layouts.own import KEEPS_HISTORY, LIVE, copy_to_history, history_insert
+from rowq.store.statement import Binder, Op, Statement, Tx
 from rowq.store.table import split_by_size
 
+_Archived = tuple[Sequence[Outcome], set[tuple[str, str | None]]]  # With their queues and tenants.
 
-def ack(dialect: Dialect, acks: Sequence[Outcome], skip: bool) -> Op[Sequence[Outcome]]:
-    gone: list[int] = []
+
+def archive(tx: Tx, acks: Sequence[Outcome], *, skip: bool) -> Op[Sequence[Outcome]]:
+    """Returns the acks that it has stored."""
+    if not acks:
+        return ()
+    archiving = _in_one_statement if tx.dialect.has_writable_ctes else _in_steps
+    stored, tenants = yield from archiving(tx.dialect, acks, skip)
+    yield from limits.note_freed(tx, tenants)
+    return stored
+
+
+def _in_steps(dialect: Dialect, acks: Sequence[Outcome], skip: bool) -> Op[_Archived]:
+    """Lock, copy and delete. Inside the INSERT, MySQL would lock the row of the queue's setting."""
+    given, bind = {(one.id, one.token): one for one in acks}, Binder()
+    found = yield from bind.fetch(
+        f"SELECT m.id, m.lease_token, {KEEPS_HISTORY}, m.queue, m.tenant "
+        f"FROM {LIVE.table.joined(dialect, bind, list(given), token='int')} "
+        f"WHERE m.lease_token = g.token AND {HAS_NO_DEPENDENTS} {dialect.lock('update', skip=skip)}"
+    )
+    kept = [given[id_, token] for id_, token, keeps, _, _ in found if keeps]
+    yield from copy_to_history(dialect, [(o.id, "done", o.result, o.run_micros) for o in kept])
+    yield from LIVE.table.delete(dialect, [(record[0],) for record in found])
+    tenants = {(queue, tenant) for _, _, _, queue, tenant in found if tenant}
+    return [given[record[0], record[1]] for record in found], tenants
+
+
+def _in_one_statement(dialect: Dialect, acks: Sequence[Outcome], skip: bool) -> Op[_Archived]:
+    gone, tenants = list[int](), set[tuple[str, str | None]]()
     lock = dialect.lock("update", skip=skip) if skip or len(acks) > 1 else None
     for given, bind in given_acks(acks):
-        moving = _moving_held(dialect, given, lock)
-        [(ids,)] = yield from bind.fetch(f"{moving} SELECT json_agg(id)::text FROM gone")
-        gone += read_json(ids or "[]")
+        listing = "SELECT queue, tenant, json_agg(id)::text FROM gone GROUP BY queue, tenant"
+        for queue, tenant, ids in (
+            yield from bind.fetch(f"{_moving_held(dialect, given, lock)} {listing}")
+        ):
+            gone += read_json(ids)
+            tenants.add((queue, tenant))
     if len(gone) == len(acks):
-        return acks
+        return acks, tenants
     by_id = {one.id: one for one in acks}
-    return [by_id[id_] for id_ in gone]
+    return [by_id[id_] for id_ in gone], tenants
 
 
 def ack_or_abort(dialect: Dialect, one: Outcome) -> Statement:
     """A statement that fails unless it acks, so that a COMMIT can be sent right behind it.
 
-    It needs writable CTEs, and a queue that is known to keep history: looking that up would cost a
-    fifth of the transaction.
+    It needs writable CTEs, a message with no tenant, and a queue that is known to keep history:
+    looking that up would cost a fifth of the transaction.
     """
     values = (one.id, one.token, one.result, one.run_micros)
     return Statement(_acking_or_failing(dialect), values, True, True)
@@ -109,7 +145,7 @@ def _acking_or_failing(dialect: Dialect) -> str:
     )
     return (
         f"WITH gone AS (DELETE FROM rowq_messages m WHERE m.id = {id_}::bigint "
-        f"AND m.lease_token = {token}::bigint AND {WAS_CLAIMED_WITHOUT_DEPENDENTS} "
+        f"AND m.lease_token = {token}::bigint AND {HAS_NO_DEPENDENTS} "
         "RETURNING m.*) "
         + history_insert(dialect, gone_or_error, "'done'", f"{result}::text", f"{ran}::bigint")
     )

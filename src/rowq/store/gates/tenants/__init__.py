@@ -1,1 +1,0 @@
-"""Gives a queue's tenants equal turns. turns.py explains the claim, and shelves.py its cost."""
