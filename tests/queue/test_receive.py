@@ -226,6 +226,15 @@ def test_a_dead_letter_stays_a_failure_until_it_is_requeued(broker, queue, endin
     assert ticket.wait(0) == "at last"
 
 
+def test_a_dead_letter_does_not_bring_back_its_deleted_queue(broker, queue):
+    queue.configure(dead_letter="failed")
+    ticket = queue.send(1)
+    queue.receive()[0].fail("boom")
+    queue.delete()
+    broker.queue("failed").receive()[0].ack()
+    assert ([one.name for one in broker.queues()], ticket.get().state) == (["failed"], "dead")
+
+
 def test_stats_count_every_state(queue):
     queue.send_many([rowq.Draft(n, group="g") for n in range(2)] + list(range(6)))
     _, retrying, dead = queue.receive(3)

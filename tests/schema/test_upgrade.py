@@ -300,3 +300,22 @@ def test_waiting_workflows_and_shared_trials_get_holders_of_their_own(old_url):
         assert set(map(tuple, conn.exec_driver_sql(waiting))) == {("step", None, None)}
         in_trial = "SELECT holder_name FROM rowq_messages WHERE holder = 'trial'"
         assert ["trial" in name for (name,) in conn.exec_driver_sql(in_trial)] == [False] * 2
+
+
+def test_an_upgrade_tells_dead_letters_from_messages_that_were_moved(broker, engine, database):
+    jobs, failed = broker.queue("jobs"), broker.queue("failed")
+    jobs.configure(dead_letter="failed")
+    once, twice, back, moved = [jobs.send(n) for n in range(4)]
+    for delivery in jobs.receive(3):
+        delivery.fail("no")
+    for ticket in (twice, back):
+        failed.find(id=ticket.id).move("jobs")
+    jobs.find(id=back.id).hold()
+    jobs.find(id=moved.id).move("failed")
+    jobs.receive()[0].fail("no")
+    rows(engine, "UPDATE rowq_messages SET died_in = NULL")
+    [move] = [one for one in upgrades.UPGRADES[2].moves if "dead letters" in one.what]
+    with engine.begin() as conn:
+        for statement in move.statements(DIALECTS[database]):
+            conn.exec_driver_sql(statement)
+    assert [one.get().died_in for one in (once, twice, back, moved)] == ["jobs", "jobs", None, None]

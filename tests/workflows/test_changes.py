@@ -122,6 +122,23 @@ def test_a_run_that_has_begun_the_old_step_is_past_the_change(queue, drain, engi
     assert calls == ["old", "old"]
 
 
+@pytest.mark.databases("sqlite")
+def test_changed_may_be_deleted_while_a_run_retries_the_step_under_it(queue, drain):
+    has_test = [True]
+
+    @queue.workflow
+    def order(steps):
+        if has_test[0]:
+            steps.changed("provider")
+        return steps.run("charge", lambda: 1 // (not has_test[0]))
+
+    ticket = order.send()
+    drain()
+    has_test[0] = False
+    drain(skip_ahead=True)
+    assert ticket.wait(0) == 1
+
+
 def seven() -> int:
     return 7
 

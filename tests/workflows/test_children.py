@@ -3,6 +3,7 @@
 import pytest
 
 import rowq
+from tests.cli.test_index import plans_of
 from tests.support.staging import rows
 from tests.workflows.conftest import elsewhere, states, stored_rows
 
@@ -259,3 +260,16 @@ def test_a_waiting_workflow_leaves_its_tenants_slot_to_its_children(broker, queu
     tickets = [fan.using(tenant=name).send() for name in ("acme", "acme", "zed")]
     with rowq.Worker(broker):
         assert [one.wait(60) for one in tickets] == [["acme"] * 3, ["acme"] * 3, ["zed"] * 3]
+
+
+def test_finding_the_children_of_a_workflow_reads_an_index(
+    url, broker, others, engine, monkeypatch
+):
+    others.send_many(range(2000))
+    broker.ack_many(others.receive(1000))
+    if not url.startswith("sqlite"):
+        for table in ("rowq_messages", "rowq_history"):
+            rows(engine, f"ANALYZE {'' if url.startswith('postgres') else 'TABLE'} {table}")
+    found = others.find(["live", "done"], parent=7)
+    plans = " ".join(plans_of(url, found.page, monkeypatch))
+    assert all(f"rowq_{table}_parent" in plans for table in ("messages", "history")), plans

@@ -1,9 +1,14 @@
 """A cancel or a ttl lets a workflow undo what it did, and a requeue never goes behind that."""
 
+import threading
+
 import pytest
 
 import rowq
+from rowq.model.streaming import Offset
+from rowq.pipeline import streams
 from tests.support.staging import rows
+from tests.support.waiting import wait_until
 from tests.workflows.conftest import elsewhere, states, write
 
 
@@ -223,3 +228,55 @@ def test_a_failure_is_not_reopened_if_its_compensation_may_have_run(queue, drain
     assert queue.find("dead").requeue().changed == 1
     drain()
     assert (calls, ticket.get().state) == (["ship", "refund", "refund"], "done")
+
+
+@pytest.mark.databases("sqlite")
+def test_an_erased_tenants_running_workflow_stops_with_no_cleanup(broker, queue):
+    begun, calls = threading.Event(), []
+
+    def work():
+        begun.set()
+        rowq.current_delivery().sleep(60)
+
+    @queue.workflow
+    def job(steps):
+        try:
+            steps.run("work", work)
+        finally:
+            steps.run("tidy", calls.append, 1)
+
+    job.using(tenant="acme").send()
+    with rowq.Worker(broker, lease=1):
+        assert begun.wait(60)
+        broker.tenant("acme").erase()
+        wait_until(lambda: broker.upkeep() or not queue.find("all").count(), timeout=50)
+    assert calls == []
+
+
+def test_a_stream_of_dead_letters_leaves_them_failures(broker, queue, others, drain):
+    others.configure(dead_letter="letters")
+    ticket = queue.workflow(kind="ask")(lambda steps: steps.call("one", elsewhere(1)[0])).send()
+    drain()
+    others.receive()[0].fail("broken")
+    drain()
+    stream = streams.Stream(broker, "archive", "letters", 10)
+    stream.plan(offset := stream.advance(Offset()))
+    stream.advance(offset)
+    assert (broker.queue("letters").find("all").count(), others.find("dead").count()) == (0, 1)
+    queue.find("dead").requeue()
+    drain()
+    others.receive()[0].ack("at last")
+    drain()
+    assert ticket.wait(0) == "at last"
+
+
+@pytest.mark.databases("sqlite")
+def test_a_child_that_ignores_its_own_timeout_is_not_overtaken(broker, queue, caplog):
+    free = threading.Event()
+    charge = broker.queue("cards").task(kind="charge", timeout=0.01, max_attempts=1)(free.wait)
+    ticket = queue.workflow(kind="order")(lambda steps: steps.call("a", charge.draft(60))).send()
+    with rowq.Worker(broker):
+        wait_until(lambda: "stays running" in caplog.text)
+        assert states(ticket) == [("a", "waiting")]
+        free.set()
+        wait_until(lambda: ticket.get().state == "dead")

@@ -93,7 +93,7 @@ ACTIONS = {
         "Requeued",
         FINAL_STATES,
         "Finished messages become live again, with fresh attempts.",
-        skips="has a key that a live message has",
+        skips="has a key that a live message has, or a workflow that has gone on without it",
     ),
     "patch": EditAction(
         "Patched",
@@ -108,6 +108,7 @@ ACTIONS = {
         "Waiting messages fall due at the time that you give. Held ones stay held.",
         asks="When: now, in 2h, 17:00, monday, or a date and time. Times are in UTC",
         suggests="now",
+        skips="is a workflow that waits for a signal or for children",
     ),
     "hold": EditAction("Held", _WAITING, "Nobody gets them until they are resumed."),
     "resume": EditAction("Resumed", ("held",), "Held messages can be taken again."),
@@ -129,7 +130,7 @@ ACTIONS = {
         "Cancelled",
         LIVE_STATES,
         "Waiting messages end as cancelled. The handlers of running ones are asked to stop, "
-        "and a workflow's children are cancelled with it.",
+        "and a workflow that has begun cancels its children and runs its cleanup first.",
         is_final=True,
         skips="had been asked to stop already, or is held by a stream",
     ),

@@ -328,8 +328,11 @@ class Replay:
     def _look_up(self, name: str, kind: StepKind) -> Flow[StoredStep | None]:
         """The step, if it has finished. Otherwise it may now run."""
         if (stored := self._stored.get(name)) is None:
-            if self._furthest < self._newest:
-                other = self._beyond()[0].name
+            # A mark that led to this very step is one whose `changed` has since been deleted.
+            for step in self._beyond() if self._furthest < self._newest else ():
+                if step.kind == "changed" and decode_result(step.result) == name:
+                    continue
+                other = step.name
                 self._diverge(f"reaches step {name!r}, where the run went on to step {other!r}")
         elif kind != stored.kind and not {kind, stored.kind} <= {*_CALLS_A_FUNCTION}:
             self._diverge(f"has step {name!r} as {kind}, which the run stored as {stored.kind}")
@@ -342,6 +345,7 @@ class Replay:
             yield from self._surroundings.check()
         while self._unstored_changes:
             marker = StoredStep(self._unstored_changes.pop(0), self._newest + 1, "changed", "done")
+            marker.result = encode_result(name)  # The step that it leads to.
             yield from self._record(marker)
             self._add(marker)
             self._furthest = self._newest

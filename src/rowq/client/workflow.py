@@ -180,19 +180,29 @@ class AsyncSteps(Protocol):
 
     def changed(self, name: str) -> bool: ...
 
+    @overload
     async def run(
+        self, name: str, function: Callable[P, Awaitable[R]], /, *args: P.args, **kwargs: P.kwargs
+    ) -> R: ...
+    @overload
+    async def run(
+        self, name: str, function: Callable[P, R], /, *args: P.args, **kwargs: P.kwargs
+    ) -> R: ...
+
+    @overload
+    async def transaction(
         self,
         name: str,
-        function: Callable[P, Awaitable[R]] | Callable[P, R],
+        function: Callable[Concatenate[Any, P], Awaitable[R]],
         /,
         *args: P.args,
         **kwargs: P.kwargs,
     ) -> R: ...
-
+    @overload
     async def transaction(
         self,
         name: str,
-        function: Callable[Concatenate[Any, P], Awaitable[R]] | Callable[Concatenate[Any, P], R],
+        function: Callable[Concatenate[Any, P], R],
         /,
         *args: P.args,
         **kwargs: P.kwargs,

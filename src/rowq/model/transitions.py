@@ -289,14 +289,18 @@ def dead_letter(row: Row, queue: str) -> None:
     row.state, row.expires_at = "ready", None
 
 
-def end_dead_letter(row: Row) -> None:
-    """Its consumer's success is not the job's. It ends in its own queue, to be requeued there."""
+def end_dead_letter(row: Row, *, has_queue: bool) -> None:
+    """Its consumer's success is not the job's. It ends in its own queue, to be requeued there,
+    unless that has been deleted."""
     assert row.died_in is not None
     if row.state == "done":
         record(row, "handled", note=f"as a dead letter, in {row.queue}")
         row.state, row.result, row.run_micros = "dead", None, None
-    row.moved_from = row.departed = row.queue
-    row.queue = row.died_in
+    if has_queue:
+        row.moved_from = row.departed = row.queue
+        row.queue = row.died_in
+    else:
+        row.died_in = None
 
 
 def make_claimable(row: Row, due_at: int | None) -> None:
@@ -342,6 +346,8 @@ def due_time(row: Row) -> int | None:
 
 def expires_first(row: Row) -> bool:
     """Whether its ttl ends before it can next be claimed."""
+    if row.cleans_up:  # Its ttl would wake it.
+        return False
     return row.expires_at is not None and row.expires_at <= max(due_time(row) or 0, row.now)
 
 

@@ -190,7 +190,7 @@ def _remove_live(tx: Tx, batch: Batch) -> Op[None]:
     for queue in sorted({row.queue for row in rows}):
         yield from limit_changes.pause_tenant(tx, queue, batch.tenant, None, UNTIL_RESUMED)
     running = [row for row in rows if row.is_running and row.lease_token not in batch.spared]
-    yield from edit.cancel()(tx, LIVE, running)
+    yield from edit.cancel(force=True)(tx, LIVE, running)
     # Read again, since that may have ended the children of a workflow.
     waiting = [row for row in (yield from LIVE.load(tx.dialect, batch.keys)) if not row.is_running]
     staying = {row.id for row in (yield from edit.delete(tx, LIVE, waiting)).busy}

@@ -174,8 +174,10 @@ class Job(msgspec.Struct, eq=False, gc=False):
     @property
     def keeps_others_waiting(self) -> bool:
         """Whether other messages must not start while its handler runs."""
-        is_grouped = any(one.row.group_key is not None for one in self.attempts)
-        return is_grouped or self.settings.max_running is not None
+        is_awaited = any(
+            one.row.group_key is not None or one.row.parent_id for one in self.attempts
+        )
+        return is_awaited or self.settings.max_running is not None
 
 
 def current_delivery() -> Delivery[Any]:

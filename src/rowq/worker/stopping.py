@@ -59,7 +59,7 @@ class Stopping:
         elif job.keeps_others_waiting:
             logger.warning(
                 "%s ignores its timeout. Message %r stays running until it returns, so that "
-                "its group's order and max_running hold.",
+                "its group, max_running or its workflow waits for it.",
                 *(name, job.attempts[0].id),
             )
             self._slots.free_slot(job)

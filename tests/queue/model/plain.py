@@ -254,7 +254,8 @@ class Model:
             self.reserved[key_of(message)] = message.id
         if message.died_in:
             message.ended = "cancelled" if state == "cancelled" else "dead"
-            message.queue, message.died_in, message.result = message.died_in, None, None
+            message.queue = message.died_in if message.died_in in self.configured else message.queue
+            message.died_in = message.result = None
         elif state == "done" and message.queue == TABLE and self.deletes_done_rows:
             del self.rows[message.id]
             self.messages.remove(message)

@@ -47,6 +47,7 @@ class WorkflowModel(Model):
         super().__init__(**options)
         self.runs = {}  # By message.
         self.children = {}  # By message.
+        self.moved = set()  # A wake-up of one of these may have been left for its former queue.
         self.calls = Counter()  # Of the functions of steps, by the workflow's id and the name.
         self.commits = Counter()  # Of their writes, likewise.
 
@@ -76,6 +77,10 @@ class WorkflowModel(Model):
         if message.ended == "done":
             message.has_steps, self.runs[message] = False, Run()
         super().requeue(message)
+
+    def move(self, message, queue, due):
+        self.moved.add(message)
+        super().move(message, queue, due)
 
     def readmit(self, message):
         """A child may run again if its step waits, or if its workflow died there and is revived."""

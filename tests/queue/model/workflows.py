@@ -283,7 +283,7 @@ class WorkflowMachine(Machine):
                 self.follower.look_elsewhere()
 
         id_, unswept = self.follower.run_one(meanwhile)
-        model.wake(model.answered())
+        model.wake([m for m in model.answered() if m not in model.moved or m.id == id_])
         ids = [] if id_ is None else [id_]
         taken = judge_claim(
             model,

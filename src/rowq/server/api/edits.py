@@ -125,7 +125,8 @@ _EDITS: dict[str, list[Any]] = {
     "patch": [("fields", dict[str, Any])],
     "move": [("queue", str)],
     "assign": [("name", str)],
-    **{name: [] for name in ("unassign", "hold", "resume", "cancel", "delete")},
+    "cancel": [("force", bool, False)],
+    **{name: [] for name in ("unassign", "hold", "resume", "delete")},
 }
 
 

@@ -36,13 +36,15 @@ def write(
 ) -> Op[Unwritten]:
     """Store locked rows as their transitions left them. With `skip`, wait for no lock."""
     moving = [row for row in rows if row.departed]
+    homes = {(row.died_in,) for row in rows if row.died_in and row.is_final}
+    homes = yield from queues.QUEUES.existing(tx.dialect, homes)
     endings, deaths = [], []
     for row in [row for row in rows if row.is_final]:
         queue = settings[row.queue].dead_letter if row.state == "dead" else None
         if row.state == "dead" and not row.is_death_logged:
             deaths.append(Death(Subject.of(row), row.last_error, queue))
         if row.died_in and not queue:
-            transitions.end_dead_letter(row)
+            transitions.end_dead_letter(row, has_queue=(row.died_in,) in homes)
         if row.is_in_workflow:
             is_kept = row.state != "done" or settings[row.queue].history
             endings.append(workflows.Ending(row, row.state, is_kept))
