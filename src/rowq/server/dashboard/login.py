@@ -135,7 +135,7 @@ def _may_open(visit: Visit, user: User, target: str) -> bool:
     if page is None or page.scope is None or not _FITS_A_HEADER.fullmatch(query):
         return False
     queues = [value for name, value in parse_qsl(query) if name == "queue"]
-    return all(user.may(page.scope, queue) for queue in queues or [None])
+    return user.may(page.scope) and all(user.may(page.scope, queue) for queue in queues)
 
 
 _NAME_COOKIE, _ZONE_COOKIE, _COOKIE_SECONDS = "rowq_name", "rowq_zone", 365 * 86_400

@@ -24,7 +24,7 @@ from rowq.server.tokens import Scope
 Handler = Callable[["Visit"], Awaitable[Response]]
 
 _FORM_BYTES, _FORM_FIELDS = 256 * 1024, 200
-_TYPED = ("comment", "result", "until", "to", "answer", "where")
+_TYPED = ("comment", "result", "until", "to", "answer", "where", "value")
 
 
 class PageRoute(NamedTuple):

@@ -217,9 +217,9 @@ def find_held(addresses: Sequence[Address], holder: str | None, most: int, rows:
                     held.counts[person][one.queue] += number
         # One may have been settled or moved between the search and the reading of its row.
         held.cases.extend(
-            case
-            for case in map(Message, found)
-            if case.queue in names and case.assignee and holder in (None, case.assignee)
+            Message(row)
+            for row in found
+            if row.queue in names and row.holder == PERSON and holder in (None, row.holder_name)
         )
     wanted = [counts for person, counts in held.counts.items() if holder in (None, person)]
     left = sum(wanted, Counter[str]()) - Counter(case.queue for case in held.cases)

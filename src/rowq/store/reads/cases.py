@@ -89,9 +89,10 @@ def _parked_places(tx: Tx, layout: LiveLayout, queues: Sequence[str]) -> Op[list
     own = (
         f"FROM {dialect.using_index(layout.table.name, layout.claim_index)} WHERE m.queue = g.name"
     )
+    # MySQL would sort the queue unless the order names the index's first column too.
     bounds = yield from bind.fetch(
-        f"SELECT g.name, (SELECT m.priority {own} ORDER BY m.priority LIMIT 1), "
-        f"(SELECT m.priority {own} ORDER BY m.priority DESC LIMIT 1) "
+        f"SELECT g.name, (SELECT m.priority {own} ORDER BY m.queue DESC, m.priority LIMIT 1), "
+        f"(SELECT m.priority {own} ORDER BY m.queue, m.priority DESC LIMIT 1) "
         f"FROM {dialect.given(bind, {'name': 'name'}, [(name,) for name in queues])}"
     )
     places = [(q, n) for q, low, high in bounds if low is not None for n in range(low, high + 1)]
