@@ -37,7 +37,7 @@ class World:
 
     def charge(self, order: int, provider: str) -> str:
         with self.trouble():
-            assert (order, provider) not in self.refunded
+            self.refunded.discard((order, provider))  # A charge after its refund stands.
             self.charged.add((order, provider))
         return provider
 
@@ -59,7 +59,9 @@ class World:
         if self.is_calm or is_alone:
             return
         if self.chance.random() < 0.2:
+            self.happened["unfinished event"] += 1  # Its error would pass for the step's.
             self.event()
+            self.happened["unfinished event"] -= 1
         if self.chance.random() < 0.15:
             self.happened["kill"] += 1
             self._kill(rowq.current_delivery())
@@ -145,7 +147,7 @@ def walk(url, broker, engine, seed):
             for name in QUEUES:
                 broker.queue(name).find(["live", "dead", "cancelled"]).requeue()
             rowq.testing.drain(new, skip_ahead=True)
-    assert orders.find().count() == 0
+    assert (orders.find().count(), world.happened["unfinished event"]) == (0, 0), seed
     return world
 
 
