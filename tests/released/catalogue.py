@@ -29,7 +29,8 @@ _MYSQL = (
 )
 _SQLITE = (
     "SELECT name, sql FROM sqlite_master WHERE type <> 'table'",
-    'SELECT t.name, c.name, c.type, c."notnull", c.dflt_value, c.pk '
+    "SELECT t.name, c.name, iif(c.pk, c.type, replace(c.type, 'BIGINT', 'INTEGER')), "  # The same.
+    'c."notnull", c.dflt_value, c.pk '
     "FROM sqlite_master t, pragma_table_info(t.name) c WHERE t.type = 'table'",
     "SELECT name, sql LIKE '%AUTOINCREMENT%' FROM sqlite_master WHERE type = 'table'",
 )

@@ -5,12 +5,14 @@ import os
 import signal
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import pytest
 import sqlalchemy as sa
 
 import rowq
+import rowq.testing
 from rowq.store.dialects import DIALECTS
 from rowq.store.schema import migrator, upgrades
 from rowq.store.statement import Result, rewritten
@@ -40,6 +42,17 @@ def stored_ids(url):
     with autocommit(url) as conn:
         query = "SELECT id, payload FROM rowq_messages UNION SELECT id, payload FROM rowq_history"
         return sorted(conn.exec_driver_sql(query))
+
+
+def test_a_job_that_ran_for_hours_can_end_after_an_upgrade(old_url, monkeypatch):
+    later = time.perf_counter_ns() + 3 * 3_600 * 10**9
+    monkeypatch.setattr("rowq.worker.attempt.perf_counter_ns", lambda: later)
+    with rowq.connect(old_url) as broker:
+        broker.migrate()
+        broker.queue("long").handler(lambda delivery: "ended")
+        ticket = broker.queue("long").send(1)
+        rowq.testing.drain(broker)
+        assert ticket.wait(0) == "ended"
 
 
 @pytest.mark.parametrize("commit", RELEASES)

@@ -84,7 +84,7 @@ TABLES = {
         finished_at="time NOT NULL DEFAULT NOW",
         export_batch="bigint",
         withdrawn="int NOT NULL DEFAULT 0",
-        run_micros="int",
+        run_micros="bigint",
     ),
     "rowq_keys": _table(
         "queue, tenant, kind, dedupe_key",
@@ -102,7 +102,7 @@ TABLES = {
         queue="name NOT NULL",
         group_key="key NOT NULL",
         head_id="bigint",
-        run_end_id="int",
+        run_end_id="bigint",
     ),
     "rowq_queues": _table(
         "name",

@@ -186,6 +186,13 @@ def _move_tenants_limits(dialect: Dialect) -> list[str]:
     ]
 
 
+def _widen_columns(dialect: Dialect) -> list[str]:
+    """32 bits hold neither every id nor a job of 36 minutes. On SQLite every integer has 64."""
+    how = {"postgresql": "ALTER {} TYPE bigint", "mysql": "MODIFY {} BIGINT"}.get(dialect.family)
+    columns = {"rowq_groups": "run_end_id", "rowq_history": "run_micros"}
+    return [f"ALTER TABLE {table} {how.format(one)}" for table, one in columns.items() if how]
+
+
 def _rebuild_indexes(dialect: Dialect) -> list[str]:
     """On PostgreSQL they have gained a condition."""
     ddl, statements = ddl_of(dialect), []
@@ -221,6 +228,7 @@ _TO_2 = Upgrade(
         Move("noting the tenants of children", _note_tenants_of_children),
         Move("giving keys to their tenants", _give_keys_to_tenants),
         Move("turning wake-ups into notes", _wakeups_as_notes, needs=["rowq_wakeups"]),
+        Move("widening columns", _widen_columns),
         Move("rebuilding indexes", _rebuild_indexes),
         Move("updating schedules", _mend_schedules),
         Move("moving the queues' limits", _move_queues_limits, needs=["rowq_queues.limit_usage"]),
