@@ -192,3 +192,28 @@ def test_a_limited_token_neither_sees_nor_replaces_another_queues_schedule(broke
             with pytest.raises(rowq.RowqError, match="token"):
                 remote.save_schedule(name, "@daily", 2, queue=queue)
     assert [(one.name, one.queue) for one in broker.schedules()] == [("secret", "payroll")]
+
+
+def test_a_zone_that_a_worker_lacks_holds_up_no_other_schedule(broker, queue, engine, caplog):
+    for name in ("odd", "plain"):
+        broker.save_schedule(name, "@daily", name, queue="jobs")
+    rows(engine, "UPDATE rowq_schedules SET time_zone = 'Mars/Olympus' WHERE name = 'odd'")
+    make_due(engine)
+    scheduler = Scheduler(database_of(broker), {}, ())
+    assert [scheduler.fire_batch() for _ in range(2)] == [1, 0]
+    assert caplog.text.count("'odd' cannot be sent") == 1
+    rows(engine, f"UPDATE rowq_schedules SET time_zone = 'UTC', next_at = {PAST}")
+    scheduler.fire_batch()
+    assert [one.payload for one in queue.find()] == ["plain", "odd"]
+
+
+@on_sqlite
+def test_a_declared_schedule_is_not_taken_over_while_its_workers_are_down(url, broker, engine):
+    broker.schedule("billing", "@daily", 1, queue="jobs")
+    skip_ahead(broker, 0)
+    rows(engine, "UPDATE rowq_schedules SET seen_at = datetime('now', '-1 hour')")
+    with rowq.connect(url) as web:
+        with pytest.raises(rowq.InvalidInput, match="code declares"):
+            web.save_schedule("billing", "@hourly", 2, queue="other")
+        web.get_schedule("billing").delete()
+        assert web.save_schedule("billing", "@hourly", 2, queue="other").saved

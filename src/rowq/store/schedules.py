@@ -10,6 +10,7 @@ that last ran it. A worker on one of those queues that finds no live worker with
 it as removed. Workers of other queues may be another application's, and have no say.
 """
 
+import logging
 from collections.abc import Callable, Collection, Sequence, Set
 from itertools import accumulate, takewhile
 from typing import Any
@@ -30,6 +31,8 @@ from rowq.store.layouts.own import LIVE
 from rowq.store.messages.send import Sent, send_all
 from rowq.store.statement import Binder, Op, Tx
 from rowq.store.table import STATEMENT_CHARS, Table
+
+logger = logging.getLogger("rowq.worker")
 
 SCHEDULES = Table("rowq_schedules", name="name")
 CHECK_SECONDS = 60  # How often a worker declares its schedules again.
@@ -157,9 +160,10 @@ def declare(
 def save(tx: Tx, name: str, definition: Definition, reaches: Reaches) -> Op[ScheduleInfo]:
     """A schedule that is replaced stays paused. With the same times it keeps a tick that is due."""
     row = yield from _lock_or_create(tx, name)
-    if row.is_declared():
+    if row.is_declared(AWAITED_SECONDS):  # Its workers may only be down.
         raise InvalidInput(
-            f"A worker's code declares the schedule {brief(name)}. Use another name."
+            f"A worker's code declares the schedule {brief(name)}. Use another name, or delete "
+            "that schedule once the code has gone."
         )
     if row.is_saved and (row.tenant != definition.draft.tenant or not reaches(row.queue)):
         raise InvalidInput(
@@ -245,9 +249,17 @@ def fire_due(tx: Tx, declared: Collection[str]) -> Op[int]:
     fitting = takewhile(
         lambda pair: pair[1] < 8 * STATEMENT_CHARS, zip(found, before, strict=False)
     )
-    rows, ticks = (yield from _lock(tx, [name for (name, _), _ in fitting])), []
-    for row in rows:
-        if row.cron and (first := row.following()) is not None and first <= row.now:
+    rows, ticks = [], []
+    for row in (yield from _lock(tx, [name for (name, _), _ in fitting])):
+        try:
+            first = row.following()
+        except InvalidInput as error:  # As for a zone that only the saver's machine knows.
+            logger.error("The schedule %r cannot be sent from here. %s", row.name, error)
+            later = {"next_at": dialect.after(f"{CHECK_SECONDS * SECOND}")}
+            yield from SCHEDULES.update(dialect, [(row.name,)], later)
+            continue
+        rows.append(row)
+        if row.cron and first is not None and first <= row.now:
             cron = cron_of(row.cron, row.time_zone)
             ticks.append((row, cron.latest_tick(first + row.skipped, row.now + row.skipped)))
         row.counted_until = max(row.now, row.counted_until)
