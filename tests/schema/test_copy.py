@@ -6,13 +6,17 @@ import subprocess
 import sys
 
 import pytest
+import sqlalchemy as sa
 from typer.testing import CliRunner
 
 import rowq
 from rowq.cli.app import app
 from rowq.client.copying import copy
+from rowq.pipeline import mirrors
 from rowq.store import copying
 from tests.released import dump
+from tests.support.databases import plain_engine
+from tests.support.staging import rows
 from tests.support.waiting import wait_until
 
 
@@ -101,3 +105,32 @@ def test_a_killed_copy_never_passes_for_a_whole_one(url, broker, queue, empty_ur
             new.queue("jobs").receive()
         copy_to(broker, empty_url)
         assert new.queue("jobs").stats().ready == copying.MOST_ROWS
+
+
+def test_a_mirror_and_a_column_of_the_users_are_named(empty_url, request, tmp_path):
+    broker, engine = rowq.connect(empty_url), plain_engine(empty_url, poolclass=sa.NullPool)
+    request.addfinalizer(broker.close)
+    broker.migrate()
+    rows(engine, "CREATE TABLE prices (id INTEGER PRIMARY KEY)")
+    mirrors.keep_installed(broker, mirrors.describe(broker, "prices", None))
+    mirrors.report_in(broker, "prices", "lake", is_start=True)
+    with pytest.raises(rowq.InvalidInput, match="mirror 'prices'"):
+        copy_to(broker, f"sqlite:///{tmp_path}/new.db")
+    rows(engine, "UPDATE rowq_mirrors SET seen_at = NULL")
+    rows(engine, "ALTER TABLE rowq_history ADD COLUMN audited INTEGER")
+    broker.queue("jobs").index("n")
+    mirror, index, column = copy_to(broker, f"sqlite:///{tmp_path}/new.db").left_behind
+    assert "table prices" in mirror and "triggers" in mirror and "field index" in index
+    assert "rowq_history.audited" in column
+
+
+def test_settings_that_a_deployment_has_put_in_the_target_give_way(broker, queue, empty_url):
+    queue.configure(max_running=3)
+    with pytest.raises(rowq.InvalidInput, match="has rows in"):
+        copy(broker, broker, print)
+    queue.send(1)
+    with rowq.connect(empty_url) as new:
+        new.migrate()
+        new.queue("jobs").configure(max_running=9)
+        copy_to(broker, empty_url)
+        assert new.queue("jobs").settings().max_running == 3

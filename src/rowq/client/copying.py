@@ -8,7 +8,7 @@ can take a part for the whole.
 import hashlib
 import os
 import secrets
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple, TypeVar
 
 import msgspec
@@ -22,6 +22,7 @@ from rowq.store.connections.pool import Mode
 from rowq.store.dialects.base import Dialect
 from rowq.store.dialects.ddl import ddl_of
 from rowq.store.schema import migrator
+from rowq.store.schema.tables import TABLES
 from rowq.store.statement import Op
 from rowq.store.table import Records
 
@@ -63,6 +64,9 @@ class _Side:
         while page := self.read(following):
             yield page
 
+    def queue_names(self) -> set[str]:
+        return self.read(lambda _: copying.queue_names())
+
     def last_ids(self) -> dict[str, int]:
         return self.read(lambda dialect: ddl_of(dialect).last_ids(copying.NUMBERED))
 
@@ -79,8 +83,9 @@ def copy(source: Broker, target: Broker, on_progress: Callable[[str, int, int], 
         raise InvalidInput(f"Nothing is copied while the database is in use: {live}")
     new, mark = _Side(target), 1 + secrets.randbelow(2**31 - 1)
     if not new.read(copying.marks):
-        _check_empty(new)
+        _check_empty(new, old)
         target.migrate()
+        _check_empty(new, old)  # That took a while, and what is there now will be deleted.
     new.write(lambda _: copying.begin(mark))
 
     last_ids, counts = old.last_ids(), old.read(lambda _: copying.counts())
@@ -113,12 +118,17 @@ def copy(source: Broker, target: Broker, on_progress: Callable[[str, int, int], 
     return Copied(counts, _left_behind(old))
 
 
-def _check_empty(target: _Side) -> None:
+def _check_empty(target: _Side, source: _Side) -> None:
     if not target.read(migrator.installed):
         return
     if error := target.read(migrator.shortfall):
         raise InvalidInput(f"The target must be empty, and has an older rowq's tables. {error}")
-    if used := target.read(lambda _: copying.tables_in_use()):
+    used = target.read(lambda _: copying.tables_in_use())
+    # Only the source has ever had a message, so the two are not the same database.
+    is_fresh = source.last_ids()["rowq_messages"] and not target.last_ids()["rowq_messages"]
+    if is_fresh and target.queue_names() <= source.queue_names():
+        used = [table for table in used if table not in copying.SETTINGS]
+    if used:
         raise InvalidInput(
             f"{target.database} is in use: it has rows in {', '.join(used)}. Copy into a database "
             "that no rowq process has written to."
@@ -130,19 +140,25 @@ def _unfinished(why: str) -> RowqError:
 
 
 def _left_behind(source: _Side) -> list[str]:
-    queues = source.read(lambda _: copying.queue_names())
-    tables = [
-        name.removeprefix(ATTACHED_PREFIX) for name in queues if name.startswith(ATTACHED_PREFIX)
-    ]
-    indexes = source.read(lambda dialect: ddl_of(dialect).index_names())
-    return [
-        *(
-            f"The attached table {table} is yours to move, with its rowq_ columns."
-            for table in sorted(tables)
+    attached = [name for name in source.queue_names() if name.startswith(ATTACHED_PREFIX)]
+    present = source.read(lambda dialect: ddl_of(dialect).catalogue())
+    columns = [name.partition(".")[::2] for name in present if "." in name]
+    named: dict[str, Iterable[str]] = {
+        "The attached table {} is yours to move, with its rowq_ columns.": (
+            name.removeprefix(ATTACHED_PREFIX) for name in attached
         ),
-        *(
-            f"The field index {name} is not copied. Make it again with `rowq index`."
-            for name in sorted(indexes)
-            if name.startswith("rowq_messages_by_")
+        "The mirrored table {} is yours to move, without its rowq_mirror_ triggers. The next "
+        "`rowq pipeline mirror` makes them again, and copies the table anew.": source.read(
+            lambda _: copying.mirrored_tables()
         ),
-    ]
+        "The field index {} is not copied. Make it again with `rowq index`.": (
+            name for name in present if name.startswith("rowq_messages_by_")
+        ),
+        "The column {} is not rowq's, and is not copied.": (
+            f"{table}.{column}"
+            for table, column in columns
+            if table in TABLES and column not in TABLES[table].columns
+            if not column.startswith(f"{table}_by_")  # A field index's.
+        ),
+    }
+    return [sentence.format(name) for sentence, names in named.items() for name in sorted(names)]

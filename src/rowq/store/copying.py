@@ -16,6 +16,8 @@ COPIED = [name for name in TABLES if name not in ("rowq_schema", "rowq_workers",
 NUMBERED = {
     name: spec.key for name, spec in TABLES.items() if spec.columns.get(spec.key) == "serial"
 }
+# An application's code fills these as it is deployed, as under Django's `migrate`.
+SETTINGS = ("rowq_queues", "rowq_subscriptions", "rowq_limits")
 MOST_ROWS = 5_000
 
 _TRAVELS_AS: dict[str, ValueType] = {
@@ -79,8 +81,13 @@ def tables_in_use() -> Op[list[str]]:
     return found
 
 
-def queue_names() -> Op[list[str]]:
-    return [name for (name,) in (yield Statement("SELECT name FROM rowq_queues")).rows]
+def queue_names() -> Op[set[str]]:
+    return {name for (name,) in (yield Statement("SELECT name FROM rowq_queues")).rows}
+
+
+def mirrored_tables() -> Op[set[str]]:
+    query = "SELECT name FROM rowq_mirrors UNION SELECT mirror FROM rowq_changes"
+    return {name for (name,) in (yield Statement(query)).rows}
 
 
 # A row of rowq_schema with a version below zero marks a copy that has not ended. The migrator lets

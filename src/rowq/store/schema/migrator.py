@@ -37,6 +37,7 @@ _REPORTING = {
     "worker": ("rowq_workers", 30),
     "stream": ("rowq_streams", 60),
     "export": ("rowq_exports", 60),
+    "mirror": ("rowq_mirrors", 60),
 }
 
 
@@ -217,6 +218,8 @@ def live_processes(dialect: Dialect) -> Op[str]:
     """Those that have lately reported, and what to do about them. Empty if there are none."""
     live, longest = [], 0
     for kind, (table, seconds) in _REPORTING.items():
+        if not (yield from dialect.table_exists(table)):
+            continue
         lately = f"seen_at > {dialect.after(f'({-seconds * SECOND})')}"
         names = (yield Statement(f"SELECT name FROM {table} WHERE {lately} ORDER BY name")).rows
         live += [f"{kind} {name!r}" for (name,) in names]
@@ -224,7 +227,7 @@ def live_processes(dialect: Dialect) -> Op[str]:
     more = f" and {len(live) - 20:,} more" if len(live) > 20 else ""
     return bool(live) * (
         f"{', '.join(live[:20])}{more}. Stop every rowq process, then try again. A stream, an "
-        f"export or a killed worker counts for up to {longest} s after its last report."
+        f"export, a mirror or a killed worker counts for up to {longest} s after its last report."
     )
 
 
