@@ -81,7 +81,7 @@ def test_two_customers_of_django_tenants_share_a_worker_and_no_rows(empty_url):
         "ROOT_URLCONF": None,
     }
     printed = manage(settings, "shell", "-v0", "-c", "from saas.tasks import main; main()")
-    assert json.loads(printed.splitlines()[-1]) == ["acme", "public", "zenith", "public"] * 3
+    assert json.loads(printed.splitlines()[-1]) == ["acme", "public", "zenith", "public"] * 6
 
 
 @pytest.mark.databases("postgresql")

@@ -7,11 +7,13 @@ from django.apps import AppConfig
 from django.conf import settings
 from django.core import checks
 from django.core.exceptions import ImproperlyConfigured
+from django.core.management import CommandError
 from django.db.models.signals import pre_migrate
 from django.utils.module_loading import autodiscover_modules
 
 from rowq.django import conf, project
 from rowq.django.checks import check_flush, check_settings, tasks_backends
+from rowq.model.errors import SchemaError
 
 
 class RowqConfig(AppConfig):
@@ -33,4 +35,7 @@ class RowqConfig(AppConfig):
 
 def _before_migrating(using: str, **_: Any) -> None:
     """Ahead of the apps' migrations, so that those can send jobs."""
-    project.migrate_tables(using)
+    try:
+        project.migrate_tables(using)
+    except SchemaError as error:  # It says what to do, which a traceback would only hide.
+        raise CommandError(error) from error

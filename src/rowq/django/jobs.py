@@ -9,7 +9,7 @@ Under `drain` none of this is done: jobs run on the test's connections, which mu
 """
 
 import asyncio
-from collections.abc import AsyncIterator, Callable, Iterator
+from collections.abc import AsyncIterator, Callable, Iterator, Sequence
 from contextlib import (
     AbstractAsyncContextManager,
     AbstractContextManager,
@@ -94,10 +94,23 @@ def _sync_job() -> Iterator[None]:
 async def _async_job() -> AsyncIterator[None]:
     async with ThreadSensitiveContext():
         try:
-            with run_by("worker"):
+            with run_by("worker"), on_event_loop(await sync_to_async(db.connections.all)()):
                 yield
         finally:
             await sync_to_async(_end_job_on_thread)()
+
+
+@contextmanager
+def on_event_loop(connections: Sequence[Any]) -> Iterator[None]:
+    """Let a coroutine see the objects that its queries will use. Django would give it others, and
+    so a schema that its middleware chose would never reach a query."""
+    for connection in connections:
+        db.connections[connection.alias] = connection
+    try:
+        yield
+    finally:
+        for connection in connections:
+            del db.connections[connection.alias]
 
 
 def _end_job_on_thread() -> None:

@@ -49,10 +49,11 @@ class DjangoBroker(HostedBroker):
 def _run_beside_test(work: Coroutine[Any, Any, Any]) -> Any:
     """The coroutine's ORM calls come back to this thread, and so into the test's transaction."""
 
-    async def awaiting(started: Awaitable[Any]) -> Any:
-        return await started
+    async def awaiting(started: Awaitable[Any], tests_connections: list[Any]) -> Any:
+        with jobs.on_event_loop(tests_connections):
+            return await started
 
-    return async_to_sync(awaiting)(work)
+    return async_to_sync(awaiting)(work, connections.all())
 
 
 broker: Broker = DjangoBroker(DjangoHost())

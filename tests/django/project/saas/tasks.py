@@ -7,6 +7,7 @@ from django.db import connection
 from django_tenants.utils import schema_context
 
 import rowq
+import rowq.testing
 from rowq.django import broker
 from saas.models import Secret
 
@@ -38,6 +39,16 @@ def read_in_middleware():
     return Secret.objects.get().text
 
 
+@jobs.task(max_attempts=1)
+async def read_async():
+    return (await Secret.objects.aget()).text
+
+
+@jobs.task(guarantee="exactly_once", max_attempts=1)
+async def read_async_once():
+    return (await Secret.objects.aget()).text
+
+
 def main():
     for schema in ("public", "acme", "zenith"):
         with connection.cursor() as cursor:
@@ -50,7 +61,7 @@ def main():
                 )
             Secret.objects.create(text=schema)
     found = []
-    for task in (read, read_once, read_in_middleware):
+    for task in (read, read_once, read_in_middleware, read_async, read_async_once):
         if task is read_in_middleware:
             broker.middleware(in_tenants_schema)
         with rowq.Worker(broker, concurrency=1):
@@ -58,4 +69,7 @@ def main():
                 with schema_context(tenant or "public"):
                     Secret.objects.get()  # So the send meets that schema's search path.
                     found.append(task.using(tenant=tenant).send().wait(60))
+    tickets = [read_async.using(tenant=one).send() for one in ("acme", None, "zenith", None)]
+    rowq.testing.drain(broker)
+    found += [ticket.wait(0) for ticket in tickets]
     print(json.dumps(found))
