@@ -43,8 +43,7 @@ from rowq.model.outcome import Outcome
 from rowq.model.settings import Settings, Setup
 from rowq.model.time import SECOND, Duration, to_micros
 from rowq.model.transitions import due_time
-from rowq.worker.claiming.consumer import Consumer, consumers_of
-from rowq.worker.claiming.pace import SharedPace
+from rowq.worker.consumer import Consumer, consumers_of
 from rowq.worker.executor import Executor
 from rowq.worker.job import Job
 
@@ -104,7 +103,7 @@ def drain(
     """
     errors: list[BaseException] = []
     with _running(broker, conn, errors) as runner:
-        consumers, count = consumers_of(broker, runner.backend, queues, SharedPace()), 0
+        consumers, count = consumers_of(broker, runner.backend, queues), 0
         diverged: set[int] = set()
         while True:
             jobs = [job for one in consumers.values() for job in _claim_one(runner.backend, one)]
@@ -129,7 +128,7 @@ def call(broker: Broker, draft: Draft, *, tick: datetime | None = None, conn: An
     errors: list[BaseException] = []
     with _running(broker, conn, errors) as runner:
         ticket = broker.queue(draft.queue).send(draft, headers=headers, delay=None, at=None)
-        [consumer] = consumers_of(broker, runner.backend, [draft.queue], SharedPace()).values()
+        [consumer] = consumers_of(broker, runner.backend, [draft.queue]).values()
         for job in _claim_one(runner.backend, consumer, Column("id", "=", ticket.id)):
             runner.run(job)
         if errors:
@@ -185,7 +184,7 @@ def _claim_one(backend: WorkerBackend, consumer: Consumer, only: Filter | None =
     request = consumer.request(capacity, "rowq.testing", _LEASE, skip_suspects=False)
     request = replace(request, test=all_of(request.test, only))
     while True:
-        _, claimed = backend.exchange({}, replace(request, floor=None, look_ahead=0))
+        _, claimed = backend.exchange({}, replace(request, floor=None, look_ahead=0), {})
         if claimed and (claimed.rows or not claimed.has_more):
             return consumer.jobs(claimed)
 

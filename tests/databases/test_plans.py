@@ -74,4 +74,4 @@ def test_a_claim_finds_the_next_due_time_among_all_priorities(broker, queue):
     backend = backend_of(broker)
     backend.prepare("jobs", None)
     claim = Claim("jobs", 8, "worker", "w", 10**6, look_ahead=60)
-    assert 0 < backend.exchange({}, claim)[1].next_due_in <= 30.001
+    assert 0 < backend.exchange({}, claim, {})[1].next_due_in <= 30.001

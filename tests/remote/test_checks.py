@@ -181,7 +181,7 @@ def test_no_operation_reaches_another_queue(serve, connect, scene):
         lambda: own_topic.subscribe("theirs"),
         lambda: topic.unsubscribe("mine"),
         lambda: own_topic.unsubscribe("theirs"),
-        lambda: backend.exchange({}, replace(CLAIM, queue="theirs")),
+        lambda: backend.exchange({}, replace(CLAIM, queue="theirs"), {}),
         lambda: backend.has_work("theirs", None),
         lambda: backend.seconds_until_due(["mine", "theirs"]),
         lambda: backend.report(WorkerReport("new", "h", 1, ["theirs"], 1, 0)),

@@ -239,7 +239,7 @@ def test_a_worker_that_would_leave_schedules_unsent_is_refused(broker, queue, dr
 
 @pytest.mark.databases("postgresql")
 def test_an_idle_worker_is_woken_by_a_send(serve, connect, direct, monkeypatch):
-    monkeypatch.setattr("rowq.worker.claiming.consumer.GrowingPause.next", lambda self: 3_600)
+    monkeypatch.setattr("rowq.worker.consumer.GrowingPause.next", lambda self: 3_600)
     broker, ran = connect(serve()), threading.Event()
     broker.queue("jobs").handler(lambda delivery: ran.set())
     with rowq.Worker(broker):

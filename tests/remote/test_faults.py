@@ -247,3 +247,52 @@ def test_a_certificate_is_verified(direct, connect, tmp_path, monkeypatch):
         with connect(f"https://localhost:{port}") as broker:
             broker.queue("jobs").send(1)
     assert direct.queue("jobs").stats().ready == 1
+
+
+def test_a_result_that_a_proxy_refuses_ends_its_job_and_no_other(serve, connect):
+    def limited(app):
+        async def proxy(scope, receive, send):
+            size = int(dict(scope.get("headers", ())).get(b"content-length", 0))
+            await (PlainTextResponse("too large", 413) if size > 50_000 else app)(
+                scope, receive, send
+            )
+
+        return proxy
+
+    broker, runs = connect(serve(limited)), []
+    queue = broker.queue("jobs")
+
+    @queue.handler(batch=4)
+    def render(deliveries):
+        runs.extend(one.id for one in deliveries)
+        return ["x" * one.payload for one in deliveries]
+
+    queue.send_many([30_000, 60_000, 30_000, 30_000])
+    rowq.Worker(broker).run(until_empty=True)
+    [dead] = queue.find("dead")
+    assert (len(runs), queue.find("done").count(), dead.payload) == (4, 3, 60_000)
+    assert "The job has run" in dead.last_error and "413" in dead.last_error
+
+
+def test_a_worker_may_have_more_queues_than_one_request_may_name(
+    broker, direct, monkeypatch, caplog
+):
+    for module in ("client.remote.leases", "server.remote.working"):
+        monkeypatch.setattr(f"rowq.{module}.MOST_QUEUES", 4)
+    names, may_end = [f"q{n}" for n in range(9)], threading.Event()
+    for name in names:
+        broker.queue(name).handler(lambda delivery: may_end.wait(60))
+    tickets = [direct.queue(name).send(1) for name in names]
+
+    def all_renewed():
+        messages = [ticket.get() for ticket in tickets]
+        ends = [
+            (one.due_at - one.last_attempt_at).total_seconds() for one in messages if one.attempts
+        ]
+        return len(ends) == len(names) and min(ends) > 8.5
+
+    with rowq.Worker(broker, concurrency=9, lease=8):
+        wait_until(all_renewed)
+        may_end.set()
+    assert [(one.get().state, one.get().attempts) for one in tickets] == [("done", 1)] * 9
+    assert "may name" not in caplog.text

@@ -46,6 +46,11 @@ from tests.worker.test_lifecycle import (
     test_until_empty_waits_for_retries_and_groups_but_not_for_delayed_messages,
     test_when_the_grace_period_ends_unfinished_messages_are_released_at_once,
 )
+from tests.worker.test_prefetch import (
+    prefetching,
+    test_a_rate_holds_for_starts_when_a_claims_answer_is_slow,
+    test_what_is_stopped_in_the_workers_process_does_not_start,
+)
 from tests.worker.test_settling import test_what_a_batch_has_acked_is_not_run_again_when_it_fails
 
 pytestmark = pytest.mark.databases("postgresql")  # A test's own mark comes first.

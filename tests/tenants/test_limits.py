@@ -243,10 +243,10 @@ def test_only_a_message_that_is_given_back_unstarted_gives_its_rate_back(broker,
     backend = backend_of(broker)
     backend.prepare("jobs", None)
     claim = Claim("jobs", 9, "worker", "w", 600 * SECOND)
-    first, *others = backend.exchange({}, claim)[1].rows
+    first, *others = backend.exchange({}, claim, {})[1].rows
     assert queue.receive() == []
     back = [Outcome(row.id, claim.token, "release", is_unstarted=True) for row in others[:3]]
-    backend.exchange({"jobs": [Outcome(first.id, claim.token, "release"), *back]}, None)
+    backend.exchange({"jobs": [Outcome(first.id, claim.token, "release"), *back]}, None, {})
     assert len(queue.receive(9)) == 3
 
 

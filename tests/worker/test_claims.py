@@ -1,15 +1,13 @@
 """A worker that saves on claims and acks still finds every message, and endangers none."""
 
 import threading
-import time
 
 import pytest
 
 import rowq
 from rowq.client.broker import backend_of
-from rowq.worker.claiming import lookback
-from rowq.worker.claiming.consumer import Consumer
-from rowq.worker.claiming.pace import Pace
+from rowq.worker import consumer
+from rowq.worker.consumer import Consumer
 from rowq.worker.slots import Slots
 from tests.support.staging import rows
 from tests.support.waiting import wait_until
@@ -18,7 +16,7 @@ from tests.support.waiting import wait_until
 @pytest.fixture
 def patient_acks(monkeypatch):
     """Every ack that may wait for others does, however busy the machine is."""
-    for name in ("claiming.consumer.BRIEF_SECONDS", "slots.BRIEF_SECONDS", "loop._GATHER_SECONDS"):
+    for name in ("consumer.BRIEF_SECONDS", "slots.BRIEF_SECONDS", "loop._GATHER_SECONDS"):
         monkeypatch.setattr(f"rowq.worker.{name}", 60)
 
 
@@ -48,30 +46,31 @@ def test_no_ack_waits_while_a_suspect_runs_alone(queue, drain, engine, patient_a
 
 @pytest.mark.parametrize("next_claim", ["takes more", "finds nothing", "fails"])
 def test_jobs_kept_for_the_next_claim_run_whatever_becomes_of_it(
-    broker, queue, monkeypatch, next_claim
+    broker, queue, engine, monkeypatch, next_claim
 ):
     ran, kept = [], []
-    keep, request = Slots.keep_for_next_claim, Consumer.request
+    request = Consumer.request
 
     def keeping(slots, jobs):
-        if is_kept := keep(slots, jobs):
-            kept.extend(job.attempts[0].row.id for job in jobs)
-            if next_claim == "finds nothing":
-                queue.pause()
-        return is_kept
+        if len(jobs) < 100:
+            return False
+        kept.extend(job.attempts[0].row.id for job in jobs)
+        if next_claim == "finds nothing":
+            rows(engine, "UPDATE rowq_messages SET queue = 'other' WHERE holder IS NULL")
+        return True
 
     def requesting(consumer, *arguments, **options):
         if kept and next_claim == "fails":
             raise rowq.DatabaseError("refused")
         return request(consumer, *arguments, **options)
 
-    monkeypatch.setattr(Slots, "keep_for_next_claim", keeping)
+    monkeypatch.setattr(Slots, "_are_tiny", keeping)
     monkeypatch.setattr(Consumer, "request", requesting)
-    monkeypatch.setattr(Pace, "seconds", lambda pace, handler: 1e-6)
-    monkeypatch.setattr("rowq.worker.slots._LONGEST_WAIT", 600)
+    monkeypatch.setattr(Consumer, "_quick_seconds", lambda consumer, handler: 1e-6)
+    monkeypatch.setattr(consumer, "_LONGEST_WAIT", 600)
+    monkeypatch.setattr("rowq.worker.slots._LONGEST_KEPT", 600)
     queue.handler(lambda delivery: ran.append(delivery.id))
     queue.send_many(range(700))
-    monkeypatch.setattr(Pace, "last_taken", 20)
     with rowq.Worker(broker):
         wait_until(lambda: kept and set(kept) <= set(ran))
     assert len(ran) == len(set(ran))
@@ -115,8 +114,7 @@ def test_a_worker_finds_the_few_of_many_queues_that_have_work(broker, engine):
 class TestWhenWholeScansAreSlow:
     @pytest.fixture(autouse=True)
     def slow_scans(self, monkeypatch):
-        monkeypatch.setattr(lookback.Lookback, "_waste", 100)
-        monkeypatch.setattr(lookback, "_LONGEST_REST", 600)
+        monkeypatch.setattr(consumer.Floor, "_rest", 600)
 
     @pytest.fixture
     def ran(self, broker, queue):
@@ -137,8 +135,7 @@ class TestWhenWholeScansAreSlow:
     ):
         old = "INSERT INTO rowq_messages (queue, payload, due_at) VALUES ('jobs', '9', :at)"
         rows(engine, old, at="2001-01-01 00:00:00.000")
-        later = type("Clock", (), {"monotonic": lambda: time.monotonic() + 600})
-        monkeypatch.setattr(lookback, "time", later)
+        monkeypatch.setattr(consumer.Floor, "_rest", 0)
         wait_until(lambda: 9 in ran)
 
     def test_a_queue_with_a_limit_is_still_read_whole(self, queue, ran, engine):

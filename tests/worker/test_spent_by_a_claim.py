@@ -9,7 +9,7 @@ import rowq
 from rowq.client.sql_backend import SqlBackend
 from rowq.model.message import row_of
 from rowq.store.connections.database import Database
-from rowq.worker.heartbeat import Heartbeat
+from rowq.worker.consumer import Consumer
 from tests.support.proxy import Proxy
 from tests.support.staging import SERVERS, rows
 from tests.support.waiting import wait_until
@@ -18,9 +18,9 @@ from tests.support.waiting import wait_until
 @pytest.mark.databases(*SERVERS)
 @pytest.mark.parametrize(("stops", "state"), [(False, "done"), (True, "ready")])
 def test_an_outage_begins_as_the_claim_commits(url, queue, monkeypatch, stops, state):
-    def exchange(backend, outcomes, claim):
+    def exchange(backend, outcomes, claim, abandoned):
         try:
-            return original(backend, outcomes, claim)
+            return original(backend, outcomes, claim, abandoned)
         except rowq.CommitInDoubt:
             doubts.append(claim.queue)
             if stops:
@@ -42,14 +42,16 @@ def test_an_outage_begins_as_the_claim_commits(url, queue, monkeypatch, stops, s
 
 
 def test_its_lease_is_in_doubt_before_it_starts(broker, queue, monkeypatch):
-    def adopt_too_late(heartbeat, jobs, asked_at):
-        for job in jobs:
+    def too_late(*arguments):
+        for job in (jobs := original(*arguments)):
             monkeypatch.undo()
             job.doubt_lease()
+        return jobs
 
     runs, ticket = [], queue.send(1)
     queue.handler(guarantee="at_most_once")(lambda delivery: runs.append(delivery.attempts))
-    monkeypatch.setattr(Heartbeat, "adopt", adopt_too_late)
+    original = Consumer.jobs
+    monkeypatch.setattr(Consumer, "jobs", too_late)
     rowq.Worker(broker).run(until_empty=True)
     assert (runs, ticket.get().state) == ([1], "done")
 

@@ -4,6 +4,7 @@ Requests and answers are plain data, with queues known by name, so that a backen
 network. The transaction of an `exactly_once` handler cannot, and has protocols of its own.
 """
 
+import threading
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from typing import Any, NamedTuple, Protocol
@@ -18,7 +19,8 @@ from rowq.model.row import Row
 from rowq.model.settings import Settings
 from rowq.model.workflows import StoredStep, Wait
 
-Leases = Mapping[str, Sequence[LeaseId]]  # By queue, as are the next two.
+Leases = Mapping[str, Sequence[LeaseId]]  # By queue, as are the next three.
+Abandoned = Mapping[str, Sequence[int]]  # The tokens of claims whose answers never arrived.
 Outcomes = Mapping[str, Sequence[Outcome]]
 Statuses = dict[str, dict[LeaseId, LeaseStatus]]  # A lease that is in order is left out.
 Chore = Callable[[], float]  # Does its work, and returns the seconds until it is due again.
@@ -73,16 +75,16 @@ class WorkerBackend(Protocol):
     has_one_writer: bool  # Then a second connection could only wait for the first.
     fires_schedules: bool
     largest_claim: int
+    # A claim sets this as its longest wait begins, in which the process has time for other work.
+    claim_waits: threading.Event
 
     def prepare(self, queue: str, test: Filter | None) -> None:
         """Call before using a queue, and again after an error: its table may have changed."""
 
-    def exchange(self, outcomes: Outcomes, claim: Claim | None) -> tuple[Statuses, Claimed | None]:
-        """Settle one batch and claim the next, in one commit. It waits for no lock."""
-
-    def before_long_wait(self, call: Callable[[float], None]) -> None:
-        """From now on, a claim calls this as each of its long waits begins, if it has any. The
-        argument is that wait's share of all the waiting that is left."""
+    def exchange(
+        self, outcomes: Outcomes, claim: Claim | None, abandoned: Abandoned
+    ) -> tuple[Statuses, Claimed | None]:
+        """Give back, settle and claim, in one commit. It waits for no lock."""
 
     def settle(self, queue: str, outcomes: Sequence[Outcome]) -> Flow[set[LeaseId]]:
         """Settle now, waiting for any locks. Returns the leases that were lost."""

@@ -18,7 +18,7 @@ from rowq.client.find.criteria import Criteria, FindOptions, claim_filter
 from rowq.client.find.search import Search
 from rowq.client.find.selection import AsyncSelection, Selection
 from rowq.client.sending import Spool, send_one
-from rowq.client.settler import write_lasting
+from rowq.client.settler import Recall, recall_paused, write_lasting
 from rowq.client.task import Task, handler_of
 from rowq.client.tenant import AsyncTenant, Tenant, list_tenants
 from rowq.client.ticket import Ticket
@@ -252,6 +252,7 @@ class Queue:
     def pause(self) -> Flow[None]:
         """Stop claims. Sends go on, and running messages finish."""
         yield from queue_admin.configure(self._address, {"paused": True}, write_lasting)
+        recall_paused(Recall(self.name))
 
     @blocking
     def resume(self) -> Flow[None]:

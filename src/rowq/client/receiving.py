@@ -2,37 +2,38 @@
 
 import time
 from contextlib import suppress
+from functools import partial
 
 from msgspec.structs import replace
 
 from rowq.client.address import Address
 from rowq.client.calls import forwardable
-from rowq.client.settler import write_outcomes
 from rowq.model.claims import Claim, Claimed
 from rowq.model.errors import RowqError
 from rowq.model.flow import Flow, GrowingPause, run
-from rowq.model.outcome import Outcome
 from rowq.model.row import Row
 from rowq.model.time import SECOND
 from rowq.store.connections.wakeups import Alarm
+from rowq.store.messages import settle
 from rowq.store.messages.claim import claim
 
 
 @forwardable
 def claim_now(address: Address, request: Claim) -> Flow[Claimed]:
-    def give_back(claimed: Claimed) -> None:
+    def abandon(claimed: Claimed) -> None:
+        abandoning = partial(
+            settle.abandon, layout=layout, queue=request.queue, tokens=[request.token]
+        )
         with suppress(RowqError):  # Then their leases run out.
-            outcomes = [
-                Outcome(row.id, request.token, "release", is_unstarted=True) for row in claimed.rows
-            ]
-            run(write_outcomes(address, outcomes))
+            if claimed.rows:
+                run(address.database.transaction(abandoning, repeatable=True))
 
     layout = yield from address.layout()
     while True:
         claimed = yield from address.database.transaction(
             lambda tx: claim(tx, layout, request),
             repeatable=True,
-            undo=give_back,
+            undo=abandon,
             lease=request.lease and request.lease / SECOND,
         )
         if claimed.rows or not claimed.has_more:

@@ -6,11 +6,12 @@ outcomes written at once. A worker's Attempt is a Settler that may keep one back
 handler's writes.
 """
 
+import os
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Sequence
 from contextlib import AbstractContextManager
 from contextvars import ContextVar
-from typing import Any, Literal, Protocol, TypeVar
+from typing import Any, Literal, NamedTuple, Protocol, TypeVar
 
 import msgspec
 
@@ -107,6 +108,42 @@ class RunningJob(Protocol):
 running_job: ContextVar[RunningJob | None] = ContextVar("rowq_job", default=None)
 # The leases of this process's `exactly_once` handlers, for threads that such a handler starts.
 in_transaction: set[Settler] = set()
+
+
+class Recall(NamedTuple):
+    """Messages that must not start now, although a worker may have claimed them already."""
+
+    queue: str | None  # Here and below, None stands for any.
+    tenant: str | None = None
+    ids: Container[Any] | None = None
+
+    def covers(self, row: Row) -> bool:
+        is_listed = self.ids is None or row.id in self.ids
+        return is_listed and self.queue in (None, row.queue) and self.tenant in (None, row.tenant)
+
+
+recall_listeners: set[Callable[[Recall], None]] = set()  # One for each worker in this process.
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=recall_listeners.clear)
+
+
+def recall(messages: Recall) -> None:
+    """After a pause or a cancel. This process's workers give those back unstarted, so a recall
+    that was not needed loses nothing."""
+    for listener in list(recall_listeners):
+        listener(messages)
+
+
+def recall_paused(messages: Recall) -> None:
+    """A pause that is repeated after its job's rollback has let claims through meanwhile."""
+
+    def again() -> Flow[None]:
+        recall(messages)
+        yield from ()
+
+    recall(messages)
+    if (job := running_job.get()) and job.to_repeat:
+        job.to_repeat.append(again)
 
 
 def write_lasting(database: Database, build: Build[T]) -> Flow[T]:

@@ -1,6 +1,7 @@
 """The worker's backend on a database that it reaches directly. backend.py explains each method."""
 
 import math
+import threading
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager
@@ -10,6 +11,7 @@ from typing import Any, TypeVar
 
 from rowq.client.address import Address, DatabaseHandle
 from rowq.client.backend import (
+    Abandoned,
     Chore,
     HandlerTransactions,
     Leases,
@@ -24,7 +26,6 @@ from rowq.client.upkeep import UnhandledKinds, Upkeep
 from rowq.model.claims import Claim, Claimed
 from rowq.model.cron import Definition
 from rowq.model.draft import Prepared
-from rowq.model.errors import CommitInDoubt
 from rowq.model.figures import WorkerReport
 from rowq.model.filters import Column, Filter, Not, all_of
 from rowq.model.flow import Flow, run
@@ -74,9 +75,7 @@ class SqlBackend:
         self._layouts: dict[str, LiveLayout] = {}
         self._workflows = SqlWorkflowStore(self._database, self._dialect)
         self._lease: float | None = None  # The worker's, in seconds, as its claims tell.
-        self._with_new_heads: set[str] = set()
-        self._claim_in_doubt: Claim | None = None
-        self._before_wait: Callable[[float], None] = lambda share: None
+        self.claim_waits = threading.Event()
         self.poll_interval = self._database.poll_interval
         self.has_one_writer = self._dialect.single_writer
         self.largest_claim = self._dialect.largest_claim
@@ -88,27 +87,17 @@ class SqlBackend:
         if address.table is not None:  # This refuses a filter that names no column.
             self.has_work(queue, test)
 
-    def exchange(self, outcomes: Outcomes, claim: Claim | None) -> tuple[Statuses, Claimed | None]:
+    def exchange(
+        self, outcomes: Outcomes, claim: Claim | None, abandoned: Abandoned
+    ) -> tuple[Statuses, Claimed | None]:
         if claim is not None and claim.lease:
             self._lease = claim.lease / SECOND
-        if claim is not None:
-            self._give_back_claim_in_doubt()
-        exchanging = partial(
-            exchange,
-            layouts=self._layouts,
-            outcomes=outcomes,
-            claim=claim,
-            with_new_heads=self._with_new_heads,
-            before_wait=self._before_wait,
-        )
-        try:
-            return self._write(exchanging)
-        except CommitInDoubt:
-            self._claim_in_doubt = claim or self._claim_in_doubt
-            raise
 
-    def before_long_wait(self, call: Callable[[float], None]) -> None:
-        self._before_wait = call
+        def exchanging(tx: Tx) -> Op[tuple[Statuses, Claimed | None]]:
+            op = exchange(tx, self._layouts, outcomes, claim, abandoned)
+            return op if claim is None else _announcing_writes(op, self.claim_waits)
+
+        return self._write(exchanging)
 
     def settle(self, queue: str, outcomes: Sequence[Outcome]) -> Flow[set[LeaseId]]:
         return write_outcomes(self._address_of(queue), outcomes)
@@ -148,7 +137,6 @@ class SqlBackend:
         self._write(partial(workers.report, worker=worker, schedules=list(self._schedules)))
 
     def sign_off(self, name: str) -> None:
-        self._give_back_claim_in_doubt()
         self._write(partial(workers.sign_off, name=name))
 
     def chores(self) -> dict[str, Chore]:
@@ -188,19 +176,29 @@ class SqlBackend:
             self._database, self._dialect, self._layouts, renewing, has_backlog, self._for_handlers
         )
 
-    def _give_back_claim_in_doubt(self) -> None:
-        """Left to their leases' end, its at_most_once messages would die without having run."""
-        if (claim := self._claim_in_doubt) is not None:
-            layout = self._layouts[claim.queue]
-            self._write(lambda tx: settle.abandon(tx, layout, claim.queue, [claim.token]))
-            self._claim_in_doubt = None
-
     def _renewing(self, renewal: Renewal, tx: Tx) -> Op[Statuses]:
         renew = partial(settle.renew, lease=renewal.duration)
         return settle.by_queue(tx, self._layouts, renew, renewal.leases)
 
     def _write(self, build: Callable[[Tx], Op[T]]) -> T:
         return run(self._database.transaction(build, repeatable=True, lease=self._lease))
+
+
+def _announcing_writes(op: Op[T], event: threading.Event) -> Op[T]:
+    """A claim ends with writes whose results it does not need. They take most of its time."""
+    try:
+        statement = next(op)
+        while True:
+            if statement.can_wait:
+                event.set()
+            try:
+                result = yield statement
+            except Exception as error:
+                statement = op.throw(error)
+            else:
+                statement = op.send(result)
+    except StopIteration as finished:
+        return finished.value  # type: ignore[no-any-return]
 
 
 @dataclass

@@ -7,7 +7,7 @@ from typing import Unpack
 
 from rowq.client.address import Address
 from rowq.client.calls import Awaitables, awaitable, blocking
-from rowq.client.settler import write_lasting
+from rowq.client.settler import Recall, recall_paused, write_lasting
 from rowq.model.errors import InvalidInput
 from rowq.model.flow import Flow
 from rowq.model.limits import check_name
@@ -51,9 +51,10 @@ class Tenant:
     def pause(self, duration: Duration | None = None) -> Flow[None]:
         """Stop its claims for a while, or until `resume`. This never shortens a pause."""
         span = None if duration is None else to_micros(duration, "duration")
-        return self._write(
+        yield from self._write(
             lambda tx: limit_changes.pause_tenant(tx, self.queue, self.name, span, UNTIL_RESUMED)
         )
+        recall_paused(Recall(self.queue, self.name))
 
     @blocking
     def resume(self) -> Flow[None]:

@@ -51,6 +51,7 @@ class Capacity(msgspec.Struct, frozen=True):
     suspects: int = 0  # How many it is running in a shared trial.
     tokens: frozenset[int] = frozenset()  # Of the leases that it is keeping.
     has_empty_slots: bool = False  # No quick job still runs in any of `slots`, or waits for one.
+    claim_seconds: float = 0  # How long its claims have lately taken.
 
     @property
     def prefetches(self) -> bool:
@@ -190,6 +191,7 @@ class Intake:
 
 
 LARGEST_CLAIM = 2_000  # Messages, for a worker.
+LONGEST_CLAIM_SECONDS = 30
 
 
 class Position(NamedTuple):
@@ -227,6 +229,8 @@ class Claimed(msgspec.Struct):
     next_due_in: float | None = None
     routes: list[int] = []  # For each row, the index of its route in the claim's capacity.
     met_suspect: bool = False  # It stopped at a suspect that runs alone, or has to wait.
+    # Under a rate, the seconds from the request within which those of `at_once` must start.
+    start_within: float | None = None
     # Under limits, the ids of the rows that must start at once. The others were prefetched.
     at_once: list[Any] | None = None
     scan_seconds: float = 0  # How long it took to find and lock rows.

@@ -1,9 +1,9 @@
 """The arithmetic of `max_running` and `rate`, the same for a queue, a tenant and a shared limit.
 
-A limit counts messages from their claim. That is exact for the starts of jobs as long as a claim
-is a start, but a commit for each few jobs is slow. So a worker may prefetch from the first half
-of a limit. The other half goes only to jobs that start at once, so no worker can hoard a limit
-that binds. A prefetched job must start within `LATEST_START`, and `rate` counts it from then.
+A limit counts messages from their claim, but a commit for each few jobs is slow. So a worker may
+prefetch from the first half of a limit. The other half goes only to jobs that start at once, so no
+worker can hoard a limit that binds. Under a rate every job has a time by which it must start or be
+given back, and counts from then: `LATEST_START` if it is prefetched, and else `start_within`.
 
 A busy queue would take each slot of a shared limit as it came free. So queues that the limit has
 refused stand in line, and only the first may claim. It then goes to the back.
@@ -19,8 +19,14 @@ from rowq.model.settings import Rate
 from rowq.model.time import SECOND
 
 LATEST_START = 0.5  # Seconds after its claim.
+_LEEWAY = 0.05
 _RATE_BUCKETS = 100
 _PLACE_KEPT = 3 * SECOND  # For a queue in line whose consumers have stopped asking.
+
+
+def start_within(rate: Rate, claim_seconds: float) -> float:
+    """Seconds for a claim and for starting its jobs. Each of them slows a rate that binds."""
+    return 2 * claim_seconds + min(rate.per / 20, _LEEWAY)
 
 
 class Usage(msgspec.Struct, omit_defaults=True):
@@ -121,15 +127,15 @@ class Throttle:
         slots = self.max_running // 2 if to_prefetch else self.max_running
         return bool(self.usage.running) and len(self.usage.running) + wanted > slots
 
-    def spend(self, prefetched: int, now: int) -> Usage:
-        """The usage to store, with what this claim has taken."""
+    def spend(self, prefetched: int, now: int, within: float) -> Usage:
+        """The usage to store, with what this claim has taken. The others start `within` seconds."""
         usage = self.usage
         if self.max_running is not None:
             usage.add_running(self.taken)
         if self.rate is not None:
             now = max(now, self._now)
-            late = now + round(LATEST_START * SECOND)
-            starts = [*usage.starts, (now, len(self.taken) - prefetched), (late, prefetched)]
+            soon, late = now + round(within * SECOND), now + round(LATEST_START * SECOND)
+            starts = [*usage.starts, (soon, len(self.taken) - prefetched), (late, prefetched)]
             # Starts are counted as late as their bucket's last, which bounds the list and errs low.
             width, buckets = max(self._span // _RATE_BUCKETS, 1), dict[int, tuple[int, int]]()
             for at, count in sorted(starts):

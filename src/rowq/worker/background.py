@@ -16,7 +16,7 @@ from functools import partial
 from rowq.client.backend import Chore, WorkerBackend
 from rowq.model.errors import RowqError
 from rowq.model.figures import REPORT_SECONDS, WorkerReport
-from rowq.worker.claiming.consumer import Consumer
+from rowq.worker.consumer import Consumer
 from rowq.worker.job import Job
 from rowq.worker.slots import Slots
 
@@ -29,8 +29,8 @@ _JOIN_SECONDS = 1
 
 
 class Services:
-    def __init__(self, backend: WorkerBackend, wake_loop: Callable[[], None]) -> None:
-        self._backend, self._wake_loop = backend, wake_loop
+    def __init__(self, backend: WorkerBackend, wake: Callable[[Consumer], None]) -> None:
+        self._backend, self._wake = backend, wake
         self._watches = ExitStack()
 
     @contextmanager
@@ -52,10 +52,6 @@ class Services:
     def watch(self, consumer: Consumer) -> None:
         waking = partial(self._wake, consumer)
         self._watches.enter_context(self._backend.watching(consumer.queue, waking))
-
-    def _wake(self, consumer: Consumer) -> None:
-        consumer.wake()
-        self._wake_loop()
 
 
 _RETRY_SECONDS = 1

@@ -14,8 +14,7 @@ from rowq.client.broker import Broker, application_of
 from rowq.client.queue import Queue, address_of
 from rowq.model.errors import InvalidInput, RowqError
 from rowq.worker.calling import tracing_middleware
-from rowq.worker.claiming.consumer import Consumer, consumers_of
-from rowq.worker.claiming.pace import SharedPace
+from rowq.worker.consumer import Consumer, consumers_of
 
 logger = logging.getLogger("rowq.worker")
 
@@ -31,8 +30,7 @@ class Declarations:
         self._broker, self._backend, self._takes_any_queue = broker, backend, not queues
         self._application = application = application_of(broker)
         self._changes_seen, self._retry_at = application.changes, 0.0
-        self._pace = SharedPace()
-        self.consumers = consumers_of(broker, backend, queues, self._pace)
+        self.consumers = consumers_of(broker, backend, queues)
         if not self.consumers and not application.schedules:
             raise InvalidInput("The broker has no handlers. Import the modules that define them.")
         if application.schedules and not backend.fires_schedules:
@@ -62,7 +60,7 @@ class Declarations:
                     self.consumers[name].set_handlers(handlers)
                 elif self._takes_any_queue:
                     address = address_of(self._broker.queue(name))
-                    consumer = Consumer(self._backend, address, handlers, self._pace)
+                    consumer = Consumer(self._backend, address, handlers)
                     on_new_consumer(consumer)
                     self.consumers[name] = consumer
             except RowqError as error:

@@ -31,7 +31,7 @@ class Heartbeat:
         self._backend, self.lease, self._leased = backend, lease, leased
         self._tick = min(lease / 8, _LOOK_SECONDS)
         # Whatever keeps SQLite's one write lock from the heartbeat keeps it from every claim too.
-        self._safe_for = math.inf if backend.has_one_writer else lease
+        self.safe_for = math.inf if backend.has_one_writer else lease
 
     @property
     def is_behind(self) -> bool:
@@ -47,18 +47,13 @@ class Heartbeat:
                 except Exception as error:
                     logger.warning("Leases could not be renewed: %s", error)
 
-    def adopt(self, jobs: Sequence[Job], asked_at: float) -> None:
-        """Start the clock of jobs that a claim has brought. A slow answer may be out of date, so
-        then their leases are renewed before they start."""
-        held_until = asked_at + self._safe_for
-        for job in jobs:
-            job.renewed_at, job.held_until = asked_at, held_until
-        if jobs and time.monotonic() - asked_at > self.lease / 2:
-            try:
-                self.renew(jobs)
-            except RowqError:
-                for job in jobs:
-                    job.doubt_lease()
+    def confirm(self, jobs: Sequence[Job]) -> None:
+        """For the jobs of a claim whose answer was so slow that it may be out of date."""
+        try:
+            self.renew(jobs)
+        except RowqError:
+            for job in jobs:
+                job.doubt_lease()
 
     def renew(self, jobs: Sequence[Job]) -> None:
         asked_at = time.monotonic()
@@ -67,9 +62,9 @@ class Heartbeat:
             found = _tell(job, statuses)
             if LeaseStatus.BUSY in found:
                 # No claim can take a locked row either. It is tried again at the next tick.
-                job.held_until = max(job.held_until, asked_at + self._safe_for * 0.75)
+                job.held_until = max(job.held_until, asked_at + self.safe_for * 0.75)
                 continue
-            job.renewed_at, job.held_until = asked_at, asked_at + self._safe_for
+            job.renewed_at, job.held_until = asked_at, asked_at + self.safe_for
             is_in_time = time.monotonic() < job.held_until  # The answer may have taken a lease.
             for attempt, status in zip(job.attempts, found, strict=True):
                 if is_in_time and status is not LeaseStatus.LOST:

@@ -49,7 +49,7 @@ class Job(msgspec.Struct, eq=False, gc=False):
     claimed_at: float
     renewed_at: float
     held_until: float = math.inf  # Nobody else can have its messages before then.
-    start_by: float = math.inf  # A limit has counted it as started by then.
+    start_by: float = math.inf  # Or else it is given back.
     started_at: float = 0.0
     seconds: float = math.inf  # How long it ran, once it has.
     argument: Any = None  # The handler's delivery, or its list of them. Empty once it has ended.

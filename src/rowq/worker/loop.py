@@ -1,12 +1,17 @@
-"""The worker's loop: settle what has ended and claim what fits, in one commit."""
+"""The worker's loop, which claims what fits, and its completer, which settles what has ended.
+
+Commits are the cost, so outcomes are settled in batches. A small batch shares the commit of the
+next claim, which can then take what it has freed. A large one is settled on a second connection,
+while the loop goes on claiming and jobs go on running.
+"""
 
 import logging
 import math
 import queue
 import time
 from collections import defaultdict, deque
-from collections.abc import Mapping
-from concurrent.futures import ThreadPoolExecutor, wait
+from collections.abc import Callable, Mapping
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass
 from itertools import groupby
@@ -14,7 +19,7 @@ from operator import attrgetter
 
 from msgspec.structs import replace
 
-from rowq.client.backend import WorkerBackend
+from rowq.client.backend import Statuses, WorkerBackend
 from rowq.model.claims import Capacity, Claim, Claimed, allows_prefetch
 from rowq.model.errors import (
     CommitInDoubt,
@@ -26,23 +31,20 @@ from rowq.model.errors import (
 from rowq.model.flow import GrowingPause
 from rowq.model.outcome import LeaseStatus, Outcome
 from rowq.model.time import SECOND
-from rowq.worker.claiming.consumer import Consumer
-from rowq.worker.claiming.rota import Rota
-from rowq.worker.claiming.suspects import Suspects
+from rowq.worker.consumer import Consumer, Rota, Suspects
 from rowq.worker.heartbeat import Heartbeat
 from rowq.worker.job import Job
 from rowq.worker.slots import Ended, Slots
 
 logger = logging.getLogger("rowq.worker")
 
-_LINGER_SECONDS = 0.02  # How long outcomes wait for a claim to share their commit.
-_MOST_GATHERED, _GATHER_SECONDS = 64, 0.01
+_GATHER_SECONDS = 0.02  # How long a small batch may wait to grow.
+_LARGE_BATCH = 100
 _LONGEST_SLEEP = 1.0
-# This many outcomes are settled on a second connection, while the next messages are claimed.
-_SETTLED_ASIDE = 100
-_SLOW_SETTLE_SECONDS = 0.1  # Jobs that were kept for the next claim wait no longer for it.
 _MOST_REFUSALS = 10
+_MOST_ABANDONED = 100  # The leases of older claims are left to run out.
 _LONGEST_PAUSE = 5  # Between tries during an outage, or half a lease if that is less.
+_OUTAGE = (DatabaseUnavailable, CommitInDoubt, SchemaError)
 
 
 class Bell:
@@ -71,49 +73,55 @@ class Loop:
 
     def __post_init__(self) -> None:
         self._consumers = Rota(self._backend, self._by_queue.values())
-        self._unsettled: list[Ended] = []
-        self._aside = ThreadPoolExecutor(1, "rowq-settle")
-        self._settled_at = 0.0
+        self._completer = Completer(self._backend, self._by_queue, self._bell.ring)
         self._lease = round(self._heartbeat.lease * SECOND)
         self._after_errors = GrowingPause(min(_LONGEST_PAUSE, self._heartbeat.lease / 2))
         self._suspects = Suspects()
-        self._backend.before_long_wait(self._slots.start_waiting)
         self.failing_since = math.inf  # When the outage began, if there is one.
         self.turned_at = time.monotonic()
 
     @property
     def is_idle(self) -> bool:
-        return not self._unsettled and self._slots.is_idle
+        return self._completer.is_idle and self._slots.is_idle
 
     def add(self, consumer: Consumer) -> None:
         self._consumers.add(consumer)
 
+    def wake(self, consumer: Consumer) -> None:
+        """Its queue may have new work. Any thread may call this."""
+        consumer.wake()
+        self._bell.ring()
+
     def leased(self) -> list[Job]:
         """The jobs whose leases must be kept."""
-        return self._slots.leased() + [job for job, _ in self._unsettled]
+        return self._slots.leased() + self._completer.jobs()
 
     def turn(self, *, claims: bool = True, longest_sleep: float = _LONGEST_SLEEP) -> bool:
         """Returns False if there was nothing to do, after a sleep."""
-        self.turned_at = time.monotonic()
+        completer, consumer, self.turned_at = self._completer, None, time.monotonic()
         self._slots.give_back(everything=not claims)
-        self._collect()
-        consumer, capacity = self._next_claim() if claims else (None, None)
-        if consumer is None:
-            self._slots.start_waiting()
-        if consumer is None and not self._should_settle():
-            self._sleep(longest_sleep, polls=capacity is not None)
-            return False
         try:
-            self._exchange(consumer, capacity)
+            completer.add(self._slots.collect())
+            capacity = self._capacity() if claims else None
+            consumer = capacity and self._consumers.next()
+            batch = completer.next_batch(consumer, self._slots.has_backlog)
+            if consumer and capacity:
+                self._claim(consumer, capacity, batch)
+            else:
+                self._backend.claim_waits.set()  # Jobs may have been kept for a claim.
+                if not batch:
+                    self._sleep(longest_sleep, polls=capacity is not None)
+                    return False
+                completer.commit(batch, None)
             self._after_errors.reset()
             self.failing_since = math.inf
         except Exception as error:
-            self._slots.start_waiting()
+            self._backend.claim_waits.set()
             self._recover(error, consumer)
         return True
 
     def close(self) -> None:
-        self._aside.shutdown(wait=False)
+        self._completer.close()
 
     def has_work(self) -> bool:
         # Twice, since a job elsewhere may send to a queue that was just looked at, and then end.
@@ -123,110 +131,43 @@ class Loop:
         except DatabaseError:
             return True
 
-    def _collect(self) -> None:
-        ended = self._slots.collect()
-        for name, jobs in groupby([job for job, _ in ended], attrgetter("queue")):
-            self._by_queue[name].note_ended(list(jobs))
-        self._unsettled = self._unsettled + [entry for entry in ended if entry[1]]
+    def _capacity(self) -> Capacity | None:
+        capacity = None if self._completer.is_behind else self._slots.capacity()
+        if capacity and self._completer.is_at_work:  # Those messages would share a crash.
+            capacity = replace(capacity, is_idle=False)
+        return None if capacity is None or self._suspects.pauses_claims(capacity) else capacity
 
-    def _should_settle(self) -> bool:
-        if not self._unsettled:
-            return False
-        was_busy = self._unsettled[-1][0].was_busy
-        lingers = self._slots.has_backlog or was_busy
-        return not lingers or time.monotonic() - self._settled_at >= _LINGER_SECONDS
-
-    def _can_settle_later(self) -> bool:
-        """A few acks that free nothing may wait for more, and share a statement with them. A later
-        job's crash would count against their messages, so those must be fit for prefetching."""
-        return (
-            len(self._unsettled) <= _MOST_GATHERED
-            and time.monotonic() - self._settled_at < _GATHER_SECONDS
-            and all(
-                allows_prefetch(job.settings) and not job.attempts[0].row.crashes
-                for job, _ in self._unsettled
-            )
-            and all(
-                one.action == "ack" and one.has_dependents is False
-                for _, outcomes in self._unsettled
-                for one in outcomes
-            )
+    def _claim(self, consumer: Consumer, capacity: Capacity, batch: list[Ended]) -> None:
+        skips = self._suspects.are_skipped(capacity)
+        capacity = replace(
+            capacity,
+            tokens=frozenset([job.attempts[0].token for job in self.leased()]),
+            is_idle=capacity.is_idle and len(self._completer.jobs()) == len(batch),
         )
-
-    def _next_claim(self) -> tuple[Consumer | None, Capacity | None]:
-        capacity = self._slots.capacity()
-        if capacity is None or self._suspects.pauses_claims(capacity):
-            return None, None
-        return self._consumers.next(), capacity
-
-    def _exchange(self, consumer: Consumer | None, capacity: Capacity | None) -> None:
-        if consumer is None or capacity is None:
-            self._settle(self._unsettled, None)
-            return
-        tokens = frozenset([job.attempts[0].token for job in self.leased()])
-        capacity = replace(capacity, tokens=tokens)
-        skip_suspects = self._suspects.are_skipped(capacity)
-        settles_later = consumer.has_brief_backlog and self._can_settle_later()
-        must_settle_first = self._backend.has_one_writer or consumer.is_short_of_slots
-        settles_aside = not must_settle_first and len(self._unsettled) >= _SETTLED_ASIDE
-        if self._unsettled and (settles_later or settles_aside):
-            capacity = replace(capacity, is_idle=False)  # Their messages would share a crash.
-        request = consumer.request(capacity, self._name, self._lease, skip_suspects=skip_suspects)
-        asked_at = time.monotonic()
-
-        def dispatch(claimed: Claimed | None) -> None:
+        request = consumer.request(capacity, self._name, self._lease, skip_suspects=skips)
+        with self._slots.claiming():
+            claimed = self._completer.commit(batch, request)
             assert claimed is not None
-            jobs = consumer.jobs(claimed)
-            self._heartbeat.adopt(jobs, asked_at)
-            if self._suspects.note(claimed, capacity, skipped=skip_suspects):
+            jobs = consumer.jobs(claimed, self._heartbeat.safe_for)
+            if jobs and time.monotonic() - jobs[0].renewed_at > self._heartbeat.lease / 2:
+                self._heartbeat.confirm(jobs)
+            if self._suspects.note(claimed, capacity, skipped=skips):
                 self._consumers.repeat_last()
                 consumer.expect_work_in(0)
             is_unhindered = claimed.at_once is None or len(claimed.rows) == request.limit
             claims_again = is_unhindered and self._consumers.next_expects_work
-            if not (claims_again and self._slots.keep_for_next_claim(jobs)):
-                self._slots.dispatch(jobs, are_brief=consumer.are_brief(claimed))
-
-        if settles_later:
-            dispatch(self._backend.exchange({}, request)[1])
-            return
-        if not settles_aside:
-            dispatch(self._settle(self._unsettled, request))
-            return
-        aside = self._unsettled
-        settling = self._aside.submit(self._settle, aside, None)
-        try:
-            dispatch(self._backend.exchange({}, request)[1])
-        finally:
-            if wait([settling], _SLOW_SETTLE_SECONDS).not_done:
-                self._slots.start_waiting()
-            settling.result()
-        if any(job.queue == consumer.queue for job, _ in aside):
-            consumer.expect_work_in(0)  # That claim could not see what the settling freed.
-
-    def _settle(self, ended: list[Ended], request: Claim | None) -> Claimed | None:
-        outcomes: dict[str, list[Outcome]] = defaultdict(list)
-        for job, theirs in ended:
-            outcomes[job.queue] += theirs
-        failed, claimed = self._backend.exchange(outcomes, request)
-        self._settled_at = time.monotonic()
-        busy: list[Ended] = []
-        for job, theirs in ended if failed else ():
-            statuses = [failed.get(job.queue, {}).get((one.id, one.token)) for one in theirs]
-            pairs = zip(theirs, statuses, strict=True)
-            if again := [outcome for outcome, status in pairs if status is LeaseStatus.BUSY]:
-                job.was_busy = True
-                busy.append((job, again))
-            if LeaseStatus.LOST in statuses and not any(one.settles_itself for one in job.attempts):
-                logger.warning("%s ended after its lease was lost.", job.handler.name)
-        self._unsettled = busy
-        return claimed
+            self._slots.dispatch(
+                jobs,
+                are_brief=consumer.are_brief(claimed),
+                next_claim_waits=self._backend.claim_waits if claims_again else None,
+            )
 
     def _recover(self, error: Exception, consumer: Consumer | None) -> None:
         is_expected = isinstance(error, RowqError)
         logger.warning("The worker will try again: %s", error, exc_info=not is_expected)
-        if not isinstance(error, DatabaseUnavailable | CommitInDoubt | SchemaError):
-            self._settle_one_by_one()
-            if consumer is not None and not self._unsettled:  # One queue's trouble slows no other.
+        if not isinstance(error, _OUTAGE):
+            has_settled_all = self._completer.settle_one_by_one(self._heartbeat)
+            if consumer is not None and has_settled_all:  # One queue's trouble slows no other.
                 consumer.rest_after_error()
                 return
         if consumer is not None:  # Its claim may have committed, and the next gives that back.
@@ -234,43 +175,160 @@ class Loop:
         self.failing_since = min(self.failing_since, time.monotonic())
         time.sleep(self._after_errors.next())
 
-    def _settle_one_by_one(self) -> None:
-        """Settle each job alone, so that an outcome which the database refuses blocks no other."""
-        remaining, kept = deque(self._unsettled), []
-        while remaining:
-            job, _ = entry = remaining[0]
-            try:
-                self._settle([entry], None)
-                kept += self._unsettled
-            except (DatabaseUnavailable, CommitInDoubt, SchemaError):
-                break
-            except Exception as error:
-                if not self._can_renew(job):
-                    break
-                job.refusals += 1
-                if job.refusals < _MOST_REFUSALS:
-                    kept.append(entry)
-                else:
-                    logger.error(
-                        "%s could not be settled, and will run again: %s", job.handler.name, error
-                    )
-            remaining.popleft()
-        self._unsettled = [*kept, *remaining]
-
-    def _can_renew(self, job: Job) -> bool:
-        """A database that takes no write at all is having an outage, whatever its error says.
-        That is no reason to give up an outcome."""
-        try:
-            self._heartbeat.renew([job])
-        except Exception:
-            return False
-        return True
-
     def _sleep(self, longest: float, *, polls: bool) -> None:
-        now = time.monotonic()
-        wake_at = now + (_LINGER_SECONDS if self._unsettled or self._slots.has_backlog else longest)
+        now, looks_soon = time.monotonic(), self._slots.has_backlog or not self._completer.is_idle
+        wake_at = now + (_GATHER_SECONDS if looks_soon else longest)
         if polls:
             for consumer in self._consumers:
                 self._backend.expect(consumer.queue)
                 wake_at = min(wake_at, consumer.poll_at)
         self._bell.wait(min(wake_at - now, longest))
+
+
+class Completer:
+    """Keeps outcomes until they are stored. Only the loop's thread changes it."""
+
+    def __init__(
+        self, backend: WorkerBackend, consumers: Mapping[str, Consumer], wake: Callable[[], None]
+    ) -> None:
+        self._backend, self._consumers, self._wake = backend, consumers, wake
+        self._waiting: list[Ended] = []
+        self._aside: list[Ended] = []  # The batch that is being settled on the second connection.
+        self._settling: Future[tuple[Statuses, Claimed | None]] | None = None
+        self._thread = ThreadPoolExecutor(1, "rowq-settle")
+        self._settled_at = 0.0
+        # Claims that may have committed unseen. Left alone, at_most_once messages would die unrun.
+        self._in_doubt: deque[Claim] = deque(maxlen=_MOST_ABANDONED)
+
+    @property
+    def is_idle(self) -> bool:
+        return not (self._waiting or self._aside)
+
+    @property
+    def is_at_work(self) -> bool:
+        return bool(self._aside)
+
+    @property
+    def is_behind(self) -> bool:
+        """Then claims wait, so that a crash runs no more finished jobs again than it must."""
+        return self.is_at_work and len(self._waiting) >= _LARGE_BATCH
+
+    def jobs(self) -> list[Job]:
+        return [job for job, _ in self._waiting + self._aside]
+
+    def add(self, ended: list[Ended]) -> None:
+        """It raises the error of a batch that has failed on the second connection meanwhile."""
+        self._waiting = self._waiting + [entry for entry in ended if entry[1]]
+        for name, jobs in groupby([job for job, _ in ended], attrgetter("queue")):
+            self._consumers[name].note_ended(list(jobs))
+        if (settling := self._settling) and settling.done():
+            batch, self._settling = self._aside, None
+            unsettled = batch
+            try:
+                unsettled = self._note_answer(batch, settling.result()[0], None)
+            finally:
+                self._waiting, self._aside = unsettled + self._waiting, []
+
+    def next_batch(self, consumer: Consumer | None, has_backlog: bool) -> list[Ended]:
+        """What the loop should commit now, with `consumer`'s claim if there is one."""
+        waiting = self._waiting
+        if len(waiting) < _LARGE_BATCH:
+            return [] if self._may_gather(consumer, has_backlog) else waiting
+        if self._backend.has_one_writer or (consumer and consumer.is_short_of_slots):
+            return waiting
+        if not self.is_at_work:
+            try:
+                self._settling = self._thread.submit(
+                    self._backend.exchange, _by_queue(waiting), None, {}
+                )
+            except RuntimeError:  # No thread could be started. It must not find that work later.
+                self._thread.shutdown(wait=False, cancel_futures=True)
+                self._thread = ThreadPoolExecutor(1, "rowq-settle")
+                return waiting
+            self._aside, self._waiting = waiting, []
+            self._settling.add_done_callback(lambda _: self._wake())
+        return []
+
+    def commit(self, batch: list[Ended], claim: Claim | None) -> Claimed | None:
+        """`batch` is the first of those that wait."""
+        abandoned = defaultdict(list)
+        for earlier in self._in_doubt:
+            abandoned[earlier.queue].append(earlier.token)
+        try:
+            failed, claimed = self._backend.exchange(_by_queue(batch), claim, abandoned)
+        except CommitInDoubt:
+            self._in_doubt += [claim] if claim else []
+            raise
+        self._in_doubt.clear()
+        if batch:
+            self._waiting = self._waiting[len(batch) :] + self._note_answer(batch, failed, claim)
+        return claimed
+
+    def settle_one_by_one(self, heartbeat: Heartbeat) -> bool:
+        """So that an outcome which the database refuses blocks no other. True if none is left."""
+        for job, outcomes in list(self._waiting):
+            try:
+                self.commit([(job, outcomes)], None)
+            except _OUTAGE:
+                break
+            except Exception as error:
+                try:
+                    heartbeat.renew([job])
+                except Exception:  # It takes no write at all: an outage, whatever the error says.
+                    break
+                job.refusals += 1
+                kept = [(job, outcomes)] if job.refusals < _MOST_REFUSALS else []
+                self._waiting = self._waiting[1:] + kept
+                if not kept:
+                    logger.error(
+                        "%s could not be settled, and will run again: %s", job.handler.name, error
+                    )
+        return not self._waiting
+
+    def close(self) -> None:
+        self._thread.shutdown(wait=False)
+        if self._in_doubt:
+            with suppress(RowqError):  # Then their leases run out.
+                self.commit([], None)
+
+    def _may_gather(self, consumer: Consumer | None, has_backlog: bool) -> bool:
+        """Acks that free nothing may wait while more quick jobs are about to end. A later job's
+        crash would count against their messages, so those must be fit for prefetching."""
+        if time.monotonic() - self._settled_at >= _GATHER_SECONDS:
+            return False
+        if consumer is None:
+            return has_backlog or any(job.was_busy for job, _ in self._waiting[-1:])
+        return consumer.has_brief_backlog and all(
+            one.action == "ack"
+            and one.has_dependents is False
+            and allows_prefetch(job.settings)
+            and not job.attempts[0].row.crashes
+            for job, outcomes in self._waiting
+            for one in outcomes
+        )
+
+    def _note_answer(
+        self, batch: list[Ended], failed: Statuses, claim: Claim | None
+    ) -> list[Ended]:
+        """Returns those whose messages were locked, which must be tried again."""
+        self._settled_at = time.monotonic()
+        for name, entries in groupby(batch, lambda entry: entry[0].queue):
+            if claim is None or claim.queue != name:
+                self._consumers[name].note_settled(list(entries))
+        busy: list[Ended] = []
+        for job, theirs in batch if failed else ():
+            statuses = [failed.get(job.queue, {}).get((one.id, one.token)) for one in theirs]
+            pairs = zip(theirs, statuses, strict=True)
+            if again := [outcome for outcome, status in pairs if status is LeaseStatus.BUSY]:
+                job.was_busy = True
+                busy.append((job, again))
+            if LeaseStatus.LOST in statuses and not any(one.settles_itself for one in job.attempts):
+                logger.warning("%s ended after its lease was lost.", job.handler.name)
+        return busy
+
+
+def _by_queue(batch: list[Ended]) -> dict[str, list[Outcome]]:
+    outcomes: dict[str, list[Outcome]] = defaultdict(list)
+    for job, theirs in batch:
+        outcomes[job.queue] += theirs
+    return outcomes

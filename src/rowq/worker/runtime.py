@@ -24,7 +24,7 @@ from rowq.model.errors import InvalidInput
 from rowq.model.figures import REPORT_SECONDS
 from rowq.worker.background import Reporter, Services, WaitingSlots, run_chores
 from rowq.worker.calling import Submit
-from rowq.worker.claiming.consumer import Consumer
+from rowq.worker.consumer import Consumer
 from rowq.worker.declarations import Declarations
 from rowq.worker.executor import Executor
 from rowq.worker.heartbeat import Heartbeat
@@ -140,7 +140,7 @@ class Runtime:
         self._loop: Loop = Loop(
             backend, self.consumers, self._slots, bell, self.name, self._heartbeat
         )
-        self._services = Services(backend, bell.ring)
+        self._services = Services(backend, self._loop.wake)
         self._declarations.chores |= {
             "The report": self._reporter.report,
             "The look at waiting jobs": WaitingSlots(self._slots.running, self._concurrency).look,

@@ -5,15 +5,17 @@ import math
 import threading
 import time
 from collections import deque
-from collections.abc import Callable, Coroutine, Sequence
+from collections.abc import Callable, Coroutine, Iterator, Sequence
+from contextlib import contextmanager
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from rowq.client.backend import HandlerTransactions
+from rowq.client.settler import Recall, recall_listeners
 from rowq.model.claims import LARGEST_CLAIM, SUSPECT_CRASHES, Capacity
 from rowq.model.flow import Flow, run, run_async
 from rowq.model.outcome import Outcome
-from rowq.worker.claiming.consumer import BRIEF_SECONDS
+from rowq.worker.consumer import BRIEF_SECONDS
 from rowq.worker.executor import Executor
 from rowq.worker.job import Job
 from rowq.worker.runners import EventLoop, Threads
@@ -27,9 +29,8 @@ Ended = tuple[Job, list[Outcome]]
 
 _PREFETCH_SECONDS = 0.1  # Of work for each free slot.
 _OVERDUE_SECONDS = 0.1  # A prefetched job that runs longer is counted as a slow one.
-_LONGEST_WAIT = 0.4  # A job that waits longer is given back, for an idle worker to take.
 _MOST_BYTES = 8 * 1024 * 1024
-_FEWEST_KEPT, _TINY_SECONDS = 100, 0.00005
+_FEWEST_KEPT, _TINY_SECONDS, _LONGEST_KEPT = 100, 0.00005, 0.1
 _COMPLAINT_SECONDS = 10  # Between log lines about threads that cannot start.
 
 
@@ -52,7 +53,8 @@ class Slots:
         self._ended: list[Ended] = []
         self._all_ended = threading.Event()
         self._low_water = 0  # The next claim is made when no more than this many jobs wait.
-        self._kept = 0  # This many of the last that wait are not to be started yet.
+        self._are_kept = False  # Those that wait are not to be started yet.
+        self._recalls: list[Recall] | None = None  # Made during the claim that is under way.
         self._slotless: set[Job] = set()  # Still running, but their slots have gone to others.
         self._complained_at = -math.inf
         self._is_closed = False
@@ -84,7 +86,7 @@ class Slots:
     def capacity(self) -> Capacity | None:
         """None until enough is free for a claim to be worth its commit."""
         with self._lock:
-            if len(self._waiting) > self._low_water:
+            if len(self._waiting) > self._low_water and not self._are_kept:
                 return None
             running, waiting = list(self._running - self._slotless), list(self._waiting)
         overdue = time.monotonic() - _OVERDUE_SECONDS
@@ -106,15 +108,34 @@ class Slots:
             has_empty_slots=slow == len(running) and not waiting,
         )
 
-    def dispatch(self, jobs: Sequence[Job], *, are_brief: bool = False) -> None:
-        """If brief jobs are all that the worker has, this waits a moment for them. Otherwise the
-        first to end would start a commit, and the others would need a second."""
+    @contextmanager
+    def claiming(self) -> Iterator[None]:
+        """Around a claim and its `dispatch`, since it may not have seen a pause made meanwhile."""
+        recall_listeners.add(self._recall)
+        self._recalls = []
+        try:
+            yield
+        finally:
+            self._recalls = None
+
+    def dispatch(
+        self, jobs: Sequence[Job], *, are_brief: bool, next_claim_waits: threading.Event | None
+    ) -> None:
+        """Many tiny jobs would have the GIL until all had ended, and the process would then idle
+        while the database writes the next leases. So they start when the next claim waits.
+
+        If a few brief jobs are all that the worker has, this waits a moment for them. Otherwise
+        the first to end would start a commit, and the others would need a second.
+        """
+        keeps = next_claim_waits is not None and not self._waiting and self._are_tiny(jobs)
         with self._lock:
             self._waiting.extendleft(
                 reversed([job for job in jobs if job.expected_seconds is None])
             )
             self._waiting.extend([job for job in jobs if job.expected_seconds is not None])
-            self._low_water, self._kept = len(self._waiting) // 3, 0
+            for messages in self._recalls or ():
+                self._give_back(partial(_is_recalled, messages))
+            self._are_kept, self._low_water = keeps, len(self._waiting) // 3
             started = list(iter(partial(self._next, time.monotonic()), None))
             waits = are_brief and not self._waiting and 0 < len(started) == len(self._running)
             if waits:
@@ -122,36 +143,30 @@ class Slots:
         self._start(*started)
         if waits:
             self._all_ended.wait(2 * BRIEF_SECONDS)
+        if keeps and next_claim_waits:
+            next_claim_waits.clear()
+            try:
+                self._threads.submit(partial(self._start_waiting, after=next_claim_waits))
+            except (RuntimeError, MemoryError, OSError):
+                self._start_waiting()
 
-    def keep_for_next_claim(self, jobs: Sequence[Job]) -> bool:
-        """Take many tiny jobs without starting them, if that is worth it. Else return False.
-
-        They would have the GIL until all had ended, and the process would then idle while the
-        database writes the next claim's leases. So that claim goes first, and they start when it
-        waits. The caller must see to `start_waiting`, whatever becomes of the claim.
-        """
-        if len(jobs) < _FEWEST_KEPT or self._waiting:
+    def _are_tiny(self, jobs: Sequence[Job]) -> bool:
+        if len(jobs) < _FEWEST_KEPT:
             return False
         # A job's measured time includes its waits for the GIL, while the others in slots have it.
         longest = min(_TINY_SECONDS * self.concurrency, BRIEF_SECONDS)
         expected = {job.expected_seconds for job in jobs}
         if any(seconds is None or seconds > longest for seconds in expected):
             return False
+        # There must be room for as many more.
         sizes = [attempt.row.size for job in jobs for attempt in job.attempts]
-        if len(sizes) > LARGEST_CLAIM or sum(sizes) > _MOST_BYTES // 2:  # No room for as many more.
-            return False
-        with self._lock:
-            self._waiting.extend(jobs)
-            self._low_water = self._kept = len(self._waiting)
-        return True
+        return len(sizes) <= LARGEST_CLAIM and sum(sizes) <= _MOST_BYTES // 2
 
-    def start_waiting(self, share: float = 1) -> None:
-        """Start the jobs that `keep_for_next_claim` took, or a share of those that are left."""
-        if not self._kept:
-            return
+    def _start_waiting(self, after: threading.Event | None = None) -> None:
+        if after is not None:
+            after.wait(_LONGEST_KEPT)
         with self._lock:
-            self._kept -= math.ceil(self._kept * share)
-            self._low_water = len(self._waiting) // 3
+            self._are_kept = False
             started = list(iter(partial(self._next, time.monotonic()), None))
         self._start(*started)
 
@@ -161,19 +176,29 @@ class Slots:
         return ended
 
     def give_back(self, *, everything: bool = False) -> None:
-        """Release what waits, if any of it has waited too long."""
-        now = time.monotonic()
+        """Release the jobs that have waited too long."""
+        latest = math.inf if everything else time.monotonic()
         with self._lock:
-            if not self._waiting:
+            if not (self._waiting and self._waiting[0].start_by <= latest):
                 return
-            first = self._waiting[0]
-            if not (everything or first.claimed_at < now - _LONGEST_WAIT or first.start_by < now):
-                return
-            for job in self._waiting:
+            self._give_back(lambda job: job.start_by <= latest)
+        self._start_waiting()
+
+    def _recall(self, messages: Recall) -> None:
+        with self._lock:
+            if (recalls := self._recalls) is not None:
+                recalls.append(messages)
+            self._give_back(partial(_is_recalled, messages))
+        self._wake()
+
+    def _give_back(self, is_chosen: Callable[[Job], bool]) -> None:
+        waiting, self._waiting = self._waiting, deque()
+        for job in waiting:
+            if is_chosen(job):
                 releases = [one.outcome("release", is_unstarted=True) for one in job.attempts]
                 self._ended.append((job, releases))
-            self._waiting.clear()
-            self._kept = 0
+            else:
+                self._waiting.append(job)
 
     def abandon(self, job: Job, outcomes: list[Outcome]) -> None:
         """End a job whose handler is still running; what it returns is then ignored."""
@@ -194,11 +219,12 @@ class Slots:
 
     def close(self) -> None:
         self._is_closed = True
+        recall_listeners.discard(self._recall)
         self._threads.close()
         self._loop.close()
 
     def _next(self, now: float) -> Job | None:
-        if len(self._waiting) <= self._kept or self.started >= self.most_started:
+        if not self._waiting or self._are_kept or self.started >= self.most_started:
             return None
         if len(self._running) >= self.concurrency + len(self._slotless):
             return None
@@ -275,3 +301,7 @@ class Slots:
         if was_last:
             self._all_ended.set()
         return successor
+
+
+def _is_recalled(messages: Recall, job: Job) -> bool:
+    return any(messages.covers(attempt.row) for attempt in job.attempts)

@@ -21,15 +21,18 @@ from rowq.client.address import Address
 from rowq.client.calls import forwardable
 from rowq.client.find import field_indexes
 from rowq.client.find.criteria import Criteria, Section
+from rowq.client.settler import Recall, recall
 from rowq.model.error_text import error_group, fixed_parts
 from rowq.model.errors import InvalidInput
 from rowq.model.figures import EditResult
 from rowq.model.filters import AnyOf, Column, Filter, Not, all_of
 from rowq.model.flow import Flow, GrowingPause, pause
 from rowq.model.limits import check_name
-from rowq.store.layouts.base import within_budget
+from rowq.model.row import Row
+from rowq.store.layouts.base import Layout, within_budget
 from rowq.store.messages import edit
 from rowq.store.reads import select
+from rowq.store.statement import Op, Tx
 from rowq.store.table import PrimaryKey
 
 _LONGEST_TYPED_ERROR = 1_000
@@ -192,9 +195,19 @@ def apply_to_keys(
     address: Address, section: Section, keys: set[PrimaryKey], change: edit.Edit, conn: Any
 ) -> Flow[int]:
     changed, pauses, deadline = 0, GrowingPause(0.1), time.monotonic() + _LOCK_SECONDS
+    stopped: set[Any] = set()
+
+    def noting(tx: Tx, layout: Layout, rows: list[Row]) -> Op[edit.Edited]:
+        leased = [row for row in rows if row.is_running]
+        edited = yield from change(tx, layout, rows)
+        stopped.update(row.id for row in leased if row.cancel_requested or not row.is_running)
+        return edited
+
     while True:
-        editing = section.bound(edit.apply, address.queue, wanted=keys, edit=change)
+        editing = section.bound(edit.apply, address.queue, wanted=keys, edit=noting)
         count, keys = yield from address.database.transaction(editing, conn=conn)
+        if stopped:
+            recall(Recall(address.queue, ids=frozenset(stopped)))
         changed += count
         if not keys or time.monotonic() > deadline:
             return changed

@@ -19,6 +19,7 @@ from msgspec.structs import replace
 from rowq.client.address import Address
 from rowq.client.application import Application
 from rowq.client.backend import (
+    Abandoned,
     Chore,
     HandlerTransaction,
     HandlerTransactions,
@@ -40,7 +41,7 @@ from rowq.client.remote.protocol import (
 from rowq.client.remote.requests import Link, Requests, decode, encode
 from rowq.client.settler import write_outcomes
 from rowq.model.claims import LARGEST_CLAIM, Claim, Claimed
-from rowq.model.errors import CommitInDoubt, InvalidInput, RowqError
+from rowq.model.errors import CommitInDoubt, InvalidInput, RowqError, TooLarge
 from rowq.model.figures import WorkerReport
 from rowq.model.filters import Filter
 from rowq.model.flow import Flow, run
@@ -49,8 +50,6 @@ from rowq.model.outcome import LeaseId, Outcome
 from rowq.model.time import SECOND
 
 _LEAST_SECONDS = 2
-_MOST_QUEUES = 1_000  # In one request.
-_MOST_ABANDONED = 100  # For each queue. The leases of older claims are left to run out.
 logger = logging.getLogger("rowq.worker")
 
 
@@ -72,11 +71,9 @@ class HttpBackend:
         self._address_of, self._application = address_of, application
         self._signals = Signals(requests.link, requests.timeout) if listens else None
         self._seconds = requests.timeout
-        self._abandoned: dict[str, list[int]] = {}
         self._in_doubt: set[LeaseId] = set()
-        self._with_new_heads: set[str] = set()  # As in store/messages/exchange.py.
         self._has_reported = False
-        self._before_claim: Callable[[float], None] = lambda share: None
+        self.claim_waits = threading.Event()
         self.poll_interval = server.poll_interval
 
     def prepare(self, queue: str, test: Filter | None) -> None:
@@ -96,51 +93,44 @@ class HttpBackend:
             "that has it, and name this worker's queues with --queue."
         )
 
-    def exchange(self, outcomes: Outcomes, claim: Claim | None) -> tuple[Statuses, Claimed | None]:
+    def exchange(
+        self, outcomes: Outcomes, claim: Claim | None, abandoned: Abandoned
+    ) -> tuple[Statuses, Claimed | None]:
         if claim is not None and claim.lease:
             third = max(claim.lease / SECOND / 3, _LEAST_SECONDS)
             self._seconds = min(third, self._requests.timeout)
-        *earlier, last = remote_leases.in_parts(outcomes)
+        parts, statuses, has_settled = list(remote_leases.in_parts(outcomes)), Statuses(), False
         try:
-            answers = [self._exchange(part, None) for part in earlier]
-            statuses, claimed = self._exchange(last, claim)
+            while parts:
+                part = parts.pop(0)
+                try:
+                    found, claimed = self._exchange(part, None if parts else claim, abandoned)
+                except TooLarge as error:
+                    parts[:0] = _smaller(part, error)
+                    continue
+                has_settled, abandoned = True, {}
+                for queue, theirs in found.items():
+                    statuses[queue] = statuses.get(queue, {}) | theirs
         except RowqError as error:
-            if earlier or isinstance(error, CommitInDoubt):
+            if has_settled or isinstance(error, CommitInDoubt):
                 self._in_doubt |= _leases_of(outcomes)
             raise
         if self._in_doubt:
             self._in_doubt -= _leases_of(outcomes)
-        for found, _ in answers:
-            for queue, theirs in found.items():
-                statuses[queue] = statuses.get(queue, {}) | theirs
         return statuses, claimed
 
-    def _exchange(self, outcomes: dict[str, list[Outcome]], claim: Claim | None) -> Exchanged:
+    def _exchange(
+        self, outcomes: dict[str, list[Outcome]], claim: Claim | None, abandoned: Abandoned
+    ) -> Exchanged:
         is_repeat = bool(self._in_doubt and self._in_doubt & _leases_of(outcomes))
-        request = ExchangeRequest(outcomes, claim, is_repeat)
-        if claim is None:
-            answer: Exchanged = self._post("exchange", request, Exchanged)
-            for queue, theirs in outcomes.items():
-                if any(one.has_dependents for one in theirs):
-                    self._with_new_heads.add(queue)
-            return answer
-        if claim.queue in self._with_new_heads:
-            self._with_new_heads.discard(claim.queue)
-            claim = replace(claim, floor=None)
-        self._before_claim(1)
-        try:
-            request = replace(request, claim=claim, abandoned=self._abandoned)
-            statuses, claimed = self._post("exchange", request, Exchanged)
-        except CommitInDoubt:
-            tokens = [*self._abandoned.get(claim.queue, ()), claim.token]
-            self._abandoned[claim.queue] = tokens[-_MOST_ABANDONED:]
-            raise
-        self._abandoned = {}
-        values.unpack_rows(claimed.rows, decodes=False)
+        tokens = {queue: list(theirs) for queue, theirs in abandoned.items()}
+        if claim is not None:
+            self.claim_waits.set()
+        request = ExchangeRequest(outcomes, claim, is_repeat, tokens)
+        statuses, claimed = self._post("exchange", request, Exchanged)
+        if claimed is not None:
+            values.unpack_rows(claimed.rows, decodes=False)
         return statuses, claimed
-
-    def before_long_wait(self, call: Callable[[float], None]) -> None:
-        self._before_claim = call
 
     def settle(self, queue: str, outcomes: Sequence[Outcome]) -> Flow[set[LeaseId]]:
         return write_outcomes(self._address_of(queue), outcomes)
@@ -149,19 +139,21 @@ class HttpBackend:
         return self._renew(renewal.leases, renewal.duration)
 
     def check(self, leases: Leases) -> Statuses:
-        return self._renew(leases, None) if leases else {}
+        return self._renew(leases, None)
 
     def _renew(self, leases: Leases, duration: int | None) -> Statuses:
-        request = RenewRequest({queue: list(theirs) for queue, theirs in leases.items()}, duration)
-        return self._post("renew", request, Statuses)  # type: ignore[no-any-return]
+        statuses = Statuses()
+        for part in remote_leases.by_most_queues(leases):
+            request = RenewRequest({queue: list(leases[queue]) for queue in part}, duration)
+            statuses |= self._post("renew", request, Statuses)
+        return statuses
 
     def has_work(self, queue: str, test: Filter | None) -> bool:
         return bool(self._post("has_work", HasWorkRequest(queue, test), bool))
 
     def seconds_until_due(self, queues: list[str]) -> dict[str, float]:
         waits: dict[str, float] = {}
-        for start in range(0, len(queues), _MOST_QUEUES):
-            part = queues[start : start + _MOST_QUEUES]
+        for part in remote_leases.by_most_queues(queues):
             waits |= self._post("seconds_until_due", part, dict[str, float])
         return waits
 
@@ -170,9 +162,6 @@ class HttpBackend:
         self._has_reported = True
 
     def sign_off(self, name: str) -> None:
-        if self._abandoned:
-            with suppress(RowqError):
-                self._post("exchange", ExchangeRequest(abandoned=self._abandoned), Exchanged)
         self._post("sign_off", name, None)
 
     def chores(self) -> dict[str, Chore]:
@@ -195,6 +184,22 @@ class HttpBackend:
 
     def _post(self, operation: str, request: object, answer: Any) -> Any:
         return decode(self._requests.link.post(operation, encode(request), self._seconds), answer)
+
+
+def _smaller(part: dict[str, list[Outcome]], error: TooLarge) -> list[dict[str, list[Outcome]]]:
+    """What to send in place of outcomes that a proxy has refused. Their jobs have run, so one that
+    is too large by itself goes dead, as with any result that cannot be stored."""
+    pairs = [(queue, one) for queue, theirs in part.items() for one in theirs]
+    if len(pairs) > 1:
+        halves: list[dict[str, list[Outcome]]] = [{}, {}]
+        for index, (queue, one) in enumerate(pairs):
+            halves[2 * index >= len(pairs)].setdefault(queue, []).append(one)
+        return halves
+    for queue, one in pairs:
+        if one.result is not None:
+            reason = f"The job has run, but its result could not be sent. {error}"
+            return [{queue: [replace(one, action="fail", result=None, error=reason)]}]
+    raise error
 
 
 def _leases_of(outcomes: Outcomes) -> set[LeaseId]:
@@ -275,7 +280,10 @@ class _Listener:
             listening.cancel()
 
     async def _listen(self) -> None:
-        body = encode(list(self._wakes))
+        await asyncio.gather(*map(self._listen_to, remote_leases.by_most_queues(self._wakes)))
+
+    async def _listen_to(self, queues: list[str]) -> None:
+        body = encode(queues)
         async with self._link.own_connection() as post:
             while await self._is_expected.wait():
                 try:

@@ -6,9 +6,9 @@ token: a try that arrives late can then give back nothing that a later one has d
 """
 
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from typing import Any
+from typing import Any, TypeVar
 
 from msgspec.structs import replace
 
@@ -16,6 +16,7 @@ from rowq.client.address import Address
 from rowq.client.remote import values as wire_rows
 from rowq.client.remote.protocol import (
     LONGEST_WAIT,
+    MOST_QUEUES,
     Exchanged,
     ExchangeRequest,
     ReceiveRequest,
@@ -28,6 +29,8 @@ from rowq.model.errors import InvalidInput, RowqError
 from rowq.model.flow import Flow
 from rowq.model.outcome import LeaseId, LeaseStatus, Outcome, new_token
 from rowq.model.row import Row
+
+T = TypeVar("T")
 
 # A character is at most four bytes, and one more outcome fits beside this within a request's limit.
 _PART_CHARS = 2 * 1024 * 1024
@@ -54,7 +57,7 @@ def check_claimable(address: Address) -> None:
 def _receive(requests: Requests, claim: Claim, wait: float) -> Flow[list[Row]]:
     tokens: list[int] = []
 
-    def give_back() -> None:
+    def abandon() -> None:
         with suppress(RowqError):  # Then their leases run out.
             body = encode(ExchangeRequest(abandoned={claim.queue: tokens}))
             requests.link.post("exchange", body, requests.timeout)
@@ -63,7 +66,7 @@ def _receive(requests: Requests, claim: Claim, wait: float) -> Flow[list[Row]]:
         body = encode(ReceiveRequest(replace(claim, token=(token := new_token())), wait, tokens))
         tokens.append(token)
         try:
-            return (yield from requests.once("receive", body, wait=wait, undo=give_back))
+            return (yield from requests.once("receive", body, wait=wait, undo=abandon))
         except NotSent:
             tokens.pop()
             raise
@@ -94,13 +97,19 @@ def renew(
     return statuses.get(address.queue, {}).get(lease)
 
 
+def by_most_queues(items: Iterable[T]) -> list[list[T]]:
+    """Given one item for each queue, what each request gets."""
+    listed = list(items)
+    return [listed[n : n + MOST_QUEUES] for n in range(0, len(listed), MOST_QUEUES)]
+
+
 def in_parts(outcomes: Mapping[str, Sequence[Outcome]]) -> Iterator[dict[str, list[Outcome]]]:
-    """At least one part, each small enough for a request. Only large results make several."""
+    """At least one part, each small enough for a request, with room for a claim's queues."""
     part: dict[str, list[Outcome]] = {}
     size = 0
     for queue, theirs in outcomes.items():
         for one in theirs:
-            if size > _PART_CHARS:
+            if size > _PART_CHARS or len(part) >= MOST_QUEUES // 2:
                 yield part
                 part, size = {}, 0
             part.setdefault(queue, []).append(one)

@@ -19,6 +19,7 @@ MEDIA_TYPE = "application/vnd.msgpack"
 # On every answer of these routes, so that "no such message" is not taken for "no such route".
 OPERATION_HEADER = "rowq-operation"
 MAX_BODY_BYTES = 16 * 1024 * 1024
+MOST_QUEUES = 1_000  # That one request may name.
 LONGEST_WAIT = 20  # Seconds that one request waits for work: less than proxies usually allow.
 
 Statuses = dict[str, dict[LeaseId, LeaseStatus]]

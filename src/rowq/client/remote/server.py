@@ -10,8 +10,10 @@ from rowq.client.address import Address, DatabaseHandle
 from rowq.client.application import Application
 from rowq.client.backend import WorkerBackend
 from rowq.client.calls import Remote, needs_database
+from rowq.client.find.selection import search_of
 from rowq.client.queue import Queue, address_of
 from rowq.client.sending import Sent, Spool
+from rowq.client.settler import Recall, recall
 from rowq.client.topic import Topic
 from rowq.model.claims import Claim, Claimed
 from rowq.model.cron import Definition
@@ -95,7 +97,18 @@ def _call(
         "Topic": lambda name: owner.topic(name),
         "Search": search_builder(lambda _: owner.address),
     }
-    return unpack(answer, builders)
+    result = unpack(answer, builders)
+    # The server has made the call, but this process's workers must hear of it too.
+    match name:
+        case "Queue.pause" | "Queue.purge" | "Queue.delete":
+            recall(Recall(owner.name))
+        case "Tenant.pause":
+            recall(Recall(owner.queue, owner.name))
+        case "Ticket.cancel":
+            recall(Recall(None, ids=[owner.id]))
+        case "Selection.cancel" if result.changed:
+            recall(Recall(search_of(owner).address.queue))
+    return result
 
 
 def _message(encoded: bytes) -> Message[Any]:

@@ -6,7 +6,7 @@ from contextlib import ExitStack
 from functools import partial
 
 from rowq.client.address import Address, DatabaseHandle
-from rowq.client.backend import Leases, Outcomes, Statuses
+from rowq.client.backend import Abandoned, Leases, Outcomes, Statuses
 from rowq.client.sql_backend import SqlBackend
 from rowq.model.claims import Claim, Claimed
 from rowq.model.figures import WorkerReport
@@ -42,21 +42,18 @@ class WorkedQueues:
         self,
         outcomes: Outcomes,
         claim: Claim | None,
+        abandoned: Abandoned,
         *,
         is_repeat: bool = False,
-        abandoned: Mapping[str, Sequence[int]] | None = None,
     ) -> Flow[tuple[Statuses, Claimed | None]]:
-        """As a Backend's. It first gives back whatever is held under the `abandoned` tokens."""
-
         def exchanging(tx: Tx) -> Op[tuple[Statuses, Claimed | None]]:
-            for queue, tokens in (abandoned or {}).items():
-                yield from settle.abandon(tx, self._layouts[queue], queue, tokens)
-            return (
-                yield from exchange(tx, self._layouts, outcomes, claim, set(), is_repeat=is_repeat)
-            )
+            return exchange(tx, self._layouts, outcomes, claim, abandoned, is_repeat=is_repeat)
 
         lease = claim.lease / SECOND if claim and claim.lease else None
         return self._database.transaction(exchanging, repeatable=True, lease=lease)
+
+    def abandon(self, queue: str, tokens: Sequence[int]) -> Flow[object]:
+        return self.exchange({}, None, {queue: tokens})
 
     def renew(self, leases: Leases, duration: int | None, progress: str | None) -> Flow[Statuses]:
         renew = partial(settle.renew, lease=duration, progress=progress)

@@ -19,6 +19,7 @@ from rowq.client.broker import handle_of
 from rowq.client.queue import address_of
 from rowq.client.remote.protocol import (
     LONGEST_WAIT,
+    MOST_QUEUES,
     ExchangeRequest,
     HasWorkRequest,
     ReceiveRequest,
@@ -26,7 +27,7 @@ from rowq.client.remote.protocol import (
     Statuses,
 )
 from rowq.client.remote.values import as_id
-from rowq.model.claims import Capacity, Claim
+from rowq.model.claims import LONGEST_CLAIM_SECONDS, Capacity, Claim
 from rowq.model.draft import ATTACHED_PREFIX, check_destination
 from rowq.model.error_text import TRACEBACK_CHARS
 from rowq.model.errors import InvalidInput, RowqError
@@ -47,7 +48,7 @@ from rowq.model.limits import (
 from rowq.model.message import Progress, encode_progress
 from rowq.model.outcome import LeaseId, Outcome
 from rowq.model.payload import build, check_size, encode_json, is_portable_json, read_json
-from rowq.model.row import PERSON, RECEIVER, WORKER, Row
+from rowq.model.row import PERSON, RECEIVER, WORKER
 from rowq.model.time import LONGEST_SECONDS, SECOND
 from rowq.model.trail import check_comment
 from rowq.server.database import remote_work
@@ -101,6 +102,8 @@ def _check_capacity(capacity: Capacity) -> None:
     if not capacity.routes or not math.isfinite(capacity.prefetch_seconds):
         raise InvalidInput("A worker's claim needs its handlers, and a time to prefetch for.")
     check_integer(capacity.concurrency, "concurrency", 1, MAX_RECEIVE)
+    if not 0 <= capacity.claim_seconds <= LONGEST_CLAIM_SECONDS:
+        raise InvalidInput(f"claim_seconds is from 0 to {LONGEST_CLAIM_SECONDS}.")
     for route in capacity.routes:
         if route.batch is not None:
             check_integer(route.batch, "batch", 1, MAX_RECEIVE)
@@ -204,7 +207,6 @@ def _checked_json(text: str, what: str) -> str:
     return encode_json(value, what)
 
 
-_MOST_QUEUES = 1_000
 _MOST_TOKENS = 1_000
 
 
@@ -228,11 +230,11 @@ async def exchange(call: BaseCall, given: ExchangeRequest) -> msgspec.Raw:
     if claim and claim.floor and (key := claim.floor.key):
         queues.check_id(claim.queue, key[0] if len(key) == 1 else key)
     statuses, claimed = await run_async(
-        queues.exchange(outcomes, claim, is_repeat=given.is_repeat, abandoned=given.abandoned)
+        queues.exchange(outcomes, claim, given.abandoned, is_repeat=given.is_repeat)
     )
     rows = claimed.rows if claimed else []
-    if rows and await call.request.is_disconnected():  # The worker has given up on this request.
-        await _give_back(queues, rows)
+    if claim and rows and await call.request.is_disconnected():  # The worker has given up.
+        await _abandon(queues, claim)
     if claimed:
         claimed.settings = call.access.settings(claimed.settings)
     return with_rows((statuses, claimed), list(map(call.access.hiding, rows)))
@@ -246,13 +248,15 @@ async def receive(call: BaseCall, given: ReceiveRequest) -> msgspec.Raw:
         claim = replace(claim, is_unverified=call.access.token.name is None)
     if not 0 <= given.wait <= LONGEST_WAIT:
         raise InvalidInput(f"wait is from 0 to {LONGEST_WAIT} seconds. Ask again when it ends.")
-    queues, abandoned = await _queues(call, [claim.queue]), {claim.queue: given.abandoned}
+    queues = await _queues(call, [claim.queue])
     if given.abandoned:
-        _check_abandoned(abandoned)
-        await run_async(queues.exchange({}, None, abandoned=abandoned))
+        _check_abandoned({claim.queue: given.abandoned})
+        await run_async(queues.abandon(claim.queue, given.abandoned))
     claiming = receiving.claim_within(address_of(call.access.queue(claim.queue)), claim, given.wait)
     rows = await call.service.while_connected(
-        call.request, run_async(claiming), undo=lambda rows: _give_back(queues, rows)
+        call.request,
+        run_async(claiming),
+        undo=lambda rows: _abandon(queues, claim if rows else None),
     )
     return with_rows(rows or [], list(map(call.access.hiding, rows or [])))
 
@@ -307,8 +311,8 @@ async def _check_worker(call: BaseCall, name: str) -> None:
 
 
 async def _queues(call: BaseCall, names: Iterable[str]) -> remote_work.WorkedQueues:
-    if len(distinct := set(names)) > _MOST_QUEUES:
-        raise InvalidInput(f"One request may name {_MOST_QUEUES:,} queues.")
+    if len(distinct := set(names)) > MOST_QUEUES:
+        raise InvalidInput(f"One request may name {MOST_QUEUES:,} queues.")
     addresses = [address_of(call.access.queue(name)) for name in distinct]
     return await run_async(remote_work.WorkedQueues.at(handle_of(call.broker), addresses))
 
@@ -326,13 +330,13 @@ def _check_abandoned(abandoned: Mapping[str, Sequence[int]]) -> None:
             check_token(token)
 
 
-async def _give_back(queues: remote_work.WorkedQueues, rows: list[Row]) -> None:
-    releases = [Outcome(row.id, row.lease_token or 0, "release", is_unstarted=True) for row in rows]
+async def _abandon(queues: remote_work.WorkedQueues, claim: Claim | None) -> None:
     with suppress(RowqError):  # Then their leases run out.
-        await run_async(queues.exchange({rows[0].queue: releases} if rows else {}, None))
+        if claim is not None:
+            await run_async(queues.abandon(claim.queue, [claim.token]))
 
 
-_QueueNames = Annotated[list[str], msgspec.Meta(max_length=_MOST_QUEUES)]
+_QueueNames = Annotated[list[str], msgspec.Meta(max_length=MOST_QUEUES)]
 
 OPERATIONS = {
     handler.__name__: RemoteOperation("work", takes, handler, checks_reach=True)

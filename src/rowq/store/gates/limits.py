@@ -18,7 +18,7 @@ from rowq.model.payload import write_json
 from rowq.model.row import PERSON, Row
 from rowq.model.settings import Settings, is_limited
 from rowq.model.tenants import Overrides
-from rowq.model.throttle import Throttle, Usage
+from rowq.model.throttle import Throttle, Usage, start_within
 from rowq.model.time import SECOND
 from rowq.store import notes, queues
 from rowq.store.dialects.base import Dialect
@@ -220,15 +220,24 @@ class Limits:
         """Note that something which was refused may pass after this long."""
         self.more_in = min(seconds, self.more_in or seconds)
 
+    @property
+    def start_within(self) -> float | None:
+        """For a worker that has spent from a rate."""
+        capacity = self._claim.capacity
+        rates = [one.rate for one in self._locked.values() if one.rate and one.taken]
+        if capacity is None or not rates:
+            return None
+        return min(start_within(rate, capacity.claim_seconds) for rate in rates)
+
     def store(self, now: int, at_once: set[Any] | None, *, awaits_turn: bool) -> Op[None]:
         """Write what was used. Given `at_once`, the ids that are not among them were prefetched."""
-        usages = {}
+        usages, within = {}, self.start_within or 0
         for owner, throttle in self._locked.items():
             if until := throttle.closed_until:
                 self.expect(max(until - now, 1) / SECOND)
             if throttle.taken and throttle.has_limits:
                 prefetched = 0 if at_once is None else len(set(throttle.taken) - at_once)
-                usages[owner] = throttle.spend(prefetched, now)
+                usages[owner] = throttle.spend(prefetched, now, within)
             if owner.name and self._common and throttle.line_up(self._claim.queue, awaits_turn):
                 usages[owner] = throttle.usage
             if owner.name and awaits_turn:

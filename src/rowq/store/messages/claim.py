@@ -11,7 +11,7 @@ background process to tidy up before them. So a claim does the tidying itself:
 """
 
 import time
-from collections.abc import Callable, Container, Sequence
+from collections.abc import Container, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -41,10 +41,8 @@ def claim(
     layout: LiveLayout,
     request: Claim,
     heads: Container[int] = (),
-    before_leases: Callable[[], None] = lambda: None,
 ) -> Op[Claimed]:
-    """`heads` are the ids that this transaction has made the heads of their groups.
-    `before_leases` is called just before leases are written, which is most of a claim's time."""
+    """`heads` are the ids that this transaction has made the heads of their groups."""
     if tx.repeated and request.holder != STREAM:  # The last try broke off during its COMMIT.
         yield from settle.abandon(tx, layout, request.queue, [request.token])
     started = time.monotonic()
@@ -52,7 +50,7 @@ def claim(
     claimed = Claimed(survey.settings, scan_seconds=time.monotonic() - started)
     yield from queues.keep_alive(tx.dialect, request.queue, survey.settings)
     limits = Limits(tx, layout, request, survey.settings)
-    leasing = Leasing(tx, layout, request, claimed, limits, before_leases)
+    leasing = Leasing(tx, layout, request, claimed, limits)
     yield from _Claiming(tx, layout, request, heads, survey, claimed, limits, leasing).run()
     return claimed
 
@@ -130,7 +128,7 @@ class _Claiming:
         has_acted = survey.has_notes and (yield from resuming.act_on(self._tx, queue))
         if survey.lacks_heads:
             yield from groups.promote(self._tx.dialect, queue)
-        return has_acted
+        return bool(has_acted)
 
     def _fill(self, wanted: int) -> Op[None]:
         claimed, source = self._claimed, self._source()

@@ -33,9 +33,7 @@ class Leasing:
         request: Claim,
         claimed: Claimed,
         limits: Limits,
-        before_leases: Callable[[], None],
     ) -> None:
-        self._before_leases = before_leases
         self._dialect, self._layout, self._request = tx.dialect, layout, request
         self._claimed, self._limits, self._budget = claimed, limits, request.byte_budget
         self._too_large: dict[object, Row] = {}
@@ -66,6 +64,7 @@ class Leasing:
             now = max([now, *[row.now for row in claimed.rows]])
             yield from limits.store(now, at_once, awaits_turn=awaits_turn)
             claimed.at_once = list(at_once) if claimed.rows and at_once is not None else None
+            claimed.start_within = limits.start_within
         claimed.next_due_in = limits.more_in
 
     def _for_worker(self, intake: Intake, rows: Sequence[Row]) -> tuple[Sequence[Row], list[Row]]:
@@ -95,7 +94,6 @@ class Leasing:
         self._claimed.rows += rows
         self._budget -= sum([row.size for row in rows])
         until = None if request.lease is None else rows[0].now + request.lease
-        self._before_leases()
         if request.capacity and (spending := request.capacity.spending_routes):
             pairs = zip(rows, self._claimed.routes[-len(rows) :], strict=True)
             spent = [row for row, route in pairs if route in spending and not row.crashes]

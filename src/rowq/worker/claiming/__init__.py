@@ -1,1 +1,0 @@
-"""Decides which queue a worker claims from, when, and how much."""
