@@ -75,7 +75,7 @@ def claim_beside_idle(url: str, count: int) -> Figures:
             queue.tenant(f"{n} paused").pause()
         began = time.monotonic()
         expect("Messages of idle tenants that were claimed", queue.receive(), [])
-        shelving = time.monotonic() - began
+        meeting = time.monotonic() - began
         queue.send_many(rowq.Draft(n, tenant="busy") for n in range(_CLAIMS))
         tables.settle_down()
         for n in range(_CLAIMS):
@@ -84,4 +84,4 @@ def claim_beside_idle(url: str, count: int) -> Figures:
             seconds.append(time.monotonic() - began)
             expect("The message", (delivery.tenant, delivery.payload), ("busy", n))
             delivery.ack()
-    return {"ms p50": statistics.median(seconds) * 1000, "s to meet them all": shelving}
+    return {"ms p50": statistics.median(seconds) * 1000, "s to meet them all": meeting}

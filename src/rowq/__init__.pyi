@@ -5,6 +5,7 @@ from .client.broker import Broker as Broker, connect as connect
 from .client.delivery import Delivery as Delivery, Lease as Lease
 from .client.erasure import BrokerTenant as BrokerTenant
 from .client.find.selection import Page as Page, Selection as Selection
+from .client.limit import Limit as Limit
 from .client.queue import Queue as Queue
 from .client.schedules import Schedule as Schedule
 from .client.task import Task as Task
@@ -45,7 +46,7 @@ from .model.limits import UNLIMITED as UNLIMITED
 from .model.message import Message as Message, MessageFailed as MessageFailed, Progress as Progress
 from .model.payload import Verbatim as Verbatim
 from .model.settings import Rate as Rate, Settings as Settings
-from .model.tenants import Erasure as Erasure, TenantStats as TenantStats
+from .model.tenants import LimitSettings as LimitSettings, Erasure as Erasure, TenantStats as TenantStats
 from .model.timeline import Step as Step
 from .model.trail import TrailEntry as TrailEntry
 from .worker.job import current_delivery as current_delivery

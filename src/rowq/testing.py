@@ -18,6 +18,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from rowq.client import queue_admin
 from rowq.client.backend import WorkerBackend
 from rowq.client.broker import (
     Broker,
@@ -155,11 +156,13 @@ def skip_ahead(broker: Broker, duration: Duration | None = None, *, conn: Any = 
     """Bring delayed messages and retries closer by `duration`, or else make them all due now.
 
     Ttls run down alike, so a message may expire, and so do the sleeps and timeouts of workflows.
-    Each schedule fires if that passes a tick. Returns how many messages and ticks there were.
+    Timed pauses and rates pass too. Each schedule fires if that passes a tick.
+    Returns how many messages and ticks there were.
     """
     with _joining(broker, conn):
         span = None if duration is None else to_micros(duration, "duration")
         delayed = sum(_pass_time(queue, span) for queue in broker.queues())
+        run(queue_admin.pass_time(handle_of(broker), [one.name for one in broker.queues()], span))
         scheduler = Scheduler(database_of(broker), application_of(broker).schedules, ())
         return delayed + scheduler.skip_ahead(span)
 
@@ -195,13 +198,18 @@ def _skip_to_next(broker: Broker, queues: Iterable[str], diverged: set[int]) -> 
     # A workflow that waits with no timeout has no due time.
     rows = [row_of(message) for found in waiting for message in found if message.due_at]
     rows = [row for row in rows if not (row.has_diverged and row.id in diverged)]
-    if not rows:
+    throttled = [name for name in queues if broker.queue(name).find("ready").count()]
+    spans = [(due_time(row) or 0) - row.now for row in rows]
+    if (wait := run(queue_admin.shortest_wait(handle_of(broker), throttled))) is not None:
+        spans.append(wait)
+    if not spans:
         return False
-    span = min((due_time(row) or 0) - row.now for row in rows)
+    span = min(spans)
     due = [row for row in rows if (due_time(row) or 0) - row.now == span]
     diverged.update(row.id for row in due if row.has_diverged)
     for name in queues:
         _pass_time(broker.queue(name), span)
+    run(queue_admin.pass_time(handle_of(broker), list(queues), span))
     return True
 
 

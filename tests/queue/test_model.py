@@ -30,6 +30,7 @@ NOT_ABOUT_MESSAGES = {
     *("Broker.schedules", "Broker.save_schedule", "Broker.get_schedule"),
     *("Schedule.pause", "Schedule.resume", "Schedule.run_now", "Schedule.delete"),
     *("Broker.workers", "Queue.index", "Queue.drop_index"),
+    *("Broker.limits", "Limit.configure", "Limit.settings"),
     "BrokerTenant.erase",  # The walks of tests/tenants/test_isolation.py call it.
     *("Ticket.signal", "Ticket.steps"),  # The walks with workflows call these.
 }

@@ -17,7 +17,6 @@ def note(*words):
         file.write(" ".join(map(str, (os.getpid(), *words))) + "\n")
 
 
-@broker.queue("jobs").handler
 def work(delivery):
     job = (delivery.tenant, delivery.id, delivery.last_attempt_at.timestamp())
     note("start", *job)
@@ -27,4 +26,6 @@ def work(delivery):
     note("end", *job)
 
 
+for name in ("jobs", "others"):
+    broker.queue(name).handler(work)
 rowq.Worker(broker, lease=2, concurrency=4).run()

@@ -22,7 +22,7 @@ for command in (
     *(schema.migrate, send.send, processes.worker, processes.serve),
     *(status.stats, read.list_messages, read.count, read.show),
     *(status.workers, status.schedules, status.doctor),
-    *(settings.configure, settings.pause, edit.resume, settings.tenants),
+    *(settings.configure, settings.pause, edit.resume, settings.tenants, settings.limits),
     *(edit.requeue, edit.patch, edit.reschedule, edit.prioritize, edit.hold),
     *(edit.cancel, edit.delete, edit.move, edit.assign, edit.unassign, edit.erase),
     *(people.take, people.finish, people.defer, send.signal),

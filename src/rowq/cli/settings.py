@@ -56,6 +56,10 @@ def configure(
     tenant_rate: Annotated[
         str | None, option("--tenant-rate", metavar="N/DURATION", help="For each tenant; or none.")
     ] = None,
+    limit: Annotated[
+        str | None, option("--limit", metavar="NAME", help="Share this limit; see `rowq limits`.")
+    ] = None,
+    no_limit: Annotated[bool, flag("--no-limit", "Stop sharing a limit.")] = False,
     dead_letter: Annotated[
         str | None, option("--dead-letter", metavar="QUEUE", help="Receives what would go dead.")
     ] = None,
@@ -101,7 +105,10 @@ def configure(
 
     if dead_letter is not None and no_dead_letter:
         raise WrongUsage("Give --dead-letter or --no-dead-letter, not both.")
+    if limit is not None and no_limit:
+        raise WrongUsage("Give --limit or --no-limit, not both.")
     given = {
+        "limit": limit,
         "max_attempts": max_attempts,
         "max_crashes": max_crashes,
         "dead_letter": dead_letter,
@@ -110,6 +117,8 @@ def configure(
         "dedupe_window": dedupe_window,
     }
     changes: dict[str, Any] = {name: value for name, value in given.items() if value is not None}
+    if no_limit:
+        changes["limit"] = None
     if no_dead_letter:
         changes["dead_letter"] = None
     changes |= limit_changes(
@@ -141,6 +150,35 @@ def pause(queue: QueueName, in_advance: InAdvance = False, url: Url = None) -> N
             raise NotFound(f"{absence} {_NOT_PAUSED}")
         broker.queue(queue).pause()
     say(f"Paused {queue}.")
+
+
+def limits(
+    name: Annotated[
+        str | None, typer.Argument(metavar="NAME", help="The one to show, make or change.")
+    ] = None,
+    max_running: MaxRunning = None,
+    rate: RateText = None,
+    url: Url = None,
+    as_json: Json = False,
+) -> None:
+    """List the limits that queues share, or set one. `rowq configure --limit` adds a queue."""
+    changes = limit_changes({"max_running": (max_running, parse_count), "rate": (rate, parse_rate)})
+    if changes and name is None:
+        raise WrongUsage("Name the limit to change.")
+    with connected(url) as broker:
+        if name is None:
+            found = broker.limits()
+        else:
+            chosen = broker.limit(name)
+            found = [chosen.configure(**changes) if changes else chosen.settings()]
+    if not found:
+        remark("There is no shared limit. Make one with `rowq limits NAME --rate 100/1m`.")
+    elif as_json:
+        for one in found:
+            say_json(one)
+    else:
+        rows = [(o.name, o.max_running, rate_text(o.rate), ", ".join(o.queues)) for o in found]
+        say_table(("limit", "max-running", "rate", "queues"), rows)
 
 
 def _parse_outcome(text: str) -> tuple[str, Any]:

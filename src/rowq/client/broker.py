@@ -20,6 +20,7 @@ from rowq.client.backend import WorkerBackend
 from rowq.client.calls import Awaitables, Remote, awaitable, blocking, is_server_url, steps
 from rowq.client.delivery import Lease, settler_of
 from rowq.client.erasure import AsyncBrokerTenant, BrokerTenant
+from rowq.client.limit import AsyncLimit, Limit
 from rowq.client.queue import Queue, address_of
 from rowq.client.schedules import Schedule, Schedules, schedule_on
 from rowq.client.sending import prepare_traced
@@ -38,10 +39,12 @@ from rowq.model.message import Message, row_of
 from rowq.model.outcome import Receipt
 from rowq.model.row import PERSON
 from rowq.model.settings import Setup, new_temporary_name
+from rowq.model.tenants import LimitSettings
 from rowq.model.time import Duration, to_seconds
 from rowq.store import queues, subscriptions, workers
 from rowq.store.connections.database import Database, default_timeout
 from rowq.store.dialects import dialect_named
+from rowq.store.gates import limit_changes
 from rowq.store.layouts.own import LIVE
 from rowq.store.schema import migrator
 from rowq.store.schema.named_schema import check_schema_name, chosen_schema_name, in_schema
@@ -221,6 +224,14 @@ class Broker:
         """One tenant in every queue. For its limits and its pause, see `Queue.tenant`."""
         return BrokerTenant(self._handle, name)
 
+    def limit(self, name: str) -> Limit:
+        """A `max_running` and a `rate` for several queues together."""
+        return Limit(self._handle, name)
+
+    @blocking
+    def limits(self) -> Flow[list[LimitSettings]]:
+        return self._handle.database.read(limit_changes.shared)
+
     def topic(self, name: str) -> Topic:
         return Topic(self._handle, check_name(name, "The topic's name"))
 
@@ -388,6 +399,8 @@ def inline_of(broker: Broker, conn: Any) -> AbstractContextManager[Inline]:
 
 
 def apply_setup(broker: Broker, setup: Setup) -> None:
+    for name, changes in list(setup.limits.items()):
+        broker.limit(name).configure(**changes)
     for name, changes in list(setup.settings.items()):
         broker.queue(name).configure(**changes)
     for (topic, queue), where in list(setup.subscriptions.items()):
@@ -399,6 +412,7 @@ class AsyncBroker(Awaitables[Broker]):
     migration_sql = awaitable(Broker.migration_sql)
     temporary_queue = awaitable(Broker.temporary_queue)
     queues = awaitable(Broker.queues)
+    limits = awaitable(Broker.limits)
     topics = awaitable(Broker.topics)
     get = awaitable(Broker.get)
     assignment = awaitable(Broker.assignment)
@@ -408,6 +422,9 @@ class AsyncBroker(Awaitables[Broker]):
     get_schedule = awaitable(Broker.get_schedule)
     workers = awaitable(Broker.workers)
     upkeep = awaitable(Broker.upkeep)
+
+    def limit(self, name: str) -> AsyncLimit:
+        return self._owner.limit(name).aio
 
     def tenant(self, name: str) -> AsyncBrokerTenant:
         return self._owner.tenant(name).aio

@@ -109,15 +109,21 @@ def apply_changed_declarations(broker: Broker) -> None:
     Call it inside a transaction of the host's.
     """
     declared, changed = cast(HostedHandle, handle_of(broker)).declared, Setup()
+    changed.limits = dict(declared.limits)  # Each queue that shares one remembers its declaration.
     for queue in sorted({*declared.settings, *(queue for _, queue in declared.subscriptions)}):
         settings = declared.settings.get(queue, {})
         topics = {topic: one for (topic, to), one in declared.subscriptions.items() if to == queue}
         values = {f"setting {name}": one for name, one in check_changes(queue, settings).items()}
         values |= {f"topic {topic}": list((one or {}).items()) for topic, one in topics.items()}
+        shared = {n: one for n, one in declared.limits.items() if n == settings.get("limit")}
+        values |= {f"limit {name}": one for name, one in shared.items()}
         noting = partial(queues.note_declared, queue=queue, values=values)
         new = run(database_of(broker).transaction(noting))
         if own := {name: one for name, one in settings.items() if f"setting {name}" in new}:
             changed.settings[queue] = own
+        for name in shared:
+            if f"limit {name}" not in new:
+                changed.limits.pop(name, None)
         for topic in topics:
             if f"topic {topic}" in new:
                 changed.subscriptions[topic, queue] = topics[topic]

@@ -33,6 +33,8 @@ def configure(
         raise InvalidInput(f"An attached table keeps its own rows, so it has no {min(refused)}.")
     if address.table is not None and changes.keys() & {"tenant_max_running", "tenant_rate"}:
         raise InvalidInput("The rows of an attached table have no tenants.")
+    if address.table is not None and changes.get("limit"):
+        raise InvalidInput("An attached table cannot share a limit. Give it one of its own.")
     if address.table is not None and changes.get("stages"):
         raise InvalidInput("The rows of an attached table cannot move, so it has no stages.")
     layout = yield from address.layout()
@@ -68,6 +70,14 @@ def describe(address: Address) -> Flow[Description | None]:
 
 def all_settings(handle: DatabaseHandle) -> Flow[dict[str, Settings]]:
     return handle.database.read(queues.all_settings)
+
+
+def shortest_wait(handle: DatabaseHandle, names: list[str]) -> Flow[int | None]:
+    return handle.database.transaction(lambda tx: limit_changes.shortest_wait(tx, names))
+
+
+def pass_time(handle: DatabaseHandle, names: list[str], span: int | None) -> Flow[None]:
+    return handle.database.transaction(lambda tx: limit_changes.pass_time(tx, names, span))
 
 
 def purge(address: Address, state: str) -> Flow[EditResult]:

@@ -11,7 +11,7 @@ from rowq.client.settler import Recall, recall_paused, write_lasting
 from rowq.model.errors import InvalidInput
 from rowq.model.flow import Flow
 from rowq.model.limits import check_name
-from rowq.model.tenants import UNTIL_RESUMED, TenantChanges, TenantStats, check_overrides
+from rowq.model.tenants import UNTIL_RESUMED, LimitChanges, TenantStats, check_overrides
 from rowq.model.time import Duration, to_micros
 from rowq.store.gates import limit_changes, tenant_stats
 from rowq.store.statement import Op, Tx
@@ -40,7 +40,7 @@ class Tenant:
         return AsyncTenant(self)
 
     @blocking
-    def configure(self, **changes: Unpack[TenantChanges]) -> Flow[None]:
+    def configure(self, **changes: Unpack[LimitChanges]) -> Flow[None]:
         """Override the queue's `tenant_max_running` or `tenant_rate`. None restores the queue's."""
         checked = check_overrides(changes)
         return self._write(

@@ -11,7 +11,7 @@ import msgspec
 from rowq.model.draft import check_destination
 from rowq.model.errors import InvalidInput
 from rowq.model.filters import Where
-from rowq.model.limits import UNLIMITED, brief, check_integer, check_max_attempts
+from rowq.model.limits import UNLIMITED, brief, check_integer, check_max_attempts, check_name
 from rowq.model.payload import encode_json
 from rowq.model.people import check_outcomes, check_stages
 from rowq.model.time import Duration, to_seconds
@@ -89,6 +89,7 @@ class SettingChanges(TypedDict, total=False):
     outcomes: Mapping[str, Any] | Sequence[str] | None
     stages: Sequence[str] | None
     second_person: bool
+    limit: str | None
 
 
 def new_temporary_name() -> str:
@@ -156,6 +157,7 @@ _CHECKS: dict[str, Callable[[Any], Any]] = {
     "tenant_rate": lambda value: check_rate(value, "tenant_rate"),
     "outcomes": check_outcomes,
     "stages": check_stages,
+    "limit": _optional(lambda value: check_name(value, "limit")),
     "second_person": _instance_of(bool, "second_person"),
 }
 
@@ -165,6 +167,7 @@ class Setup:
     """The settings and subscriptions that a program has made, to give a test's database."""
 
     settings: dict[str, dict[str, Any]] = field(default_factory=dict)  # By queue.
+    limits: dict[str, dict[str, Any]] = field(default_factory=dict)  # Shared ones, by name.
     # By topic and queue.
     subscriptions: dict[tuple[str, str], Where | None] = field(default_factory=dict)
 

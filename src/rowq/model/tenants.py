@@ -30,16 +30,16 @@ class Overrides(msgspec.Struct, frozen=True, omit_defaults=True):
         return self.max_running or settings.tenant_max_running, self.rate or settings.tenant_rate
 
 
-class SharedLimit(msgspec.Struct, frozen=True):
+class LimitSettings(msgspec.Struct, frozen=True):
     """A limit that counts the messages of all the queues that name it."""
 
     name: str
-    max_running: int | None
-    rate: Rate | None
-    queues: list[str]
+    max_running: int | None = None
+    rate: Rate | None = None
+    queues: list[str] = []
 
 
-class TenantChanges(TypedDict, total=False):
+class LimitChanges(TypedDict, total=False):
     max_running: int | None
     rate: Rate | None
 
@@ -83,8 +83,8 @@ def tenant_filter(tenant: str | None) -> Column | None:
     return None if tenant is None else Column("tenant", "=", check_name(tenant, "tenant"))
 
 
-def check_overrides(changes: Mapping[str, Any]) -> dict[str, Any]:
+def check_overrides(changes: Mapping[str, Any], whose: str = "A tenant") -> dict[str, Any]:
     checks = {"max_running": check_max_running, "rate": check_rate}
     if unknown := changes.keys() - checks.keys():
-        raise InvalidInput(f"A tenant has no setting {brief(min(unknown))}. Use max_running, rate.")
+        raise InvalidInput(f"{whose} has no setting {brief(min(unknown))}. Use max_running, rate.")
     return {name: checks[name](value, name) for name, value in changes.items()}

@@ -105,6 +105,9 @@ METHODS = {
     **_each("Schedules", "run_now delete", _EDIT),
     "Search.so_far": _READ,
     "BrokerTenant.erase": _SET,
+    "Broker.limits": _READ,
+    "Limit.settings": _READ,
+    "Limit.configure": _SET,
     "Tenant.stats": _READ,
     **_each("Tenant", "configure resume", _SET),
     "Tenant.pause": Method("work", "repeatable"),  # A handler calls it to honour Retry-After.

@@ -23,6 +23,7 @@ from rowq.client.erasure import BrokerTenant
 from rowq.client.find.criteria import Criteria
 from rowq.client.find.search import Search
 from rowq.client.find.selection import Page, Selection, search_of
+from rowq.client.limit import Limit
 from rowq.client.queue import Queue
 from rowq.client.schedules import Schedules
 from rowq.client.tenant import Tenant
@@ -35,7 +36,7 @@ from rowq.model.limits import MAX_ID, brief, check_integer, is_storable
 from rowq.model.payload import to_plain
 from rowq.model.row import Row
 from rowq.model.settings import Rate, Settings
-from rowq.model.tenants import Erasure, TenantStats
+from rowq.model.tenants import Erasure, LimitSettings, TenantStats
 from rowq.model.timeline import Child, Signal, Step, Timeline
 
 # Packs what is not plain data, as [its type's name, *its parts]. That name's builder undoes it.
@@ -56,6 +57,7 @@ _RECORDS: tuple[type, ...] = (
     *(Child, Column, Page, Rate, Settings, Signal, Step, TenantStats, Timeline, Typed),
     *(
         Erasure,
+        LimitSettings,
         figures.EditResult,
         figures.ScheduleInfo,
         figures.Stats,
@@ -135,6 +137,8 @@ def pack_object(value: object) -> list[Any]:
             return ["Tenant", value.queue, value.name]
         case BrokerTenant():
             return ["BrokerTenant", value.name]
+        case Limit():
+            return ["Limit", value.name]
         case Topic():
             return ["Topic", value.name]
         case Ticket():

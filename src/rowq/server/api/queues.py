@@ -8,7 +8,7 @@ from msgspec import UNSET, UnsetType
 from rowq.client.tenant import AsyncTenant
 from rowq.model.figures import Stats, WorkerInfo
 from rowq.model.settings import PUBLIC_FIELDS, Rate, Settings
-from rowq.model.tenants import Erasure, TenantStats
+from rowq.model.tenants import Erasure, LimitSettings, TenantStats
 from rowq.server.api.operation import (
     ApiCall,
     Duration,
@@ -69,6 +69,7 @@ class Configure(Given):
     outcomes: dict[str, Any] | list[str] | UnsetType | None = UNSET
     stages: list[str] | UnsetType | None = UNSET
     second_person: bool | UnsetType = UNSET
+    limit: str | UnsetType | None = UNSET
 
 
 @routes.add("GET", "/v1/queues", "read", checks_reach=True)
@@ -95,6 +96,8 @@ async def configure(call: ApiCall, given: Configure) -> dict[str, Any]:
     changes = changes_in(given)
     for name in changes.keys() & {"retention", "dedupe_window", "max_age"}:
         changes[name] = optional_seconds(changes[name], name)
+    if "limit" in changes:  # That changes other queues' shares.
+        call.access.admit(checks_reach=False)
     for destination in (changes.get("dead_letter"), *(changes.get("stages") or ())):
         call.access.check_queue(destination)
     return _shown(call.access.settings(await call.queue.aio.configure(**changes)))
@@ -220,3 +223,26 @@ async def erase_tenant(call: ApiCall, given: Erase) -> Erasure:
 
 def _tenant(call: ApiCall) -> AsyncTenant:
     return call.queue.aio.tenant(call["tenant"])
+
+
+class Limits(msgspec.Struct):
+    limits: list[LimitSettings]
+
+
+class SharedLimits(Given):
+    """Only the limits that are named change. null lifts one."""
+
+    max_running: int | UnsetType | None = UNSET
+    rate: RateLimit | UnsetType | None = UNSET
+
+
+@routes.add("GET", "/v1/limits", "read")
+async def list_limits(call: ApiCall) -> Limits:
+    """The shared limits, each with its queues."""
+    return Limits(await call.broker.aio.limits())
+
+
+@routes.add("PATCH", "/v1/limits/{name}", "admin")
+async def configure_limit(call: ApiCall, given: SharedLimits) -> LimitSettings:
+    """Make or change a limit that queues can share."""
+    return await call.broker.aio.limit(call["name"]).configure(**changes_in(given))

@@ -25,7 +25,8 @@ from rowq.server.problems import Forbidden
 from rowq.server.remote.endpoint import RemoteOperation, misfit, with_rows
 from rowq.server.service import BaseCall
 
-_UNLIMITED = ("BrokerTenant.erase",)  # These reach every queue, so no limited token may call them.
+# These reach every queue, so no limited token may call them.
+_UNLIMITED = ("BrokerTenant.erase", "Broker.limits", "Limit.settings", "Limit.configure")
 _NAMING_A_QUEUE = ("queue", "dead_letter")  # Arguments that say where messages will go.
 
 
@@ -45,11 +46,15 @@ async def call_method(name: str, call: BaseCall, given: MethodCall) -> Any:
         access.check_queue(name_of(named.get(argument)))  # type: ignore[arg-type]
     for stage in check_stages(named.get("stages")) or ():
         access.check_queue(stage)
+    if name == "Queue.configure" and "limit" in named:  # That changes others' shares.
+        access.admit(checks_reach=False)
     if isinstance(owner, Ticket):
         await access.check_message(owner.id)
     if name == "Broker.temporary_queue":
         access.check_queue(TEMPORARY_PREFIX)
-    elif isinstance(owner, Broker):  # Its lists and look-ups span every queue.
+    elif (
+        isinstance(owner, Broker) and name not in _UNLIMITED
+    ):  # Its lists and look-ups span every queue.
         return await _packed(access, await getattr(access, method_name)(*named.values()))
     if isinstance(owner, Selection) and METHODS[name].scope == "admin":
         queue, typed = search_of(owner).address.queue, (named.get("by"), named.get("comment"))
@@ -74,6 +79,7 @@ def _read(name: str, access: Access, given: MethodCall) -> tuple[Any, list[Any],
         "Schedules": lambda: access.schedules,
         "Tenant": lambda queue, name: access.queue(queue).tenant(name),
         "BrokerTenant": access.broker.tenant,
+        "Limit": access.broker.limit,
         "Topic": access.topic,
         "Ticket": access.broker.ticket,
         "Search": search_builder(lambda queue: address_of(access.queue(queue))),

@@ -1,6 +1,6 @@
 """What a change of limits stores, and the upkeep of tenants' rows in `rowq_limits`."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
 import msgspec
@@ -11,7 +11,8 @@ from rowq.model.limits import UNLIMITED, brief
 from rowq.model.payload import read_json, write_json
 from rowq.model.row import LEASED, STREAM, Row
 from rowq.model.settings import Settings
-from rowq.model.tenants import SharedLimit, tenant_filter
+from rowq.model.tenants import UNTIL_RESUMED, LimitSettings, tenant_filter
+from rowq.model.throttle import Throttle
 from rowq.model.time import SECOND
 from rowq.store import notes, queues
 from rowq.store.gates import lanes, limits
@@ -44,16 +45,16 @@ def queue_configured(
         yield from lanes.reopen_all(queue)
 
 
-def configure_shared(tx: Tx, name: str, changes: Mapping[str, Any]) -> Op[SharedLimit]:
+def configure_shared(tx: Tx, name: str, changes: Mapping[str, Any]) -> Op[LimitSettings]:
     yield from _override(tx, Owner(name=name), changes)
-    [limit] = yield from shared_limits(tx, name)
+    [limit] = yield from shared(tx, name)
     for queue in limit.queues if changes.get("max_running") else ():
         yield from _count_running(tx, LIVE, queue, lambda _: Owner(name=name))
     tx.woken.update(limit.queues)
     return limit
 
 
-def shared_limits(tx: Tx, only: str | None = None) -> Op[list[SharedLimit]]:
+def shared(tx: Tx, only: str | None = None) -> Op[list[LimitSettings]]:
     bind = Binder()
     named = "" if only is None else f"AND name = {bind(only)}"
     records = yield from bind.fetch(
@@ -63,7 +64,7 @@ def shared_limits(tx: Tx, only: str | None = None) -> Op[list[SharedLimit]]:
     found = []
     for name, text in records:
         own, sharing = parse_overrides(text), [q for q in settings if settings[q].limit == name]
-        found.append(SharedLimit(name, own.max_running, own.rate, sorted(sharing)))
+        found.append(LimitSettings(name, own.max_running, own.rate, sorted(sharing)))
     return found
 
 
@@ -88,6 +89,37 @@ def pause_tenant(tx: Tx, queue: str, tenant: str, duration: int | None, until: i
 def resume_tenant(tx: Tx, queue: str, tenant: str) -> Op[None]:
     yield from LIMITS.update(tx.dialect, [Owner(queue, tenant)], {"paused_until": "NULL"})
     yield from _reopen(tx, Owner(queue, tenant))
+
+
+def shortest_wait(tx: Tx, names: Collection[str]) -> Op[int | None]:
+    """For tests: the microseconds until a timed pause or a rate of these queues lets one pass."""
+    [(now,)] = yield from Binder().fetch(f"SELECT {tx.dialect.micros(tx.dialect.now)}")
+    ends = [one.closed_until for one in (yield from _lock_all(tx, names)).values()]
+    return min((end - now for end in ends if end and end < UNTIL_RESUMED - SECOND), default=None)
+
+
+def pass_time(tx: Tx, names: Collection[str], span: int | None) -> Op[None]:
+    """For tests: as if `span` microseconds had passed for these queues' timed pauses and rates, or
+    else all that they have to wait."""
+    dialect, found = tx.dialect, (yield from _lock_all(tx, names))
+    for one in found.values():
+        one.usage.starts = [(at - span, n) for at, n in one.usage.starts if span is not None]
+    yield from limits.save(dialect, {owner: one.usage for owner, one in found.items()})
+    end = dialect.micros("m.paused_until")
+    timed = f"{end} < {UNTIL_RESUMED - SECOND}"
+    paused = yield from LIMITS.select(dialect, found, LIMITS.key_list(dialect), where=timed)
+    earlier = "NULL" if span is None else dialect.moment(f"({end} - {span:d})")
+    yield from LIMITS.update(dialect, paused, {"paused_until": earlier})
+    for name in names:
+        yield from lanes.reopen_all(name)
+
+
+def _lock_all(tx: Tx, names: Collection[str]) -> Op[dict[Owner, Throttle]]:
+    settings = yield from queues.settings_of(tx.dialect, names)
+    used = {one.limit for one in settings.values()}
+    keys = yield from Binder().fetch(f"SELECT queue, tenant, name FROM {LIMITS.name}")
+    owners = [Owner(*key) for key in keys if key[0] in settings or key[2] in used]
+    return (yield from limits.lock(tx.dialect, owners, settings, skip=False))
 
 
 def forget_unused(tx: Tx) -> Op[bool]:
