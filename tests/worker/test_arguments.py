@@ -207,7 +207,7 @@ def test_a_model_that_is_a_whole_payload_is_refused_unless_its_class_reads_it_ba
         (Login, Login(value="real"), None),
     ],
 )
-def test_a_result_that_could_not_be_read_back_fails_its_job(
+def test_a_result_that_could_not_be_read_back_leaves_its_job_done_and_raises_for_its_reader(
     broker, queue, annotation, result, stored
 ):
     def one():
@@ -219,10 +219,59 @@ def test_a_result_that_could_not_be_read_back_fails_its_job(
     one.__annotations__, many.__annotations__ = {"return": annotation}, {"return": list[annotation]}
     queue.handler(kind="many", batch=2)(many)
     tickets = [queue.task(one).send(), queue.send(1, kind="many")]
+    rowq.testing.drain(broker, raise_errors=True)
+    for ticket in tickets:
+        message = ticket.get()
+        assert message.state == "done"
+        if stored:
+            assert message.result == stored
+            continue
+        assert "Result" in message.to_dict()["result"]["$rowq.error"]
+        for read in (ticket.wait, lambda message=message: message.result):
+            with pytest.raises(rowq.InvalidInput, match="although it is done"):
+                read()
+
+
+@pytest.mark.databases("sqlite", "postgresql", "mysql", "mariadb")
+def test_a_workflow_goes_on_once_its_childs_result_has_the_annotation_that_was_named(broker, url):
+    ran = []
+
+    def declare(application, annotations):
+        def split():
+            ran.append("split")
+            return 7, DAY
+
+        split.__annotations__ = annotations
+        child = application.queue("jobs").task(guarantee="exactly_once")(split)
+
+        @application.queue("jobs").workflow
+        def flow(steps):
+            try:
+                return steps.call("split", child.draft())[1].year
+            except rowq.StepFailed:
+                ran.append("undo")
+
+        return flow
+
+    ticket = declare(broker, {}).send()
     rowq.testing.drain(broker, raise_errors=False)
-    for message in (ticket.get() for ticket in tickets):
-        assert (message.state, message.result) == ("done" if stored else "dead", stored)
-        assert stored or "Result" in message.last_error
+    assert "`-> tuple[int, date]`" in ticket.get().last_error
+    assert ticket.steps()[0].result["$rowq.value"] == [7, "2024-01-01"]
+    with rowq.connect(url) as mended:
+        declare(mended, {"return": tuple[int, dt.date]})
+        assert mended.queue("jobs").find("dead").requeue().changed == 1
+        rowq.testing.drain(mended, raise_errors=True)
+    assert (ticket.wait(0), ran) == (2024, ["split"])
+
+
+def test_an_ack_finishes_its_message_although_json_would_change_its_result(queue):
+    ticket = queue.send(1)
+    [delivery] = queue.receive()
+    with pytest.raises(rowq.InvalidInput, match="cannot be written as JSON"):
+        delivery.ack(object())
+    delivery.ack({7: "seven"})
+    with pytest.raises(rowq.InvalidInput, match=r"although it is done.*not a string"):
+        ticket.wait(0)
 
 
 def test_partials_objects_and_names_for_type_checkers_make_tasks(broker, queue):

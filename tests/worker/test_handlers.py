@@ -93,8 +93,17 @@ def test_a_result_that_cannot_be_encoded_is_not_run_again(queue, drain):
     ticket = queue.send(1)
     drain()
     message = ticket.get()
-    assert (message.state, message.attempts) == ("dead", 1)
-    assert "Result holds a value of type object" in message.last_error
+    assert (message.state, message.attempts) == ("done", 1)
+    with pytest.raises(rowq.InvalidInput, match=r"done\. Result holds a value of type object"):
+        ticket.wait(0)
+
+
+@pytest.mark.databases("sqlite")
+def test_a_job_that_returns_a_generator_is_not_done(queue, drain):
+    queue.handler(lambda delivery: (print(n) for n in range(3)))
+    ticket = queue.send(1)
+    drain()
+    assert ticket.get().state == "dead" and "has not run" in ticket.get().last_error
 
 
 @dataclasses.dataclass
@@ -139,7 +148,7 @@ def test_task_arguments_are_checked_at_send_and_arrive_typed(queue, drain):
     stale = queue.send({"day": "2020-01-02"}, kind="refund", max_attempts=1)
     drain()
     assert arrived == [(day, order, (one,), decimal.Decimal("1.10"), "-", "refund")]
-    assert ticket.wait(0) == "1.10"
+    assert ticket.wait(0) == decimal.Decimal("1.10")
     assert "lacks its argument" in stale.get().last_error
 
 

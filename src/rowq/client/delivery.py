@@ -20,7 +20,7 @@ from rowq.model.flow import Flow
 from rowq.model.limits import brief, fit_text
 from rowq.model.message import CORRELATION_HEADER, Message, PayloadT, encode_progress
 from rowq.model.outcome import Action, Receipt
-from rowq.model.payload import encode_result
+from rowq.model.payload import encode_job_result
 from rowq.model.row import Row
 from rowq.model.time import Duration, to_micros, to_seconds
 
@@ -73,7 +73,7 @@ class Lease(Holder):
     @blocking
     def ack(self, result: Any = None, conn: Any = None) -> Flow[None]:
         """Finish it. With `conn`, that commits or rolls back with the caller's own writes."""
-        return self._settle("ack", conn, result=encode_result(result))
+        return self._settle("ack", conn, result=encode_job_result(result, may_raise=True))
 
     @blocking
     def retry(

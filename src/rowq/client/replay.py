@@ -41,7 +41,7 @@ from rowq.model.flow import Flow, run, run_async
 from rowq.model.limits import brief, check_flag, check_name
 from rowq.model.message_log import Subject
 from rowq.model.outcome import Outcome
-from rowq.model.payload import decode_result, encode_result
+from rowq.model.payload import RefusedResult, decode_result, encode_result
 from rowq.model.row import Row
 from rowq.model.settings import Settings
 from rowq.model.time import SECOND, to_micros
@@ -304,8 +304,10 @@ class Replay:
         step = step or (yield from self._advance(name, kind, timeout, listed, tolerant))
         answers = self._decoded(name, partial(step_calls.answers_of_children, step, listed))
         _raise_failure(step, answers)
-        for answer in () if tolerant else answers:  # It may have finished under other code.
-            if isinstance(answer, StepFailed):
+        for child, answer in () if tolerant else zip(step.children, answers, strict=True):
+            if child.state == "deleted":  # As a StepFailed, it would contradict earlier replays.
+                self.refuse(name, f"the result of message {child.id} was erased with its tenant.")
+            if isinstance(answer, StepFailed):  # It may have finished under other code.
                 raise answer
         return answers[0] if kind == "call" else answers
 
@@ -466,6 +468,8 @@ class Replay:
     def _decoded(self, name: str, decode: Callable[[], T]) -> T:
         try:
             return decode()
+        except RefusedResult as error:  # Not a StepFailed, or work that is done might be undone.
+            self.refuse(name, str(error))
         except InvalidInput as error:
             self._diverge(f"cannot read what step {name!r} stored ({error})")
 

@@ -104,7 +104,8 @@ class MessageAdmin(admin.ModelAdmin):
         self._require(self.has_view_permission(request))
         if (message := _get(str(object_id))) is None:
             raise Http404(f"Message {object_id} is neither live nor in history.")
-        texts = {"Payload": message.body, "Headers": message.headers, "Result": message.result}
+        result = message.to_dict()["result"]
+        texts = {"Payload": message.body, "Headers": message.headers, "Result": result}
         context = {
             "shown": message,
             "has_ended": message.state in FINAL_STATES,

@@ -6,7 +6,7 @@ from typing import Any, Generic, TypeVar, cast
 import msgspec
 
 from rowq.model.errors import RowqError
-from rowq.model.payload import decode_result, read_json, write_json
+from rowq.model.payload import decode_result, read_json, shown_result, write_json
 from rowq.model.row import PERSON, Row, State
 from rowq.model.time import to_optional_moment
 from rowq.model.trail import TrailEntry, read_trail
@@ -182,7 +182,7 @@ class Message(Generic[PayloadT]):
 
     @property
     def result(self) -> Any:
-        return decode_result(self._row.result)
+        return decode_result(self._row.result, Any, f"The result of message {self.id}")
 
     @property
     def trail(self) -> list[TrailEntry]:
@@ -190,7 +190,8 @@ class Message(Generic[PayloadT]):
 
     def to_dict(self) -> dict[str, Any]:
         """Every field as plain JSON values. Times are ISO 8601, and bytes are base64."""
-        fields = {name: getattr(self, name) for name in _FIELDS}
+        fields = {name: None if name == "result" else getattr(self, name) for name in _FIELDS}
+        fields["result"] = shown_result(self._row.result)
         fields["progress"] = self.last_progress
         plain: dict[str, Any] = msgspec.to_builtins(fields, enc_hook=str)
         return plain

@@ -15,8 +15,9 @@ from typing import Any, Literal, TypeVar
 import msgspec
 
 from rowq.model.errors import InvalidInput, TooLarge
-from rowq.model.limits import MAX_NESTING, MAX_PAYLOAD_BYTES, brief, is_storable
+from rowq.model.limits import MAX_NESTING, MAX_PAYLOAD_BYTES, brief, fit_text, is_storable
 from rowq.model.values import (
+    annotation_for,
     can_be_built,
     check_faithful,
     is_lazy_text,
@@ -29,6 +30,7 @@ from rowq.model.values import (
     to_faithful,
     to_plain as to_plain,
     to_typed,
+    type_name,
 )
 
 Text = TypeVar("Text", bound=Sized)
@@ -233,6 +235,12 @@ def encode_json(value: object, what: str) -> str:
 # Where a result's JSON fits an earlier member of its union too, this field names the right one. A
 # result that is no object is then put in one.
 _MEMBERS, _WRAPPED = "$rowq.types", "$rowq.value"
+# In place of a result that was refused: why, and the annotation that it did not fit.
+_REFUSED, _UNFIT = "$rowq.error", "$rowq.annotation"
+
+
+class RefusedResult(InvalidInput):
+    """The job is done, but what it returned cannot be given back as it was."""
 
 
 def encode_result(
@@ -268,17 +276,56 @@ def encode_result(
     return encode_json({**fields, _MEMBERS: members}, what)
 
 
+def encode_job_result(
+    result: object, expected: Any = Any, *, may_raise: bool = False
+) -> str | None:
+    """The work is done whatever it returned, so the reason is stored in place of a result that is
+    refused. Its JSON form goes with that, for a reader whose annotation has been mended since.
+
+    With `may_raise`, a result that has no JSON form is refused to the caller.
+    """
+    try:
+        return encode_result(result, expected)
+    except InvalidInput as error:
+        note = {_REFUSED: fit_text(str(error)), _UNFIT: type_name(expected)}
+    try:
+        plain = read_json(encode_converted(result, "Result"))
+        advice = f" Declare its function with `-> {annotation_for(result)}`." * (expected is Any)
+        return encode_json({**note, _REFUSED: note[_REFUSED] + advice, _WRAPPED: plain}, "Result")
+    except InvalidInput:
+        if may_raise:
+            raise
+        return write_json(note)
+
+
 def decode_result(text: str | None, expected: Any = Any, what: str = "The result") -> Any:
     """With no `expected` it is plain JSON. No result at all is None, whatever was expected."""
     if text is None:
         return None
-    value, members = read_json(text), {}
-    if isinstance(value, dict) and isinstance(value.get(_MEMBERS), dict):
-        members = value.pop(_MEMBERS)
-        value = value.get(_WRAPPED, value)
-    if expected in (Any, NoneType) or type(value) is expected or not can_be_built(expected):
+    value, members = _read_result(text)
+    is_plain = expected in (Any, NoneType) or (
+        type(value) is not expected and not can_be_built(expected)
+    )
+    if isinstance(value, dict) and _REFUSED in value:
+        if is_plain or _WRAPPED not in value or value.get(_UNFIT) == type_name(expected):
+            raise RefusedResult(f"{what} cannot be given, although it is done. {value[_REFUSED]}")
+        value = value[_WRAPPED]
+    if is_plain or type(value) is expected:
         return value
     return to_typed(value, expected, what, "$", named_members(members))
+
+
+def shown_result(text: str | None) -> Any:
+    """As plain JSON, in which a refused result is an object that says why."""
+    return None if text is None else _read_result(text)[0]
+
+
+def _read_result(text: str) -> tuple[Any, dict[str, str]]:
+    value = read_json(text)
+    if isinstance(value, dict) and isinstance(value.get(_MEMBERS), dict):
+        members = value.pop(_MEMBERS)
+        return value.get(_WRAPPED, value), members
+    return value, {}
 
 
 def encode_converted(value: object, what: str) -> str:

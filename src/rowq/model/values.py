@@ -183,6 +183,7 @@ def _name(value: object) -> str:
 Chooser = Callable[[str, dict[str, Any]], str]
 
 _JSON_SAMPLES: tuple[object, ...] = ("", 0, 0.0, [], {})
+_MOST_LISTED = 5  # A longer tuple is taken to be of any length.
 _BUILT_FROM_SCALARS = (str, int, float, PurePath)
 
 
@@ -229,6 +230,22 @@ def to_typed(
 
 def type_name(expected: Any) -> str:
     return expected.__name__ if isinstance(expected, type) else str(expected)
+
+
+def annotation_for(value: Any) -> str:
+    """The annotation to suggest for a value that has a JSON form."""
+
+    def union(items: abc.Iterable[object]) -> str:
+        return " | ".join(sorted(set(map(annotation_for, items))))
+
+    name = _name(value)
+    if type(value) not in (dict, list, tuple, set, frozenset) or not value:
+        return name
+    if isinstance(value, dict):
+        return f"dict[{union(value)}, {union(value.values())}]"
+    if isinstance(value, tuple) and len(value) <= _MOST_LISTED:
+        return f"tuple[{', '.join(map(annotation_for, value))}]"
+    return f"{name}[{union(value)}{', ...' * isinstance(value, tuple)}]"
 
 
 def can_be_built(expected: Any) -> bool:

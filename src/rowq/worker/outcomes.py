@@ -3,12 +3,12 @@
 import logging
 import time
 from contextlib import suppress
-from typing import Any
+from types import AsyncGeneratorType, GeneratorType
 
 from rowq.client.arguments import VersionSkew
-from rowq.model.errors import Fail, InvalidInput, Retry
+from rowq.model.errors import Fail, Retry
 from rowq.model.outcome import Outcome
-from rowq.model.payload import encode_result
+from rowq.model.payload import encode_job_result
 from rowq.model.time import SECOND, to_micros
 from rowq.worker.attempt import Attempt
 from rowq.worker.job import Job
@@ -91,10 +91,8 @@ def success(job: Job, attempt: Attempt, result: object) -> list[Outcome]:
         return [attempt.retry(error=error)]
     if reason is not None:
         attempt.check_return()
-    try:
-        expected = Any if result is None else job.handler.result_type()
-        return [attempt.outcome("ack", encode_result(result, expected))]
-    except InvalidInput as error:
-        if job.handler.guarantee == "exactly_once":
-            raise Fail(str(error)) from None
-        return [attempt.failure("fail", error)]
+    if result is None:
+        return [attempt.outcome("ack")]
+    if isinstance(result, GeneratorType | AsyncGeneratorType):
+        raise Fail("The handler returned a generator, whose code has not run. Return a list.")
+    return [attempt.outcome("ack", encode_job_result(result, job.handler.result_type()))]

@@ -9,7 +9,7 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 from typing import Any
 
-from rowq.model.payload import decode_result
+from rowq.model.payload import shown_result
 from rowq.model.row import PERSON
 from rowq.model.time import to_moment, to_optional_moment
 from rowq.model.timeline import Child, Signal, Step, Timeline
@@ -45,7 +45,7 @@ class _Texts:
             texts = "m.value, NULL" if table is SIGNALS else "m.result, m.error"
             found = yield from table.select(dialect, keys, f"m.{table.key_columns[1]}, {texts}")
             for key, result, error in found:
-                shown = {"result": decode_result(result), "error": error, "is_cut": False}
+                shown = {"result": shown_result(result), "error": error, "is_cut": False}
                 self._found[table, key] = shown
 
     def of(self, table: Table, key: object) -> dict[str, Any]:
