@@ -8,6 +8,7 @@ import pytest
 from botocore.exceptions import ClientError
 
 import rowq
+import rowq.testing
 from rowq.client.broker import backend_of
 from rowq.client.remote.protocol import PATH
 from rowq.model.figures import WorkerReport
@@ -329,6 +330,27 @@ def test_a_limited_token_learns_no_other_queues_name_from_its_own(serve, broker)
         assert [one.queue for one in remote.topic("mine").subscriptions()] == ["mine"]
         assert list(http.get("/v1/topics/mine/subscriptions").json()["queues"]) == ["mine"]
     assert (first.get().reply_to, first.get().trail[0].note) == ("theirs", "from theirs to mine")
+
+
+def test_neither_a_workflows_error_nor_a_dead_letter_names_another_queue(serve, broker):
+    mine, theirs = broker.queue("mine"), broker.queue("theirs")
+    theirs.configure(dead_letter="mine-2")
+    mine.configure(dead_letter="theirs-2")
+    child = rowq.Draft(1, queue="theirs")
+    flow = broker.queue("mine-3").workflow(kind="flow")(lambda steps: steps.call("child", child))
+    ids = [flow.send().id, mine.send(1).id, mine.send(2).id]
+    rowq.testing.drain(broker, ["mine-3"])
+    for delivery in (*theirs.receive(), *mine.receive(2)):
+        delivery.fail("no")
+    rowq.testing.drain(broker, ["mine-3"], raise_errors=False)
+    broker.queue("theirs-2").receive()[0].ack((1, 2))
+    broker.queue("theirs-2").find().requeue()
+    [letter] = broker.queue("mine-2").find()
+    assert f"Message {letter.id} is dead: no" in broker.get(ids[0]).last_error
+    with client(serve(tokens=TOKENS), "limited") as http:
+        for id_ in (*ids, letter.id):
+            for path in (f"/v1/messages/{id_}", f"/v1/messages/{id_}/steps", f"/message?id={id_}"):
+                assert "theirs" not in http.get(path, follow_redirects=True).raise_for_status().text
 
 
 def test_limited_tokens_come_from_the_environment(monkeypatch):

@@ -74,14 +74,14 @@ def test_however_a_child_ends_its_parent_gets_an_answer_that_lasts(broker, queue
     drain(skip_ahead=True)
     assert ticket.wait(0) == [
         "fine",
-        f"Message {ids[1]} in 'others' is dead: broken",
+        f"Message {ids[1]} is dead: broken",
         "staged",
         "approved",
-        f"Message {ids[4]} in 'others' was cancelled",
-        f"Message {ids[5]} in 'others' was deleted",
-        f"Message {ids[6]} in 'letters' is dead: bounced",
-        f"Message {ids[7]} in 'purged' was deleted",
-        f"Message {ids[8]} in 'others' is dead: Expired: not finished within its ttl",
+        f"Message {ids[4]} was cancelled",
+        f"Message {ids[5]} was deleted",
+        f"Message {ids[6]} is dead: bounced",
+        f"Message {ids[7]} was deleted",
+        f"Message {ids[8]} is dead: Expired: not finished within its ttl",
     ]
 
 
@@ -224,7 +224,7 @@ def test_upkeep_reconciles_what_plain_sql_has_removed(broker, queue, others, dra
     rows(engine, f"DELETE FROM rowq_messages WHERE id IN ({child}, {removed.id})")
     broker.upkeep()
     drain()
-    assert f"Message {child} in 'others' was deleted" in bereaved.get().last_error
+    assert f"Message {child} was deleted" in bereaved.get().last_error
     assert others.find("all").count_by("state") == {"cancelled": 1}
     rows(engine, "DELETE FROM rowq_history")
     broker.upkeep()

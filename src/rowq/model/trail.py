@@ -13,7 +13,7 @@ from rowq.model.row import Row
 from rowq.model.time import moment_to_micros, to_moment
 
 TRAIL_LENGTH = 20
-_ARRIVALS = ("moved", "dead-lettered", "requeued")
+ARRIVALS = ("moved", "dead-lettered", "requeued")
 _COMMENT_CHARS = 2_000
 _TRACEBACK_CHARS = 3_000
 
@@ -86,13 +86,13 @@ def read_trail(text: str | None) -> list[TrailEntry]:
 
 def last_arrival(trail: list[TrailEntry]) -> TrailEntry | None:
     """The entry by which the message came into its queue, unless it was sent there."""
-    return next((entry for entry in reversed(trail) if entry.event in _ARRIVALS), None)
+    return next((entry for entry in reversed(trail) if entry.event in ARRIVALS), None)
 
 
 def arrived_at(row: Row) -> int:
     """Age counts in this queue alone, or an old message would vanish as it came in."""
     for entry in reversed(read_trail(row.trail)):
-        if entry.event in (*_ARRIVALS, "renewed"):
+        if entry.event in (*ARRIVALS, "renewed"):
             return moment_to_micros(entry.at, "A trail entry's time")
     return row.sent_at or row.now
 

@@ -46,9 +46,10 @@ class StoredChild(msgspec.Struct, gc=False):
 
     @property
     def failure(self) -> str:
+        """Without its queue, which whoever reads its workflow may have no right to know."""
         verb = "was" if self.state in ("cancelled", "deleted") else "is"
         reason = f": {self.error}" if self.error else ""
-        return f"Message {self.id} in {self.queue!r} {verb} {self.state}{reason}"
+        return f"Message {self.id} {verb} {self.state}{reason}"
 
 
 class StoredStep(msgspec.Struct):

@@ -32,7 +32,7 @@ from rowq.model.people import needs_sign_in
 from rowq.model.row import Row
 from rowq.model.settings import Settings
 from rowq.model.timeline import Timeline
-from rowq.model.trail import Author, TrailEntry, check_author, read_trail
+from rowq.model.trail import ARRIVALS, Author, TrailEntry, check_author, read_trail
 from rowq.server.database import on_behalf
 from rowq.server.problems import Forbidden, logger
 from rowq.server.tokens import Token
@@ -103,6 +103,7 @@ class Access:
         if self.token.is_limited:
             row.reply_to = row.reply_to and self.name(row.reply_to)
             row.moved_from = row.moved_from and self.name(row.moved_from)
+            row.died_in = row.died_in and self.name(row.died_in)
             row.trail = row.trail and write_json(list(map(self._entry, read_trail(row.trail))))
         return row
 
@@ -111,9 +112,13 @@ class Access:
         return message
 
     def _entry(self, entry: TrailEntry) -> TrailEntry:
-        if entry.event not in ("moved", "dead-lettered"):
+        note = entry.note or ""
+        if entry.event == "handled":
+            how, _, queue = note.partition(" in ")
+            return replace(entry, note=f"{how} in {self.name(queue)}")
+        if entry.event not in ARRIVALS or not note.startswith("from "):
             return entry
-        names = (entry.note or "").removeprefix("from ").split(" to ")
+        names = note.removeprefix("from ").split(" to ")
         # There are more parts if a queue's name has the word "to" in it.
         old, new = map(self.name, names) if len(names) == 2 else (HIDDEN, HIDDEN)
         return replace(entry, note=f"from {old} to {new}")

@@ -239,9 +239,8 @@ def _refuse_groups_of_ancestors(
         [ancestor] = ancestors
         if (ancestor.queue, ancestor.group_key) in groups:
             raise InvalidInput(
-                f"a child in the group {brief(ancestor.group_key)} of {brief(ancestor.queue)} "
-                f"would wait for ever behind workflow {ancestor.id}, which waits for it. Give it "
-                "another group."
+                f"a child in the group {brief(ancestor.group_key)} would wait for ever behind "
+                f"workflow {ancestor.id}, which waits for it. Give it another group."
             )
         above = [] if ancestor.parent_id is None else [(ancestor.parent_id,)]
         ancestors = yield from LIVE.load(dialect, above)
