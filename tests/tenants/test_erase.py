@@ -1,5 +1,6 @@
 """After an erase no table has anything of the tenant, and everyone else has all that they had."""
 
+import contextlib
 import subprocess
 import sys
 
@@ -144,6 +145,99 @@ def test_upkeep_finishes_an_erase_that_stopped_waiting(broker, queue, engine):
     slow.ack("acme's result")
     broker.upkeep()
     assert tables_with(engine, "acme") == set()
+
+
+def test_while_an_erase_waits_nothing_of_the_tenant_fires_or_runs_in_any_queue(broker, queue):
+    mail = broker.queue("mail")
+    mail.configure(max_attempts=1)
+    broker.save_schedule("report", "@daily", rowq.Draft(1, queue="mail", tenant="acme"))
+    queue.send(1, tenant="acme")
+    queue.receive(lease=600)
+    assert not broker.tenant("acme").erase(wait=0).is_complete
+    mail.send_many(rowq.Draft(name, tenant=name) for name in ("acme", "globex"))
+    assert (take_all(mail), broker.schedules()) == (["globex"], [])
+
+
+def test_an_erasure_cannot_end_once_another_call_has_begun_it_again(broker, queue):
+    queue.send(1, tenant="acme")
+    database = database_of(broker)
+    run(database.transaction(lambda tx: erasure.begin(tx, "acme")))
+    assert not run(database.transaction(lambda tx: erasure.end(tx, "acme")))
+
+
+def test_another_tenants_workflow_goes_on_or_says_what_it_lost(broker, queue, engine):
+    @queue.task
+    def bill(answer):
+        if answer == "fail":
+            raise rowq.Fail("acme's card")
+        return answer
+
+    @queue.workflow
+    def nightly(steps, answer):
+        with contextlib.suppress(rowq.StepFailed):
+            steps.call("bill", bill.using(tenant="acme").draft(answer))
+        return steps.wait_for("go")
+
+    tickets = [nightly.send(answer) for answer in (None, "fail", 7)]
+    rowq.testing.drain(broker, raise_errors=False)
+    broker.tenant("acme").erase()
+    assert tables_with(engine, "acme") == set()
+    for ticket in tickets:
+        ticket.signal("go")
+    rowq.testing.drain(broker, raise_errors=False)
+    assert [ticket.get().state for ticket in tickets] == ["done", "done", "dead"]
+    assert "erased with its tenant" in tickets[2].get().last_error
+
+
+@pytest.mark.databases(*SERVERS)
+def test_an_erase_is_not_complete_while_spark_publishes_the_tenants_drafts(broker, queue, engine):
+    database, batch = database_of(broker), staging.StagedBatch("job", 0, False)
+    chunk = staging.Chunk("drafts", write_json([Prepared(queue.name, "1", tenant="acme")]), 1)
+    run(database.transaction(lambda tx: staging.stage(tx, batch, 1, 0, chunk)))
+    to, runs = staging.Destination(queue.name), [staging.TaskRun(1, 1, 1)]
+    with open_transaction(engine) as conn:
+        run(database.transaction(lambda tx: staging.publish(tx, batch, to, runs, None), conn=conn))
+        assert not broker.tenant("acme").erase(wait=0).is_complete
+    broker.upkeep()
+    assert tables_with(engine, "acme") == set()
+
+
+@pytest.mark.databases("sqlite")
+def test_an_erase_inside_a_transaction_waits_for_nothing_and_follows_it(broker, queue, engine):
+    @broker.queue("accounts").task(guarantee="exactly_once")
+    def close(fails):
+        assert not broker.tenant("acme").erase(wait=600).is_complete
+        if fails:
+            raise rowq.Fail
+
+    queue.send("acme's", tenant="acme")
+    [slow] = queue.receive(lease=600)
+    for fails in (True, False):
+        close.send(fails)
+        rowq.testing.drain(broker, ["accounts"], raise_errors=False)
+        broker.upkeep()
+        assert slow.renew(600) is not fails
+    slow.ack()
+    broker.upkeep()
+    assert tables_with(engine, "acme") == set()
+
+
+@pytest.mark.databases("sqlite")
+def test_a_job_that_erases_its_tenant_cancels_a_job_that_was_claimed_with_it(broker, queue):
+    started, still_running = [], []
+
+    @queue.handler
+    def work(delivery):
+        started.append(delivery.id)
+        wait_until(lambda: len(started) == 2)
+        if delivery.payload == "erase":
+            still_running.append(broker.tenant("acme").erase(wait=60).running)
+        else:
+            wait_until(lambda: delivery.cancelled)
+
+    queue.send_many(rowq.Draft(one, tenant="acme") for one in ("erase", "other"))
+    with rowq.Worker(broker, lease=3):
+        assert wait_until(lambda: still_running) == [1]
 
 
 @pytest.mark.databases("sqlite")

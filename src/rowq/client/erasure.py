@@ -43,10 +43,15 @@ class BrokerTenant:
         """Remove all that rowq stores of it. Running jobs are cancelled, and erased as they end.
 
         If some still run after `wait`, the result says so, and workers or a server finish the work.
+        They do all of it if the call is part of a transaction, once that has committed.
         """
         seconds, database = to_seconds(wait, "wait"), self._handle.database
         yield from database.transaction(partial(erasure.begin, tenant=self.name), repeatable=True)
-        return (yield from _Eraser(database, self.name).run(seconds))
+        eraser = _Eraser(database, self.name)
+        if database.joined() is not None or (yield from database.hosts_transaction()) is not None:
+            # No job would see its cancel before the commit, and the locks would stall others.
+            return (yield from eraser.leave([]))
+        return (yield from eraser.run(seconds))
 
 
 class AsyncBrokerTenant(Awaitables[BrokerTenant]):
@@ -63,10 +68,10 @@ class _Eraser:
     def __init__(self, database: Database, tenant: str) -> None:
         self._database, self._tenant = database, tenant
         job = running_job.get()  # A job that erases its own tenant cannot wait for itself.
-        self._spared = {attempt.token for attempt in job.attempts} if job else set()
+        self._spared = {(one.id, one.token) for one in job.attempts} if job else set()
         self._removed: dict[str, int] = {}
         self._has_found = False  # In this pass.
-        self._has_ended = False  # Another process has finished it.
+        self._has_ended = False  # By this process or another.
 
     def run(self, seconds: float) -> Flow[Erasure]:
         database, tenant = self._database, self._tenant
@@ -74,23 +79,30 @@ class _Eraser:
         deadline, passes = time.monotonic() + seconds, 0
         while True:
             self._has_found, passes = False, passes + 1
+            for sweep in erasure.SOURCES:
+                if (yield from self._sweep(sweep)):
+                    self._has_found = True
             live = [id_ for (id_,) in (yield from self._sweep(erasure.LIVE_MESSAGES))]
             yield from self._sweep(erasure.ENDED_MESSAGES)
             for sweep in () if live else erasure.THE_REST:
                 yield from self._sweep(sweep)
-            if self._has_ended or not self._has_found:
-                running, is_complete = [], True
-                break
-            running, is_complete = (yield from self._wait_for(live, deadline)), False
+            if not (self._has_ended or self._has_found):
+                ending = partial(erasure.end, tenant=tenant)
+                self._has_ended = yield from database.transaction(ending, repeatable=True)
+            if self._has_ended:
+                return (yield from self._report(0))
+            running = yield from self._wait_for(live, deadline)
             if running or (passes >= _FEWEST_PASSES and time.monotonic() >= deadline):
-                break
-        if not is_complete:
-            leaving = partial(erasure.leave_to_upkeep, tenant=tenant, running=running)
-            yield from database.transaction(leaving, repeatable=True)
-        elif not self._has_ended:
-            yield from database.transaction(partial(erasure.end, tenant=tenant), repeatable=True)
-        exports, streams = yield from database.read(erasure.readers)
-        return Erasure(tenant, is_complete, self._removed, len(running), exports, streams)
+                return (yield from self.leave(running))
+
+    def leave(self, running: list[int]) -> Flow[Erasure]:
+        leaving = partial(erasure.leave_to_upkeep, tenant=self._tenant, running=running)
+        yield from self._database.transaction(leaving, repeatable=True)
+        return (yield from self._report(len(running)))
+
+    def _report(self, running: int) -> Flow[Erasure]:
+        exports, streams = yield from self._database.read(erasure.readers)
+        return Erasure(self._tenant, self._has_ended, self._removed, running, exports, streams)
 
     def _sweep(self, sweep: erasure.Sweep) -> Flow[list[PrimaryKey]]:
         """Returns the rows that are still there: those that run, and those that are locked."""
@@ -119,7 +131,7 @@ class _Eraser:
         pauses = GrowingPause(0.5)
         while True:
             rows = yield from self._database.read(partial(erasure.still_running, ids=ids))
-            others = [row for row in rows if row.lease_token not in self._spared]
+            others = [row for row in rows if (row.id, row.lease_token) not in self._spared]
             # One that was locked has yet to be told, which the next pass does.
             is_told = all(row.cancel_requested or row.holder == STREAM for row in others)
             if not (rows and is_told):

@@ -7,6 +7,7 @@ that hold a tenant's data in some other way have a sweep of their own below.
 
 An erasure that is under way has a row in `rowq_erasures`, so that upkeep can finish it. Each batch
 locks that row first. So a process that is late cannot remove what was sent after the erasure ended.
+It begins by pausing the tenant in every queue, and cannot end while one of those pauses is left.
 """
 
 from collections import Counter
@@ -16,19 +17,20 @@ from typing import NamedTuple
 import msgspec
 
 from rowq.model.draft import ATTACHED_PREFIX, Prepared
-from rowq.model.outcome import Receipt
+from rowq.model.outcome import LeaseId, Receipt
 from rowq.model.payload import read_json, write_json
 from rowq.model.row import Row
 from rowq.model.tenants import UNTIL_RESUMED
 from rowq.model.time import SECOND
+from rowq.store import workers
 from rowq.store.dialects.base import Dialect, ValueType
-from rowq.store.gates import limit_changes
+from rowq.store.gates.limits import LIMITS, Owner
 from rowq.store.layouts.own import HISTORY, LIVE
 from rowq.store.messages import edit
 from rowq.store.schema.tables import TABLES
 from rowq.store.statement import Binder, Op, Tx
 from rowq.store.table import PrimaryKey, Table
-from rowq.store.workflows.tables import listed
+from rowq.store.workflows.tables import STEPS, listed
 
 ERASURES = Table("rowq_erasures", name="name")
 WINDOW_ROWS = 10_000
@@ -44,7 +46,7 @@ class Batch(NamedTuple):
     table: Table
     keys: list[PrimaryKey]
     removed: Counter[str]  # Rows by table, to which the removal adds.
-    spared: Collection[int]  # The lease tokens of the job that asked for the erasure.
+    spared: Collection[LeaseId]  # Those of the job that asked for the erasure.
 
 
 class Sweep(NamedTuple):
@@ -59,11 +61,26 @@ class Sweep(NamedTuple):
 def begin(tx: Tx, tenant: str) -> Op[None]:
     bind = Binder()
     values = {"name": bind(tenant), "due_at": tx.dialect.after(bind(_SILENCE))}
-    return ERASURES.put(tx.dialect, bind, values)
+    yield from ERASURES.put(tx.dialect, bind, values)
+    yield from _pause(tx, tenant, (yield from workers.known_queues(tx)))
 
 
-def end(tx: Tx, tenant: str) -> Op[None]:
-    return ERASURES.delete(tx.dialect, [(tenant,)])
+def _pause(tx: Tx, tenant: str, queues: Collection[str]) -> Op[None]:
+    dialect, bind = tx.dialect, Binder()
+    owners = [Owner(one, tenant) for one in sorted(queues) if not one.startswith(ATTACHED_PREFIX)]
+    yield from LIMITS.ensure(dialect, owners)
+    changes = {"paused_until": dialect.moment(bind(UNTIL_RESUMED))}
+    yield from LIMITS.update(dialect, owners, changes, bind)
+
+
+def end(tx: Tx, tenant: str) -> Op[bool]:
+    """False if another process has just begun it again, or found more."""
+    bind = Binder()
+    if (yield from ERASURES.select(tx.dialect, [(tenant,)], "m.name", lock="update")):
+        if (yield from bind.fetch(f"SELECT 1 FROM {LIMITS.name} WHERE tenant = {bind(tenant)}")):
+            return False
+        yield from ERASURES.delete(tx.dialect, [(tenant,)])
+    return True
 
 
 def leave_to_upkeep(tx: Tx, tenant: str, running: Sequence[int]) -> Op[None]:
@@ -125,7 +142,7 @@ def find(
 
 
 def remove(
-    tx: Tx, tenant: str, sweep: Sweep, keys: Sequence[PrimaryKey], spared: Collection[int]
+    tx: Tx, tenant: str, sweep: Sweep, keys: Sequence[PrimaryKey], spared: Collection[LeaseId]
 ) -> Op[tuple[dict[str, int], list[PrimaryKey]] | None]:
     """Gives all that the erasure has removed so far, and those of the rows that are still there.
     None if the erasure has ended."""
@@ -152,7 +169,8 @@ def remove(
     bind = Binder()
     changes = {"removed": bind(write_json(dict(+removed))), "due_at": dialect.after(bind(_SILENCE))}
     yield from ERASURES.update(dialect, [(tenant,)], changes, bind)
-    return dict(+removed), (yield from matching(keys))
+    passed_over = set(keys) - set(map(tuple, locked))
+    return dict(+removed), (yield from matching(keys if sweep.is_exact else list(passed_over)))
 
 
 def _table(name: str) -> Table:
@@ -185,11 +203,10 @@ def _is_theirs(dialect: Dialect, bind: Binder, tenant: str) -> str:
 
 
 def _remove_live(tx: Tx, batch: Batch) -> Op[None]:
-    """The pause keeps the rest from running meanwhile, and what the running ones still send."""
+    """A queue may be newer than the erasure, so the tenant is paused in each once more."""
     rows = yield from LIVE.load(tx.dialect, batch.keys, state=True)
-    for queue in sorted({row.queue for row in rows}):
-        yield from limit_changes.pause_tenant(tx, queue, batch.tenant, None, UNTIL_RESUMED)
-    running = [row for row in rows if row.is_running and row.lease_token not in batch.spared]
+    yield from _pause(tx, batch.tenant, {row.queue for row in rows})
+    running = [r for r in rows if r.is_running and (r.id, r.lease_token) not in batch.spared]
     yield from edit.cancel(force=True)(tx, LIVE, running)
     # Read again, since that may have ended the children of a workflow.
     waiting = [row for row in (yield from LIVE.load(tx.dialect, batch.keys)) if not row.is_running]
@@ -226,10 +243,33 @@ def _remove_belongings(tx: Tx, batch: Batch, rows: Sequence[Row]) -> Op[None]:
 
 
 def _empty_answers(tx: Tx, batch: Batch) -> Op[None]:
-    """The workflow is someone else's, and must go on knowing that it had this child."""
-    batch.removed[batch.table.name] += len(batch.keys)
-    changes = {"state": "'deleted'", "result": "NULL", "error": "NULL", "tenant": "NULL"}
-    return batch.table.update(tx.dialect, batch.keys, changes)
+    """The workflow is someone else's, and must go on knowing that it had this child. One that
+    succeeded with no result has nothing to lose. A failed step quotes its first failed child."""
+    dialect, table = tx.dialect, batch.table
+    batch.removed[table.name] += len(batch.keys)
+    key = table.key_list(dialect)
+    dead = yield from table.select(dialect, batch.keys, key, where="m.state = 'dead'")
+    for workflow, child in dead:
+        bind = Binder()
+        quotes = dialect.contains("m.error", bind(f"Message {child} is dead"))
+        steps = yield from bind.fetch(
+            f"SELECT {STEPS.key_list(dialect)} FROM {STEPS.name} m "
+            f"WHERE m.workflow_id = {workflow:d} AND {quotes}"
+        )
+        yield from STEPS.update(dialect, steps, {"error": f"'Message {child:d} was deleted'"})
+    has_answer = "(m.state <> 'done' OR m.result IS NOT NULL)"
+    lost = yield from table.select(dialect, batch.keys, key, where=has_answer)
+    yield from table.update(
+        dialect, lost, {"state": "'deleted'", "result": "NULL", "error": "NULL"}
+    )
+    yield from table.update(dialect, batch.keys, {"tenant": "NULL"})
+
+
+def _remove_limits(tx: Tx, batch: Batch) -> Op[None]:
+    """A row with only a pause is not counted, since the erasure has made such rows itself."""
+    limited = yield from LIMITS.select(tx.dialect, batch.keys, "1", where="m.settings IS NOT NULL")
+    batch.removed[LIMITS.name] += len(limited)
+    yield from LIMITS.delete(tx.dialect, batch.keys)
 
 
 def _searches_for_tenant(dialect: Dialect, bind: Binder, tenant: str) -> str:
@@ -241,6 +281,10 @@ def _remove_confirmations(tx: Tx, batch: Batch) -> Op[None]:
     theirs = f"m.confirmation IN ({', '.join(bind(name) for (name,) in batch.keys)})"
     yield from _delete_where(tx, batch, _table("rowq_confirmation_parts"), bind, theirs)
     yield from _delete(tx, batch)
+
+
+def _may_have_their_drafts(dialect: Dialect, bind: Binder, tenant: str) -> str:
+    return f"m.format = 'drafts' AND {dialect.contains('m.body', bind(write_json(tenant)))}"
 
 
 def _remove_staged_drafts(tx: Tx, batch: Batch) -> Op[None]:
@@ -277,13 +321,17 @@ _OF_WORKFLOWS = [
     for table in _tables_with("workflow_id")
     if any(spec.startswith("text") for spec in TABLES[table.name].columns.values())
 ]
-_OWN_WAYS = {"rowq_messages", "rowq_history", "rowq_children"}
+_OWN_WAYS = {"rowq_messages", "rowq_history", "rowq_children", "rowq_schedules", LIMITS.name}
 
+# These turn into messages, so they go first. One that is locked may be doing so just now.
+SOURCES = [
+    Sweep(_table("rowq_schedules"), _is_theirs, _delete),
+    Sweep(_table("rowq_staged"), _may_have_their_drafts, _remove_staged_drafts, False, 1),
+]
 LIVE_MESSAGES = Sweep(LIVE.table, _is_theirs, _remove_live)
 ENDED_MESSAGES = Sweep(HISTORY.table, _is_theirs, _remove_history)
 # Live messages need their keys and their tenant's pause, so these wait until none is left.
 THE_REST = [
-    Sweep(_table("rowq_staged"), lambda *_: "m.format = 'drafts'", _remove_staged_drafts, False, 1),
     Sweep(_table("rowq_confirmations"), _searches_for_tenant, _remove_confirmations),
     # Of messages that were deleted earlier, so that nothing says whose they were.
     *(Sweep(table, _has_no_workflow(table), _delete, False) for table in _OF_WORKFLOWS),
@@ -294,4 +342,5 @@ THE_REST = [
         for one in _tables_with("tenant")
         if one.name not in _OWN_WAYS
     ),
+    Sweep(LIMITS, _is_theirs, _remove_limits),
 ]

@@ -7,6 +7,7 @@ import msgspec
 from rowq.model.figures import REPORT_SECONDS, Declared, WorkerInfo, WorkerReport
 from rowq.model.payload import read_json, write_json
 from rowq.model.time import SECOND, to_moment
+from rowq.store import queues
 from rowq.store.statement import Binder, Op, Tx
 from rowq.store.table import Table
 
@@ -39,6 +40,12 @@ def declarations(tx: Tx) -> Op[list[Declared]]:
 
 def alive(tx: Tx) -> Op[list[WorkerInfo]]:
     return _listed(tx, f"seen_at > {_silent_since(tx)} ORDER BY name")
+
+
+def known_queues(tx: Tx) -> Op[set[str]]:
+    """The queues that have been used, or that a worker waits on."""
+    used = yield from queues.names(tx)
+    return set(used).union(*[one.queues for one in (yield from alive(tx))])
 
 
 def lost(tx: Tx) -> Op[list[WorkerInfo]]:
