@@ -291,3 +291,17 @@ def test_a_comment_outlasts_a_database_that_fails(serve, queue, engine):
         done = http.post(kept.url, data=fields, headers={"origin": origin}, follow_redirects=True)
         assert "finished with the result 7" in Page(http, done).text
     assert ticket.get().trail[-1].comment == "a long <note>"
+
+
+def by_cookie(request):
+    return Person(request.cookies["user"], "work") if "user" in request.cookies else None
+
+
+@pytest.mark.slow
+def test_rowq_serve_takes_the_function_that_identifies(rowq_serve):
+    wrong, served = (rowq_serve("--identify", f"{__name__}:{one}") for one in ("no", "by_cookie"))
+    assert wrong.process.wait(90) == 2 and "cannot be imported" in wrong.log
+    with client(served.url) as http:
+        assert "Sign in to the application" in load(http, "/inbox").text
+        http.cookies["user"] = "ann"
+        assert "Inbox of ann" in load(http, "/").text
