@@ -73,12 +73,13 @@ def _survey(tx: Tx, layout: LiveLayout, request: Claim) -> Op[_Survey]:
         extreme_priority(dialect, bind, layout, request.queue, end, request.floor)
         for end in ("DESC", "ASC")
     )
-    [(settings, highest, lowest, *rest)] = yield from bind.fetch(
+    [(settings, highest, lowest, now, *flags)] = yield from bind.fetch(
         f"SELECT (SELECT settings FROM rowq_queues WHERE name = {queue}), {top}, {bottom}, "
         f"{dialect.micros(dialect.now)}, {groups.any_without_head(queue)}, {notes.any_for(queue)}, "
         f"{lanes.first_opening(dialect, queue)} IS NOT NULL, {lanes.any_tenant(dialect, queue)}"
     )
-    return _Survey(queues.parse_settings(settings), priorities_between(highest, lowest), *rest)
+    priorities = priorities_between(highest, lowest)
+    return _Survey(queues.parse_settings(settings), priorities, now, *map(bool, flags))
 
 
 @dataclass
