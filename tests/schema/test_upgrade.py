@@ -46,7 +46,7 @@ def stored_ids(url):
 
 def test_a_job_that_ran_for_hours_can_end_after_an_upgrade(old_url, monkeypatch):
     later = time.perf_counter_ns() + 3 * 3_600 * 10**9
-    monkeypatch.setattr("rowq.worker.attempt.perf_counter_ns", lambda: later)
+    monkeypatch.setattr("rowq.worker.job.perf_counter_ns", lambda: later)
     with rowq.connect(old_url) as broker:
         broker.migrate()
         broker.queue("long").handler(lambda delivery: "ended")

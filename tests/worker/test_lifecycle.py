@@ -7,7 +7,7 @@ import pytest
 
 import rowq
 from rowq.client.delivery import settler_of
-from rowq.worker import runners
+from rowq.worker import slots
 from tests.support.staging import SERVERS, in_thread, lapse, open_transaction, take_all
 from tests.support.waiting import wait_until
 
@@ -139,7 +139,7 @@ def test_a_higher_priority_overtakes_a_backlog_that_is_being_drained(queue, drai
 
 @pytest.mark.databases("sqlite")
 def test_threads_grow_with_load_and_shrink_when_idle(broker, queue, gate, monkeypatch):
-    monkeypatch.setattr(runners, "IDLE_SECONDS", 0.1)
+    monkeypatch.setattr(slots, "IDLE_SECONDS", 0.1)
     used = set()
     queue.handler(lambda delivery: used.add(threading.current_thread()) or gate.wait())
     with rowq.Worker(broker, concurrency=5):

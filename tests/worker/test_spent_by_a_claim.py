@@ -115,6 +115,6 @@ def test_it_comes_back_if_no_thread_could_start_it(queue, drain, monkeypatch):
     runs = []
     queue.handler(guarantee="at_most_once")(lambda delivery: runs.append(delivery.attempts))
     ticket = queue.send(1)
-    monkeypatch.setattr("rowq.worker.runners.Threads.submit", refuse_once)
+    monkeypatch.setattr("rowq.worker.slots.Threads.submit", refuse_once)
     drain()
     assert (runs, ticket.get().state) == ([1], "done")

@@ -44,7 +44,7 @@ from rowq.store.connections.pool import Mode
 from rowq.store.dialects.base import Dialect
 from rowq.store.layouts.base import LiveLayout
 from rowq.store.messages import settle, waiting_steps
-from rowq.store.messages.exchange import exchange
+from rowq.store.messages.claim import exchange
 from rowq.store.messages.next_due import seconds_until_due
 from rowq.store.reads import select
 from rowq.store.statement import Op, Tx

@@ -27,7 +27,7 @@ from rowq.model.limits import brief
 from rowq.model.message import Message, row_of
 from rowq.model.payload import encode_result
 from rowq.model.trail import TrailEntry
-from rowq.worker.attempt import Attempt
+from rowq.worker.job import Attempt
 
 _has_backport = any(app.partition(".")[0] == "django_tasks" for app in settings.INSTALLED_APPS)
 _is_backport = _has_backport or django.VERSION < (6,)

@@ -32,8 +32,7 @@ from rowq.model.limits import brief, check_name, name_of
 from rowq.model.outcome import Outcome
 from rowq.model.row import TRIAL, WORKER
 from rowq.model.throttle import LATEST_START
-from rowq.worker.attempt import Attempt
-from rowq.worker.job import Job
+from rowq.worker.job import Attempt, Job
 
 _QUICK_SECONDS = 0.025  # A handler that takes longer is not prefetched for.
 BRIEF_SECONDS = 0.002  # A job that takes less is over sooner than a claim.

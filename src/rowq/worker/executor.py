@@ -1,4 +1,4 @@
-"""Runs one job under its guarantee, for the worker and for rowq.testing alike.
+"""Runs one job under its guarantee, and turns its return or its exception into outcomes.
 
 A job can hold several messages of one group, which must stay in order. When one of them goes back
 to the queue, the store returns the later ones with it. A batch that fails is called again in parts,
@@ -9,9 +9,12 @@ import logging
 import threading
 import time
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
+from types import AsyncGeneratorType, GeneratorType
 from typing import Any
 
 from rowq.client.application import Middleware
+from rowq.client.arguments import VersionSkew
 from rowq.client.backend import HandlerTransaction, WorkerBackend
 from rowq.client.replay import Replay
 from rowq.client.settler import in_transaction, repeat_lasting_writes, running_job
@@ -23,15 +26,15 @@ from rowq.model.errors import (
     Interrupted,
     InvalidInput,
     LeaseLost,
+    Retry,
 )
 from rowq.model.flow import Flow
 from rowq.model.outcome import RETURNING, Outcome
+from rowq.model.payload import encode_job_result
 from rowq.model.row import ONCE
-from rowq.model.time import SECOND
-from rowq.worker.attempt import Attempt
+from rowq.model.time import SECOND, to_micros
 from rowq.worker.calling import Submit, call_within, finish
-from rowq.worker.job import Job, Unawaited, prepare_logging
-from rowq.worker.outcomes import failure, misfit, success
+from rowq.worker.job import Attempt, Job, Unawaited, prepare_logging
 from rowq.worker.supervision import JobCounter
 
 logger = logging.getLogger("rowq.worker")
@@ -294,3 +297,85 @@ def release_behind_returned_members(job: Job, outcomes: Iterable[Outcome]) -> li
     releases = [attempt.outcome("release") for attempt in job.in_call if attempt in behind]
     job.in_call = [attempt for attempt in job.in_call if attempt not in behind]
     return releases
+
+
+def failure(job: Job, attempt: Attempt, error: BaseException) -> list[Outcome]:
+    reason, handler = attempt.interruption, job.handler
+    if reason is not None and job.end_programs is not None:  # Before its message can run again.
+        job.end_programs()
+    if attempt.stored == "committed":
+        return []
+    if reason == "lease lost":  # If nobody has taken it after all, this spares it a crash.
+        return [attempt.outcome("release")]
+    if attempt.kept_outcome is not None:
+        return [attempt.kept_outcome]
+    if reason == "cancelled":
+        return [attempt.outcome("cancel")]
+    if reason == "shutting down":
+        return [attempt.outcome("release")]
+    if reason == "timed out":
+        if attempt.replay and attempt.replay.outcome:  # It got to a stop of its own.
+            return [attempt.replay.outcome]
+        limits = (handler.timeout, attempt.replay.options.timeout if attempt.replay else None)
+        seconds = min(filter(None, limits), default=0)
+        overdue = TimeoutError(f"{handler.name} ran for more than {seconds:g} s")
+        error = overdue.with_traceback(error.__traceback__)
+    delay, step = None, attempt.replay and attempt.replay.failing_step()
+    try:
+        if (delay := _delay(job, attempt, error)) is None:
+            return [attempt.step_failed(step, error) if step else attempt.failure("fail", error)]
+    except Exception:
+        logger.warning(
+            "The backoff of %s failed, so the default is used.", handler.name, exc_info=True
+        )
+    if step and not attempt.has_attempts_left():
+        return [attempt.step_failed(step, error)]
+    is_last = attempt.is_last_attempt(attempt.row) or _has_expired(job, attempt)
+    return [attempt.failed("retry", error, is_last=is_last, delay=delay)]
+
+
+def misfit(job: Job, attempt: Attempt, error: Exception) -> Outcome:
+    """Its payload could not be decoded, so the handler has not run. If it only has other arguments,
+    another release may run it, so it is retried whatever the backoff makes of such an error."""
+    if not isinstance(error, VersionSkew):
+        return attempt.failure("fail", error)
+    delay = None
+    with suppress(Exception):
+        delay = _delay(job, attempt, error)
+    is_last = not attempt.has_attempts_left() or _has_expired(job, attempt)
+    return attempt.failed("retry", error, is_last=is_last, delay=delay)
+
+
+def _has_expired(job: Job, attempt: Attempt) -> bool:
+    row, since_claim = attempt.row, time.monotonic() - job.claimed_at
+    if attempt.replay:  # A workflow goes on to its cleanup.
+        return False
+    return row.expires_at is not None and row.expires_at <= row.now + since_claim * SECOND
+
+
+def _delay(job: Job, attempt: Attempt, error: BaseException) -> int | None:
+    if isinstance(error, Fail):
+        return None
+    asked = error.delay if isinstance(error, Retry) else None
+    backoff = (attempt.replay and attempt.replay.options.backoff) or job.handler.backoff
+    delay = backoff(job.delivery_of(attempt), error) if asked is None else asked
+    return None if delay is None else to_micros(delay, "The delay")
+
+
+def success(job: Job, attempt: Attempt, result: object) -> list[Outcome]:
+    reason = attempt.interruption
+    if attempt.stored == "committed":
+        return []
+    if attempt.kept_outcome is not None and reason != "timed out":
+        return [attempt.kept_outcome]
+    if attempt.stored:
+        # If the handler's own transaction committed, the token is gone and this changes nothing.
+        error = "The handler settled it in a transaction that was rolled back"
+        return [attempt.retry(error=error)]
+    if reason is not None:
+        attempt.check_return()
+    if result is None:
+        return [attempt.outcome("ack")]
+    if isinstance(result, GeneratorType | AsyncGeneratorType):
+        raise Fail("The handler returned a generator, whose code has not run. Return a list.")
+    return [attempt.outcome("ack", encode_job_result(result, job.handler.result_type()))]

@@ -16,16 +16,16 @@ from dataclasses import dataclass
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from rowq.client.application import Lifespan
+from rowq.client.application import Lifespan, Middleware
+from rowq.client.backend import Chore, WorkerBackend
 from rowq.client.broker import Broker, application_of, backend_of
-from rowq.client.queue import Queue
+from rowq.client.queue import Queue, address_of
 from rowq.client.settler import running_job
-from rowq.model.errors import InvalidInput
+from rowq.model.errors import InvalidInput, RowqError
 from rowq.model.figures import REPORT_SECONDS
 from rowq.worker.background import Reporter, Services, WaitingSlots, run_chores
-from rowq.worker.calling import Submit
-from rowq.worker.consumer import Consumer
-from rowq.worker.declarations import Declarations
+from rowq.worker.calling import Submit, tracing_middleware
+from rowq.worker.consumer import Consumer, consumers_of
 from rowq.worker.executor import Executor
 from rowq.worker.heartbeat import Heartbeat
 from rowq.worker.loop import Bell, Loop
@@ -34,11 +34,10 @@ from rowq.worker.stopping import Stopping
 from rowq.worker.supervision import Supervision
 from rowq.worker.watchdog import Watchdog
 
-logger = logging.getLogger("rowq.worker")
-
-
 if TYPE_CHECKING:
     from asyncio import AbstractEventLoop
+
+logger = logging.getLogger("rowq.worker")
 
 
 _WRITE_LOCK_SECONDS = 60  # A wait for SQLite's write lock is no stall, up to this long.
@@ -266,3 +265,57 @@ def _on_loop(manager: AbstractAsyncContextManager[Any], submit: Submit) -> Itera
         ended.result()
     else:
         logger.error("A lifespan could not be ended, since a handler blocks the event loop.")
+
+
+_RETRY_SECONDS = 10
+
+
+class Declarations:
+    """What a worker runs of its application, which may declare more after the worker has started.
+
+    The loop's thread takes those up between two turns. `consumers`, `middleware` and `chores` are
+    changed in place, so others may keep them.
+    """
+
+    def __init__(
+        self, broker: Broker, backend: WorkerBackend, queues: Iterable[str | Queue] | None
+    ) -> None:
+        self._broker, self._backend, self._takes_any_queue = broker, backend, not queues
+        self._application = application = application_of(broker)
+        self._changes_seen, self._retry_at = application.changes, 0.0
+        self.consumers = consumers_of(broker, backend, queues)
+        if not self.consumers and not application.schedules:
+            raise InvalidInput("The broker has no handlers. Import the modules that define them.")
+        if application.schedules and not backend.fires_schedules:
+            if not queues:
+                raise InvalidInput(
+                    f"Schedules need the database itself, and {broker.url} is a server. Leave them "
+                    "to a worker with the database's URL, and name this one's queues with --queue."
+                )
+            logger.info("Schedules are left to workers that have the database's URL.")
+        self.middleware: list[Middleware] = [*tracing_middleware(), *application.middleware]
+        self.chores: dict[str, Chore] = backend.chores()
+
+    @property
+    def have_changed(self) -> bool:
+        return self._application.changes != self._changes_seen
+
+    def adopt(self, on_new_consumer: Callable[[Consumer], None]) -> None:
+        if time.monotonic() < self._retry_at:
+            return
+        self._changes_seen = self._application.changes
+        self.middleware[:] = [*tracing_middleware(), *self._application.middleware]
+        for name, chore in self._backend.chores().items():
+            self.chores.setdefault(name, chore)
+        for name, handlers in list(self._application.handlers.items()):
+            try:
+                if name in self.consumers:
+                    self.consumers[name].set_handlers(handlers)
+                elif self._takes_any_queue:
+                    address = address_of(self._broker.queue(name))
+                    consumer = Consumer(self._backend, address, handlers)
+                    on_new_consumer(consumer)
+                    self.consumers[name] = consumer
+            except RowqError as error:
+                logger.warning("The handlers of %r will be tried again: %s", name, error)
+                self._changes_seen, self._retry_at = -1, time.monotonic() + _RETRY_SECONDS

@@ -11,9 +11,9 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from rowq.model.errors import Interrupted
+from rowq.worker.executor import failure
 from rowq.worker.job import Job
 from rowq.worker.loop import Loop
-from rowq.worker.outcomes import failure
 from rowq.worker.slots import Slots
 from rowq.worker.supervision import Supervision
 

@@ -17,7 +17,7 @@ from rowq.store import workers
 from rowq.store.connections.wakeups import Alarm
 from rowq.store.layouts.base import LiveLayout
 from rowq.store.messages import settle
-from rowq.store.messages.exchange import exchange
+from rowq.store.messages.claim import exchange
 from rowq.store.messages.next_due import seconds_until_due
 from rowq.store.statement import Op, Tx
 

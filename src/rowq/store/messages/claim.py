@@ -11,13 +11,17 @@ background process to tidy up before them. So a claim does the tidying itself:
 """
 
 import time
-from collections.abc import Container, Sequence
-from dataclasses import dataclass
+from collections.abc import Container, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import NamedTuple
+
+from msgspec import structs
 
 from rowq.model import people, transitions
 from rowq.model.claims import Claim, Claimed, Position
 from rowq.model.filters import Not, all_of
+from rowq.model.outcome import LeaseId, LeaseStatus, Outcome
 from rowq.model.row import BEHIND_GROUP, PERSON, STREAM, Row
 from rowq.model.settings import Settings
 from rowq.model.tenants import TENANT_IS_PAUSED
@@ -27,6 +31,7 @@ from rowq.store.gates import groups, lanes
 from rowq.store.gates.limits import Limits
 from rowq.store.layouts.base import Content, LiveLayout
 from rowq.store.messages import ending, group_runs, resuming, settle
+from rowq.store.messages.acks.postgresql_dependents import Freed
 from rowq.store.messages.due import WIDEST_SCAN, DueRows, extreme_priority, priorities_between
 from rowq.store.messages.leases import Leasing
 from rowq.store.messages.turns import Turns
@@ -243,3 +248,36 @@ class _Claiming:
         opening = lanes.first_opening(self._tx.dialect, bind(self._request.queue))
         [(opens_at,)] = yield from bind.fetch(f"SELECT {opening}")
         return opens_at == 0 or bool((yield from self._due(None).first_keys(1)))
+
+
+def exchange(
+    tx: Tx,
+    layouts: Mapping[str, LiveLayout],
+    outcomes: Mapping[str, Sequence[Outcome]],
+    request: Claim | None,
+    abandoned: Mapping[str, Sequence[int]],
+    *,
+    is_repeat: bool = False,
+) -> Op[tuple[dict[str, dict[LeaseId, LeaseStatus]], Claimed | None]]:
+    """A worker's commit: it settles what has ended, and claims what comes next.
+
+    `abandoned` has the tokens of earlier claims whose answers never arrived, by queue.
+    `is_repeat` says that another transaction may have settled these outcomes already.
+    """
+    for queue, tokens in abandoned.items():
+        yield from settle.abandon(tx, layouts[queue], queue, tokens)
+    freed: Freed = {}
+    settling = partial(settle.settle, freed=freed)
+    settling_tx = replace(tx, repeated=True) if is_repeat else tx
+    failed = yield from settle.by_queue(settling_tx, layouts, settling, outcomes)
+    claimed = None
+    if request is not None:
+        heads = {id_ for id_, queue in freed.items() if queue == request.queue}
+        if heads or request.queue in abandoned:  # They return to old places, behind the floor.
+            request = structs.replace(request, floor=None)
+        claimed = yield from claim(tx, layouts[request.queue], request, heads)
+        for row in claimed.rows if heads else ():  # Nobody is woken for what it has taken itself.
+            if row.id in heads:
+                del freed[row.id]
+    tx.woken.update(freed.values())
+    return failed, claimed
