@@ -41,7 +41,7 @@ TABLES = (
     "queues",
     "subscriptions",
     "workers",
-    "tenants",
+    "limits",
     "signals",
 )
 ARN = "arn:aws:sqs:us-east-1:000000000000:"
@@ -117,6 +117,8 @@ def rest_tries(scene):
             for queue, message in (("theirs", {"payload": 1}), ("mine", reply))
         ],
         "erase_tenant": [({"tenant": "acme"}, {})],
+        "list_limits": [({}, {})],
+        "configure_limit": [({"name": "api"}, {"max_running": 1})],
         "subscribe": either,
         "unsubscribe": either,
     }
@@ -157,6 +159,7 @@ def test_no_page_of_the_dashboard_reaches_another_queue(serve, http, scene):
         "GET /edit": [(delete, {})],
         "POST /edit": [(delete, {}), (move, {"answer": "theirs"})],
         "POST /schedules": [("name=plan", {"action": one}) for one in ("pause", "run", "delete")],
+        "POST /signal": [(f"id={scene.id}&name=go", {})],
         "POST /pause": [("queue=theirs", {})],
         "POST /resume": [("queue=theirs", {})],
         "GET /inbox": [("queue=theirs", {})],
@@ -179,7 +182,7 @@ def test_no_page_of_the_dashboard_reaches_another_queue(serve, http, scene):
             for query, form in requests:
                 method, path = page.split()
                 answer = http.request(method, f"{path}?{query}", data={"form_key": key, **form})
-                is_hidden = path in ("/message", "/schedules")
+                is_hidden = path in ("/message", "/schedules", "/signal")
                 assert answer.status_code == (404 if is_hidden else 403), (page, query)
                 assert "token is not for" in answer.text or is_hidden
         for page in lists:
