@@ -116,6 +116,15 @@ def the_stream_writes_each_once(ledger: Ledger) -> Iterator[str]:
             yield f"{name} is in the Parquet {written[name]} times"
 
 
+def the_lake_equals_the_table(ledger: Ledger) -> Iterator[str]:
+    table, lake = (
+        Counter((row["id"], row["note"]) for row in rows)
+        for rows in (ledger.evidence.mirrored, ledger.evidence.lake)
+    )
+    yield from (f"{row} is missing from the lake" for row in table - lake)
+    yield from (f"{row} is in the lake twice, or not in the table" for row in lake - table)
+
+
 def everything_ends(ledger: Ledger) -> Iterator[str]:
     evidence = ledger.evidence
     yield from (stall["why"] for stall in evidence.events("stalled"))
@@ -146,6 +155,7 @@ RULES = {
     "a tenant keeps its limit": tenants_keep_limits,
     "a queue recovers within three leases": queues_recover,
     "the stream writes each message once": the_stream_writes_each_once,
+    "a mirror ends equal to its table": the_lake_equals_the_table,
     "everything ends": everything_ends,
 }
 

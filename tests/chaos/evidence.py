@@ -1,7 +1,7 @@
-"""What a run leaves behind, read with nothing of rowq: logs, tables and Parquet."""
+"""What a run leaves behind, read with nothing of rowq: logs, tables, Parquet and Delta."""
 
 import json
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from pathlib import Path
 from urllib.parse import urlsplit
@@ -16,6 +16,7 @@ _QUERIES = {
     ),
     "orders": "SELECT name FROM chaos_orders",
     "effects": "SELECT name, run FROM chaos_effects ORDER BY id",
+    "mirrored": "SELECT id, note FROM chaos_mirrored",
 }
 
 
@@ -28,6 +29,8 @@ class Evidence:
     effects: list[dict]
     parquet: list[dict]
     lease: float  # In seconds: what the rules about time measure by.
+    mirrored: list[dict] = field(default_factory=list)
+    lake: list[dict] = field(default_factory=list)
 
     def events(self, event: str) -> list[dict]:
         return [record for record in self.records if record["event"] == event]
@@ -43,6 +46,7 @@ def gather(url: str, folder: Path, lease: float) -> Evidence:
         }
     # The server is about to go, and whoever studies a failure needs its rows.
     (folder / "tables.json").write_text(json.dumps(tables))
+    tables["lake"] = _lake_rows(folder / "lake")
     return Evidence(records, parquet=_committed_rows(folder / "parquet"), lease=lease, **tables)
 
 
@@ -54,6 +58,14 @@ def _decoded(row: dict) -> dict:
         moment = datetime.fromisoformat(str(row["finished_at"]))
         row["finished_at"] = moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
     return row
+
+
+def _lake_rows(folder: Path) -> list[dict]:
+    if not any(folder.glob("_delta_log/*.json")):
+        return []
+    from deltalake import DeltaTable
+
+    return DeltaTable(folder).to_pyarrow_dataset().to_table().to_pylist()
 
 
 def _committed_rows(folder: Path) -> list[dict]:

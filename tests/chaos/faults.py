@@ -48,7 +48,7 @@ def faults_for(stage: Stage) -> dict[str, Fault]:
         faults["file quota filled"] = fill_quota
         # SQLite's crash: the next to open the file must recover its log.
         faults["every process killed"] = partial(
-            kill_all, ("producer", "worker", "server", "spark")
+            kill_all, ("producer", "worker", "server", "spark", "mirror", "scribbler")
         )
     else:
         faults |= {
@@ -70,6 +70,7 @@ def faults_for(stage: Stage) -> dict[str, Fault]:
         faults["failover to a synchronous standby"] = fail_over
     if stage.plan.spark:
         faults["Spark killed"] = kill_spark
+        faults["mirror killed"] = kill_mirror
     return {kind: fault for kind, fault in faults.items() if stage.plan.only in kind}
 
 
@@ -210,3 +211,9 @@ def kill_spark(stage: Stage, chance: Random) -> int:
     stage.await_stream()
     stage.idle(chance.random())  # To land anywhere in the next batch.
     return kill_one("spark", stage, chance)
+
+
+def kill_mirror(stage: Stage, chance: Random) -> int:
+    stage.await_mirror()
+    stage.idle(2 * chance.random())  # To land anywhere in the next round.
+    return kill_one("mirror", stage, chance)

@@ -35,6 +35,7 @@ def traffic(report: Report) -> dict[str, float]:
     }
     if report.plan.spark:
         figures["Rows in Parquet"] = len(evidence.parquet)
+        figures["Rows in the mirror"] = len(evidence.lake)
         figures["Stream failures, each resumed"] = len(evidence.events("stream_failed"))
     return figures
 

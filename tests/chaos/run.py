@@ -12,7 +12,7 @@ from tests.chaos.actors.part import LEASE_SECONDS
 from tests.chaos.evidence import Evidence, gather
 from tests.chaos.faults import Fault, faults_for
 from tests.chaos.recovery import await_actors, await_queues
-from tests.chaos.stage import CONSUMERS, PRODUCERS, Plan, Stage, Stalled
+from tests.chaos.stage import CONSUMERS, ON_SPARK, PRODUCERS, Plan, Stage, Stalled
 
 _MOST_TRIES = 10
 
@@ -57,8 +57,9 @@ def run(plan: Plan, folder: Path) -> Report:
 def _begin(stage: Stage) -> None:
     """Spark goes first, or the first faults would be over before it was streaming."""
     if stage.plan.spark:
-        stage.start(stage.named("spark"))
+        stage.start(stage.named(*ON_SPARK, "scribbler"))
         stage.await_stream()
+        stage.await_mirror()
     stage.start(stage.named("server"))
     stage.start(stage.named(*PRODUCERS, *CONSUMERS))
 
@@ -97,7 +98,9 @@ def _drain(stage: Stage) -> None:
     stage.stop(stage.named(*PRODUCERS))
     stage.record("draining")
     if stage.plan.spark:
+        stage.kill(stage.actors["scribbler"])  # It may be waiting on a silent connection.
         stage.await_stream()
+        stage.await_mirror()
     while live := stage.count_live():
         stage.wait(f"{live} messages to end", lambda live=live: stage.count_live() < live)
     stage.stop(stage.named(*CONSUMERS))

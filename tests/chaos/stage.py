@@ -14,12 +14,14 @@ from typing import TypeVar
 import sqlalchemy as sa
 
 import rowq
+from rowq.pipeline import mirrors
 from tests.chaos.actors.part import (
     AT_LEAST_ONCE,
     AT_MOST_ONCE,
     EXACTLY_ONCE,
     HTTP,
     LEASE_SECONDS,
+    MIRRORED,
     REMOTE,
     STREAM,
     TENANT_MAX_RUNNING,
@@ -40,6 +42,7 @@ T = TypeVar("T")
 PROMPT_QUEUES = (EXACTLY_ONCE, AT_LEAST_ONCE, AT_MOST_ONCE, HTTP, REMOTE, TENANTS)
 PRODUCERS = ("producer", "rest_producer", "remote_producer")
 CONSUMERS = ("worker", "rest_consumer", "remote_worker")
+ON_SPARK = ("spark", "mirror")
 PATIENCE_SECONDS = 240
 _SPARK_PATIENCE_SECONDS = 900  # A JVM starts slowly on a busy machine.
 _BEHIND_PGBOUNCER = ("producer1", "worker1", "server1")
@@ -47,6 +50,12 @@ _MAX_RUNNING = 6  # Claims on such a queue take turns, so one that stalls can st
 _SMALL_SPARK = ("--master", "local[1]", "--partitions", 1)
 _TABLES = sa.MetaData()
 sa.Table("chaos_orders", _TABLES, sa.Column("name", sa.String(80), primary_key=True))
+sa.Table(
+    MIRRORED,
+    _TABLES,
+    sa.Column("id", sa.Integer, primary_key=True, autoincrement=False),
+    sa.Column("note", sa.String(16)),
+)
 # No unique name: the table must not itself prevent a doubled effect.
 sa.Table(
     "chaos_effects",
@@ -210,6 +219,17 @@ class Stage:
         self.send(STREAM, "plain")  # So that there is something to commit.
         self.wait("Spark to commit a batch", is_streaming, _SPARK_PATIENCE_SECONDS)
 
+    def await_mirror(self) -> None:
+        """Until the mirror has taken every change that waits now."""
+
+        def ask(query: str) -> int:
+            with autocommit(self.url) as conn:
+                return conn.scalar(sa.text(query)) or 0
+
+        last = ask("SELECT MAX(id) FROM rowq_changes")
+        waiting = f"SELECT COUNT(*) FROM rowq_changes WHERE id <= {last}"
+        self.wait("the mirror", lambda: self.idle(0.2) or not ask(waiting), _SPARK_PATIENCE_SECONDS)
+
     def _try(self, statement: sa.TextClause, **values: object) -> bool:
         try:
             with autocommit(self.url) as conn:
@@ -233,13 +253,13 @@ class Stage:
     def _revive(self, actor: Actor) -> None:
         actor.kill()
         # A Spark query ends at its source's first error, and resumes from its checkpoint.
-        event = "stream_failed" if actor.role == "spark" else "died"
+        event = "stream_failed" if actor.role in ON_SPARK else "died"
         self.record(event, who=actor.name, why=actor.last_words())
         self._launch(actor)
 
     def _is_up(self, actor: Actor) -> bool:
         if actor.role not in self._ports:
-            return actor.role == "spark" or bool(
+            return actor.role in ON_SPARK or bool(
                 self.seen("ready", self._launched_at[actor.role], by=actor.name)
             )
         direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
@@ -270,6 +290,9 @@ class Stage:
             broker.queue(TENANTS).configure(tenant_max_running=TENANT_MAX_RUNNING)
         with autocommit(self.url) as conn:
             _TABLES.create_all(conn)
+        if self.plan.spark:
+            with rowq.connect(self.url) as broker:  # The actors' user does not own the table.
+                mirrors.keep_installed(broker, mirrors.describe(broker, MIRRORED, None))
 
     def _cast(self) -> None:
         for number in range(2):
@@ -284,6 +307,9 @@ class Stage:
         if self.plan.spark:
             places = ("--to", self.folder / "parquet", "--checkpoint", self.folder / "checkpoint")
             self._add("spark", "rowq", "pipeline", "run", STREAM, *places, *_SMALL_SPARK)
+            lake = ("--to", self.folder / "lake", "--trigger", "1s")
+            self._add("mirror", "rowq", "pipeline", "mirror", MIRRORED, *lake, *_SMALL_SPARK)
+            self._add("scribbler", "tests.chaos.actors.scribbler")
 
     def _add(self, role: str, *arguments: object) -> None:
         environment = {

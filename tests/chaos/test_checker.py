@@ -27,6 +27,7 @@ class Story(Evidence):
         self.send("streamed", "confirmed", queue="stream")
         self.end("streamed", None, "stream")
         self.parquet.append({"payload": payload("streamed")})
+        self.mirrored, self.lake = [{"id": 1, "note": "a"}], [{"id": 1, "note": "a"}]
 
     def note(self, event, **facts):
         self.records.append({"event": event, "at": len(self.records), **facts})
@@ -155,6 +156,11 @@ FLAWS = {
     "the stream writes each message once": {
         "twice": lambda s: s.parquet.append(s.parquet[0]),
         "never": lambda s: s.parquet.clear(),
+    },
+    "a mirror ends equal to its table": {
+        "stale": lambda s: s.mirrored[0].update(note="b"),
+        "doubled": lambda s: s.lake.append(s.lake[0]),
+        "lost": lambda s: s.lake.clear(),
     },
     "everything ends": {
         "still live": lambda s: s.live.append(s.history.pop()),

@@ -3,9 +3,8 @@
 from datetime import datetime
 
 import pyarrow as pa
-import pyarrow.compute as pc
 import pytest
-from deltalake import DeltaTable, write_deltalake
+from deltalake import write_deltalake
 from pyspark.sql import functions as F
 
 import rowq
@@ -13,7 +12,7 @@ import rowq.spark
 from rowq.spark.delta.table import Snapshot
 from rowq.spark.folder_output import folder_output, read_folder
 from rowq.spark.streaming import replays
-from tests.spark.driving import START, finish, lake_rows
+from tests.spark.driving import START, finish, lake_rows, python_in
 
 pytestmark = [pytest.mark.spark, pytest.mark.databases("sqlite"), pytest.mark.timeout(900)]
 
@@ -31,6 +30,30 @@ def test_a_stream_keeps_each_keys_latest_change(spark, url, queue, tmp_path):
     assert queue.stats().dead == 1
     wider = run((1, 1, "late"), (2, 0, "late"), (3, 2**40, "u"), version="BIGINT")
     assert wider == [(1, 2, "u"), (3, 2**40, "u")]
+
+
+def test_a_merged_table_gains_a_column_while_its_stream_runs(spark, url, queue, tmp_path):
+    later = [{"id": 1, "more": "x"}]
+
+    def go_on(read):
+        if read == 1 and later:
+            queue.send(later.pop())
+        if read == 2:
+            raise KeyboardInterrupt
+
+    queue.send({"id": 1})
+    options = {"format": "delta", "schema": "auto", "merge_key": "id", "on_progress": go_on}
+    with pytest.raises(KeyboardInterrupt):
+        rowq.spark.run(spark, "jobs", tmp_path / "out", url=url, **options)
+    assert [(row["id"], row["more"]) for row in lake_rows(tmp_path / "out", "id")] == [(1, "x")]
+
+
+def test_the_manuals_writer_merges_counts(spark, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    with rowq.connect("sqlite:///shop.db") as shop:
+        shop.queue("orders").send_many(range(3))
+    exec(*python_in("spark-changes.md"), {})
+    assert lake_rows(tmp_path / "out/counts", "queue") == [{"queue": "orders", "count": 3}]
 
 
 def test_any_dataframe_is_merged_by_its_window(spark, url, queue, tmp_path):
@@ -92,8 +115,7 @@ def test_a_replay_replaces_rows_and_never_loses_or_doubles_any(
     committing = Snapshot.commit
 
     def after_another_writer(*arguments):
-        lake = pa.table(DeltaTable(tmp_path / "out").scan())
-        again = lake.filter(pc.field("day") == 2).select(["day", "total"])
+        again = pa.table([[2], [1]], schema=pa.schema({"day": pa.int32(), "total": pa.int32()}))
         write_deltalake(tmp_path / "out", again, mode="append", schema_mode="merge")
         return committing(*arguments)
 

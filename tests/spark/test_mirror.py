@@ -242,7 +242,7 @@ def test_a_table_that_cannot_be_kept_equal_is_refused_with_nothing_installed(sho
 
 @pytest.mark.databases("sqlite")
 def test_a_value_that_does_not_fit_stops_the_mirror_until_it_is_mended(shop):
-    shop.run("CREATE TABLE people (id INTEGER PRIMARY KEY, age INTEGER)")
+    shop.run("CREATE TABLE people (id BIGINT PRIMARY KEY, age INTEGER)")
     shop.mirror()
     shop.run("INSERT INTO people VALUES (1, 'unknown'), (2, 30)")
     with pytest.raises(rowq.InvalidInput, match=r"'age' of 'people' .*unknown"):
@@ -250,6 +250,11 @@ def test_a_value_that_does_not_fit_stops_the_mirror_until_it_is_mended(shop):
     shop.run("UPDATE people SET age = NULL WHERE id = 1")
     shop.mirror()
     assert shop.rows() == [(1, None), (2, 30)]
+    shop.run("INSERT INTO people VALUES ('three', 3)", "UPDATE people SET id = 3 WHERE age = 3")
+    with pytest.raises(rowq.InvalidInput, match=r"'id' of 'people' .*three"):
+        shop.mirror()
+    shop.mirror()
+    assert shop.rows()[2:] == [(3, 3)]
 
 
 @pytest.mark.databases("sqlite")

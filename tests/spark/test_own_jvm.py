@@ -1,17 +1,20 @@
 """What needs a JVM of its own: killed drivers, a cluster, Spark Connect, the demo."""
 
 import os
+import runpy
 import signal
 import socket
 import sys
 from pathlib import Path
 
+import duckdb
 import pyarrow.parquet as pq
 import pyspark
 import pytest
+from deltalake import DeltaTable
 
 import rowq
-from tests.spark.driving import count, payloads
+from tests.spark.driving import count, lake_rows, payloads
 from tests.support.process import free_port
 from tests.support.waiting import wait_until
 
@@ -58,8 +61,8 @@ def await_port(server, port):
 
 
 @pytest.mark.databases("mysql")
-def test_a_standalone_cluster_is_used_quietly_once_it_has_a_worker(
-    spawn, run_alone, url, broker, queue, tmp_path
+def test_a_standalone_cluster_is_used_quietly_once_it_has_a_worker_and_outlives_a_killed_merge(
+    spark, engine, capsys, spawn, run_alone, url, broker, queue, tmp_path
 ):
     # As when a virtual environment is not activated: the python3 on PATH has no rowq.
     plain = ("env", "-u", "PYSPARK_PYTHON", "-u", "PYSPARK_DRIVER_PYTHON", f"PATH={PLAIN_PATH}")
@@ -85,6 +88,21 @@ def test_a_standalone_cluster_is_used_quietly_once_it_has_a_worker(
     assert ended.stdout == "Streamed 4,200 messages from jobs to queue:copies.\n", ended.stderr
     assert remarks(ended) == []
     assert payloads(broker.queue("copies")) == list(range(4_200))
+
+    # The examples are killed on this cluster, and finished in the shared session.
+    examples, for_sqlalchemy = HERE.parents[1] / "examples", engine.url.render_as_string(False)
+    killed = run_alone(
+        *plain, sys.executable, HERE / "doomed_examples.py", for_sqlalchemy, address, examples
+    )
+    assert killed.returncode == -signal.SIGKILL, killed.stderr[-3000:]
+    assert broker.queue("customer-changes").stats().running == 100
+    for name, table in (("outbox_to_lake", "customers"), ("mirrored_table", "products")):
+        runpy.run_path(f"{examples}/{name}.py")["main"](for_sqlalchemy, str(tmp_path / name))
+        lake = duckdb.connect().from_arrow(DeltaTable(tmp_path / name).to_pyarrow_dataset())
+        with engine.connect() as conn:
+            rows = conn.exec_driver_sql(f"SELECT * FROM {table} ORDER BY id").all()
+        assert [row[:2] for row in lake.order("id").fetchall()] == rows != []
+    assert f"{len(rows)} products" in capsys.readouterr().out
 
 
 @pytest.fixture
@@ -112,6 +130,11 @@ def test_the_pipeline_runs_through_spark_connect(run_alone, connect_server, url,
     [warning] = remarks(ended)
     assert "--group-runs" in warning
     assert sorted(pq.read_table(tmp_path / "out")["payload"].to_pylist()) == list("1234")
+    queue.send(5)
+    to_delta = ("--to", "lake", "--format", "delta", "--stream", "lake", "--once")
+    ended = run_alone(*ROWQ, "pipeline", "run", "jobs", *to_delta, *remote)
+    assert ended.returncode == 0, ended.stderr
+    assert [row["payload"] for row in lake_rows(tmp_path / "lake", "id")] == ["5"]
 
 
 @pytest.mark.databases("sqlite")

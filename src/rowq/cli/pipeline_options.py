@@ -170,9 +170,8 @@ class Writing(Keywords):
 
     def keywords(self) -> dict[str, Any]:
         given = asdict(self) | {"options": pairs_of(self.options, "--option")}
-        if names := names_of(given.pop("partition_by")):
-            given["partition_by"] = names
-        return given
+        del given["partition_by"]  # An export has a default of its own.
+        return given | ({"partition_by": names} if (names := names_of(self.partition_by)) else {})
 
 
 @dataclass

@@ -103,11 +103,11 @@ def counts(broker: Broker, table: MirroredTable) -> tuple[int, int]:
 
 def rows_by_key(
     broker: Broker, table: MirroredTable, keys: Sequence[PrimaryKey]
-) -> Iterator[tuple[Sequence[PrimaryKey], Records]]:
+) -> Iterator[tuple[slice, Records]]:
     """Some of the keys at a time, with the rows that they find."""
     for at in range(0, len(keys), _PAGE_ROWS):
-        page = keys[at : at + _PAGE_ROWS]
-        yield page, read(broker, partial(mirrors.rows_by_key, table=table, keys=page))
+        page = slice(at, at + _PAGE_ROWS)
+        yield page, read(broker, partial(mirrors.rows_by_key, table=table, keys=keys[page]))
 
 
 def cuts(broker: Broker, table: MirroredTable, rows: int) -> list[PrimaryKey]:

@@ -30,6 +30,7 @@ from rowq.spark.delta.files import DataFile, FileWriter, Spread
 from rowq.spark.delta.frames import spread as on_executors
 from rowq.spark.delta.merge import DELETES, Merge
 from rowq.spark.delta.writer import DeltaWriter
+from rowq.spark.file_sink import LOG
 from rowq.spark.locations import Folder, listing, located
 from rowq.spark.options import Target
 from rowq.spark.sessions import explained
@@ -79,9 +80,8 @@ class Mirror:
         self._done = Mirrored(0, 0)
         with self._target.connect() as broker:
             self._use(mirrors.describe(broker, table, self._columns))
-        if not self._writer.check(self._schema) and listing(
-            self._writer.folder.place, "_spark_metadata"
-        ):
+        self._writer.check(self._schema)
+        if listing(self._writer.folder.place, LOG):
             raise InvalidInput(f"{self._location} holds a stream's files. Choose a new folder.")
 
     def _use(self, table: MirroredTable) -> None:
@@ -110,7 +110,10 @@ class Mirror:
                 next_at = time.monotonic() + self._interval
                 try:
                     has_more = self._round(broker, spread)
-                except RowqError:
+                except RowqError as error:
+                    if isinstance(error, InvalidInput):
+                        # A key that does not fit would stay among the changes after it is mended.
+                        mirrors.ask_for_copy(broker, self._name)
                     if not self._was_altered(broker):
                         raise
                     continue
@@ -202,8 +205,10 @@ class _Reader(NamedTuple):
             return files.write(self._typed(page, columns, files) for page in chain(*pages))
 
     def stage(self, files: FileWriter, keys: Sequence[PrimaryKey]) -> list[DataFile]:
-        def changes(asked: Sequence[PrimaryKey], found: Records) -> Iterator[pa.Table]:
-            wanted = self._typed(asked, self.table.key, files)
+        typed_keys = self._typed(keys, self.table.key, files)
+
+        def changes(asked: slice, found: Records) -> Iterator[pa.Table]:
+            wanted = typed_keys[asked]
             rows = self._typed(found, self.table.columns, files)
             # Under a collation that ignores case, 'a' also finds 'A', which has its own change.
             places = {key: at for at, key in enumerate(_tuples(rows.select(self.merge.key)))}

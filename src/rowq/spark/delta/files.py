@@ -4,7 +4,7 @@ import hashlib
 import uuid
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 from urllib.parse import quote, unquote
 
 import pyarrow as pa
@@ -18,7 +18,7 @@ from rowq.spark.locations import Place, outside_hadoop, reach
 
 # Calls a function with each item, on executors, and returns the results in order.
 Spread = Callable[[Callable[[Any], Any], Sequence[Any]], list[Any]]
-Rows = pa.Table | pa.RecordBatch
+Rows: TypeAlias = pa.Table | pa.RecordBatch
 
 _HELD_BYTES = 64 * 1024 * 1024  # A task writes its files whenever it holds this much.
 _TASK_BYTES = 16 * 1024 * 1024

@@ -106,10 +106,18 @@ class FrameWriter:
         return self._writer
 
     def __call__(self, rows: DataFrame, batch_id: int) -> None:
-        if (query := self._query_id(rows.sparkSession, batch_id)) is None:
+        if (query := self._query_id(rows.sparkSession)) is None:
             self.write(rows)
-        else:
-            self._write(self.check(rows), rows, Batch(query, batch_id))
+            return
+        context = getattr(rows.sparkSession, "sparkContext", None)
+        run = context and context.getLocalProperty("spark.jobGroup.id")  # New at each restart.
+        if run and _last_calls.get((self.location, query)) == (run, batch_id):
+            raise InvalidInput(
+                f"This batch has been written to {self.location}, so a second write would be "
+                "dropped as a repeat. Write the union of the DataFrames."
+            )
+        self._write(self.check(rows), rows, Batch(query, batch_id))
+        _last_calls[self.location, query] = run, batch_id
 
     def write(self, rows: DataFrame) -> None:
         """In one commit, and with no record of a query's progress."""
@@ -117,7 +125,7 @@ class FrameWriter:
         while not self._write(writer, rows, writer.folder.next_batch("write")):
             pass
 
-    def _query_id(self, spark: SparkSession, batch_id: int) -> str | None:
+    def _query_id(self, spark: SparkSession) -> str | None:
         if (context := getattr(spark, "sparkContext", None)) is None:  # Spark Connect.
             # To merge a batch again changes nothing.
             if (query := self._checkpoints_query()) or self.merge_key:
@@ -126,16 +134,8 @@ class FrameWriter:
                 "Spark Connect does not tell a writer its query, so a batch could be appended "
                 "twice. Give delta_writer the query's checkpoint, at a path that PyArrow can open."
             )
-        if (query := context.getLocalProperty("sql.streaming.queryId")) is None:
-            return None
-        call = context.getLocalProperty("spark.jobGroup.id"), batch_id  # The id of the query's run.
-        if _last_calls.get((self.location, query)) == call:
-            raise InvalidInput(
-                f"This batch has been written to {self.location}, so a second write would be "
-                "dropped as a repeat. Write the union of the DataFrames."
-            )
-        _last_calls[self.location, query] = call
-        return str(query)
+        query: str | None = context.getLocalProperty("sql.streaming.queryId")
+        return query
 
     def _checkpoints_query(self) -> str | None:
         if self.checkpoint and (place := reach(self.checkpoint)):

@@ -141,12 +141,10 @@ class DeltaWriter:
                 break
             if not fresh and current.commit(batch, added, overwrite=schema):
                 break
-            # What other writers append meanwhile is little, and is copied here to get between them.
-            added += (
-                writer.write(read_all(fresh, writer.schema))
-                if copied
-                else (_copies(spread, writer, fresh))
-            )
+            if copied:  # Appended meanwhile. A Spark job for these could be overtaken for ever.
+                added += writer.write(read_all(fresh, writer.schema))
+            else:
+                added += _copies(spread, writer, fresh)
             copied |= {file.path for file in fresh}
         self.folder.tidy(added, table.version)
 
