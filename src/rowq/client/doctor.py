@@ -203,6 +203,7 @@ def examine(broker: Broker, patience: float) -> Iterator[Finding]:
             yield from run(trouble.of_workflows(database, roll))
             yield from trouble.of_schedules(roll)
             yield from stuck or [Finding("ok", "streams", "None is stuck.")]
+            yield from run(trouble.of_mirrors(database, roll))
     except SchemaError as error:
         yield Finding("error", "schema", str(error))
     except DatabaseError as error:

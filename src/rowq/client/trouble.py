@@ -28,7 +28,7 @@ from rowq.store import queues, schedules, workers
 from rowq.store.connections.database import Database
 from rowq.store.dialects import diagnostics
 from rowq.store.messages import due
-from rowq.store.pipeline import exports, streams
+from rowq.store.pipeline import exports, mirrors, streams
 from rowq.store.reads import overview
 from rowq.store.statement import Op, Tx
 from rowq.store.workflows.tables import awaited_queues, diverged
@@ -143,6 +143,27 @@ def of_queue(
         command = f"rowq count {shlex.quote(queue)} --state dead --by error"
         remedy = f"See why with `{command}`, then requeue or delete."
         findings.append(Finding("note", "queues", f"{queue} has {_number(dead)} dead.", remedy))
+    return findings
+
+
+def of_mirrors(database: Database, roll: Roll) -> Flow[list[Finding]]:
+    """This counts every waiting change."""
+    findings = []
+    for one in (yield from database.read(mirrors.listing)):
+        command = f"rowq pipeline mirror {shlex.quote(one.name)}"
+        text = f"The mirror of {one.name} has {one.backlog:,} changes to take"
+        text += f", the oldest for {one.oldest_age:,.0f} s" if one.oldest_age else ""
+        if one.backlog and not (
+            one.seen_at and (roll.now - one.seen_at).total_seconds() < roll.patience
+        ):
+            to = shlex.quote(one.location or "DIR")
+            remedy = f"Run `{command} --to {to}`, or remove its triggers with `{command} --drop`."
+            findings.append(Finding("warning", "mirrors", f"{text}, and nobody runs it.", remedy))
+        elif one.oldest_age is not None and one.oldest_age >= roll.patience:
+            remedy = "Give it more executors and --partitions, or a shorter --trigger."
+            findings.append(Finding("warning", "mirrors", f"{text}.", remedy))
+        else:
+            findings.append(Finding("ok", "mirrors", f"{text}."))
     return findings
 
 
