@@ -347,6 +347,31 @@ _SPARK_RUN = Measure(
     possible_on=_POSTGRESQL,
 )
 
+_MERGE = Measure(
+    "delta-merge",
+    "100,000 changes are merged into a Delta table of 5,000,000 rows",
+    [
+        _ours("rowq", "lake:merge", Scaled(5_000_000, 1000), merger="rowq"),
+        _yardstick("deltalake", "lake:merge", Scaled(5_000_000, 1000), merger="deltalake"),
+    ],
+    [Target("rowq", ["deltalake"], 2, 1, "s")],
+    rounds=3,
+    usually_on=_SQLITE,  # No database takes part.
+    possible_on=_SQLITE,
+)
+
+_MIRROR_TRIGGERS = Measure(
+    "mirror-triggers",
+    "An application inserts and updates single rows, each in its own transaction",
+    [
+        _ours("mirrored", "lake:single_writes", Scaled(10_000), is_mirrored=True),
+        _yardstick("plain", "lake:single_writes", Scaled(10_000), is_mirrored=False),
+    ],
+    [Target("mirrored", ["plain"], 1.5, figure="ms a write")],
+    rounds=_CLOSE_CALL,
+    usually_on=DATABASES,
+)
+
 _HTTP = Measure(
     "http",
     "Clients of `rowq serve` receive and ack, one message a request",
@@ -478,6 +503,8 @@ MEASURES = {
         _SPARK_WRITE,
         _SPARK_LOAD,
         _SPARK_RUN,
+        _MERGE,
+        _MIRROR_TRIGGERS,
         _HTTP,
         _REMOTE,
         _MEMORY,
