@@ -29,7 +29,7 @@ def test_a_drain_moves_every_message_to_history_once(empty_url):
             "SELECT state, count(*), count(DISTINCT id) FROM rowq_all GROUP BY state"
         ).all()
     assert states == [("done", 2_500, 2_500)]
-    assert list(figures) == ["messages/s"]
+    assert next(iter(figures)) == "messages/s" and min(figures.values()) > 0
 
 
 @pytest.mark.databases("postgresql")

@@ -38,7 +38,7 @@ def under_a_snapshot(url: str, count: int) -> Figures:
             reader.exec_driver_sql("BEGIN")
         counting = "SELECT count(*) FROM rowq_messages"
         reader.exec_driver_sql(counting).scalar()
-        figures = drain(url, tables, count)
+        figures = tables.with_costs(count, lambda: drain(url, tables, count))
         expect("Messages in the snapshot", reader.exec_driver_sql(counting).scalar(), count)
     return figures
 
@@ -83,4 +83,6 @@ def _send_and_drain(url: str, tables: Tables, count: int) -> Figures:
     last_staying_id = tables.last_live_id()
     tables.send(count)
     tables.settle_down()
-    return drain(url, tables, count, last_staying_id=last_staying_id)
+    return tables.with_costs(
+        count, lambda: drain(url, tables, count, last_staying_id=last_staying_id)
+    )

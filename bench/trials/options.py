@@ -1,5 +1,6 @@
 """The drain with one option switched on. Messages are sent by `send_many`, as keys need."""
 
+from functools import partial
 from typing import Any
 
 import rowq
@@ -52,7 +53,9 @@ def drain(
             queue.send_many(map(draft, range(index, count, queues)))
             queue.handler(**handler_options)(handler)
         tables.settle_down()
-        figures = work_while(broker, lambda: watch.finish(lambda: not tables.last_live_id()))
+        broker.close()  # PostgreSQL counts the statements of new sessions only.
+        finish = partial(watch.finish, lambda: not tables.last_live_id())
+        figures = tables.with_costs(count, lambda: work_while(broker, finish))
     expect("Handler calls", watch.calls, count)
     expect("Messages out of their group's order", out_of_order, [])
     if history:

@@ -1,12 +1,13 @@
 """Plain SQL on a trial's database: fills large tables quickly, and counts what a trial left."""
 
+from collections.abc import Callable
 from datetime import datetime
 from typing import Any
 
 import sqlalchemy as sa
 
 import rowq
-from bench.child import expect
+from bench.child import Figures, expect
 from bench.timing import QUEUE
 from tests.support.databases import plain_engine
 
@@ -92,6 +93,30 @@ class Tables:
         if self.database == "postgresql":
             return int(self.row("SELECT coalesce(sum(calls), 0) FROM pg_stat_statements")[0])
         return int(self.row("SHOW GLOBAL STATUS LIKE 'Questions'")[1])
+
+    def with_costs(self, count: int, drain: Callable[[], Figures]) -> Figures:
+        """Adds what a server has counted, which does not drift as times do."""
+        if self.database == "sqlite" or (
+            self.database == "postgresql"
+            and "pg_stat_statements" not in self.row("SHOW shared_preload_libraries")[0]
+        ):
+            return drain()
+        self.start_counting_statements()
+        statements, logged = self._work_so_far()
+        figures = drain()
+        after = self._work_so_far()
+        return figures | {
+            "statements/1,000 messages": 1000 * (after[0] - statements) / count,
+            "WAL bytes/message": (after[1] - logged) / count,
+        }
+
+    def _work_so_far(self) -> tuple[int, int]:
+        """The statements of other sessions, and the bytes of WAL or of InnoDB's redo log."""
+        statements = self.statements() or 0
+        if self.database == "postgresql":
+            return statements, int(self.row("SELECT pg_current_wal_insert_lsn() - '0/0'")[0])
+        own = int(self.row("SHOW SESSION STATUS LIKE 'Questions'")[1])
+        return statements - own, int(self.row("SHOW GLOBAL STATUS LIKE 'Innodb_os_log_written'")[1])
 
     def settle_down(self, table: str = "rowq_messages") -> None:
         """Fresh statistics and no pending writes, as every contestant gets."""
