@@ -80,7 +80,7 @@ def _raise(error):
 @on_sqlite
 def test_traceback_of_a_fault_shows_no_control_character_or_password(cli, monkeypatch):
     fault = RuntimeError(f"{HOSTILE} mysql://me:hunter2@db")
-    monkeypatch.setattr(rowq.Queue, "pause", lambda _: _raise(fault))
+    monkeypatch.setattr(rowq.Queue, "pause", lambda _, **__: _raise(fault))
     output = cli("pause", "jobs", "--in-advance", status=1).output
     assert "Traceback" in output
     assert "me:***@db" in output

@@ -108,6 +108,7 @@ def test_a_login_leads_to_no_other_site(serve):
 
 
 def test_a_forged_form_changes_nothing(serve, queue):
+    queue.send(1)
     with client(serve(tokens=TOKENS)) as http:
         log_in(http, "admin-secret")
         earlier = form_key(http)

@@ -4,7 +4,7 @@ import copy
 import functools
 import inspect
 import os
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass
 from typing import TYPE_CHECKING, Annotated, Any, ClassVar, get_args
@@ -147,16 +147,12 @@ def connected(url: str | None, *, creates: bool = False) -> Iterator["rowq.Broke
 
 def absence_of_queue(broker: "rowq.Broker", name: str) -> str | None:
     """Says that there is no such queue, unless it has been used or a worker waits on it."""
+    from rowq.model.people import no_such
+
     known = {queue.name for queue in broker.queues()}
     if name in known or name in (known := known.union(*(one.queues for one in broker.workers()))):
         return None
-    return f"There is no queue {name!r}.{suggestion(name, known)}"
-
-
-def suggestion(name: str, known: Collection[str]) -> str:
-    from rowq.model.people import similar_name
-
-    return f" Did you mean {meant!r}?" if (meant := similar_name(name, known)) else ""
+    return no_such("queue", name, known)
 
 
 def where_of(texts: list[str] | None) -> dict[Any, dict[str, Any]] | None:

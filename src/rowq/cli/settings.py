@@ -18,7 +18,6 @@ from rowq.cli.options import (
     flag,
     option,
     pairs_of,
-    suggestion,
 )
 from rowq.cli.output import WrongUsage, cell, remark, say, say_fields, say_json, say_table, span
 from rowq.model.errors import NotFound
@@ -36,7 +35,6 @@ RateText = Annotated[
 
 InAdvance = Annotated[bool, flag("--in-advance", "Pause it although it does not exist yet.")]
 
-_NOT_PAUSED = "Nothing was paused. To pause it before its first use, add --in-advance."
 _NO_LIMIT = ("none", "forever", "unlimited")
 
 
@@ -146,9 +144,7 @@ def configure(
 def pause(queue: QueueName, in_advance: InAdvance = False, url: Url = None) -> None:
     """Stop claims; sends go on, and running messages finish."""
     with connected(url) as broker:
-        if not in_advance and (absence := absence_of_queue(broker, queue)):
-            raise NotFound(f"{absence} {_NOT_PAUSED}")
-        broker.queue(queue).pause()
+        broker.queue(queue).pause(in_advance=in_advance)
     say(f"Paused {queue}.")
 
 
@@ -233,6 +229,8 @@ def tenants(
     A tenant's own limit overrides the queue's --tenant-max-running or --tenant-rate, and the word
     none restores the queue's.
     """
+    from rowq.model.tenants import check_overrides
+
     changes = limit_changes({"max_running": (max_running, parse_count), "rate": (rate, parse_rate)})
     pauses = pause or pause_for is not None
     if pause + (pause_for is not None) + resume > 1:
@@ -246,27 +244,26 @@ def tenants(
         return _list(queue, limit or (None if as_json else _SHOWN), url, as_json)
     with connected(url) as broker:
         chosen = broker.queue(queue).tenant(tenant)
-        if (resume or (pauses and not in_advance)) and (absence := _absence(broker, queue, tenant)):
-            raise NotFound(f"{absence} {_NOT_PAUSED}" if pauses else absence)
+        check_overrides(changes)  # So that a bad limit pauses nothing.
+        if pauses:
+            chosen.pause(pause_for, in_advance=in_advance)
+        if resume and not chosen.stats().paused:
+            _check_tenant(broker, queue, tenant)
         if changes:
             chosen.configure(**changes)
-        if pauses:
-            chosen.pause(pause_for)
         if resume:
             chosen.resume()
         return _say([chosen.stats()], as_json)
 
 
-def _absence(broker: "Broker", queue: str, tenant: str) -> str | None:
-    """Says that the queue has no such tenant, unless it has messages there, limits or a pause."""
+def _check_tenant(broker: "Broker", queue: str, tenant: str) -> None:
+    from rowq.model.people import no_such
+
     chosen = broker.queue(queue)
-    if chosen.find("all", tenant=tenant).count(1):
-        return None
-    if tenant in (known := {one.tenant for one in chosen.tenants() if one.tenant is not None}):
-        return None
-    known.update(filter(None, chosen.find("finished").count_by("tenant")))
-    absence = f"The queue {queue!r} has no tenant {tenant!r}.{suggestion(tenant, known)}"
-    return absence_of_queue(broker, queue) or absence
+    known = {one.tenant for one in chosen.tenants() if one.tenant is not None}
+    if tenant not in known and not chosen.find("finished", tenant=tenant).count(1):
+        known.update(filter(None, chosen.find("finished").count_by("tenant")))
+        raise NotFound(absence_of_queue(broker, queue) or no_such("tenant", tenant, known))
 
 
 def _list(queue: str, limit: int | None, url: str | None, as_json: bool) -> None:

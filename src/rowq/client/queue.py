@@ -249,8 +249,13 @@ class Queue:
         return settings
 
     @blocking
-    def pause(self) -> Flow[None]:
-        """Stop claims. Sends go on, and running messages finish."""
+    def pause(self, *, in_advance: bool = False) -> Flow[None]:
+        """Stop claims. Sends go on, and running messages finish.
+
+        Unless it is `in_advance`, it raises NotFound for a queue that has never been used.
+        """
+        if not check_flag(in_advance, "in_advance"):
+            yield from queue_admin.find_for_pause(self._address)
         yield from queue_admin.configure(self._address, {"paused": True}, write_lasting)
         recall_paused(Recall(self.name))
 

@@ -1,27 +1,55 @@
 """Reads and changes a queue's settings, and deletes a queue or its messages."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from functools import partial
 from typing import Any
 
 from rowq.client.address import Address, DatabaseHandle
 from rowq.client.find.criteria import Criteria
 from rowq.client.find.search import Search
-from rowq.model.errors import InvalidInput
+from rowq.model.errors import InvalidInput, NotFound
 from rowq.model.figures import EditResult
 from rowq.model.flow import Flow
 from rowq.model.message import Message, row_of
+from rowq.model.people import no_such
 from rowq.model.settings import Description, Settings
 from rowq.model.time import SECOND, to_moment
 from rowq.model.trail import arrived_at
-from rowq.store import queues
+from rowq.store import queues, workers
 from rowq.store.connections.database import Database
-from rowq.store.gates import limit_changes
+from rowq.store.gates import limit_changes, tenant_stats
 from rowq.store.messages import edit
 from rowq.store.statement import Op, Tx
 
 _NOT_FOR_TABLES = ("dead_letter", "history", "retention", "dedupe_window", "max_age")
 _write = partial(Database.transaction, repeatable=True)
+
+
+class NothingToPause(NotFound):
+    def __init__(self, what: str, name: str, known: Collection[str]) -> None:
+        super().__init__(what, name, known)
+        self.what, self.name, self.known = what, name, known
+
+    def __str__(self) -> str:
+        return (
+            f"{no_such(self.what, self.name, self.known)} Nothing was paused. To pause it before "
+            "its first use, give in_advance, or --in-advance to a command."
+        )
+
+
+def find_for_pause(address: Address, tenant: str | None = None) -> Flow[None]:
+    """A pause under a mistyped name would look like a success, and stop nothing."""
+    queue, read = address.queue, address.database.read
+    if address.table is not None:
+        return
+    if tenant and (yield from read(partial(tenant_stats.is_known, queue=queue, tenant=tenant))):
+        return
+    known = {queue} if (yield from describe(address)) else (yield from read(workers.known_queues))
+    if queue not in known:
+        raise NothingToPause("queue", queue, known)
+    if tenant:
+        names = yield from read(partial(tenant_stats.names, queue=queue))
+        raise NothingToPause("tenant", tenant, names)
 
 
 def configure(

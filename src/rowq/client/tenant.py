@@ -7,10 +7,11 @@ from typing import Unpack
 
 from rowq.client.address import Address
 from rowq.client.calls import Awaitables, awaitable, blocking
+from rowq.client.queue_admin import find_for_pause
 from rowq.client.settler import Recall, recall_paused, write_lasting
 from rowq.model.errors import InvalidInput
 from rowq.model.flow import Flow
-from rowq.model.limits import check_name
+from rowq.model.limits import check_flag, check_name
 from rowq.model.tenants import UNTIL_RESUMED, LimitChanges, TenantStats, check_overrides
 from rowq.model.time import Duration, to_micros
 from rowq.store.gates import limit_changes, tenant_stats
@@ -48,9 +49,17 @@ class Tenant:
         )
 
     @blocking
-    def pause(self, duration: Duration | None = None) -> Flow[None]:
-        """Stop its claims for a while, or until `resume`. This never shortens a pause."""
+    def pause(
+        self, duration: Duration | None = None, *, in_advance: bool | None = None
+    ) -> Flow[None]:
+        """Stop its claims for a while, or until `resume`. This never shortens a pause.
+
+        Unless it is `in_advance`, it raises NotFound for a tenant that the queue does not have. A
+        timed pause is so by default, since a Retry-After holds also when no message is left.
+        """
         span = None if duration is None else to_micros(duration, "duration")
+        if not check_flag(span is not None if in_advance is None else in_advance, "in_advance"):
+            yield from find_for_pause(self._address, self.name)
         yield from self._write(
             lambda tx: limit_changes.pause_tenant(tx, self.queue, self.name, span, UNTIL_RESUMED)
         )

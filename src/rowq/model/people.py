@@ -99,6 +99,11 @@ def similar_name(name: str, known: Collection[str]) -> str | None:
     return by_spelling[close[0]] if close and name not in known else None
 
 
+def no_such(what: str, name: str, known: Collection[str]) -> str:
+    meant = similar_name(name, known)
+    return f"There is no {what} {name!r}." + (f" Did you mean {meant!r}?" if meant else "")
+
+
 def describe(entry: TrailEntry) -> str:
     """An entry of the trail in a few words, such as "assigned to bob by mia"."""
     detail = f" ({entry.note})" if entry.note and entry.note != entry.by else ""

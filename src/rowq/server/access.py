@@ -8,7 +8,8 @@ it declares, with `checks_reach`, that it does so.
 A message or a setting of its own queue may name another queue. An answer shows HIDDEN for that.
 """
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
@@ -17,6 +18,7 @@ from msgspec.structs import replace
 from rowq.client.broker import Broker, handle_of
 from rowq.client.delivery import Lease, settler_of
 from rowq.client.queue import Queue
+from rowq.client.queue_admin import NothingToPause
 from rowq.client.schedules import Schedules
 from rowq.client.ticket import timeline_of
 from rowq.client.topic import Topic
@@ -129,6 +131,15 @@ class Access:
         dead_letter = settings.dead_letter and self.name(settings.dead_letter)
         stages = list(map(self.name, settings.stages))
         return replace(settings, dead_letter=dead_letter, stages=stages, sqs={})
+
+    @contextmanager
+    def suggesting_own_queues(self) -> Iterator[None]:
+        try:
+            yield
+        except NothingToPause as error:
+            if error.what == "queue":
+                error.known = list(filter(self.token.reaches, error.known))
+            raise
 
     def by_queue(self, answers: Mapping[str, T]) -> dict[str, T]:
         """A publisher learns how many queues got a copy, and the names of its own."""

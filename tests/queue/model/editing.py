@@ -85,7 +85,8 @@ class Editing:
 
     @rule(2, queue=any_.queues, name=any_.one_of("resume", "resume", "pause", "purge", "delete"))
     def administer(self, queue, name):
-        result = self.call(getattr(self.broker.queue(queue), name))
+        options = {"in_advance": True} if name == "pause" else {}
+        result = self.call(getattr(self.broker.queue(queue), name), **options)
         if name == "delete":
             self.model.delete_queue(queue)
         elif name == "purge":
@@ -98,6 +99,8 @@ class Editing:
     @rule(3, queue=any_.own_queues, name=any_.one_of("t", "u"), change=any_.tenant_changes)
     def administer_a_tenant(self, queue, name, change):
         method, options = change
+        if method == "pause":
+            options = {**options, "in_advance": True}
         self.call(getattr(self.broker.queue(queue).tenant(name), method), **options)
         changes = options if method == "configure" else {"paused": method == "pause"}
         vars(self.model.tenants[queue, name]).update(changes)

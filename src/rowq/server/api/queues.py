@@ -46,6 +46,12 @@ class Subscriptions(msgspec.Struct):
     queues: dict[str, Subscribed]
 
 
+class Pause(Given):
+    """Only a pause `in_advance` may name a queue that has never been used."""
+
+    in_advance: bool = False
+
+
 class RateLimit(Given):
     limit: int
     per: Duration = 1
@@ -104,9 +110,10 @@ async def configure(call: ApiCall, given: Configure) -> dict[str, Any]:
 
 
 @routes.add("POST", "/v1/queues/{queue}/pause", "admin", checks_reach=True)
-async def pause(call: ApiCall) -> None:
+async def pause(call: ApiCall, given: Pause) -> None:
     """Stop claims. Sends go on, and running messages finish."""
-    await call.queue.aio.pause()
+    with call.access.suggesting_own_queues():
+        await call.queue.aio.pause(in_advance=given.in_advance)
 
 
 @routes.add("POST", "/v1/queues/{queue}/resume", "admin", checks_reach=True)
@@ -174,9 +181,11 @@ class TenantLimits(Given):
 
 
 class TenantPause(Given):
-    """With no duration, the pause lasts until the tenant is resumed."""
+    """With no duration, the pause lasts until the tenant is resumed. It must then name a tenant
+    that the queue has, unless it is `in_advance`."""
 
     duration: Duration | None = None
+    in_advance: bool | None = None
 
 
 @routes.add("GET", "/v1/queues/{queue}/tenants", "read", checks_reach=True)
@@ -200,7 +209,9 @@ async def configure_tenant(call: ApiCall, given: TenantLimits) -> None:
 @routes.add("POST", f"{_TENANT}/pause", "work", checks_reach=True)
 async def pause_tenant(call: ApiCall, given: TenantPause) -> None:
     """Stop a tenant's claims, as after a Retry-After. This never shortens a pause."""
-    await _tenant(call).pause(optional_seconds(given.duration, "duration"))
+    duration = optional_seconds(given.duration, "duration")
+    with call.access.suggesting_own_queues():
+        await _tenant(call).pause(duration, in_advance=given.in_advance)
 
 
 @routes.add("POST", f"{_TENANT}/resume", "admin", checks_reach=True)

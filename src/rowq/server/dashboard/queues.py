@@ -221,7 +221,8 @@ async def _set_paused(visit: Visit, *, is_paused: bool) -> Response:
         if not await _is_tenant(queue, only):
             raise NotFound(f"{queue.name} has no tenant {brief(only)}, so nothing was paused.")
     subject = queue.aio if only is None else queue.tenant(only).aio
-    await (subject.pause() if is_paused else subject.resume())
+    with visit.access.suggesting_own_queues():
+        await (subject.pause() if is_paused else subject.resume())
     what = "the queue" if only is None else f"the tenant {only!r} of"
     _log(visit, f"{'paused' if is_paused else 'resumed'} {what} {queue.name!r}")
     for listed in (None, only):  # The list of the largest, and that of this tenant alone.

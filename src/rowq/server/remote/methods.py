@@ -61,7 +61,8 @@ async def call_method(name: str, call: BaseCall, given: MethodCall) -> Any:
         author = await access.author(queue, method_name, *typed)
         kwargs |= {} if method_name == "delete" else {"by": author}
     flow = method if isinstance(owner, Search | Schedules) else steps(method)
-    result = await run_async(flow(*args, **kwargs))
+    with access.suggesting_own_queues():
+        result = await run_async(flow(*args, **kwargs))
     if name == "Topic.subscriptions":
         result = [one for one in result if access.token.reaches(one.queue)]
     return await _packed(access, result)

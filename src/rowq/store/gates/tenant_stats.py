@@ -43,6 +43,25 @@ def stats(tx: Tx, queue: str, only: str | None, limit: int | None) -> Op[list[Te
     return found
 
 
+_NAMING_TENANTS = ("rowq_limits", "rowq_messages", "rowq_history")
+
+
+def is_known(tx: Tx, queue: str, tenant: str) -> Op[bool]:
+    """History comes last, since no index leads from a tenant to its rows there."""
+    for table in _NAMING_TENANTS:
+        bind = Binder()
+        theirs = f"queue = {bind(queue)} AND tenant = {bind(tenant)}"
+        if (yield from bind.fetch(f"SELECT 1 FROM {table} WHERE {theirs} LIMIT 1")):
+            return True
+    return False
+
+
+def names(tx: Tx, queue: str) -> Op[list[str]]:
+    bind = Binder()
+    each = [f"SELECT tenant FROM {one} WHERE queue = {bind(queue)}" for one in _NAMING_TENANTS]
+    return [name for (name,) in (yield from bind.fetch(" UNION ".join(each))) if name]
+
+
 def count_paused(tx: Tx, queue: str) -> Op[int]:
     bind = Binder()
     [(count,)] = yield from bind.fetch(
