@@ -104,7 +104,7 @@ def test_messages_keep_their_envelope_and_fields_on_the_way_to_a_topic(
     assert (first.payload, second.payload) == ({"n": 1, "more": [1]}, {"n": 2})
     assert {name: getattr(first, name) for name in options} == options
     assert abs((first.expires_at - sent.expires_at).total_seconds()) < 300
-    queue.send({"n": 3}, key="a", tenant="acme", on_duplicate="replace")
+    queue.send({"n": 3}, key="a", kind="k", tenant="acme")
     with pytest.raises(rowq.InvalidInput, match="has its key 'a'"):
         run(**common)
     run(on_duplicate="replace", **common)
