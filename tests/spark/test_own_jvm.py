@@ -127,8 +127,7 @@ def test_the_pipeline_runs_through_spark_connect(run_alone, connect_server, url,
     queue.send(4, group="g")
     ended = run_alone(*ROWQ, "pipeline", "run", "jobs", "--to", "out", "--once", *remote)
     assert ended.stdout == "Streamed 4 messages from jobs to out.\n", ended.stderr
-    [warning] = remarks(ended)
-    assert "--group-runs" in warning
+    assert remarks(ended) == []
     assert sorted(pq.read_table(tmp_path / "out")["payload"].to_pylist()) == list("1234")
     queue.send(5)
     to_delta = ("--to", "lake", "--format", "delta", "--stream", "lake", "--once")

@@ -159,8 +159,9 @@ class Stream(_Run):
             is_full = len(taken.rows) == intake.limit
             if is_full and self._may_grow:
                 self._intake = intake._replace(limit=_BACKLOG_BATCH)
-            has_groups = any(row.group_key is not None for row in taken.rows)
-            self._can_overlap = is_full and self._has_many_writers and not has_groups
+            # Until its ack, a message holds up its group, and counts against its tenant's limit.
+            holds_up = any(row.group_key or row.tenant for row in taken.rows)
+            self._can_overlap = is_full and self._has_many_writers and not holds_up
             if end != start or not (self._await_acks() or taken.has_more):
                 return end
 
