@@ -17,6 +17,11 @@ PRINTED = {
     "attached_table": ["1 done None", "2 None None", "3 dead Fail: negative amount"],
     "review": ["approved by rule", "approved by reviewer", "approved by first line"],
     "import_file": ["Imported 4 of 5 orders, worth 1499.30", "Fail: order 1005 has no country"],
+    "customer_reports": [
+        "Refused: initech",
+        "Report for acme, in Europe/Berlin",
+        "Report for globex, in America/Denver",
+    ],
     "order_approval": [
         "Order 1 is waiting for: approve",
         "Order 1: delivered at the door",

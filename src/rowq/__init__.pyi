@@ -46,7 +46,11 @@ from .model.limits import UNLIMITED as UNLIMITED
 from .model.message import Message as Message, MessageFailed as MessageFailed, Progress as Progress
 from .model.payload import Verbatim as Verbatim
 from .model.settings import Rate as Rate, Settings as Settings
-from .model.tenants import LimitSettings as LimitSettings, Erasure as Erasure, TenantStats as TenantStats
+from .model.tenants import (
+    Erasure as Erasure,
+    LimitSettings as LimitSettings,
+    TenantStats as TenantStats,
+)
 from .model.timeline import Step as Step
 from .model.trail import TrailEntry as TrailEntry
 from .worker.job import current_delivery as current_delivery

@@ -40,6 +40,29 @@ def test_metrics_give_depth_age_and_outcomes(http, broker):
     assert figures["rowq_counts_capped", name] == figures["rowq_paused", name] == 0
 
 
+def test_the_claimable_gauge_leaves_out_what_pauses_and_limits_hold_back(http, broker, queue):
+    def claimable():
+        return scrape(http)["rowq_claimable", "jobs"]
+
+    queue.send_many(rowq.Draft(n, tenant=one) for one in ("a", "b", "c", None) for n in range(5))
+    assert claimable() == 20
+    queue.tenant("a").pause()
+    queue.configure(tenant_max_running=2)
+    assert claimable() == 2 + 2 + 5
+    held = queue.receive(2, tenant="b", lease=600)
+    assert claimable() == 2 + 5
+    held[0].ack()
+    assert claimable() == 1 + 2 + 5
+    broker.limit("api").configure(rate=rowq.Rate(4, per=600))
+    queue.configure(limit="api")
+    assert claimable() == len(queue.receive(20, lease=600)) == 4
+    assert claimable() == 0
+    queue.configure(limit=None)
+    assert claimable() == 4
+    queue.pause()
+    assert claimable() == 0
+
+
 def test_a_dropped_attached_table_hides_no_other_queue(http, broker, queue, engine):
     queue.send(1)
     with engine.begin() as conn:

@@ -66,6 +66,8 @@ class _Gauges(Collector):
                 self._set(
                     "finished_last_minute", ended.count.value, queue=queue.name, outcome=state
                 )
+            claimable = overview.claimable(address_of(queue), depth.counts["ready"].value)
+            self._set("claimable", await run_async(claimable), queue=queue.name)
             self._set("counts_capped", seen.is_capped, queue=queue.name)
             self._set("oldest_ready_age_seconds", depth.oldest_ready_age or 0, queue=queue.name)
             self._set("paused", depth.paused, queue=queue.name)
@@ -86,6 +88,7 @@ class _Gauges(Collector):
 _HELP = {
     "readable": "0 for an attached table that cannot be read. It has no other metrics.",
     "messages": "Messages in each live state, and dead ones.",
+    "claimable": "Ready messages that no pause or limit holds back now.",
     "counts_capped": "1 if counting stopped early, so that the queue's counts are lower bounds.",
     "finished_last_minute": "Messages that entered history in the last 60 seconds.",
     "oldest_ready_age_seconds": "How long the oldest ready message has been due; 0 with none.",

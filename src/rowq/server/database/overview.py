@@ -17,6 +17,7 @@ from rowq.model.flow import Flow, run_async
 from rowq.model.message import Message, row_of
 from rowq.model.tenants import TENANT_IS_PAUSED
 from rowq.store.connections.database import Database
+from rowq.store.gates import tenant_stats
 from rowq.store.layouts.own import LIVE
 from rowq.store.reads import browse, overview, select
 from rowq.store.schema import migrator
@@ -28,6 +29,12 @@ def depth(address: Address, *, rows: int, entries: int) -> Flow[Depth]:
         overview.depth, layout=layout, queue=address.queue, rows=rows, entries=entries
     )
     return (yield from address.database.read_by_index(counting))
+
+
+def claimable(address: Address, ready: int) -> Flow[int]:
+    layout = yield from address.layout()
+    counting = partial(tenant_stats.claimable, layout=layout, queue=address.queue, ready=ready)
+    return (yield from address.database.read(counting))
 
 
 def endings(address: Address, *, seconds: int, entries: int) -> Flow[dict[str, Endings]]:

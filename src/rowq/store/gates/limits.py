@@ -21,7 +21,7 @@ from rowq.model.tenants import Overrides
 from rowq.model.throttle import Throttle, Usage, start_within
 from rowq.model.time import SECOND
 from rowq.store import notes, queues
-from rowq.store.dialects.base import Dialect
+from rowq.store.dialects.base import Dialect, Lock
 from rowq.store.layouts.base import LiveLayout
 from rowq.store.statement import Binder, Op, Tx
 from rowq.store.table import Table
@@ -61,10 +61,20 @@ def owners_of(queue: str, settings: Settings) -> list[Owner]:
 def lock(
     dialect: Dialect, owners: Iterable[Owner], settings: Mapping[str, Settings], *, skip: bool
 ) -> Op[dict[Owner, Throttle]]:
+    return read(dialect, owners, settings, lock="update", skip=skip)
+
+
+def read(
+    dialect: Dialect,
+    owners: Iterable[Owner],
+    settings: Mapping[str, Settings],
+    lock: Lock | None = None,
+    skip: bool = False,
+) -> Op[dict[Owner, Throttle]]:
     """Those that have a row. `settings` are their queues'."""
     times = f"{dialect.micros('m.paused_until')}, {dialect.micros(dialect.now)}"
     columns = f"{LIMITS.key_list(dialect)}, m.settings, m.used, {times}"
-    records = yield from LIMITS.select(dialect, owners, columns, lock="update", skip=skip)
+    records = yield from LIMITS.select(dialect, owners, columns, lock=lock, skip=skip)
     found = {}
     for queue, tenant, name, text, used, paused_until, now in records:
         own = parse_overrides(text) if name else settings[queue]

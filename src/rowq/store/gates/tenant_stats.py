@@ -1,12 +1,15 @@
-"""Each tenant's figures, taking no lock."""
+"""Each tenant's figures, and what the limits would let through, taking no lock."""
 
 from typing import Any
 
 from rowq.model.row import LIVE_STATES
+from rowq.model.settings import Rate
 from rowq.model.tenants import UNTIL_RESUMED, TenantStats
+from rowq.model.throttle import Throttle, Usage
 from rowq.model.time import SECOND, to_moment
 from rowq.store import queues
-from rowq.store.gates.limits import parse_overrides
+from rowq.store.gates.limits import Owner, owners_of, parse_overrides, read
+from rowq.store.layouts.base import LiveLayout
 from rowq.store.layouts.own import LIVE
 from rowq.store.statement import Binder, Op, Tx
 
@@ -60,6 +63,42 @@ def names(tx: Tx, queue: str) -> Op[list[str]]:
     bind = Binder()
     each = [f"SELECT tenant FROM {one} WHERE queue = {bind(queue)}" for one in _NAMING_TENANTS]
     return [name for (name,) in (yield from bind.fetch(" UNION ".join(each))) if name]
+
+
+def claimable(tx: Tx, layout: LiveLayout, queue: str, ready: int) -> Op[int]:
+    """How many of the queue's `ready` messages claims could take now."""
+    dialect, bind = tx.dialect, Binder()
+    settings = (yield from queues.settings_of(dialect, [queue]))[queue]
+    if settings.paused or not ready:
+        return 0
+    records = yield from bind.fetch(
+        f"SELECT m.tenant FROM rowq_limits m WHERE m.queue = {bind(queue)} AND m.tenant > '' "
+        f"AND (m.settings IS NOT NULL OR m.paused_until > {dialect.now}) LIMIT 1"
+    )
+    waiting: dict[Owner, int] = {}
+    if not layout.is_attached and (records or settings.tenant_max_running or settings.tenant_rate):
+        counts = yield from _counts(tx, queue, None, None)
+        waiting = {Owner(queue, name): one["ready"] for name, one in counts.items() if name}
+        ready = counts.get(None, {}).get("ready", 0)
+    common = owners_of(queue, settings)
+    throttles = yield from read(dialect, [*common, *waiting], {queue: settings})
+    claimed = {layout.key_of(id_) for one in throttles.values() for id_ in one.usage.running}
+    is_running = f"{layout.state(dialect)} = 'running'"
+    keys = yield from layout.table.select(
+        dialect, claimed, layout.table.key_list(dialect), where=is_running
+    )
+    running = set(map(tuple, keys))
+
+    def room(owner: Owner, most: int | None, rate: Rate | None) -> int:
+        """An owner has no row until its first claim."""
+        one = throttles.get(owner) or Throttle(most, rate, Usage(), 0)
+        one.usage.running = [id_ for id_ in one.usage.running if layout.key_of(id_) in running]
+        return one.room
+
+    for owner, count in waiting.items():
+        ready += min(count, room(owner, settings.tenant_max_running, settings.tenant_rate))
+    own = settings.max_running, settings.rate
+    return min([ready, *(room(one, *((None, None) if one.name else own)) for one in common)])
 
 
 def count_paused(tx: Tx, queue: str) -> Op[int]:
