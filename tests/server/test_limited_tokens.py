@@ -107,7 +107,11 @@ def rest_tries(scene):
         "get_steps": [({"id": scene.id}, {})],
         "signal": [({"id": scene.id}, {"name": "go"})],
         "get_queue_message": [(other | {"id": scene.id}, {}), (own | {"id": scene.id}, {})],
-        "configure": [(other, {"max_attempts": 1}), (own, {"dead_letter": "theirs"})],
+        "configure": [
+            (other, {"max_attempts": 1}),
+            (own, {"dead_letter": "theirs"}),
+            (own, {"limit": None}),
+        ],
         **{
             f"{name}_schedule": [({"schedule": "plan"}, {})]
             for name in ("get", "pause", "resume", "run", "delete")

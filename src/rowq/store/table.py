@@ -8,7 +8,7 @@ from msgspec import Struct
 from msgspec.structs import asdict
 
 from rowq.store.dialects.base import Dialect, Lock, ValueType
-from rowq.store.statement import Binder, Op, Statement
+from rowq.store.statement import Binder, Op
 
 S = TypeVar("S", bound=Struct)
 PrimaryKey = tuple[Any, ...]
@@ -133,19 +133,13 @@ class Table:
         **given: ValueType,
     ) -> Op[None]:
         bind = bind or Binder()
-        if not given and (listed := dialect.listed_update(self.name, rows, changes)):
-            yield bind.statement(listed)
-            return
         update = dialect.update if given else dialect.update_alike
         for part in split_by_size(rows) if "text" in given.values() else filter(None, [rows]):
             source = self._given(dialect, bind, part, given)
             yield bind.statement(update(source, self.name, self._matches(dialect), changes))
 
     def delete(self, dialect: Dialect, keys: Iterable[PrimaryKey]) -> Op[None]:
-        ordered = sorted(keys)
-        if listed := dialect.listed_delete(self.name, ordered):
-            yield Statement(listed)
-        elif ordered:
+        if ordered := sorted(keys):
             bind = Binder()
             source = self._given(dialect, bind, ordered, {})
             yield bind.statement(dialect.delete(source, self.name, self._matches(dialect)))

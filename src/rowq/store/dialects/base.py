@@ -186,15 +186,6 @@ class Dialect(ABC):
         """An update whose changes take nothing from `g`."""
         return self.update(given, table, keys, changes)
 
-    def listed_update(
-        self, table: str, keys: Sequence[Sequence[Any]], changes: Mapping[str, str]
-    ) -> str | None:
-        """As `update_alike`, with the keys in its text. None unless that is the quicker way."""
-        return None
-
-    def listed_delete(self, table: str, keys: Sequence[Sequence[Any]]) -> str | None:
-        return None
-
     @abstractmethod
     def delete(self, given: str, table: str, keys: Mapping[str, str]) -> str: ...
 

@@ -1,7 +1,6 @@
 """MySQL, and MariaDB where it differs."""
 
 from collections.abc import Mapping, Sequence
-from itertools import pairwise
 from typing import Any
 
 from rowq.model.filters import Comparison, Path, Scalar
@@ -10,8 +9,6 @@ from rowq.store.dialects.base import Dialect, Lock, UserColumn, ValueType
 from rowq.store.statement import Binder, Op, Statement
 
 _EPOCH = "TIMESTAMP '1970-01-01 00:00:00.000000'"
-# From 1,000 on, MariaDB may turn a list into a subquery, and then lock rows that it only passes.
-_FEWEST_LISTED, _MOST_LISTED = 50, 999
 
 
 class MySQL(Dialect):
@@ -135,16 +132,6 @@ class MySQL(Dialect):
     ) -> str:
         return f"UPDATE {self.join(given, table, keys)} SET {_assignments(changes)}"
 
-    def listed_update(
-        self, table: str, keys: Sequence[Sequence[Any]], changes: Mapping[str, str]
-    ) -> str | None:
-        source, test = self.using_index(table, "PRIMARY"), listing(table, keys)
-        return test and f"UPDATE {source} SET {_assignments(changes)} WHERE {test}"
-
-    def listed_delete(self, table: str, keys: Sequence[Sequence[Any]]) -> str | None:
-        source, test = self.using_index(table, "PRIMARY"), listing(table, keys)
-        return test and f"DELETE m FROM {source} WHERE {test}"
-
     def delete(self, given: str, table: str, keys: Mapping[str, str]) -> str:
         return f"DELETE m FROM {self.join(given, table, keys)}"
 
@@ -210,26 +197,6 @@ class MariaDB(MySQL):
             f"THEN CAST({field} AS DECIMAL(20)) {comparison} {bind(value)} "
             f"ELSE CAST({field} AS DOUBLE) {comparison} {bind(value)} END"
         )
-
-
-def listing(table: str, keys: Sequence[Sequence[Any]]) -> str | None:
-    """A test for many messages' ids, which InnoDB meets more quickly than a join.
-
-    Ids that follow one another are read as a range. InnoDB locks the row after a range to find its
-    end, so each range stops one short, and its last id is listed with the single ones.
-    """
-    if table != "rowq_messages" or len(keys) < _FEWEST_LISTED:
-        return None
-    ids = sorted({id_ for (id_,) in keys})
-    ends = [at for at, (id_, later) in enumerate(pairwise([*ids, ids[0]])) if later != id_ + 1]
-    if len(ends) > _MOST_LISTED:
-        return None
-    ranges = [
-        f"m.id BETWEEN {ids[before + 1]:d} AND {ids[end] - 1:d}"
-        for before, end in pairwise([-1, *ends])
-        if end - before > 1
-    ]
-    return " OR ".join([*ranges, f"m.id IN ({', '.join([f'{ids[end]:d}' for end in ends])})"])
 
 
 def _assignments(changes: Mapping[str, str]) -> str:

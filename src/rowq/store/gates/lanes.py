@@ -43,16 +43,8 @@ class Lane(NamedTuple):
     priority: int
 
 
-def any_tenant(dialect: Dialect, queue: str) -> str:
-    """SQL for whether any message has a tenant. Here and below, a `queue` for SQL is SQL too."""
-    return (
-        f"(SELECT m.tenant FROM {dialect.using_index(LIVE.table.name, _MESSAGES)} WHERE m.queue = "
-        f"{queue} AND m.tenant IS NOT NULL ORDER BY m.tenant DESC LIMIT 1) IS NOT NULL"
-    )
-
-
 def first_opening(dialect: Dialect, queue: str, *, closed: bool = False) -> str:
-    """SQL for when a lane is next open: 0 if one is, and NULL if there is none."""
+    """SQL for when a lane is next open: 0 if one is, NULL if there is none. `queue` is SQL too."""
     which = f"{_in_turns(dialect, queue)} AND l.opens_at >= {int(closed)}"
     return f"(SELECT l.opens_at {which} ORDER BY l.opens_at LIMIT 1)"
 
@@ -156,8 +148,8 @@ def first_messages(
 
     def spelt_out(n: int, tenant: str) -> str:
         after = [dialect.typed(bind(part), "int") for part in starts[lanes[n]] or ()]
-        probe = first("m.lane_at, m.id", tenant, f"{lanes[n].priority:d}", after)
-        return f"SELECT {n}, lane_at, id FROM ({probe}) o"
+        probe = first(f"{n}, m.lane_at, m.id", tenant, f"{lanes[n].priority:d}", after)
+        return f"SELECT * FROM ({probe})" if dialect.family == "sqlite" else f"({probe})"
 
     selects = [spelt_out(n, "IS NULL") for n, lane in enumerate(lanes) if not lane.tenant]
     if dialect.family == "mysql":  # A subquery there makes no index range of an outer row's values.
@@ -171,12 +163,12 @@ def first_messages(
         if dialect.family == "sqlite":
             each = f"rowq_messages o WHERE o.id IN ({first('m.id', *of_each)})"
         selects.append(f"SELECT g.n, o.lane_at, o.id FROM {given} CROSS JOIN {each}")
-    found: dict[Lane, list[Place]] = {lane: [] for lane in lanes}
+    found: list[list[Place]] = [[] for _ in lanes]
     for at in range(0, len(selects), _MOST_PROBES):
         union = " UNION ALL ".join(selects[at : at + _MOST_PROBES])
         for n, lane_at, id_ in (yield from bind.fetch(union)):
-            found[lanes[n]].append((lane_at, id_))
-    return {lane: sorted(places)[:depth] for lane, places in found.items()}
+            found[n].append((lane_at, id_))
+    return {lane: sorted(places)[:depth] for lane, places in zip(lanes, found, strict=True)}
 
 
 def some_messages(dialect: Dialect, queue: str, limit: int) -> Op[list[PrimaryKey]]:

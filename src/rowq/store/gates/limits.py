@@ -198,6 +198,8 @@ class Limits:
         wanted = Counter([row.tenant for row in rows])
         yield from self.lock_tenants(wanted)
         room = {tenant: self.room(tenant) for tenant in wanted}
+        if all(room[tenant] >= count for tenant, count in wanted.items()):
+            return list(rows)
         fitting, cut = [], set()
         for row in rows:
             if room[row.tenant] and row.group_key not in cut:

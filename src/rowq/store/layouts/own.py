@@ -41,6 +41,8 @@ _CARRIED = (
 )
 _CARRIED_NAMES = ", ".join(_CARRIED)
 _CARRIED_VALUES = ", ".join(f"m.{column}" for column in _CARRIED)
+# The index of lanes leaves out leased messages, so that a lease adds no entry to it.
+WAITING_TENANT = "CASE WHEN lease_token IS NULL THEN tenant END"
 KEEPS_HISTORY = "m.queue NOT IN (SELECT q.name FROM rowq_queues q WHERE q.keeps_history = 0)"
 # True of a history row that no registered export has yet to take.
 EXPORTED = (
@@ -134,6 +136,16 @@ def history_insert(dialect: Dialect, source: str, state: str, result: str, ran: 
     return (
         f"INSERT INTO rowq_history (id, {_CARRIED_NAMES}, state, result, run_micros, finished_at) "
         f"SELECT m.id, {_CARRIED_VALUES}, {state}, {result}, {ran}, {dialect.now} FROM {source}"
+    )
+
+
+def any_tenant(dialect: Dialect, queue: str) -> str:
+    """SQL for whether any waiting message has a tenant, where `queue` is SQL too."""
+    is_indexed = "TRUE" if dialect.family == "mysql" else f"{WAITING_TENANT} IS NOT NULL"
+    return (
+        f"(SELECT m.tenant FROM {dialect.using_index('rowq_messages', 'rowq_messages_lane')} "
+        f"WHERE m.queue = {queue} AND m.tenant IS NOT NULL AND {is_indexed} "
+        "ORDER BY m.tenant DESC LIMIT 1) IS NOT NULL"
     )
 
 

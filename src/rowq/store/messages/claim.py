@@ -30,6 +30,7 @@ from rowq.store import notes, queues
 from rowq.store.gates import groups, lanes
 from rowq.store.gates.limits import Limits
 from rowq.store.layouts.base import Content, LiveLayout
+from rowq.store.layouts.own import any_tenant
 from rowq.store.messages import ending, group_runs, resuming, settle
 from rowq.store.messages.acks.postgresql_dependents import Freed
 from rowq.store.messages.due import WIDEST_SCAN, DueRows, extreme_priority, priorities_between
@@ -81,7 +82,7 @@ def _survey(tx: Tx, layout: LiveLayout, request: Claim) -> Op[_Survey]:
     [(settings, highest, lowest, now, *flags)] = yield from bind.fetch(
         f"SELECT (SELECT settings FROM rowq_queues WHERE name = {queue}), {top}, {bottom}, "
         f"{dialect.micros(dialect.now)}, {groups.any_without_head(queue)}, {notes.any_for(queue)}, "
-        f"{lanes.first_opening(dialect, queue)} IS NOT NULL, {lanes.any_tenant(dialect, queue)}"
+        f"{lanes.first_opening(dialect, queue)} IS NOT NULL, {any_tenant(dialect, queue)}"
     )
     priorities = priorities_between(highest, lowest)
     return _Survey(queues.parse_settings(settings), priorities, now, *map(bool, flags))

@@ -104,9 +104,9 @@ class DueRows:
             bind=bind,
             first=limit if limit < len(keys) else None,
         )
-        rank = {key: index for index, key in enumerate(keys)}
         rows = yield from self._read(select, min(limit, len(keys)))
-        return sorted(rows, key=lambda row: rank[layout.key(row)])
+        by_key = dict(zip(map(layout.key, rows), rows, strict=True))
+        return [by_key[key] for key in keys if key in by_key]
 
     def first_keys(self, limit: int) -> Op[list[PrimaryKey]]:
         """Of the first due rows, taking no lock."""

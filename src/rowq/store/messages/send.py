@@ -147,7 +147,8 @@ def _insert(dialect: Dialect, drafts: Sequence[Prepared]) -> Op[list[int]]:
     }
     bind = Binder()
     values = _values(dialect, used, lambda name: f"g.{name}")
-    if dialect.inserts_faster_from_json:
+    # Parking needs long expressions, which SQLite would otherwise parse again for each row.
+    if dialect.inserts_faster_from_json or (dialect.single_writer and "holder" in used):
         records = list(zip(*(columns[name] for name in used), strict=True))
         source = f"SELECT {', '.join(values.values())} FROM {dialect.given(bind, used, records)}"
     else:

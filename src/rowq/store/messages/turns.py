@@ -10,6 +10,7 @@ begin at the same lane, which evens out.
 
 from collections import Counter
 from collections.abc import Callable, Sequence
+from itertools import groupby
 
 from rowq.model.claims import Claim
 from rowq.model.filters import AllOf, Column, Filter
@@ -88,7 +89,8 @@ class Turns:
 
     def served(self, rows: Sequence[Row]) -> None:
         """Note the rows that were leased, out of the last that were locked."""
-        for lane in [self._dealt.pop(row.id) for row in rows if row.id in self._dealt]:
+        dealt = self._dealt
+        for lane, _ in groupby([dealt.pop(row.id) for row in rows if row.id in dealt]):
             self._served.pop(lane, None)
             self._served[lane] = None
 
@@ -159,20 +161,20 @@ class Turns:
         found = yield from lanes.first_messages(
             self._tx.dialect, starts, max(most.values(), default=0) + 1, self._claim.test
         )
-        order = [
-            (rank if is_everyone else 0, number, place, lane)
-            for number, (lane, places) in enumerate(found.items())
-            for rank, place in enumerate(places[: most[lane]])
-        ]
-        dealt, last = {}, {}
-        for at, (_, _, place, lane) in enumerate(sorted(order)[:limit]):
-            dealt[place[1]], self._places[lane], last[lane] = lane, place, at
+        order = [(lane, p) for lane, places in found.items() for p in places[: most[lane]]]
+        if is_everyone:  # In rounds. Otherwise each lane has one turn, of its whole depth.
+            ranks = [rank for lane in found for rank in range(min(most[lane], len(found[lane])))]
+            order = [order[at] for at in sorted(range(len(order)), key=ranks.__getitem__)]
+        del order[limit:]
+        last = dict(order)
+        self._places |= last
         ended = {lane for lane in found if found[lane][-1:] in ([], [self._places[lane]])}
         self._drained |= ended
         self._passed += len(ended - last.keys())
         self._line[:0] = [lane for lane in found if lane not in last and lane not in ended]
-        self._next_round += sorted(last.keys() - ended, key=last.__getitem__)
-        return dealt
+        latest_first = dict(reversed(order))
+        self._next_round += [lane for lane in reversed(latest_first) if lane not in ended]
+        return {id_: lane for lane, (_, id_) in order}
 
     def _next_lanes(self, count: int) -> Op[list[Lane]]:
         """Of one priority. When all of them have had a turn, the next round begins."""

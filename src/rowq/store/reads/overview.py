@@ -10,7 +10,7 @@ from rowq.model.time import SECOND
 from rowq.store import queues
 from rowq.store.dialects.base import Dialect
 from rowq.store.layouts.base import Layout, LiveLayout
-from rowq.store.layouts.own import LIVE
+from rowq.store.layouts.own import LIVE, any_tenant
 from rowq.store.reads import browse
 from rowq.store.reads.browse import LIVE_RANGES, LiveRange
 from rowq.store.reads.filters import compile_filter
@@ -237,12 +237,10 @@ def waits(tx: Tx, queue: str, spans: int, seconds: int) -> Op[list[list[float]]]
 
 
 def has_tenants(tx: Tx, queue: str) -> Op[bool]:
-    dialect, bind = tx.dialect, Binder()
-    live = dialect.using_index(LIVE.table.name, "rowq_messages_lane")
+    bind = Binder()
+    limited = f"SELECT 1 FROM rowq_limits WHERE queue = {bind(queue)} AND tenant > ''"
     [(found,)] = yield from bind.fetch(
-        "SELECT COALESCE("
-        f"(SELECT 1 FROM rowq_limits WHERE queue = {bind(queue)} AND tenant > '' LIMIT 1), "
-        f"(SELECT 1 FROM {live} WHERE m.queue = {bind(queue)} AND m.tenant IS NOT NULL LIMIT 1))"
+        f"SELECT EXISTS ({limited}) OR {any_tenant(tx.dialect, bind(queue))}"
     )
     return bool(found)
 

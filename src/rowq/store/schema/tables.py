@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from rowq.store.dialects.base import Dialect
 from rowq.store.dialects.ddl import ddl_of
-from rowq.store.layouts.own import HISTORY, LIVE
+from rowq.store.layouts.own import HISTORY, LIVE, WAITING_TENANT
 
 VIEW = "rowq_all"
 
@@ -328,7 +328,7 @@ INDEXES = {
     "rowq_messages_lane": IndexSpec(
         "rowq_messages",
         "queue, tenant, priority, lane_at, id",
-        "tenant IS NOT NULL OR lane_at IS NOT NULL",
+        f"{WAITING_TENANT} IS NOT NULL OR lane_at IS NOT NULL",
     ),
     "rowq_messages_parent": IndexSpec("rowq_messages", "parent_id", "parent_id IS NOT NULL"),
     "rowq_history_parent": IndexSpec("rowq_history", "parent_id", "parent_id IS NOT NULL"),

@@ -36,17 +36,22 @@ def archive(tx: Tx, acks: Sequence[Outcome], *, skip: bool) -> Op[Sequence[Outco
 
 def _in_steps(dialect: Dialect, acks: Sequence[Outcome], skip: bool) -> Op[_Archived]:
     """Lock, copy and delete. Inside the INSERT, MySQL would lock the row of the queue's setting."""
-    given, bind = {(one.id, one.token): one for one in acks}, Binder()
+    given, bind = {one.id: one for one in acks}, Binder()
+    held = LIVE.table.joined(dialect, bind, [(o.id, o.token) for o in given.values()], token="int")
     found = yield from bind.fetch(
-        f"SELECT m.id, m.lease_token, {KEEPS_HISTORY}, m.queue, m.tenant "
-        f"FROM {LIVE.table.joined(dialect, bind, list(given), token='int')} "
-        f"WHERE m.lease_token = g.token AND {HAS_NO_DEPENDENTS} {dialect.lock('update', skip=skip)}"
+        f"SELECT m.id, {KEEPS_HISTORY}, CASE WHEN m.tenant IS NOT NULL THEN m.queue END, m.tenant "
+        f"FROM {held} WHERE m.lease_token = g.token AND {HAS_NO_DEPENDENTS} "
+        + dialect.lock("update", skip=skip)
     )
-    kept = [given[id_, token] for id_, token, keeps, _, _ in found if keeps]
-    yield from copy_to_history(dialect, [(o.id, "done", o.result, o.run_micros) for o in kept])
+    kept, bind = [given[record[0]] for record in found if record[1]], Binder()
+    if any([one.result for one in kept]):  # noqa: C419 - quicker than a generator
+        yield from copy_to_history(dialect, [(o.id, "done", o.result, o.run_micros) for o in kept])
+    elif kept:
+        source = LIVE.table.joined(dialect, bind, [(o.id, o.run_micros) for o in kept], ran="int")
+        yield bind.statement(history_insert(dialect, source, "'done'", "NULL", "g.ran"))
     yield from LIVE.table.delete(dialect, [(record[0],) for record in found])
-    tenants = {(queue, tenant) for _, _, _, queue, tenant in found if tenant}
-    return [given[record[0], record[1]] for record in found], tenants
+    tenants = {(queue, tenant) for _, _, queue, tenant in found if tenant}
+    return [given[record[0]] for record in found], tenants
 
 
 def _in_one_statement(dialect: Dialect, acks: Sequence[Outcome], skip: bool) -> Op[_Archived]:
