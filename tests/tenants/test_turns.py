@@ -6,9 +6,12 @@ import pytest
 
 import rowq
 from rowq.client.queue import address_of
+from rowq.model.figures import Count
 from rowq.model.flow import run
 from rowq.store.gates import lanes
+from rowq.store.layouts.own import LIVE
 from rowq.store.messages import turns
+from rowq.store.reads import overview
 from tests.support.staging import SERVERS, ack_all, in_thread, open_transaction, payloads, rows
 from tests.support.waiting import wait_until
 
@@ -125,6 +128,19 @@ def test_upkeep_finds_parked_messages_that_plain_sql_has_changed(queue, engine):
     run(address_of(queue).database.transaction(lanes.repair))
     assert len(queue.receive(9)) == 2
     assert rows(engine, "SELECT * FROM rowq_lanes") == []
+
+
+def test_the_dashboard_counts_a_parked_backlog_and_upkeep_forgets_emptied_lanes(queue, engine):
+    for tenant in ("a", None):
+        send(queue, tenant, 30)
+    queue.receive()
+    database = address_of(queue).database
+    depth = run(database.read(lambda tx: overview.depth(tx, LIVE, "jobs", rows=9, entries=99)))
+    assert depth.counts["ready"] == Count(59, False)
+    assert depth.oldest_ready_age > 0
+    queue.find(tenant="a").cancel()
+    run(database.transaction(lanes.forget_empty))
+    assert rows(engine, "SELECT tenant FROM rowq_lanes") == [("",)]
 
 
 def test_plain_sql_names_a_tenant_and_even_an_empty_one_is_served(queue, engine):

@@ -119,7 +119,10 @@ class Upkeep:
 
     def _repair(self) -> Flow[list[Flow[None]]]:
         yield from ()
-        return [self._in_batches(upkeep.repair), self._in_batches(lanes.repair)]
+        return [
+            self._in_batches(upkeep.repair),
+            *map(self._in_batches, (lanes.repair, lanes.forget_empty)),
+        ]
 
     def _in_batches(self, batch: Batch) -> Flow[None]:
         while (yield from self._handle.database.transaction(batch, repeatable=True)):

@@ -171,6 +171,11 @@ def first_messages(
     return {lane: sorted(places)[:depth] for lane, places in zip(lanes, found, strict=True)}
 
 
+def empty(dialect: Dialect, among: set[Lane]) -> Op[set[Lane]]:
+    left = yield from first_messages(dialect, dict.fromkeys(among), 1)
+    return {lane for lane, places in left.items() if not places}
+
+
 def some_messages(dialect: Dialect, queue: str, limit: int) -> Op[list[PrimaryKey]]:
     """The keys of the first messages of the lanes that are next in turn."""
     if (first := (yield from last_open(dialect, queue, MAX_PRIORITY + 1))) is None:
@@ -200,6 +205,20 @@ def repair(tx: Tx) -> Op[bool]:
     yield from _make(tx.dialect, {Lane(*key) for key in records})
     tx.woken.update(queue for queue, _, _ in records)
     return len(records) == _BATCH
+
+
+def forget_empty(tx: Tx) -> Op[bool]:
+    """Edits and people empty lanes that no claim may ever visit."""
+    dialect = tx.dialect
+    records = yield from Binder().fetch(
+        f"SELECT l.queue, l.tenant, l.priority FROM {LANES.name} l "
+        f"WHERE NOT {_has_any(dialect, 'TRUE')} LIMIT {_BATCH}"
+    )
+    locked = yield from lock(dialect, [Lane(*key) for key in records])
+    for queue in {lane.queue for lane in locked}:
+        theirs = {lane for lane in locked if lane.queue == queue}
+        yield from LANES.delete(dialect, (yield from empty(dialect, theirs)))
+    return len(locked) == _BATCH
 
 
 def _make(dialect: Dialect, lanes: set[Lane]) -> Op[set[Lane]]:

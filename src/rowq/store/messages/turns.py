@@ -100,9 +100,11 @@ class Turns:
             self._served.clear()
         closed = self._closed if (yield from self._may_close()) else {}
         # A lane that a filter has drained seldom is empty, and a lock would be a write.
-        drained = (yield from self._empty(self._drained)) if self._claim.test else self._drained
+        drained = self._drained
+        if self._claim.test is not None:
+            drained = yield from lanes.empty(dialect, drained)
         locked = yield from lanes.lock(dialect, {*self._served, *drained, *closed})
-        empty = yield from self._empty(drained & locked)
+        empty = yield from lanes.empty(dialect, drained & locked)
         yield from LANES.delete(dialect, empty)
         locked -= empty
         turns = [
@@ -113,10 +115,6 @@ class Turns:
         yield from LANES.update(dialect, turns, {"turn": "g.n"}, Binder(can_wait=True), n="int")
         times = [(*lane, until) for lane, until in closed.items() if lane in locked]
         yield from LANES.update(dialect, times, {"opens_at": "g.n"}, Binder(can_wait=True), n="int")
-
-    def _empty(self, among: set[Lane]) -> Op[set[Lane]]:
-        left = yield from lanes.first_messages(self._tx.dialect, dict.fromkeys(among), 1)
-        return {lane for lane, places in left.items() if not places}
 
     def _open_lanes(self) -> Op[bool]:
         """Those whose time has come. Returns whether the queue has any lane."""

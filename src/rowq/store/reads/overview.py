@@ -34,7 +34,8 @@ def depth(tx: Tx, layout: LiveLayout, queue: str, *, rows: int, entries: int) ->
         elif is_capped:
             capped.update(LIVE_RANGES[live_range])
         if is_capped and live_range == "parked":  # Tenants' backlogs have an index of their own.
-            seen["ready"] = yield from _in_lanes(dialect, layout, queue, entries)
+            in_lanes = yield from _in_lanes(dialect, layout, queue, entries)
+            seen["ready"] = max(seen["ready"], in_lanes)
             if seen["ready"] < entries and not was_capped:
                 capped.discard("ready")
         totals += seen
@@ -110,6 +111,10 @@ def _backlog(
 
 def _in_lanes(dialect: Dialect, layout: LiveLayout, queue: str, most: int) -> Op[int]:
     if layout.is_attached:
+        return 0
+    bind = Binder()
+    [(has_tenants,)] = yield from bind.fetch(f"SELECT {any_tenant(dialect, bind(queue))}")
+    if not has_tenants:  # On InnoDB the count would read the queue whole.
         return 0
     bind, source = Binder(), dialect.using_index(LIVE.table.name, "rowq_messages_lane")
     parked = f"FROM {source} WHERE m.queue = {bind(queue)} AND m.lane_at IS NOT NULL"
