@@ -5,7 +5,7 @@ import pytest
 from msgspec.structs import replace
 
 import rowq
-from rowq.client.broker import backend_of
+from rowq.client.broker import backend_of, handle_of
 from rowq.client.delivery import settler_of
 from rowq.client.find.selection import so_far
 from rowq.client.remote.protocol import (
@@ -176,6 +176,7 @@ def test_no_operation_reaches_another_queue(serve, connect, scene):
         lambda: mine.find().move("theirs"),
         lambda: broker.lease(scene.own.receipt).move("theirs"),
         lambda: theirs.send(1),
+        lambda: broker.save_schedule("new", "@yearly", 1, queue="theirs"),
         lambda: theirs.send_many([1]),
         lambda: mine.send(1, reply_to="theirs"),
         lambda: mine.send_many([1, rowq.Draft(1, reply_to="theirs")]),
@@ -197,6 +198,11 @@ def test_no_operation_reaches_another_queue(serve, connect, scene):
     for call in refused:
         with pytest.raises(rowq.RowqError, match=r"token is not for|No queue of this|not limited"):
             call()
+    plan = connect(serve()).get_schedule("plan")
+    vars(plan)["handle"] = handle_of(broker)
+    for call in (plan.pause, plan.run_now, plan.delete):
+        with pytest.raises(rowq.NotFound):
+            call()
     with client(url, "limited") as http:
         abandoning = ExchangeRequest(abandoned={"theirs": [settler_of(leases[0]).token]})
         assert post(http, "exchange", abandoning).status_code == 403
@@ -206,7 +212,8 @@ def test_no_operation_reaches_another_queue(serve, connect, scene):
         None,
         0,
     )
-    assert (broker.queues(), broker.topics(), broker.schedules()) == ([mine], [], [])
+    schedules = [one.name for one in broker.schedules()]
+    assert (broker.queues(), broker.topics(), schedules) == ([mine], [], ["own plan"])
     assert [one.queues for one in broker.workers()] == [["mine"]]
     assert scene.stored() == before
     assert counting.seen.keys() - {""} == remote.OPERATIONS.keys() > METHODS.keys()

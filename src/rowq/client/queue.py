@@ -17,14 +17,14 @@ from rowq.client.find import field_indexes
 from rowq.client.find.criteria import Criteria, FindOptions, claim_filter
 from rowq.client.find.search import Search
 from rowq.client.find.selection import AsyncSelection, Selection
-from rowq.client.sending import Spool, send_one
+from rowq.client.sending import prepare_many, send_all, send_one
 from rowq.client.settler import Recall, recall_paused, write_lasting
 from rowq.client.task import Task, handler_of
 from rowq.client.tenant import AsyncTenant, Tenant, list_tenants
 from rowq.client.ticket import Ticket
 from rowq.client.workflow import AnySteps, Workflow
 from rowq.model.claims import Claim
-from rowq.model.draft import SendOptions, check_destination, to_draft
+from rowq.model.draft import SendOptions, to_draft
 from rowq.model.figures import EditResult, Stats
 from rowq.model.filters import EVERY_PAYLOAD, Where, refuse_none
 from rowq.model.flow import Flow
@@ -35,7 +35,6 @@ from rowq.model.settings import SettingChanges, Settings, check_changes
 from rowq.model.tenants import TenantStats
 from rowq.model.time import Duration, to_micros, to_seconds
 from rowq.store import queues
-from rowq.store.dialects.sessions import LONGEST_STALL
 from rowq.store.reads import select
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -79,19 +78,7 @@ class Queue:
 
         `on_progress` is told how many have been written so far.
         """
-        database = self._address.database
-        spool = Spool(items, check_destination(self.name))
-        try:
-            return (
-                yield from database.transaction(
-                    lambda tx: spool.send(tx, on_progress),
-                    conn=conn,
-                    sends=True,
-                    lease=LONGEST_STALL if on_progress else None,  # It runs in the transaction.
-                )
-            )
-        finally:
-            spool.close()
+        return send_all(self._address, prepare_many(items, self._address), conn, on_progress)
 
     @blocking
     def receive(

@@ -3,6 +3,7 @@
 import struct
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import closing
 from typing import Any
 
 import msgspec
@@ -17,6 +18,7 @@ from rowq.model.flow import Flow
 from rowq.model.limits import brief
 from rowq.model.row import Row
 from rowq.store.connections.pool import Mode
+from rowq.store.dialects.sessions import LONGEST_STALL
 from rowq.store.messages.send import Groups, Sent as Sent, in_chunks, send
 from rowq.store.statement import Op, Tx
 
@@ -37,6 +39,31 @@ def send_prepared(address: Address, draft: Prepared, conn: Any) -> Flow[Sent]:
         lambda tx: send(tx, [draft]), conn=conn, mode=mode, sends=True
     )
     return sent
+
+
+def prepare_many(items: Iterable[object], address: Address) -> Iterator[Prepared]:
+    queue = check_destination(address.queue)
+    if isinstance(items, str | bytes | Mapping | Draft) or not isinstance(items, Iterable):
+        raise InvalidInput(f"send_many takes a list or an iterator, not {brief(items)}.")
+    return prepare_each(items, queue)
+
+
+def send_all(
+    address: Address,
+    drafts: Iterable[Prepared],
+    conn: Any,
+    on_progress: Callable[[int], object] | None,
+) -> Flow[int]:
+    database = address.database
+    with closing(Spool(drafts)) as spool:
+        return (
+            yield from database.transaction(
+                lambda tx: spool.send(tx, on_progress),
+                conn=conn,
+                sends=True,
+                lease=LONGEST_STALL if on_progress else None,  # It runs in the transaction.
+            )
+        )
 
 
 class _Sender:
@@ -104,14 +131,12 @@ class Spool:
     holds no lock, and that a deadlocked transaction can be run again.
     """
 
-    def __init__(self, items: Iterable[object], queue: str) -> None:
+    def __init__(self, drafts: Iterable[Prepared]) -> None:
         import tempfile
 
-        if isinstance(items, str | bytes | Mapping | Draft) or not isinstance(items, Iterable):
-            raise InvalidInput(f"send_many takes a list or an iterator, not {brief(items)}.")
         self._file = tempfile.SpooledTemporaryFile(_IN_MEMORY_BYTES)  # noqa: SIM115
         try:
-            for chunk in in_chunks(prepare_each(items, queue)):
+            for chunk in in_chunks(drafts):
                 encoded = msgspec.msgpack.encode(chunk)
                 self._file.write(CHUNK_LENGTH.pack(len(encoded)) + encoded)
         except BaseException:

@@ -68,14 +68,16 @@ class Topic:
     ) -> Flow[dict[str, Ticket]]:
         """Send to every matching subscriber in one transaction. Returns a ticket by queue."""
         draft = prepare_traced(replace(to_draft(payload, options), queue=None), self.name)
-        sent = yield from self._publish(draft, conn)
+        sent = yield from publish_prepared(self._handle, draft, conn)
         return {queue: Ticket(self._handle, *one) for queue, one in sent.items()}
 
-    @forwardable
-    def _publish(self, draft: Prepared, conn: Any) -> Flow[dict[str, Sent]]:
-        return self._handle.database.transaction(
-            lambda tx: subscriptions.publish(tx, self.name, draft), conn=conn, sends=True
-        )
+
+@forwardable
+def publish_prepared(handle: DatabaseHandle, draft: Prepared, conn: Any) -> Flow[dict[str, Sent]]:
+    """The draft has the topic's name for its queue."""
+    return handle.database.transaction(
+        lambda tx: subscriptions.publish(tx, draft.queue, draft), conn=conn, sends=True
+    )
 
 
 class AsyncTopic(Awaitables[Topic]):

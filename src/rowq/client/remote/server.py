@@ -12,12 +12,11 @@ from rowq.client.backend import WorkerBackend
 from rowq.client.calls import Remote, needs_database
 from rowq.client.find.selection import search_of
 from rowq.client.queue import Queue, address_of
-from rowq.client.sending import Sent, Spool
+from rowq.client.sending import Sent, Spool, prepare_many
 from rowq.client.settler import Recall, recall
-from rowq.client.topic import Topic
 from rowq.model.claims import Claim, Claimed
 from rowq.model.cron import Definition
-from rowq.model.draft import Prepared, check_destination
+from rowq.model.draft import Prepared
 from rowq.model.errors import InvalidInput, missing_extra
 from rowq.model.figures import ScheduleInfo
 from rowq.model.flow import Flow
@@ -121,7 +120,7 @@ def _send(requests: Requests, address: Address, draft: Prepared, conn: None) -> 
     return requests.ask("send", draft, Sent, "once")
 
 
-def _publish(requests: Requests, topic: Topic, draft: Prepared, conn: None) -> Flow[Any]:
+def _publish(requests: Requests, handle: DatabaseHandle, draft: Prepared, conn: None) -> Flow[Any]:
     return requests.ask("publish", draft, dict[str, Sent], "once")
 
 
@@ -149,7 +148,7 @@ def _send_many(
     *,
     on_progress: Callable[[int], object] | None = None,
 ) -> Flow[int]:
-    spool = Spool(items, check_destination(address_of(queue).queue))
+    spool = Spool(prepare_many(items, address_of(queue)))
     try:
         answer = yield from requests.retrying(
             lambda _: requests.once("send_many", spool.contents()), "once"
@@ -169,7 +168,7 @@ def _claim_now(requests: Requests, address: Address, request: Claim) -> Flow[Cla
 # Calls that do not travel as a method's name and arguments. Each is given that call's arguments.
 _OWN_OPERATIONS: dict[str, Callable[..., Flow[Any]]] = {
     "send_prepared": _send,
-    "Topic._publish": _publish,
+    "publish_prepared": _publish,
     "Queue.send_many": _send_many,
     "Schedules.save": _save_schedule,
     "timeline_of": _timeline,

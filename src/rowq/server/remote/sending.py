@@ -1,7 +1,7 @@
 """Sends for a remote broker.
 
 A client sends drafts as it has checked and encoded them. None is stored as it came: each is turned
-back into the arguments of a send, which the server then makes like any other.
+back into the arguments of a send, and prepared here.
 """
 
 import tempfile
@@ -14,13 +14,17 @@ import msgspec
 from msgspec.structs import replace
 from starlette.concurrency import run_in_threadpool
 
+from rowq.client.address import Address
+from rowq.client.broker import handle_of
+from rowq.client.queue import address_of
 from rowq.client.remote.protocol import SaveScheduleRequest
-from rowq.client.sending import CHUNK_LENGTH
+from rowq.client.sending import CHUNK_LENGTH, Sent, send_all, send_prepared
+from rowq.client.topic import publish_prepared
 from rowq.model.cron import define
 from rowq.model.draft import Draft, Prepared, Successor, check_destination, prepare
 from rowq.model.errors import InvalidInput, TooLarge
 from rowq.model.figures import ScheduleInfo
-from rowq.model.flow import run_async
+from rowq.model.flow import run, run_async
 from rowq.model.payload import Verbatim, build, read_json
 from rowq.model.time import to_optional_moment
 from rowq.server.api.messages import read_payload
@@ -34,25 +38,26 @@ _MAX_CHUNK_BYTES = 64 * 1024 * 1024
 _REWRITTEN = ("payload", "headers", "delay", "ttl", "key_window")  # Equal in value, if not in form.
 
 
-async def send(call: BaseCall, given: list[Any]) -> tuple[int, bool]:
-    queue, draft = _read(call, given)
-    ticket = await call.access.queue(queue).aio.send(draft)
-    return ticket.id, ticket.is_new
+async def send(call: BaseCall, given: list[Any]) -> Sent:
+    draft = _read(call, given)
+    return await run_async(send_prepared(_destination(call, draft), draft, None))
 
 
-async def publish(call: BaseCall, given: list[Any]) -> dict[str, tuple[int, bool]]:
-    topic, draft = _read(call, given)
-    tickets = await call.access.topic(topic).aio.publish(draft)
-    return {
-        queue: (ticket.id, ticket.is_new) for queue, ticket in call.access.by_queue(tickets).items()
-    }
+async def publish(call: BaseCall, given: list[Any]) -> dict[str, Sent]:
+    draft = _read(call, given)
+    call.access.topic(draft.queue)
+    sent = await run_async(publish_prepared(handle_of(call.broker), draft, None))
+    return call.access.by_queue(sent)
 
 
 async def save_schedule(call: BaseCall, given: SaveScheduleRequest) -> ScheduleInfo:
-    queue, draft = _read(call, given.draft)
-    prepared = prepare(draft, check_destination(call.access.queue(queue)))
-    definition = define(given.name, given.cron, given.tz, prepared, given.overlap)
+    _destination(call, draft := _read(call, given.draft))
+    definition = define(given.name, given.cron, given.tz, draft, given.overlap)
     return await run_async(call.access.schedules.save(given.name, definition))
+
+
+def _destination(call: BaseCall, draft: Prepared) -> Address:
+    return address_of(call.access.queue(check_destination(draft.queue)))
 
 
 async def send_many(call: BaseCall) -> tuple[int, int]:
@@ -75,14 +80,14 @@ def _send_all(call: BaseCall, upload: IO[bytes]) -> tuple[int, int]:
     if (first := next(items, None)) is None:
         return 0, 0
 
-    def drafts() -> Iterator[Draft]:
-        for queue, draft in chain([first], items):
-            if queue != first[0]:
+    def drafts() -> Iterator[Prepared]:
+        for draft in chain([first], items):
+            if draft.queue != first.queue:
                 raise misfit("its drafts are for several queues")
             yield draft
 
     written = [0]
-    new = call.access.queue(first[0]).send_many(drafts(), on_progress=written.append)
+    new = run(send_all(_destination(call, first), drafts(), None, written.append))
     return new, written[-1]
 
 
@@ -93,8 +98,8 @@ def _chunks(upload: IO[bytes]) -> Iterator[list[list[Any]]]:
         yield decode(upload.read(CHUNK_LENGTH.unpack(header)[0]), list[list[Any]])
 
 
-def _read(call: BaseCall, fields: list[Any]) -> tuple[str, Draft]:
-    """Where it is for, and the draft that gives exactly what the client sent."""
+def _read(call: BaseCall, fields: list[Any]) -> Prepared:
+    """It must come out just as the client sent it."""
     try:
         given = msgspec.convert(fields, Prepared)
         draft = _as_draft(given)
@@ -106,7 +111,8 @@ def _read(call: BaseCall, fields: list[Any]) -> tuple[str, Draft]:
     same = replace(given, **{name: getattr(again, name) for name in _REWRITTEN})
     if same != again or len(fields) > len(Prepared.__struct_fields__):
         raise misfit("a draft has something that no send option gives")
-    return given.queue, call.access.check_draft(draft)
+    call.access.check_draft(draft)
+    return again
 
 
 def _as_draft(given: Prepared) -> Draft:
