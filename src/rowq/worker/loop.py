@@ -103,7 +103,7 @@ class Loop:
         try:
             completer.add(self._slots.collect())
             capacity = self._capacity() if claims else None
-            consumer = capacity and self._consumers.next()
+            consumer = self._consumers.next() if capacity else None
             batch = completer.next_batch(consumer, self._slots.has_backlog)
             if consumer and capacity:
                 self._claim(consumer, capacity, batch)
