@@ -1,5 +1,6 @@
 """A cancel or a ttl lets a workflow undo what it did, and a requeue never goes behind that."""
 
+import contextlib
 import threading
 
 import pytest
@@ -97,6 +98,53 @@ def test_a_cancel_never_skips_a_step_that_is_itself_cleanup(workflow, drain, blo
     drain()
     assert calls == ["refund"] * (block == "except") + ["stop"]
     assert (ticket.get().state, states(ticket)[-1]) == ("cancelled", ("more", "interrupted"))
+
+
+@pytest.mark.databases("sqlite")
+def test_a_cancel_skips_no_cleanup_that_sleeps_first_or_that_a_with_block_does(
+    queue, workflow, drain
+):
+    calls = []
+
+    @workflow
+    async def order(steps):
+        async with contextlib.AsyncExitStack() as undo:
+            undo.push_async_callback(steps.run, "release", calls.append, "release")
+            try:
+                await steps.wait_for("packed", timeout=0)
+            except rowq.StepTimeout:
+                await steps.sleep("settle", 600)
+                await steps.run("refund", calls.append, "refund")
+
+    ticket = order.send()
+    drain()
+    assert (ticket.get().waiting_for, ticket.cancel().changed) == ("settle", 1)
+    assert (drain(), calls) == (1, [])
+    drain(skip_ahead=True)
+    assert calls == ["refund", "release"]
+
+
+@pytest.mark.databases("sqlite")
+@pytest.mark.parametrize("shape", ["while", "branch"])
+def test_code_that_python_compiles_twice_is_not_taken_for_a_finally_block(queue, drain, shape):
+    calls = []
+
+    def ship():
+        calls.append("ship")
+        ticket.cancel()
+        return len(calls) < 3
+
+    @queue.workflow
+    def order(steps):
+        names = iter("abc")
+        while shape == "while" and steps.run(next(names), ship):
+            pass
+        steps.run("d", ship)
+        return steps.run("e", ship if calls else int)
+
+    ticket = order.send()
+    drain()
+    assert (ticket.get().state, calls) == ("cancelled", ["ship"])
 
 
 @pytest.mark.parametrize("trouble", ["crash", "error"])
@@ -280,3 +328,23 @@ def test_a_child_that_ignores_its_own_timeout_is_not_overtaken(broker, queue, ca
         assert states(ticket) == [("a", "waiting")]
         free.set()
         wait_until(lambda: ticket.get().state == "dead")
+
+
+@pytest.mark.databases("sqlite")
+def test_a_step_that_ignores_its_timeout_is_not_overtaken_and_its_result_counts(
+    broker, workflow, caplog
+):
+    free = threading.Event()
+
+    @workflow
+    async def order(steps):
+        try:
+            return await steps.using(timeout=0.01, max_attempts=1).run("charge", free.wait, 60)
+        except rowq.StepFailed:
+            return "refunded"
+
+    ticket = order.send()
+    with rowq.Worker(broker):
+        wait_until(lambda: "ignores its timeout" in caplog.text)
+        free.set()
+        assert ticket.wait(60) is True

@@ -34,9 +34,10 @@ def catches_everything(steps):
 
 MISTAKES = {
     "Step 'a': its name was used before": lambda s: [s.run("a", nothing), s.sleep("a", 0)],
-    "Step 'a': its result cannot be written as JSON": catches_everything,
-    "Step 'a': its result does not fit int": lambda s: s.run("a", wrongly_annotated),
-    "Step 'a': its result is": lambda s: s.run("a", lambda: "x" * 2**21),
+    "done. The result cannot be written as JSON": catches_everything,
+    "done. The result does not fit int": lambda s: s.run("a", wrongly_annotated),
+    "Step 'a': The result holds": lambda s: s.transaction("a", lambda conn: (1, 2)),
+    "done. The result is over": lambda s: s.run("a", lambda: "x" * 2**21),
     "Step 'inner': it was called inside step 'a'": lambda s: s.run("a", swallows_the_refusal, s),
     "Step 'a': its function is async": lambda s: s.run("a", asyncio.sleep, 0),
     "Step 'a': it needs a function, and got None": lambda s: s.run("a", nothing()),
@@ -54,7 +55,7 @@ MISTAKES = {
     "Step 'a': a child may have no key": lambda s: s.gather("a", elsewhere(1, key="k")),
     "Step 'a': a child in the group 'g'": lambda s: s.call("a", rowq.Draft(1, group="g")),
     "Step '3': a workflow has at most 3 steps": lambda s: [s.sleep(str(n), 0) for n in range(4)],
-    "Step 'b': its results would take": lambda s: [s.run(n, lambda: "x" * 600) for n in "ab"],
+    "done. its results would take": lambda s: [s.run(n, lambda: "x" * 600) for n in "ab"],
 }
 
 

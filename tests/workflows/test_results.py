@@ -8,7 +8,7 @@ from uuid import UUID, uuid4
 import pytest
 
 import rowq
-from tests.workflows.conftest import elsewhere
+from tests.workflows.conftest import elsewhere, states
 
 on_sqlite = pytest.mark.databases("sqlite")
 
@@ -78,8 +78,45 @@ def flagged() -> Approved:
 def test_a_result_that_would_come_back_changed_is_refused(queue, drain, function, reason):
     ticket = queue.workflow(kind="order")(lambda steps: steps.run("ask", function)).send()
     drain()
-    assert (ticket.get().state, ticket.steps()) == ("dead", [])
+    assert (ticket.get().state, states(ticket)) == ("dead", [("ask", "done")])
     assert reason in ticket.get().last_error
+
+
+@on_sqlite
+@pytest.mark.parametrize(
+    ("result", "annotation", "given"),
+    [
+        ((7, date(2030, 1, 2)), tuple[int, date], (7, date(2030, 1, 2))),
+        ([Declined("pay-7")], list[Approved | Declined], [Declined("pay-7")]),
+        (object(), None, None),
+        ("x" * 2**21, None, None),
+    ],
+    ids=["tuple", "union", "object", "large"],
+)
+def test_a_step_whose_result_was_refused_never_runs_again_and_an_annotation_mends_it(
+    queue, workflow, drain, result, annotation, given
+):
+    seen = []
+
+    def charge():
+        seen.append("charged")
+        return result
+
+    @workflow
+    async def order(steps):
+        try:
+            seen.append(await steps.run("charge", charge))
+        except rowq.StepFailed:
+            seen.append("refunded")
+
+    ticket = order.send()
+    for _ in range(2):
+        drain()
+        assert "Step 'charge': its result cannot be given" in ticket.get().last_error
+        assert queue.find("dead").requeue().changed == 1
+    charge.__annotations__ = {"return": annotation}
+    drain()
+    assert (ticket.get().state, seen) == ("done", ["charged", given])
 
 
 def test_a_read_fetches_results_and_lists_children_only_within_its_budget(

@@ -36,12 +36,13 @@ from rowq.model.errors import (
     LeaseLost,
     StepFailed,
     StepTimeout,
+    TooLarge,
 )
 from rowq.model.flow import Flow, run, run_async
 from rowq.model.limits import brief, check_flag, check_name
 from rowq.model.message_log import Subject
 from rowq.model.outcome import Outcome
-from rowq.model.payload import RefusedResult, decode_result, encode_result
+from rowq.model.payload import RefusedResult, decode_result, encode_refused, encode_result
 from rowq.model.row import Row
 from rowq.model.settings import Settings
 from rowq.model.time import SECOND, to_micros
@@ -210,7 +211,9 @@ class Replay:
                 self._changes[marker] = stored is not None or not self._is_past()
         return self._changes[marker]
 
-    def perform(self, name: str, start: Callable[[], Flow[Any]], *, has_effect: bool) -> Any:
+    def perform(
+        self, name: str, start: Callable[[], Flow[Any]], *, may_be_cleanup: bool = True
+    ) -> Any:
         """The step's value, or in an async workflow an awaitable of it."""
         if self._error is not None or self.outcome is not None:
             raise Unwinding
@@ -219,7 +222,7 @@ class Replay:
         self._current = self._last_called = name
         self._stop = 0 if self._is_interrupted else self.report.cancel_requested
         is_stored = name in self._stored and self._stored[name].state in FINISHED
-        if self._stop and has_effect and not is_stored:
+        if self._stop and may_be_cleanup and not is_stored:
             self._stop *= not self._surroundings.is_cleaning_up(sys._getframe(1))  # noqa: SLF001
         if not self._awaits_steps:
             return run(self._guarded(name, start))
@@ -275,23 +278,22 @@ class Replay:
         stored = yield from self._look_up(name, kind)
         if stored is None and self._stop and not (kind == "run" and self._is_in_doubt()):
             stored = yield from self._advance(name, kind)
-        if stored is not None:
-            _raise_failure(stored)
-            return self._decoded(name, partial(decode_result, stored.result, expected))
-        calling = partial(self._call_function, name, kind, options, call, expected)
-        if kind == "run":
-            self.report.is_mid_step = True
-            step, value = yield from calling()
-            self._running, self.options = None, _NO_OPTIONS
-            yield from self._record(step)
-            self.report.is_mid_step = False
-        else:
-            step, value = yield from self._in_transaction(calling)
-        self._note_finished(step)
-        if self._job.has_timed_out:  # It finished all the same, so the next step starts afresh.
-            self.outcome = self._settler.outcome("release")
-            raise Unwinding
-        return value
+        if stored is None:
+            calling = partial(self._call_function, name, kind, options, call, expected)
+            if kind == "run":
+                self.report.is_mid_step = True
+                stored = yield from calling()
+                self._running, self.options = None, _NO_OPTIONS
+                yield from self._record(stored)
+                self.report.is_mid_step = False
+            else:
+                stored = yield from self._in_transaction(calling)
+            self._note_finished(stored)
+            if self._job.has_timed_out:  # It finished all the same, so the next starts afresh.
+                self.outcome = self._settler.outcome("release")
+                raise Unwinding
+        _raise_failure(stored)
+        return self._decoded(name, partial(decode_result, stored.result, expected, "its result"))
 
     def gather(
         self, name: str, kind: StepKind, drafts: object, timeout: object, tolerant: bool
@@ -365,14 +367,12 @@ class Replay:
         is_retrying = tried is not None and tried not in self._stored
         return self._furthest < self._newest or is_retrying or self._is_in_doubt()
 
-    def _in_transaction(
-        self, calling: Callable[[Any], Flow[tuple[StoredStep, Any]]]
-    ) -> Flow[tuple[StoredStep, Any]]:
+    def _in_transaction(self, calling: Callable[[Any], Flow[StoredStep]]) -> Flow[StoredStep]:
         transaction = self._new_transaction()
         with self._storing(DatabaseError):
             conn = yield from transaction.begin()
         try:
-            step, value = yield from calling(conn)
+            step = yield from calling(conn)
             checkpoint = self._settler.outcome("checkpoint", step=step)
             with self._storing():
                 yield from transaction.commit(self._row.queue, [checkpoint], self._job.settings)
@@ -382,11 +382,11 @@ class Replay:
             yield from transaction.abort()
             raise
         self._running, self.options = None, _NO_OPTIONS
-        return step, value
+        return step
 
     def _call_function(
         self, name: str, kind: StepKind, options: StepOptions, call: Call, expected: Any, *conn: Any
-    ) -> Flow[tuple[StoredStep, Any]]:
+    ) -> Flow[StoredStep]:
         step, began = StoredStep(name, self._newest + 1, kind, "done"), time.monotonic()
         self._running, self.options = (step, began), options
         limit = self._job.time_limit(options.timeout) if options.timeout else nullcontext()
@@ -398,13 +398,16 @@ class Replay:
         if self._error is not None:  # It called a step, and swallowed the refusal.
             raise Unwinding
         self._settler.check(only_if_seen=True)  # Then it may have returned with half its work done.
-        with self._refusing(name):
-            step.result = encode_result(result, expected, "its result", is_strict=True)
-            value = decode_result(step.result, expected, "its result")
+        try:
+            step.result = encode_result(result, expected, "The result", is_strict=True)
             if self._size + step.size > MAX_STORED_BYTES:
-                raise InvalidInput(too_much_stored())
+                raise TooLarge(too_much_stored())
+        except InvalidInput as error:
+            if kind == "transaction":  # Its writes roll back, so it may run again.
+                self.refuse(name, str(error))
+            step.result = encode_refused(result, expected, error)
         step.took = _micros_since(began)
-        return step, value
+        return step
 
     def _record(self, step: StoredStep) -> Flow[None]:
         with self._storing():

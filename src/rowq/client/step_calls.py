@@ -52,12 +52,13 @@ def call_step(
 
         if is_async(function):
             result = function(*conn, *args, **kwargs)
-        elif host is not None:
-            result = await run_async(host.call(partial(function, *conn, *args, **kwargs)))
         elif conn and hasattr(conn[0], "run_sync"):
             result = await conn[0].run_sync(function, *args, **kwargs)
         else:
-            thread = asyncio.ensure_future(asyncio.to_thread(function, *conn, *args, **kwargs))
+            work = partial(function, *conn, *args, **kwargs)
+            thread = asyncio.ensure_future(
+                asyncio.to_thread(work) if host is None else run_async(host.call(work))
+            )
             try:
                 result = await asyncio.shield(thread)
             except asyncio.CancelledError:  # The thread runs on, and nothing must overtake it.

@@ -1,9 +1,10 @@
 """Which blocks of the workflow's own code a step is called in.
 
 Some blocks cannot hold a step: a transaction would undo its writes and leave it finished, and
-asyncio's timeout would start again with each replay. In others, `except` and `finally`, a step is
-likely to be a compensation, which a cancel must not skip. Python has no call that lists the open
-blocks, so each is told by a trace that it leaves.
+asyncio's timeout would start again with each replay. In `except`, `finally` and the exit of a
+`with`, a step is likely to be a compensation, which a cancel must not skip. Python has no call that
+lists the open blocks, so each is told by a trace that it leaves. Those may differ between versions
+of Python: run tests/workflows/test_cleanup.py and test_misuse.py on each new one.
 """
 
 import dis
@@ -47,7 +48,7 @@ class Surroundings:
         if sys.exception() not in (None, self._outer_error):
             return True
         while frame is not None and frame.f_code is not self._caller:
-            if _is_in_finally(frame):
+            if frame.f_code.co_name in ("__exit__", "__aexit__") or _is_in_finally(frame):
                 return True
             frame = frame.f_back
         return False
@@ -81,8 +82,14 @@ def _callables_of(coroutine: object) -> list[Any]:
 
 def _is_in_finally(frame: FrameType) -> bool:
     """A `finally` block is compiled once for each way out of its `try`. So the instruction that is
-    running has a twin, which stands for the same piece of source."""
-    instructions = list(dis.get_instructions(frame.f_code))
+    running has a twin, which stands for the same piece of source and has another error handler.
+    Other twins, as in the test of a `while`, share theirs."""
+    code: Any = dis.Bytecode(frame.f_code)
+    instructions = list(code)
     running = [one for one in instructions if one.offset <= frame.f_lasti][-1]
-    place = (running.opname, running.positions)
-    return sum((one.opname, one.positions) == place for one in instructions) > 1
+    handlers = {
+        tuple(span.target for span in code.exception_entries if span.start <= one.offset < span.end)
+        for one in instructions
+        if (one.opname, one.positions) == (running.opname, running.positions)
+    }
+    return len(handlers) > 1

@@ -138,7 +138,7 @@ class Steps:
         """Wait, holding no worker, until `duration` after this step was first reached."""
         self._timeout_of_wait(name, None)
         waiting = partial(self._replay.wait, name, "sleep", duration, None)
-        return self._replay.perform(name, waiting, has_effect=False)
+        return self._replay.perform(name, waiting)
 
     def wait_for(
         self, name: str, *, signal: str | None = None, timeout: Duration | None = None
@@ -146,18 +146,18 @@ class Steps:
         """Wait for a signal, by default of the step's name, and give its value."""
         timeout, signal = self._timeout_of_wait(name, timeout), name if signal is None else signal
         waiting = partial(self._replay.wait, name, "wait_for", timeout, signal)
-        return self._replay.perform(name, waiting, has_effect=False)
+        return self._replay.perform(name, waiting, may_be_cleanup=False)
 
     def _calling(self, name: str, kind: StepKind, call: Call) -> Any:
         calling = partial(self._replay.run, name, kind, self._options, call)
-        return self._replay.perform(name, calling, has_effect=True)
+        return self._replay.perform(name, calling)
 
     def _gathering(
         self, name: str, kind: StepKind, drafts: object, timeout: Duration | None, tolerant: bool
     ) -> Any:
         timeout = self._timeout_of_wait(name, timeout)
         gathering = partial(self._replay.gather, name, kind, drafts, timeout, tolerant)
-        return self._replay.perform(name, gathering, has_effect=True)
+        return self._replay.perform(name, gathering)
 
     def _timeout_of_wait(self, name: str, timeout: Duration | None) -> Duration | None:
         if self._options.max_attempts or self._options.backoff:

@@ -20,6 +20,7 @@ from rowq.model.values import (
     annotation_for,
     can_be_built,
     check_faithful,
+    fields_of,
     is_lazy_text,
     is_model,
     losses,
@@ -31,6 +32,7 @@ from rowq.model.values import (
     to_plain as to_plain,
     to_typed,
     type_name,
+    walk,
 )
 
 Text = TypeVar("Text", bound=Sized)
@@ -279,22 +281,31 @@ def encode_result(
 def encode_job_result(
     result: object, expected: Any = Any, *, may_raise: bool = False
 ) -> str | None:
-    """The work is done whatever it returned, so the reason is stored in place of a result that is
-    refused. Its JSON form goes with that, for a reader whose annotation has been mended since.
-
-    With `may_raise`, a result that has no JSON form is refused to the caller.
-    """
+    """With `may_raise`, a result that has no JSON form is refused to the caller."""
     try:
         return encode_result(result, expected)
     except InvalidInput as error:
-        note = {_REFUSED: fit_text(str(error)), _UNFIT: type_name(expected)}
+        if may_raise:
+            encode_converted(result, "Result")
+        return encode_refused(result, expected, error)
+
+
+def encode_refused(result: object, expected: Any, error: InvalidInput) -> str:
+    """The work is done whatever it returned, so the reason is stored in place of a result that is
+    refused. Its JSON form goes with that, for a reader whose annotation has been mended since, and
+    so do its models' names, since that annotation may be a union."""
+    reason = fit_text(str(error))
+    note = {_REFUSED: f"{reason} Declare its function with `-> None` to go on without it."}
+    note[_UNFIT] = type_name(expected)
+    if isinstance(error, TooLarge):
+        return write_json(note)
     try:
         plain = read_json(encode_converted(result, "Result"))
         advice = f" Declare its function with `-> {annotation_for(result)}`." * (expected is Any)
-        return encode_json({**note, _REFUSED: note[_REFUSED] + advice, _WRAPPED: plain}, "Result")
+        models = {path: type(part).__name__ for path, part in walk(result, "$") if fields_of(part)}
+        whole = {**note, _REFUSED: reason + advice, _WRAPPED: plain, _MEMBERS: models}
+        return encode_json(whole, "Result")
     except InvalidInput:
-        if may_raise:
-            raise
         return write_json(note)
 
 
@@ -307,7 +318,10 @@ def decode_result(text: str | None, expected: Any = Any, what: str = "The result
         type(value) is not expected and not can_be_built(expected)
     )
     if isinstance(value, dict) and _REFUSED in value:
-        if is_plain or _WRAPPED not in value or value.get(_UNFIT) == type_name(expected):
+        is_mended = value.get(_UNFIT) != type_name(expected)
+        if is_mended and expected is NoneType:
+            return None
+        if is_plain or _WRAPPED not in value or not is_mended:
             raise RefusedResult(f"{what} cannot be given, although it is done. {value[_REFUSED]}")
         value = value[_WRAPPED]
     if is_plain or type(value) is expected:
@@ -324,7 +338,7 @@ def _read_result(text: str) -> tuple[Any, dict[str, str]]:
     value = read_json(text)
     if isinstance(value, dict) and isinstance(value.get(_MEMBERS), dict):
         members = value.pop(_MEMBERS)
-        return value.get(_WRAPPED, value), members
+        return value if _REFUSED in value else value.get(_WRAPPED, value), members
     return value, {}
 
 

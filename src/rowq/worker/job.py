@@ -356,9 +356,12 @@ class Job(msgspec.Struct, eq=False, gc=False):
 
     @property
     def keeps_others_waiting(self) -> bool:
-        """Whether other messages must not start while its handler runs."""
+        """Whether other messages, or its workflow's next step, must not start while it runs."""
         is_awaited = any(
-            one.row.group_key is not None or one.row.parent_id for one in self.attempts
+            one.row.group_key is not None
+            or one.row.parent_id
+            or (one.replay and one.replay.report.is_mid_step)
+            for one in self.attempts
         )
         return is_awaited or self.settings.max_running is not None
 

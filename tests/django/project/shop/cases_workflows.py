@@ -1,7 +1,10 @@
 """A workflow's `transaction` step covers the ORM, under `drain` and on a real worker."""
 
+import time
+
 from django.test import TestCase, TransactionTestCase
 
+import rowq
 from rowq.django import broker
 from rowq.testing import drain
 from shop import tasks
@@ -10,13 +13,24 @@ from shop.cases_workers import work
 from shop.models import notes
 
 
+@tasks.jobs.workflow
+async def charge_slowly(steps):
+    try:
+        await steps.using(timeout=0.01, max_attempts=1).run("charge", time.sleep, 0.2)
+    except rowq.StepFailed:
+        return "refunded"
+    return "charged"
+
+
 def check_steps_run_by(run):
+    slow = charge_slowly.send()
     tickets = [
         tasks.book.send("a"),
         tasks.book_async.send("b", is_step_async=True),
         tasks.book_async.send("c", is_step_async=False),
     ]
     run()
+    assert slow.wait(0) == "charged"  # Its thread cannot be stopped, so it is waited for.
     assert [ticket.wait(0) for ticket in tickets] == ["a child", "b child", "c child"]
     assert notes() == [f"{name} {part}" for name in "abc" for part in ("child", "kept")], notes()
     assert sorted(inbox()) == ["a kept", "b kept", "c kept"], inbox()
