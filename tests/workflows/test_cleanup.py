@@ -348,3 +348,22 @@ def test_a_step_that_ignores_its_timeout_is_not_overtaken_and_its_result_counts(
         wait_until(lambda: "ignores its timeout" in caplog.text)
         free.set()
         assert ticket.wait(60) is True
+
+
+@pytest.mark.databases("sqlite")
+def test_a_worker_that_stops_beside_a_stuck_step_has_time_to_exit_before_that_is_undone(
+    broker, queue, caplog
+):
+    free = threading.Event()
+
+    @queue.workflow(max_attempts=1)
+    def order(steps):
+        steps.using(timeout=0.01).run("charge", free.wait, 60)
+
+    ticket = order.send()
+    with rowq.Worker(broker):
+        wait_until(lambda: "stays running" in caplog.text)
+    free.set()
+    [step] = ticket.steps()
+    assert step.state == "timed out"
+    assert (ticket.get().due_at - step.finished_at).total_seconds() > 5

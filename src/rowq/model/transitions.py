@@ -395,7 +395,7 @@ def _suspend(row: Row, outcome: Outcome) -> None:
     else:
         row.attempts = row.crashes = 0
         row.waits_for = step.name if is_waiting else None
-        put_back(row, step.deadline if is_waiting else row.now)
+        put_back(row, step.deadline if is_waiting else row.now + (outcome.delay or 0))
 
 
 def _diverge(row: Row, outcome: Outcome) -> None:

@@ -11,6 +11,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from rowq.model.errors import Interrupted
+from rowq.model.time import SECOND
 from rowq.worker.executor import failure
 from rowq.worker.job import Job
 from rowq.worker.loop import Loop
@@ -80,6 +81,10 @@ class Stopping:
         outcomes = {one.id: one.outcome("release") for one in job.attempts}
         for one in job.in_call:
             outcomes |= {o.id: o for o in failure(job, one, Interrupted("abandoned"))}
+        for outcome in outcomes.values():
+            if outcome.step and outcome.replay and outcome.replay.is_mid_step:
+                # The failed step's thread ends with this process, and must before it is undone.
+                outcome.delay = 2 * _LAST_SETTLE_SECONDS * SECOND
         outcomes |= {outcome.id: outcome for outcome in job.outcomes}
         # As on an event loop that another job blocks. If it begins now, it sees that it must stop.
         if not job.has_begun and all(one.interruption == "shutting down" for one in job.attempts):
