@@ -183,26 +183,26 @@ def test_a_pause_finds_its_queue_or_tenant_or_suggests_one(cli, broker, queue):
     assert [one.paused for one in queue.tenants()] == [True, True]
 
 
-def test_a_program_too_pauses_only_what_it_finds_and_learns_no_other_name(serve, broker, queue):
+def test_a_program_can_pause_only_what_it_finds_and_learns_no_other_name(serve, broker, queue):
     queue.send(1, tenant="acme")
     queue.receive()[0].ack()
     base = serve(tokens={"boss": "admin", "narrow": {"scopes": "admin", "queues": "jobz"}})
     with client(base, "narrow") as http, rowq.connect(base, token="narrow") as remote:
         for path in ("/v1/queues/jobz/pause", "/v1/queues/jobz/tenants/acme/pause"):
-            answer = http.post(path)
+            answer = http.post(path, json={"in_advance": False})
             assert answer.status_code == 404 and "no queue 'jobz'. Nothing" in answer.text
         with pytest.raises(rowq.NotFound, match=r"no queue 'jobz'\. Nothing"):
-            remote.queue("jobz").pause()
+            remote.queue("jobz").pause(in_advance=False)
     with pytest.raises(rowq.NotFound, match="Did you mean 'jobs'"):
-        broker.queue("jobz").pause()
+        broker.queue("jobz").pause(in_advance=False)
     with pytest.raises(rowq.NotFound, match="Did you mean 'acme'"):
-        queue.tenant("acmee").pause()
+        queue.tenant("acmee").pause(in_advance=False)
     assert ([one.name for one in broker.queues()], queue.tenants()) == (["jobs"], [])
     queue.tenant("acme").pause()
     queue.tenant("retry-after").pause(600)
     with client(base, "boss") as http:
         for path in (f"{JOBS}/tenants/new/pause", "/v1/queues/new/pause"):
-            http.post(path, json={"in_advance": True}).raise_for_status()
+            http.post(path).raise_for_status()
     assert [one.paused for one in (*queue.tenants(), broker.queue("new").stats())] == [True] * 4
 
 

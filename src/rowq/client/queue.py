@@ -236,10 +236,10 @@ class Queue:
         return settings
 
     @blocking
-    def pause(self, *, in_advance: bool = False) -> Flow[None]:
+    def pause(self, *, in_advance: bool = True) -> Flow[None]:
         """Stop claims. Sends go on, and running messages finish.
 
-        Unless it is `in_advance`, it raises NotFound for a queue that has never been used.
+        With `in_advance=False` it raises NotFound for a queue that has never been used.
         """
         if not check_flag(in_advance, "in_advance"):
             yield from queue_admin.find_for_pause(self._address)

@@ -33,7 +33,7 @@ class NothingToPause(NotFound):
     def __str__(self) -> str:
         return (
             f"{no_such(self.what, self.name, self.known)} Nothing was paused. To pause it before "
-            "its first use, give in_advance, or --in-advance to a command."
+            "its first use, pause it in advance: --in-advance, or in_advance=True."
         )
 
 

@@ -49,16 +49,13 @@ class Tenant:
         )
 
     @blocking
-    def pause(
-        self, duration: Duration | None = None, *, in_advance: bool | None = None
-    ) -> Flow[None]:
+    def pause(self, duration: Duration | None = None, *, in_advance: bool = True) -> Flow[None]:
         """Stop its claims for a while, or until `resume`. This never shortens a pause.
 
-        Unless it is `in_advance`, it raises NotFound for a tenant that the queue does not have. A
-        timed pause is so by default, since a Retry-After holds also when no message is left.
+        With `in_advance=False` it raises NotFound for a tenant that the queue does not have.
         """
         span = None if duration is None else to_micros(duration, "duration")
-        if not check_flag(span is not None if in_advance is None else in_advance, "in_advance"):
+        if not check_flag(in_advance, "in_advance"):
             yield from find_for_pause(self._address, self.name)
         yield from self._write(
             lambda tx: limit_changes.pause_tenant(tx, self.queue, self.name, span, UNTIL_RESUMED)

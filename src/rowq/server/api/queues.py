@@ -47,9 +47,9 @@ class Subscriptions(msgspec.Struct):
 
 
 class Pause(Given):
-    """Only a pause `in_advance` may name a queue that has never been used."""
+    """With `in_advance` false, a queue that has never been used is not found."""
 
-    in_advance: bool = False
+    in_advance: bool = True
 
 
 class RateLimit(Given):
@@ -181,11 +181,11 @@ class TenantLimits(Given):
 
 
 class TenantPause(Given):
-    """With no duration, the pause lasts until the tenant is resumed. It must then name a tenant
-    that the queue has, unless it is `in_advance`."""
+    """With no duration, the pause lasts until the tenant is resumed. With `in_advance` false,
+    a tenant that the queue does not have is not found."""
 
     duration: Duration | None = None
-    in_advance: bool | None = None
+    in_advance: bool = True
 
 
 @routes.add("GET", "/v1/queues/{queue}/tenants", "read", checks_reach=True)

@@ -222,7 +222,7 @@ async def _set_paused(visit: Visit, *, is_paused: bool) -> Response:
             raise NotFound(f"{queue.name} has no tenant {brief(only)}, so nothing was paused.")
     subject = queue.aio if only is None else queue.tenant(only).aio
     with visit.access.suggesting_own_queues():
-        await (subject.pause() if is_paused else subject.resume())
+        await (subject.pause(in_advance=False) if is_paused else subject.resume())
     what = "the queue" if only is None else f"the tenant {only!r} of"
     _log(visit, f"{'paused' if is_paused else 'resumed'} {what} {queue.name!r}")
     for listed in (None, only):  # The list of the largest, and that of this tenant alone.
