@@ -1,5 +1,6 @@
 """A cancel or a ttl lets a workflow undo what it did, and a requeue never goes behind that."""
 
+import asyncio
 import contextlib
 import threading
 
@@ -122,6 +123,26 @@ def test_a_cancel_skips_no_cleanup_that_sleeps_first_or_that_a_with_block_does(
     assert (drain(), calls) == (1, [])
     drain(skip_ahead=True)
     assert calls == ["refund", "release"]
+
+
+@pytest.mark.databases("sqlite")
+def test_a_cancel_skips_no_cleanup_that_is_shielded_in_a_task_of_its_own(queue, drain):
+    calls = []
+
+    async def undo(steps):
+        await steps.run("refund", calls.append, "refund")
+
+    @queue.workflow
+    async def order(steps):
+        try:
+            await steps.run("charge", lambda: ticket.cancel().changed)
+        finally:
+            await asyncio.shield(undo(steps))
+        await steps.run("more", calls.append, "more")
+
+    ticket = order.send()
+    drain()
+    assert (ticket.get().state, calls) == ("cancelled", ["refund"])
 
 
 @pytest.mark.databases("sqlite")

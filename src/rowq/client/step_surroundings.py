@@ -51,7 +51,7 @@ class Surroundings:
             if frame.f_code.co_name in ("__exit__", "__aexit__") or _is_in_finally(frame):
                 return True
             frame = frame.f_back
-        return False
+        return frame is None  # In a task of its own, as under asyncio.shield, it may well be.
 
     async def _has_timeout(self) -> bool:
         """A suspended coroutine refers to the exit method of each `with` block that it is in. So
