@@ -171,6 +171,8 @@ def _changes(dialect: Dialect, version: int, present: set[str]) -> Iterator[Chan
         yield Change(f"creating {VIEW}", [*dropping, view_creation(dialect)])
     for name in (name for upgrade in upgrades for name in upgrade.dropped if name in present):
         yield Change(f"dropping {name}", [_removal(dialect, name, present)])
+    if upgrades and dialect.name == "mysql":  # Dropping a column alters the types of a view.
+        yield Change(f"creating {VIEW} again", [view_creation(dialect)])
     if version < VERSION:
         yield Change("recording the version", [_recording(dialect, dialect.now)])
 
