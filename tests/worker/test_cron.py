@@ -58,7 +58,8 @@ def test_missed_ticks_fire_once_and_a_removed_schedule_never(url, broker, queue,
 
 
 @pytest.mark.parametrize(
-    ("cron", "tz"), [("61 * * * *", "UTC"), ("daily", "UTC"), ("* * * * *", "Mars/Base")]
+    ("cron", "tz"),
+    [("61 * * * *", "UTC"), ("daily", "UTC"), ("* * * * *", "Mars/Base"), ("@daily", "localtime")],
 )
 def test_a_bad_schedule_is_refused_where_it_is_declared(cron, tz):
     with pytest.raises(rowq.InvalidInput):

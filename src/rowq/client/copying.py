@@ -82,11 +82,10 @@ def copy(source: Broker, target: Broker, on_progress: Callable[[str, int, int], 
     if live := old.read(migrator.live_processes):
         raise InvalidInput(f"Nothing is copied while the database is in use: {live}")
     new, mark = _Side(target), 1 + secrets.randbelow(2**31 - 1)
-    if not new.read(copying.marks):
+    if not (is_repeat := bool(new.read(copying.marks))):
         _check_empty(new, old)
         target.migrate()
-        _check_empty(new, old)  # That took a while, and what is there now will be deleted.
-    new.write(lambda _: copying.begin(mark))
+    new.write(lambda _: copying.begin(mark, is_repeat=is_repeat))
 
     last_ids, counts = old.last_ids(), old.read(lambda _: copying.counts())
 

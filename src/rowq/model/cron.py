@@ -99,6 +99,8 @@ def parse_cron(expression: str, tz: str) -> Cron:
     text = check_key(expression, "The cron expression").strip()
     if text.startswith("@") and text.lower() not in _NICKNAMES:
         raise InvalidInput(f"{brief(text)} is not cron. The nicknames are {', '.join(_NICKNAMES)}.")
+    if tz == "localtime":  # Some systems have this name, for a zone that differs between machines.
+        raise InvalidInput("Name the schedule's time zone, such as 'Europe/Berlin'.")
     cron = Cron(_NICKNAMES.get(text.lower(), expression), tz)
     fields = zip(reversed(cron.expression.split()), reversed(_FIELD_SIZES.items()), strict=False)
     for field, (unit, size) in fields:

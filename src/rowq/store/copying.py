@@ -94,11 +94,11 @@ def mirrored_tables() -> Op[set[str]]:
 # no process use such a database. The number tells one copy from another.
 
 
-def begin(mark: int) -> Op[None]:
-    """Takes over from an earlier copy, if there was one."""
+def begin(mark: int, *, is_repeat: bool) -> Op[None]:
+    """A repeat takes over from the earlier copy, and deletes what that left."""
     yield Statement(f"INSERT INTO rowq_schema (version) VALUES ({-mark:d})")
     yield Statement(f"DELETE FROM rowq_schema WHERE version < 0 AND version <> {-mark:d}")
-    for table in COPIED:
+    for table in COPIED if is_repeat else SETTINGS:
         yield Statement(f"DELETE FROM {table}")
 
 
