@@ -44,12 +44,12 @@ class Reader(QueueReader):
 class Writer(StreamWriter):
     def write(self, iterator):
         staged = super().write(iterator)
-        reach("staged", self._queue)
+        reach("staged", self._to.name)
         return staged
 
     def commit(self, messages, batchId):
         super().commit(messages, batchId)
-        reach("published", self._queue)
+        reach("published", self._to.name)
 
 
 class Doomed(RowqDataSource):
