@@ -74,7 +74,7 @@ def single_writes(url: str, count: int, is_mirrored: bool) -> Figures:
         broker.migrate()
         conn.exec_driver_sql("CREATE TABLE accounts (id INTEGER PRIMARY KEY, note VARCHAR(80))")
         if is_mirrored:
-            mirrors.keep_installed(broker, mirrors.describe(broker, "accounts", None))
+            mirrors.install(broker, mirrors.describe(broker, "accounts", None))
         insert = sa.text("INSERT INTO accounts VALUES (:id, 'opened')")
         update = sa.text("UPDATE accounts SET note = 'changed' WHERE id = :id")
         for numbers in (range(2 * WARM_UP), range(2 * WARM_UP, 2 * WARM_UP + count)):

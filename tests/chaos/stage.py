@@ -292,7 +292,7 @@ class Stage:
             _TABLES.create_all(conn)
         if self.plan.spark:
             with rowq.connect(self.url) as broker:  # The actors' user does not own the table.
-                mirrors.keep_installed(broker, mirrors.describe(broker, MIRRORED, None))
+                mirrors.install(broker, mirrors.describe(broker, MIRRORED, None))
 
     def _cast(self) -> None:
         for number in range(2):

@@ -112,7 +112,7 @@ def test_a_mirror_and_a_column_of_the_users_are_named(empty_url, request, tmp_pa
     request.addfinalizer(broker.close)
     broker.migrate()
     rows(engine, "CREATE TABLE prices (id INTEGER PRIMARY KEY)")
-    mirrors.keep_installed(broker, mirrors.describe(broker, "prices", None))
+    mirrors.install(broker, mirrors.describe(broker, "prices", None))
     mirrors.report_in(broker, "prices", "lake", is_start=True)
     with pytest.raises(rowq.InvalidInput, match="mirror 'prices'"):
         copy_to(broker, f"sqlite:///{tmp_path}/new.db")

@@ -145,6 +145,33 @@ def test_what_fires_no_trigger_is_noticed(shop, database):
     assert shop.rows() == [(2**40, "followed")]
 
 
+@pytest.mark.databases("postgresql", "mysql", "mariadb")
+def test_a_new_type_that_rewrites_values_is_copied_though_the_lakes_type_stays(shop, database):
+    shop.run(PEOPLE, "INSERT INTO people VALUES (1, 'Ada  ')")
+    shop.mirror()
+    retype = "ALTER name TYPE text USING trim(name)" if database == "postgresql" else ""
+    shop.run(f"ALTER TABLE people {retype or 'MODIFY name CHAR(20)'}")
+    assert (shop.mirror(), shop.rows()) == ((1, 0), [(1, "Ada")])
+
+
+@pytest.mark.parametrize("step", ["is_installed", "first_changes"])
+def test_a_mirror_that_is_dropped_while_it_runs_leaves_nothing_behind(shop, monkeypatch, step):
+    shop.run(PEOPLE)
+    shop.mirror()
+    shop.run("INSERT INTO people VALUES (1, 'a')")
+
+    def after_a_drop(*arguments):
+        monkeypatch.undo()
+        mirrors.drop(shop.broker, "people")
+        return getattr(mirrors, step)(*arguments)
+
+    monkeypatch.setattr(mirrors, step, after_a_drop)
+    with pytest.raises(rowq.InvalidInput, match="dropped while it ran"):
+        shop.mirror()
+    shop.run("INSERT INTO people VALUES (2, 'b')")
+    assert mirrors.list_mirrors(shop.broker) == []
+
+
 # Each is a type, a value in SQL, and the value in the lake. The first four make the primary key.
 _AT = datetime(2024, 3, 31, 1, 30, 0, 123456)
 _MYSQL = [

@@ -41,10 +41,12 @@ def installation(broker: Broker, table: MirroredTable) -> list[str]:
     return read(broker, partial(mirrors.installation, table=table), seconds=0)
 
 
-def keep_installed(broker: Broker, table: MirroredTable) -> None:
+def is_installed(broker: Broker, table: MirroredTable) -> bool:
     """A table that was made again, as some migrations do it, has lost its triggers."""
-    if read(broker, partial(mirrors.is_installed, table=table)):
-        return
+    return read(broker, partial(mirrors.is_installed, table=table))
+
+
+def install(broker: Broker, table: MirroredTable) -> None:
     try:
         _remove_triggers(broker, table.name)
         # On MySQL each statement commits by itself, so a kill could keep the last one back.

@@ -86,9 +86,7 @@ class Mirror:
 
     def _use(self, table: MirroredTable) -> None:
         self._table = table
-        self._schema = StructType(
-            [types.StructField(one.name, _kind(one)) for one in table.columns]
-        )
+        self._schema = StructType([*map(_field, table.columns)])
         self._merge = Merge([column.name for column in table.key], [], False)
         self._writer = DeltaWriter(self._location, merge=self._merge, mirror_of=table.name)
 
@@ -136,9 +134,12 @@ class Mirror:
 
     def _round(self, broker: Broker, spread: Spread) -> bool:
         """Returns whether more may be waiting already."""
-        mirrors.report_in(broker, self._name, self._location)
         self._was_altered(broker)
-        mirrors.keep_installed(broker, self._table)
+        has_triggers = mirrors.is_installed(broker, self._table)
+        # Only now, so that it stops here if a --drop is what took the triggers away.
+        mirrors.report_in(broker, self._name, self._location)
+        if not has_triggers:
+            mirrors.install(broker, self._table)
         lake = self._writer.folder.snapshot()
         if lake is None or lake.schema != self._schema:
             mirrors.ask_for_copy(broker, self._name)
@@ -186,9 +187,11 @@ def _shared_out(items: Sequence[Any], most: int) -> list[Sequence[Any]]:
     return [items[len(items) * n // count : len(items) * (n + 1) // count] for n in range(count)]
 
 
-def _kind(column: MirroredColumn) -> types.DataType:
+def _field(column: MirroredColumn) -> types.StructField:
+    """With the database's type, since a change of that can rewrite values and keep the lake's."""
     digits = column.kind.removeprefix("decimal(").removesuffix(")").split(",")
-    return _KINDS.get(column.kind) or types.DecimalType(*map(int, digits))
+    kind = _KINDS.get(column.kind) or types.DecimalType(*map(int, digits))
+    return types.StructField(column.name, kind, metadata={"rowq.sourceType": column.type})
 
 
 class _Reader(NamedTuple):

@@ -332,8 +332,12 @@ def forget(tx: Tx, name: str) -> Op[bool]:
 
 
 def ask_for_copy(tx: Tx, name: str) -> Op[None]:
+    """Not for a mirror that was dropped, since its request would wait for ever."""
     bind = Binder()
-    yield bind.statement(f"INSERT INTO rowq_changes (mirror, names_rows) VALUES ({bind(name)}, 0)")
+    yield bind.statement(
+        "INSERT INTO rowq_changes (mirror, names_rows) "
+        f"SELECT name, 0 FROM rowq_mirrors WHERE name = {bind(name)}"
+    )
 
 
 def first_changes(tx: Tx, name: str, most: int) -> Op[Records]:
