@@ -1,6 +1,6 @@
 """Merges and replays on Spark, in the shared session."""
 
-from datetime import datetime
+from datetime import UTC, datetime
 
 import pyarrow as pa
 import pytest
@@ -111,6 +111,9 @@ def test_a_replay_replaces_rows_and_never_loses_or_doubles_any(
         *replay, "--query", "SELECT day, total FROM messages WHERE day < 3"
     )
     assert totals() == [(1, 100), (2, 1)]
+    now = datetime.now(UTC).isoformat()
+    assert "had such rows before --since" in pipeline(*replay, "--since", now, status=1)
+    assert "takes no --until" in pipeline(*replay, "--until", now, status=1)
 
     committing = Snapshot.commit
 

@@ -5,6 +5,7 @@ import pickle
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
+from datetime import datetime
 from functools import partial
 from itertools import chain
 from typing import Any
@@ -174,8 +175,13 @@ class FrameWriter:
             place = F.when(place == 1, 1).otherwise(F.raise_error(F.concat(key, why)))
         return rows.withColumn(_PLACE, place).where(F.col(_PLACE) == 1).drop(_PLACE)
 
-    def replace(self, rows: DataFrame, condition: str, on_snapshot: Callable[[], object]) -> None:
-        """In one commit, put the rows that meet a condition in place of the table's that do."""
+    def replace(
+        self, rows: DataFrame, condition: str, since: datetime, on_snapshot: Callable[[], object]
+    ) -> None:
+        """In one commit, put the rows that meet a condition in place of the table's that do.
+
+        `rows` are those of the messages from `since` on, so they cannot stand for any older row.
+        """
         spark, writer = rows.sparkSession, self.check(rows, replaces=True)
         meets = F.coalesce(F.expr(condition), F.lit(False))
         incoming = rows.where(meets)
@@ -192,6 +198,11 @@ class FrameWriter:
             return [file for file in some if file.path in paths]
 
         removed = holding_such_rows(first.files)
+        if removed and holding_such_rows(writer.folder.files_before(since)):
+            raise InvalidInput(
+                f"{self.location} had such rows before --since, and the replay would not bring "
+                "them back. Pass an earlier --since, or narrow --replace-where to newer rows."
+            )
         kept = _read(spark, removed, first.schema).where(~meets)
         added = _written(incoming, files.write) + _written(kept, files.write)
         while True:

@@ -6,6 +6,7 @@ import time
 import uuid
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
+from datetime import datetime
 from functools import cached_property
 from typing import Any, NamedTuple
 from urllib.parse import unquote
@@ -21,7 +22,7 @@ from rowq.model.errors import InvalidInput, RowqError
 from rowq.model.limits import brief
 from rowq.spark.delta.files import DataFile, partition_text, place_of
 from rowq.spark.file_sink import partition_files
-from rowq.spark.locations import outside_hadoop
+from rowq.spark.locations import listing, outside_hadoop
 
 _OUR_FILE = re.compile(r"part-(?P<writer>[0-9a-f-]{36})-(?P<batch>\d+)-[0-9a-f]{32}-\d+\.parquet")
 # A table that asks for anything else needs more of a writer than plain Parquet files. Delta also
@@ -49,8 +50,8 @@ class Batch(NamedTuple):
 class Snapshot:
     """One version of a table. A commit on it fails if anyone else has committed meanwhile."""
 
-    def __init__(self, location: str) -> None:
-        self.location, self._table = location, DeltaTable(outside_hadoop(location))
+    def __init__(self, location: str, version: int | None = None) -> None:
+        self.location, self._table = location, DeltaTable(outside_hadoop(location), version)
         self.version = self._table.version()
         self.schema = StructType.fromJson(json.loads(self._table.schema().to_json()))
         metadata = self._table.metadata()
@@ -167,6 +168,16 @@ class DeltaFolder:
     def snapshot(self) -> Snapshot | None:
         is_table = DeltaTable.is_deltatable(outside_hadoop(self.location))
         return Snapshot(self.location) if is_table else None
+
+    def files_before(self, moment: datetime) -> list[DataFile]:
+        """Those that the table had at that time, as far as its log and its folder keep them."""
+        log = listing(self.place, "_delta_log")
+        older = [one.base_name for one in log if one.mtime < moment]
+        if not (versions := [int(name[:20]) for name in older if name[20:] == ".json"]):
+            return []
+        had, (files, root) = Snapshot(self.location, max(versions)).files, self.place
+        found = files.get_file_info([f"{root}/{file.path}" for file in had])
+        return [file for file, info in zip(had, found, strict=True) if info.is_file]
 
     def create(
         self, schema: StructType, partition_by: list[str], properties: Mapping[str, str]

@@ -58,7 +58,9 @@ def check_overlap(broker: Broker, options: Options, output: DeltaOutput) -> None
         )
 
 
-def replay(broker: Broker, queue: str, rows: DataFrame, output: DeltaOutput) -> None:
+def replay(broker: Broker, options: Options, rows: DataFrame, output: DeltaOutput) -> None:
+    queue, since = options.queue(), options.criteria().get("since")
+
     def await_acks() -> None:
         """A held batch may be in the table and not yet in history, so its rows would be lost."""
         held, deadline = _held_batches(broker, queue), time.monotonic() + _SECONDS_FOR_A_STREAM
@@ -73,7 +75,8 @@ def replay(broker: Broker, queue: str, rows: DataFrame, output: DeltaOutput) -> 
     rows = output.shaped(rows)
     output.check(rows.schema)
     if output.replace_where:
-        output.frames.replace(rows, output.replace_where, await_acks)
+        assert isinstance(since, datetime)
+        output.frames.replace(rows, output.replace_where, since, await_acks)
     else:
         output.frames.write(rows)
 

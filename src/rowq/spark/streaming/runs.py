@@ -119,10 +119,11 @@ class Run:
         self.once = options.get("once", False) or self.from_history
         self._interval = trigger_interval(options.get("trigger"), self.once)
         self._output = None if to is None else self._output_to(os.fspath(to))
-        if options.get("replace_where") and not (self.from_history and options.get("since")):
+        is_to_the_end = self.from_history and options.get("since") and not options.get("until")
+        if options.get("replace_where") and not is_to_the_end:
             raise InvalidInput(
                 "--replace-where needs --from-history, and a --since before the first message "
-                "whose rows it replaces."
+                "whose rows it replaces. It takes no --until, since later rows would be lost."
             )
         self._merges = bool(options.get("merge_key"))
         self._replaces = self._merges or bool(options.get("replace_where"))
@@ -188,8 +189,8 @@ class Run:
         with BUILDING:
             view = source.view(source.messages(spark, at_once=True), with_message=self._merges)
             rows, left_out = source.queried(spark, view), source.check(broker)
-        replays.replay(broker, source.queue, rows, output)
-        found = bulk_reads.measure(broker, history_scan(Options(source.options()))).backlog
+        replays.replay(broker, options := Options(source.options()), rows, output)
+        found = bulk_reads.measure(broker, history_scan(options)).backlog
         return Streamed(found - left_out, left_out)
 
     def _prepare(self, spark: SparkSession, broker: Broker) -> None:
