@@ -154,6 +154,18 @@ def test_a_new_type_that_rewrites_values_is_copied_though_the_lakes_type_stays(s
     assert (shop.mirror(), shop.rows()) == ((1, 0), [(1, "Ada")])
 
 
+@pytest.mark.databases("postgresql")
+def test_columns_may_change_places_and_a_date_may_become_a_time(shop):
+    shop.run("CREATE TABLE people (born DATE, id INTEGER PRIMARY KEY)")
+    shop.mirror()
+    shop.run("ALTER TABLE people DROP born, ADD born DATE")
+    shop.mirror()
+    shop.run("ALTER TABLE people ALTER born TYPE timestamp")
+    shop.mirror()
+    shop.run("INSERT INTO people VALUES (1, '2024-01-31 09:30')")
+    assert (shop.mirror(), shop.rows()) == ((0, 1), [(1, datetime(2024, 1, 31, 9, 30))])
+
+
 @pytest.mark.parametrize("step", ["is_installed", "first_changes"])
 def test_a_mirror_that_is_dropped_while_it_runs_leaves_nothing_behind(shop, monkeypatch, step):
     shop.run(PEOPLE)

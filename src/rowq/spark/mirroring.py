@@ -86,7 +86,7 @@ class Mirror:
 
     def _use(self, table: MirroredTable) -> None:
         self._table = table
-        self._schema = StructType([*map(_field, table.columns)])
+        self._schema = StructType([_field(at, one) for at, one in enumerate(table.columns)])
         self._merge = Merge([column.name for column in table.key], [], False)
         self._writer = DeltaWriter(self._location, merge=self._merge, mirror_of=table.name)
 
@@ -187,11 +187,14 @@ def _shared_out(items: Sequence[Any], most: int) -> list[Sequence[Any]]:
     return [items[len(items) * n // count : len(items) * (n + 1) // count] for n in range(count)]
 
 
-def _field(column: MirroredColumn) -> types.StructField:
-    """With the database's type, since a change of that can rewrite values and keep the lake's."""
+def _field(place: int, column: MirroredColumn) -> types.StructField:
+    """A new type in the database can rewrite values and keep the lake's type, so it is noted.
+
+    So is the place, since deltalake would take the same columns in a new order for no change.
+    """
     digits = column.kind.removeprefix("decimal(").removesuffix(")").split(",")
     kind = _KINDS.get(column.kind) or types.DecimalType(*map(int, digits))
-    return types.StructField(column.name, kind, metadata={"rowq.sourceType": column.type})
+    return types.StructField(column.name, kind, metadata={"rowq.source": f"{place} {column.type}"})
 
 
 class _Reader(NamedTuple):

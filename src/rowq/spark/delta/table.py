@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 from urllib.parse import unquote
 
 import pyarrow as pa
-from deltalake import CommitProperties, DeltaTable, Schema, Transaction
+from deltalake import CommitProperties, DeltaTable, Schema, TableFeatures, Transaction
 from deltalake.exceptions import CommitFailedError
 from deltalake.transaction import AddAction, RemoveAction
 from pyspark.sql import types
@@ -32,6 +32,7 @@ _PLAIN_FEATURES = {
     *("invariants", "checkConstraints", "generatedColumns"),
 }
 _RULES = ("delta.constraints.", "delta.invariants", "delta.generationExpression", "delta.identity.")
+_ALONE = CommitProperties(max_commit_retries=0)
 _DIGITS = {"tinyint": 3, "smallint": 5, "int": 10, "bigint": 19}
 _FIT_A_DOUBLE = {"tinyint", "smallint", "int", "float", "double"}
 
@@ -106,8 +107,8 @@ class Snapshot:
         """Those that the table lacks, at any depth. Here and below, False means a conflict."""
         stored = {field.name: field for field in self.schema}
         added = StructType([field for field in schema if field != stored.get(field.name)])
-        fields, alone = delta_schema(added).fields, CommitProperties(max_commit_retries=0)
-        return self._attempt(lambda: self._table.alter.add_columns(fields, commit_properties=alone))
+        new = delta_schema(added).fields
+        return self._attempt(lambda: self._table.alter.add_columns(new, commit_properties=_ALONE))
 
     def commit(
         self,
@@ -121,6 +122,12 @@ class Snapshot:
                 f"Files of {self.location} have deletion vectors, so rowq cannot replace them. "
                 "Apply those first, with Spark's REORG TABLE … APPLY (PURGE)."
             )
+        features = self._table.protocol().reader_features or ()
+        if overwrite and "timestamp_ntz" in overwrite.json() and "timestampNtz" not in features:
+            # An overwrite does not record the feature, and nobody could open the table after it.
+            add, ntz = self._table.alter.add_feature, TableFeatures.TimestampWithoutTimezone
+            self._attempt(lambda: add(ntz, True, commit_properties=_ALONE))
+            return False
         now = int(time.time() * 1000)
         actions: list[AddAction | RemoveAction] = [
             AddAction(file.path, file.size, _partition(file), now, True, _stats(file))
@@ -189,7 +196,7 @@ class DeltaFolder:
                 "ignore",
                 partition_by,
                 configuration=properties,
-                commit_properties=CommitProperties(max_commit_retries=0),
+                commit_properties=_ALONE,
                 raise_if_key_not_exists=False,
             )
         return Snapshot(self.location)

@@ -220,12 +220,7 @@ class DeltaWriter:
         first, is_new = self._opened(schema), False
         added = produce(self.files(schema, batch))
         while not is_new and not (table := Snapshot(first.location)).has(batch):
-            # Only this call also records a feature that a new column needs, as TIMESTAMP_NTZ does.
-            known = {name.lower() for name in table.schema.names}
-            if new := [field for field in schema if field.name.lower() not in known]:
-                table.add_columns(StructType(new))
-            else:
-                is_new = table.commit(batch, added, overwrite=schema)
+            is_new = table.commit(batch, added, overwrite=schema)
         self.folder.tidy(added, first.version)
         return is_new
 
