@@ -133,6 +133,16 @@ def test_a_replay_replaces_rows_and_never_loses_or_doubles_any(
     assert "holds messages that history lacks" in pipeline(*replay, status=1)
 
 
+def test_one_tenants_replay_keeps_the_rows_of_the_others(pipeline, queue, tmp_path):
+    queue.send_many([rowq.Draft({"day": 1}, tenant=tenant) for tenant in ("acme", "globex")])
+    run = ("run", "jobs", "--to", "out", "--format", "delta", "--schema", "day INT")
+    pipeline(*run, "--once")
+    replay = (*run, "--from-history", "--since", "1h ago", "--tenant", "acme", "--replace-where")
+    assert "_message.tenant = 'acme'" in pipeline(*replay, "day = 1", status=1)
+    pipeline(*replay, "day = 1 AND _message.tenant = 'acme'")
+    assert len(lake_rows(tmp_path / "out", "day")) == 2
+
+
 def test_a_backfill_merges_history_and_mends_it_when_run_again(pipeline, queue, tmp_path):
     finish(queue, [{"id": 1, "n": 1}, {"id": 1, "n": 2}, {"id": 2, "n": 3}])
     run = ("run", "jobs", "--to", "out", "--format", "delta", "--schema", "auto")

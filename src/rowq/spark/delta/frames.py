@@ -176,11 +176,17 @@ class FrameWriter:
         return rows.withColumn(_PLACE, place).where(F.col(_PLACE) == 1).drop(_PLACE)
 
     def replace(
-        self, rows: DataFrame, condition: str, since: datetime, on_snapshot: Callable[[], object]
+        self,
+        rows: DataFrame,
+        condition: str,
+        since: datetime,
+        chosen: Mapping[str, str],
+        on_snapshot: Callable[[], object],
     ) -> None:
         """In one commit, put the rows that meet a condition in place of the table's that do.
 
-        `rows` are those of the messages from `since` on, so they cannot stand for any older row.
+        `rows` come from the messages since then that have the `chosen` values, such as a tenant.
+        They cannot stand for the rows of any others.
         """
         spark, writer = rows.sparkSession, self.check(rows, replaces=True)
         meets = F.coalesce(F.expr(condition), F.lit(False))
@@ -203,8 +209,17 @@ class FrameWriter:
                 f"{self.location} had such rows before --since, and the replay would not bring "
                 "them back. Pass an earlier --since, or narrow --replace-where to newer rows."
             )
-        kept = _read(spark, removed, first.schema).where(~meets)
-        added = _written(incoming, files.write) + _written(kept, files.write)
+        stored = _read(spark, removed, first.schema)
+        if dict(stored.dtypes).get("_message", "").startswith("struct"):
+            found = stored.where(meets).where("_message IS NOT NULL").select("_message.*")
+            origins = found.select(*(name for name in chosen if name in found.columns)).distinct()
+            if any(row.asDict().items() - chosen.items() for row in origins.collect()):
+                wanted = " AND ".join(f"_message.{name} = {one!r}" for name, one in chosen.items())
+                raise InvalidInput(
+                    "Some such rows come from messages that this replay does not read, and would "
+                    f"be lost. Narrow --replace-where with {wanted}."
+                )
+        added = _written(incoming, files.write) + _written(stored.where(~meets), files.write)
         while True:
             table = Snapshot(self.location)
             paths = {file.path for file in table.files}

@@ -76,7 +76,8 @@ def replay(broker: Broker, options: Options, rows: DataFrame, output: DeltaOutpu
     output.check(rows.schema)
     if output.replace_where:
         assert isinstance(since, datetime)
-        output.frames.replace(rows, output.replace_where, since, await_acks)
+        chosen = {name: one for name in ("queue", "kind", "tenant") if (one := options.text(name))}
+        output.frames.replace(rows, output.replace_where, since, chosen, await_acks)
     else:
         output.frames.write(rows)
 
