@@ -135,8 +135,8 @@ class FrameWriter:
                 "Spark Connect does not tell a writer its query, so a batch could be appended "
                 "twice. Give delta_writer the query's checkpoint, at a path that PyArrow can open."
             )
-        query: str | None = context.getLocalProperty("sql.streaming.queryId")
-        return query
+        running: str | None = context.getLocalProperty("sql.streaming.queryId")
+        return running
 
     def _checkpoints_query(self) -> str | None:
         if self.checkpoint and (place := reach(self.checkpoint)):
