@@ -10,7 +10,7 @@ import rowq.testing
 from rowq.model import throttle
 from tests.cli.conftest import cli  # noqa: F401
 from tests.server.conftest import http, serve  # noqa: F401
-from tests.support.staging import ack_all, lapse, payloads, together
+from tests.support.staging import ack_all, lapse, payloads, rows, together
 from tests.test_examples import ROOT
 
 # ruff: noqa: F811
@@ -78,6 +78,38 @@ def test_a_queue_with_nothing_due_keeps_nobody_waiting(sharing):
         [delivery] = chat.receive(5)
         assert (delivery.payload, mail.receive()) == (n, [])
         delivery.ack()
+
+
+def test_a_queue_gets_its_turn_once_its_only_tenants_pause_is_over(sharing, engine):
+    chat, mail = sharing(max_running=1)
+    mail.find().delete()
+    mail.send_many(rowq.Draft(n, tenant="a") for n in range(3))
+    mail.tenant("a").pause(3600)
+    assert mail.receive() == []
+    running = chat.receive(5)
+    rows(engine, "UPDATE rowq_limits SET paused_until = NULL")  # As when the hour has passed.
+    rows(engine, "UPDATE rowq_lanes SET opens_at = 1")
+    served = []
+    for _ in range(3):
+        ack_all(running)
+        running = chat.receive(5) + mail.receive(5)
+        served += [one.queue for one in running]
+    assert "mail" in served
+
+
+@pytest.mark.parametrize("tenant", [None, "a"])
+def test_a_consumer_of_other_kinds_neither_takes_nor_gives_up_its_queues_place(sharing, tenant):
+    chat, mail = sharing(max_running=1)
+    mail.find().delete()
+    mail.send_many(rowq.Draft(n, kind="letter", tenant=tenant) for n in range(3))
+    running = chat.receive()
+    assert mail.receive(kind="parcel") == []
+    ack_all(running)
+    [running] = chat.receive()
+    assert mail.receive(kind="letter") == mail.receive(kind="parcel") == []
+    running.ack()
+    assert mail.receive(kind="parcel") == chat.receive() == []
+    assert payloads(mail.receive(kind="letter")) == [0]
 
 
 def test_a_queue_whose_consumers_have_gone_loses_its_place(sharing, monkeypatch):

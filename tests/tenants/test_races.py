@@ -7,8 +7,21 @@ from random import Random
 import pytest
 
 import rowq
+from rowq.client.broker import database_of
+from rowq.model.flow import run
 from rowq.store.gates.limits import Limits
-from tests.support.staging import SERVERS, lapse, open_transaction, payloads, rows, together
+from rowq.store.layouts.own import LIVE
+from rowq.store.messages.settle import abandon
+from rowq.store.messages.turns import Turns
+from tests.support.staging import (
+    SERVERS,
+    in_thread,
+    lapse,
+    open_transaction,
+    payloads,
+    rows,
+    together,
+)
 from tests.support.waiting import wait_until
 
 TENANTS = [f"t{n}" for n in range(12)]
@@ -90,6 +103,37 @@ def test_an_ack_wakes_its_tenant_although_another_ack_rolls_back(queue, engine):
         second.ack()
         conn.rollback()
     assert payloads(queue.receive()) == [2]
+
+
+@pytest.mark.databases(*SERVERS)
+def test_an_ack_between_two_passes_of_one_claim_wakes_its_tenant(queue, monkeypatch):
+    queue.configure(tenant_max_running=1)
+    queue.send_many(rowq.Draft(n, tenant="a") for n in range(2))
+    running, finish = queue.receive(lease=3600), Turns.finish
+    for name in ("head", "behind"):  # Parking the second makes the claim look again.
+        queue.send(name, group="g")
+    queue.send("later", delay=600)  # MariaDB's scan locks the first row that is not due.
+
+    def acking_first(turns):
+        while running:
+            in_thread(running.pop().ack).result(60)
+        return finish(turns)
+
+    monkeypatch.setattr(Turns, "finish", acking_first)
+    assert set(payloads(queue.receive(9) + queue.receive(9))) == {"head", 1}
+
+
+@pytest.mark.databases(*SERVERS)
+def test_giving_back_a_job_does_not_wait_for_a_caller_that_stops_its_tenant(broker, queue, engine):
+    queue.configure(tenant_max_running=2)
+    queue.send(0, tenant="a")
+    queue.receive(lease=3600)
+    [tokens] = rows(engine, "SELECT lease_token FROM rowq_messages")
+    giving_back = database_of(broker).transaction(lambda tx: abandon(tx, LIVE, "jobs", tokens))
+    with open_transaction(engine) as conn:
+        conn.exec_driver_sql("SELECT * FROM rowq_limits FOR UPDATE")
+        in_thread(run, giving_back).result(20)
+    assert payloads(queue.receive()) == [0]
 
 
 @pytest.mark.parametrize("limit", ["tenant_max_running", "max_running"])

@@ -11,9 +11,11 @@ refused stand in line, and only the first may claim. It then goes to the back.
 
 from collections.abc import Sequence
 from typing import Any
+from zlib import crc32
 
 import msgspec
 
+from rowq.model.filters import Filter
 from rowq.model.limits import UNLIMITED
 from rowq.model.settings import Rate
 from rowq.model.time import SECOND
@@ -35,8 +37,8 @@ class Usage(msgspec.Struct, omit_defaults=True):
     running: list[Any] = []  # Ids that were claimed. Some may have ended since.
     starts: list[tuple[int, int]] = []  # A time, and how many started by then; the oldest first.
     checked: int = 0  # How many were running when all of them were last looked up.
-    # The queues that wait for a turn, in order, and when each last asked.
-    line: dict[str, int] = {}
+    # The queues that wait for a turn, in order: when each last asked, and with which filter.
+    line: dict[str, tuple[int, int]] = {}
 
     def add_running(self, ids: Sequence[Any]) -> None:
         """A message that came back may be claimed again while it is still listed."""
@@ -66,7 +68,7 @@ class Throttle:
         self._started = sum([count for _, count in usage.starts])
         self.taken: list[Any] = []  # The ids that this claim has leased.
         self.first_lease_end: int | None = None  # Known once all that run have been looked up.
-        usage.line = {queue: at for queue, at in usage.line.items() if at + _PLACE_KEPT > now}
+        usage.line = {queue: one for queue, one in usage.line.items() if one[0] + _PLACE_KEPT > now}
 
     @property
     def has_limits(self) -> bool:
@@ -88,15 +90,20 @@ class Throttle:
         size = min(self.max_running or UNLIMITED, self.rate.limit if self.rate else UNLIMITED)
         return min(self.room, -(-size // max(len(self.usage.line), 1)))
 
-    def line_up(self, queue: str, wants_more: bool) -> bool:
+    def line_up(self, queue: str, test: Filter | None, wants_more: bool) -> bool:
         """After a claim of one of those queues. Returns whether that has to be stored."""
-        line = self.usage.line
-        asked_at = line.pop(queue, None) if self.taken or not wants_more else line.get(queue)
+        line, asker = self.usage.line, crc32(repr(test).encode())
+        place = line.get(queue)
+        if place and not self.taken:
+            if wants_more:
+                line[queue] = (self._now, asker)
+                return self._now - place[0] > _PLACE_KEPT // 3
+            if test is not None and asker != place[1]:  # It cannot see what the other waits for.
+                return False
+        line.pop(queue, None)
         if wants_more:
-            line[queue] = self._now
-        if wants_more and not self.taken:
-            return asked_at is None or self._now - asked_at > _PLACE_KEPT // 3
-        return wants_more or asked_at is not None
+            line[queue] = (self._now, asker)
+        return wants_more or place is not None
 
     @property
     def room(self) -> int:

@@ -49,6 +49,16 @@ def first_opening(dialect: Dialect, queue: str, *, closed: bool = False) -> str:
     return f"(SELECT l.opens_at {which} ORDER BY l.opens_at LIMIT 1)"
 
 
+def any_open(dialect: Dialect, queue: str, now: int, test: Filter | None) -> Op[bool]:
+    """Whether a message that passes is in a lane that is open, or whose time has come."""
+    bind = Binder()
+    passes = "TRUE" if test is None else compile_filter(dialect, bind, LIVE, test)
+    which = f"{_in_turns(dialect, bind(queue))} AND l.opens_at <= {now:d}"
+    return bool(
+        (yield from bind.fetch(f"SELECT 1 {which} AND {_has_any(dialect, passes)} LIMIT 1"))
+    )
+
+
 def park(dialect: Dialect, rows: Sequence[Row]) -> Op[None]:
     """Put locked, due messages in their lanes."""
     parked = {"lane_at": dialect.micros("m.due_at"), "ready_at": "m.due_at", "due_at": "NULL"}

@@ -109,7 +109,9 @@ def refund(tx: Tx, unstarted: Sequence[Row], settings: Mapping[str, Settings]) -
         tenant = [Owner(row.queue, row.tenant)] if row.tenant else []
         for owner in owners_of(row.queue, settings[row.queue]) + tenant:
             claimed.setdefault(owner, []).append(row.last_attempt_at or 0)
-    found = yield from lock(tx.dialect, claimed, settings, skip=False)
+    # Only those are waited for, since a caller that erases a tenant keeps its row locked.
+    rated = [o for o, one in (yield from read(tx.dialect, claimed, settings)).items() if one.rate]
+    found = yield from lock(tx.dialect, rated, settings, skip=False)
     usages = {owner: one.refund(claimed[owner]) for owner, one in found.items() if one.rate}
     yield from save(tx.dialect, usages)
 
@@ -177,6 +179,11 @@ class Limits:
             {Owner(queue, name): n for name, n in wanted.items() if name and name in self._tenants}
         )
 
+    def look_again(self) -> None:
+        """Call after acting on notes, which may tell of slots that it has seen taken."""
+        for throttle in self._tenants.values():
+            throttle.first_lease_end = None
+
     def room(self, tenant: str | None) -> int:
         """How many more of a tenant's messages may be taken."""
         if tenant in self._tenants:
@@ -243,14 +250,18 @@ class Limits:
 
     def store(self, now: int, at_once: set[Any] | None, *, awaits_turn: bool) -> Op[None]:
         """Write what was used. Given `at_once`, the ids that are not among them were prefetched."""
-        usages, within = {}, self.start_within or 0
+        usages, within, claim = {}, self.start_within or 0, self._claim
         for owner, throttle in self._locked.items():
             if until := throttle.closed_until:
                 self.expect(max(until - now, 1) / SECOND)
             if throttle.taken and throttle.has_limits:
                 prefetched = 0 if at_once is None else len(set(throttle.taken) - at_once)
                 usages[owner] = throttle.spend(prefetched, now, within)
-            if owner.name and self._common and throttle.line_up(self._claim.queue, awaits_turn):
+            if (
+                owner.name
+                and self._common
+                and throttle.line_up(claim.queue, claim.test, awaits_turn)
+            ):
                 usages[owner] = throttle.usage
             if owner.name and awaits_turn:
                 self.expect(1 if until else _TURN_SECONDS)

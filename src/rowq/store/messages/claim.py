@@ -124,6 +124,7 @@ class _Claiming:
             self._has_freed, self._floor = False, None
             self._survey = yield from _survey(self._tx, self._layout, request)
             yield from self._tidy(self._survey)
+            limits.look_again()
             yield from self._fill(wanted)
         claimed.has_more |= has_more_notes and not claimed.rows
         awaits_turn = limits.has_used_share and (yield from self._is_anything_due())
@@ -245,10 +246,10 @@ class _Claiming:
         return Position(rows[-1].priority, rows[-1].ready_at or 0, self._layout.key(rows[-1]))
 
     def _is_anything_due(self) -> Op[bool]:
-        bind = Binder()
-        opening = lanes.first_opening(self._tx.dialect, bind(self._request.queue))
-        [(opens_at,)] = yield from bind.fetch(f"SELECT {opening}")
-        return opens_at == 0 or bool((yield from self._due(None).first_keys(1)))
+        request, dialect = self._request, self._tx.dialect
+        if (yield from self._due(None).first_keys(1)):
+            return True
+        return (yield from lanes.any_open(dialect, request.queue, self._survey.now, request.test))
 
 
 def exchange(
