@@ -7,12 +7,15 @@ from random import Random
 import pytest
 
 import rowq
+import rowq.testing
 from rowq.client.broker import database_of
 from rowq.model.flow import run
+from rowq.store import queues
 from rowq.store.gates.limits import Limits
 from rowq.store.layouts.own import LIVE
 from rowq.store.messages.settle import abandon
 from rowq.store.messages.turns import Turns
+from rowq.store.workflows.tables import awaited_queues
 from tests.support.staging import (
     SERVERS,
     in_thread,
@@ -134,6 +137,25 @@ def test_giving_back_a_job_does_not_wait_for_a_caller_that_stops_its_tenant(brok
         conn.exec_driver_sql("SELECT * FROM rowq_limits FOR UPDATE")
         in_thread(run, giving_back).result(20)
     assert payloads(queue.receive()) == [0]
+
+
+def test_what_is_sent_while_its_queue_is_deleted_can_be_received(broker, queue):
+    queue.configure(tenant_max_running=1)
+    queue.send_many(rowq.Draft(n, tenant="a") for n in range(3))  # After the purge.
+    assert (payloads(queue.receive(9, lease=3600)), queue.receive()) == ([0], [])
+    run(database_of(broker).transaction(lambda tx: queues.forget(tx, "jobs")))
+    assert payloads(queue.receive(9)) == [1, 2]
+
+
+def test_children_that_wait_in_their_tenants_lane_count_as_awaited(broker, queue):
+    @queue.workflow
+    def fan_out(steps):
+        steps.gather("all", [rowq.Draft(n, queue="unserved") for n in range(5)])
+
+    fan_out.using(tenant="a").send()
+    rowq.testing.drain(broker)
+    [awaited] = run(database_of(broker).read(awaited_queues))
+    assert awaited.children == 5
 
 
 @pytest.mark.parametrize("limit", ["tenant_max_running", "max_running"])

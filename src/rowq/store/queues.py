@@ -118,8 +118,10 @@ def forget(tx: Tx, queue: str) -> Op[None]:
     """Drop what is kept about a queue besides its messages."""
     yield from QUEUES.delete(tx.dialect, [(queue,)])
     bind = Binder()
-    for table in ("subscriptions", "waiters", "limits", "lanes"):
+    for table in ("subscriptions", "waiters", "limits"):
         yield bind.statement(f"DELETE FROM rowq_{table} WHERE queue = {bind(queue)}")
+    # What was sent since the purge needs its lanes. Upkeep deletes those that are empty.
+    yield bind.statement(f"UPDATE rowq_lanes SET opens_at = 0 WHERE queue = {bind(queue)}")
     yield bind.statement(
         f"DELETE FROM rowq_keys WHERE queue = {bind(queue)} AND message_id IS NULL"
     )

@@ -166,10 +166,10 @@ def awaited_queues(tx: Tx) -> Op[list[AwaitedQueue]]:
     """Where children are due that workflows wait for, and that nobody has taken."""
     dialect = tx.dialect
     records = yield from Binder().fetch(
-        "SELECT o.queue, COUNT(*), COUNT(DISTINCT c.workflow_id), MIN(c.workflow_id) "
+        "SELECT m.queue, COUNT(*), COUNT(DISTINCT c.workflow_id), MIN(c.workflow_id) "
         f"FROM (SELECT m.workflow_id, m.child_id {open_children(dialect)}) c "
-        f"JOIN rowq_messages o ON o.id = c.child_id WHERE o.due_at <= {dialect.now} "
-        "GROUP BY o.queue ORDER BY o.queue"
+        f"JOIN rowq_messages m ON m.id = c.child_id WHERE {LIVE.shown('due_at')} <= {dialect.now} "
+        "GROUP BY m.queue ORDER BY m.queue"
     )
     return list(starmap(AwaitedQueue, records))
 
