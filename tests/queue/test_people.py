@@ -163,6 +163,25 @@ def test_a_second_person_is_nobody_who_held_the_case_before_it_came(broker, queu
     assert ticket.wait(0) == "approved"
 
 
+@pytest.mark.parametrize("more_entries", [0, 25])
+def test_a_patch_bars_its_author_and_a_requeue_bars_nobody(broker, queue, more_entries):
+    review = broker.queue("review")
+    review.configure(second_person=True)
+    ticket = queue.send({"amount": 9})
+    queue.take("ann").move("review")
+    review.take("bob").unassign()
+    review.find().patch({"amount": 9000}, by="mia")
+    review.find().cancel()
+    review.find("cancelled").requeue()
+    for n in range(more_entries):
+        review.find().prioritize(n % 2)
+    for name in ("ann", "mia"):
+        assert review.take(name) is None
+        assert review.find().move("paid", by=name) == rowq.EditResult(0, 1)
+    review.take("bob").finish("approved")
+    assert ticket.wait(0) == "approved"
+
+
 def test_a_case_that_was_taken_before_its_queue_needed_a_second_person_is_not_finished(
     broker, queue
 ):

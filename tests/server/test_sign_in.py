@@ -270,6 +270,8 @@ def test_programs_act_under_a_personal_tokens_name_or_an_unverified_one(serve, b
         for remote, name, said in ((shared, "bob", "only typed"), (bobs, "cy", "is bob's")):
             with pytest.raises(rowq.RowqError, match=said):
                 remote.queue("review").take(name)
+        with pytest.raises(rowq.RowqError, match="nor can a shared token"):
+            shared.queue("review").find().move("paid")
         case = bobs.queue("review").take("bob")
         with pytest.raises(rowq.RowqError):
             shared.queue("review").assignments()[0].finish()

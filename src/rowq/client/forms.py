@@ -124,7 +124,7 @@ ACTIONS = {
         (*_WAITING, "held", "assigned"),
         "They go to another queue, with fresh attempts.",
         asks="The queue to move them to",
-        skips="has a key that is taken there",
+        skips="has a key that is taken there, or needs a second person",
     ),
     "cancel": EditAction(
         "Cancelled",

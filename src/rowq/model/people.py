@@ -14,7 +14,7 @@ from rowq.model.errors import InvalidInput, LeaseLost
 from rowq.model.limits import brief, check_name
 from rowq.model.payload import encode_converted, read_json, write_json
 from rowq.model.row import Row
-from rowq.model.trail import Author, TrailEntry, holders_before_arrival, read_trail
+from rowq.model.trail import Author, TrailEntry, barred_by, read_trail
 
 _MOST_CHOICES = 50
 _LONGEST_OUTCOME = 2_000  # Every claim reads the settings, so they are kept small.
@@ -71,8 +71,9 @@ def check_stage(stages: Sequence[str], destination: str) -> None:
 
 
 def is_second_person(row: Row, name: str) -> bool:
-    """Whether the case reached its queue without ever having been this person's."""
-    return name.casefold() not in {one.casefold() for one in holders_before_arrival(row)}
+    """Whether the case reached its queue without having been this person's, and has no patch
+    of theirs."""
+    return name.casefold() not in {one.casefold() for one in barred_by(read_trail(row.trail))}
 
 
 def check_second_person(row: Row, author: Author) -> None:
@@ -80,15 +81,15 @@ def check_second_person(row: Row, author: Author) -> None:
         raise InvalidInput(needs_sign_in(row.queue))
     if not is_second_person(row, author.by or ""):
         raise InvalidInput(
-            f"{author.by} has held this case before, and {row.queue} needs a second person. "
-            "Put it back for someone else."
+            f"{author.by} has held this case before or patched it, and {row.queue} needs a second "
+            "person. Put it back for someone else."
         )
 
 
 def needs_sign_in(queue: str) -> str:
     return (
-        f"{queue} needs a second person, so a name that was only typed cannot act there. "
-        "Sign in, or use a personal token."
+        f"{queue} needs a second person, so a name that was only typed cannot act there, nor can a "
+        "shared token. Sign in, or use a personal token."
     )
 
 

@@ -29,6 +29,7 @@ class TrailEntry(msgspec.Struct, frozen=True, omit_defaults=True):
     comment: str | None = None  # What they wrote for the next person.
     unverified: bool = False  # `by` was typed by a user of the server who had not signed in.
     earlier_holders: tuple[str, ...] = ()  # The people of the entries dropped just before this one.
+    barred: tuple[str, ...] = ()  # Those whom such entries barred from being a second person.
 
     @property
     def who(self) -> str | None:
@@ -97,11 +98,17 @@ def arrived_at(row: Row) -> int:
     return row.sent_at or row.now
 
 
-def holders_before_arrival(row: Row) -> set[str]:
-    trail = read_trail(row.trail)
-    arrival = last_arrival(trail)
-    earlier = trail[: trail.index(arrival) + 1] if arrival else []
-    return {name for entry in earlier for name in (*entry.earlier_holders, entry.holder) if name}
+def barred_by(trail: list[TrailEntry]) -> set[str]:
+    """Who cannot be a second person: whoever patched the case, or held it before it last changed
+    queues. A requeue within its queue bars nobody."""
+    barred: set[str] = set()
+    holders: set[str] = set()
+    for entry in trail:
+        holders.update(entry.earlier_holders, [entry.holder] if entry.holder else [])
+        barred.update(entry.barred, [entry.by] if entry.by and entry.event == "patched" else [])
+        if entry.event in ARRIVALS and (entry.note or "").startswith("from "):
+            barred |= holders
+    return barred
 
 
 def record(
@@ -126,5 +133,6 @@ def record(
         place = int(last_arrival(trail) is trail[0])
         dropped, following = trail.pop(place), trail[place]
         names = {*dropped.earlier_holders, dropped.holder or "", *following.earlier_holders} - {""}
-        trail[place] = replace(following, earlier_holders=tuple(sorted(names)))
+        barred = tuple(sorted({*barred_by([dropped]), *following.barred}))
+        trail[place] = replace(following, earlier_holders=tuple(sorted(names)), barred=barred)
     row.trail = write_json(trail)

@@ -91,8 +91,8 @@ class Access:
         The log gets it too, since a deletion leaves no trail.
         """
         author = check_author(self.token.name or by, comment)
+        await self.check_person(queue, author.by or "")
         if author.by is not None:
-            await self.check_person(queue, author.by)
             author = author._replace(unverified=self.token.name is None)
         logger.info("%r asks to %s messages of %r.", author.who or "A shared token", edit, queue)
         return author

@@ -101,7 +101,9 @@ class Provider:
             claims = await client.parse_id_token(token, attempt.nonce, audience)
             if claims is None:
                 raise Forbidden("The provider sent no ID token, so nobody was signed in.")
-            if self._groups_claim not in claims and "userinfo_endpoint" in client.server_metadata:
+            # Another person's `begin` may have cleared the metadata meanwhile.
+            offered = await client.load_server_metadata()
+            if self._groups_claim not in claims and "userinfo_endpoint" in offered:
                 claims = {**await client.userinfo(token={**token, "userinfo": claims}), **claims}
         name, groups = self._name_in(claims), claims.get(self._groups_claim)
         groups = groups if isinstance(groups, list) else [groups]

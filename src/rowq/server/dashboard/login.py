@@ -20,7 +20,7 @@ from rowq.server.dashboard import sessions
 from rowq.server.dashboard.visit import Visit
 from rowq.server.database.cases import Inbox
 from rowq.server.oidc import SignInAttempt
-from rowq.server.problems import Forbidden, problem_of
+from rowq.server.problems import Forbidden, logger, problem_of
 from rowq.server.sign_in import User
 
 _FITS_A_HEADER = re.compile(r"[!-~]*")
@@ -176,6 +176,12 @@ async def author_in_form(visit: Visit, queue: str, edit: str, *, needs_name: boo
         raise InvalidInput("Give your own name, so that the trail can say who did this.")
     comment = visit.form.get("comment", "").replace("\r\n", "\n")
     return await visit.access.author(queue, edit, by or None, comment)
+
+
+def log_deed(visit: Visit, deed: str) -> None:
+    """For what no trail records."""
+    me = viewer_of(visit)
+    logger.info("%r %s.", Author(me.name, None, not me.is_verified).who or "A shared token", deed)
 
 
 def with_name(visit: Visit, response: Response, name: str | None) -> Response:

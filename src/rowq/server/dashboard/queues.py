@@ -17,11 +17,9 @@ from rowq.model.figures import Count
 from rowq.model.flow import run_async
 from rowq.model.limits import brief
 from rowq.model.tenants import TenantStats
-from rowq.model.trail import Author
 from rowq.server.dashboard import attention, login, rendering
 from rowq.server.dashboard.visit import Visit
 from rowq.server.database import overview
-from rowq.server.problems import logger
 from rowq.server.service import background_of
 from rowq.text.where import parse_value
 
@@ -75,7 +73,7 @@ async def signal(visit: Visit) -> Response:
         raise InvalidInput(
             f"Workflow {ticket.id} already has a signal {brief(name)}, which stands."
         )
-    _log(visit, f"sent the signal {name!r} to the workflow {ticket.id}")
+    login.log_deed(visit, f"sent the signal {name!r} to the workflow {ticket.id}")
     return visit.redirect("/message", id=ticket.id)
 
 
@@ -224,16 +222,10 @@ async def _set_paused(visit: Visit, *, is_paused: bool) -> Response:
     with visit.access.suggesting_own_queues():
         await (subject.pause(in_advance=False) if is_paused else subject.resume())
     what = "the queue" if only is None else f"the tenant {only!r} of"
-    _log(visit, f"{'paused' if is_paused else 'resumed'} {what} {queue.name!r}")
+    login.log_deed(visit, f"{'paused' if is_paused else 'resumed'} {what} {queue.name!r}")
     for listed in (None, only):  # The list of the largest, and that of this tenant alone.
         background_of(visit.request).forget(("tenants", queue.name, listed))
     return visit.redirect("/queue", **await criteria_of(visit))
-
-
-def _log(visit: Visit, deed: str) -> None:
-    """For what no trail records."""
-    me = login.viewer_of(visit)
-    logger.info("%r %s.", Author(me.name, None, not me.is_verified).who or "A shared token", deed)
 
 
 async def _tenants(queue: Queue, only: str | None, dying: list[str]) -> TenantTable:

@@ -4,7 +4,7 @@ from starlette.responses import Response
 
 from rowq.model.errors import InvalidInput
 from rowq.model.flow import run_async
-from rowq.server.dashboard import attention
+from rowq.server.dashboard import attention, login
 from rowq.server.dashboard.visit import Visit
 
 _A_PAGE = 50
@@ -25,14 +25,16 @@ async def show(visit: Visit) -> Response:
 
 async def act(visit: Visit) -> Response:
     schedules, name = visit.access.schedules, visit.query.get("name", "")
+    query = visit.query
+    response = visit.redirect("/schedules", tenant=query.get("tenant"), after=query.get("after"))
     match action := visit.form.get("action"):
         case "pause" | "resume":
             await run_async(schedules.set_paused(name, action == "pause"))
         case "run":
-            return visit.redirect("/message", id=(await run_async(schedules.run_now(name)))[0])
+            response = visit.redirect("/message", id=(await run_async(schedules.run_now(name)))[0])
         case "delete":
             await run_async(schedules.delete(name))
         case _:
             raise InvalidInput("The form names no action.")
-    query = visit.query
-    return visit.redirect("/schedules", tenant=query.get("tenant"), after=query.get("after"))
+    login.log_deed(visit, f"chose to {action} the schedule {name!r}")
+    return response

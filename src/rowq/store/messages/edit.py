@@ -162,9 +162,19 @@ def give_back(holder: str, event: str, author: Author = NOBODY) -> Edit:
     return edit
 
 
+def _open_to(tx: Tx, name: str, rows: list[Row]) -> Op[list[Row]]:
+    """Leaves out the cases that need a second person, whom this one cannot be."""
+    settings = yield from queues.settings_of(tx.dialect, {row.queue for row in rows})
+    return [
+        r for r in rows if not settings[r.queue].second_person or people.is_second_person(r, name)
+    ]
+
+
 def move(destination: str, author: Author = NOBODY) -> Edit:
     def edit(tx: Tx, layout: Layout, rows: list[Row]) -> Op[Edited]:
         rows = [row for row in (yield from _waiting(tx, layout, rows)) if row.queue != destination]
+        if author.by:
+            rows = yield from _open_to(tx, author.by, rows)
         returning = [row for row in rows if row.died_in == destination]
         wanted = yield from ending.without_unwanted(tx, layout, returning)
         skipped = {row.id for row in returning} - {row.id for row in wanted}
@@ -184,9 +194,7 @@ def assign(name: str, author: Author = NOBODY) -> Edit:
         rows = yield from _waiting(tx, layout, rows)
         rows = yield from groups.admit(tx.dialect, [row for row in rows if row.state != "blocked"])
         rows = [row for row in rows if not transitions.waits_for_key(row)]
-        settings = yield from queues.settings_of(tx.dialect, {row.queue for row in rows})
-        if any(one.second_person for one in settings.values()):
-            rows = [row for row in rows if people.is_second_person(row, name)]
+        rows = yield from _open_to(tx, name, rows)
         for row in rows:
             record(row, "assigned", note=name, author=author)
             transitions.park(row, PERSON, name, new_token())
