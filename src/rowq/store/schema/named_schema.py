@@ -26,7 +26,7 @@ _PIECES = re.compile(
     r"""EXECUTE\ '(?P<dynamic>[^']*)'
     | '[^']*' | "[^"]*"  # These may hold a user's text, and stay as they are.
     | pg_table_is_visible\((?P<oid>[\w.]+)\)
-    | (?P<dropping>DROP\ INDEX\ (?:CONCURRENTLY\ )?(?:IF\ EXISTS\ )?)(?=rowq_)
+    | (?P<dropping>DROP\ INDEX\ (?:CONCURRENTLY\ )?(?:IF\ EXISTS\ )?)(?P<index>rowq_\w+)
     | (?<![\w.])(?P<name>rowq_\w+)(?![\w.])""",
     re.VERBOSE,
 )
@@ -92,7 +92,7 @@ class _InSchema(PostgreSQL):
                 f"WHERE inside.relnamespace = to_regnamespace('{self._quoted}')))"
             )
         if found["dropping"]:
-            return f"{found[0]}{self._quoted}."
+            return f"{found['dropping']}{self._quoted}.{found['index']}"
         return f"{self._quoted}.{found[0]}" if found["name"] in _OWN_NAMES else found[0]
 
 
