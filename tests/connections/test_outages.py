@@ -154,5 +154,5 @@ def test_a_blocked_account_a_busy_server_and_a_changed_table_are_outages(empty_u
             trigger = "CREATE TRIGGER refuse BEFORE INSERT ON rowq_queues FOR EACH ROW"
             rows(engine, f"{trigger} SIGNAL SQLSTATE 'HY000' SET MYSQL_ERRNO = {code}")
             with pytest.raises(rowq.DatabaseUnavailable, match=str(code)):
-                broker.queue("jobs").pause(in_advance=True)
+                broker.queue("jobs").pause()
             rows(engine, "DROP TRIGGER refuse")

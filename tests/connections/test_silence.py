@@ -12,7 +12,7 @@ import rowq
 from rowq.client.broker import database_of
 from rowq.store.connections.pool import Mode
 from rowq.store.dialects import sessions
-from rowq.store.messages import exchange
+from rowq.store.messages import claim as claims
 from rowq.store.statement import Binder
 from tests.support.databases import plain_engine
 from tests.support.proxy import Proxy
@@ -154,7 +154,7 @@ def test_handlers_whose_connections_go_silent_run_again_and_commit_once(proxy, p
 def test_a_worker_that_stalls_in_a_claim_stops_a_limited_queue_for_about_a_lease(
     url, broker, queue, monkeypatch
 ):
-    has_stalled, may_go_on, claim = threading.Event(), threading.Event(), exchange.claim_rows
+    has_stalled, may_go_on, claim = threading.Event(), threading.Event(), claims.claim
 
     def stalling(*arguments):
         claimed = yield from claim(*arguments)
@@ -162,7 +162,7 @@ def test_a_worker_that_stalls_in_a_claim_stops_a_limited_queue_for_about_a_lease
         may_go_on.wait()
         return claimed
 
-    monkeypatch.setattr(exchange, "claim_rows", stalling)
+    monkeypatch.setattr(claims, "claim", stalling)
     queue.configure(max_running=1)
     queue.handler()(lambda delivery: None)
     queue.send("first")

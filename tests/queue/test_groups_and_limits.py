@@ -161,7 +161,7 @@ def test_no_span_of_the_rates_length_holds_more_than_its_limit(queue):
 
 
 def test_a_paused_queue_takes_sends_and_gives_nothing(queue):
-    queue.pause(in_advance=True)
+    queue.pause()
     queue.send(1)
     assert (queue.receive(), queue.take("ann"), queue.stats().paused) == ([], None, True)
     queue.resume()

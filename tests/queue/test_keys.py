@@ -230,7 +230,7 @@ def test_one_ack_frees_a_key_or_remembers_it_as_its_own_queue_says(broker):
     assert mindful.send(2, key="k").id == sent[1].id
 
 
-def test_acks_of_keys_and_groups_take_no_more_statements_for_more_messages(queue):
+def test_acks_of_keys_and_groups_take_no_more_statements_for_more_messages(url):
     def statements_for(count):
         queue.send_many(rowq.Draft(n, key=str(n), group=f"g{n % count}") for n in range(2 * count))
         heads = queue.receive(1000)
@@ -239,4 +239,6 @@ def test_acks_of_keys_and_groups_take_no_more_statements_for_more_messages(queue
         assert take_all(queue) == list(range(count, 2 * count))
         return len(statements)
 
-    assert statements_for(2) >= statements_for(40)
+    with rowq.connect(url, notify=False) as broker:  # Whether a NOTIFY follows depends on the time.
+        queue = broker.queue("jobs")
+        assert statements_for(2) >= statements_for(40)

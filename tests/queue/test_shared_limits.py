@@ -192,7 +192,7 @@ def test_the_example_keeps_its_quota_until_time_is_skipped(url):
 def test_skipping_ahead_passes_timed_pauses_and_rates(broker, queue):
     queue.configure(tenant_rate=rowq.Rate(1, per=600))
     queue.tenant("resting").pause(3600)
-    queue.tenant("stopped").pause(in_advance=True)
+    queue.tenant("stopped").pause()
     queue.send_many(rowq.Draft(t, tenant=t) for t in ("rated", "rated", "resting", "stopped"))
     for span, due in ((0, ["rated"]), (300, []), (301, ["rated"]), (None, ["resting"])):
         rowq.testing.skip_ahead(broker, span)

@@ -236,7 +236,7 @@ def test_the_case_just_taken_is_shown_and_take_stays_on_its_queue(browser_of, br
     empty = card.press("Move", to="a-busy-queue").press("Take next")
     assert "Nothing can be taken from last" in empty.text
     assert empty.form("Take next").fields["queue"] == "last"
-    queue.pause(in_advance=True)
+    queue.pause()
     assert "jobs is paused" in take(ann).text
     assert "The first 100 of 101" in load(ann, "/team?holder=ann").text
 

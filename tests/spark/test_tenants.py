@@ -55,7 +55,7 @@ def test_load_gives_tenants_and_run_filters_by_them(pipeline, broker, queue, tmp
     pipeline("load", "jobs", "in.json", "--tenant-field", "c", "--key-field", "id")
     pipeline("load", "jobs", "in.json", "--tenant", "z", "--again")
     assert "not both" in pipeline(
-        "load", "jobs", "in.json", "--tenant", "z", "--tenant-field", "c", status=1
+        "load", "jobs", "in.json", "--tenant", "z", "--tenant-field", "c", status=2
     )
     assert tenants_of(queue.find()) == list("ababzz")
     take_all(queue)

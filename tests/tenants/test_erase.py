@@ -65,7 +65,7 @@ def fill(broker):
         quiet.receive()[0].fail("no")
         mail.tenant(name).configure(max_running=5)
         broker.save_schedule(f"{name} report", "@yearly", echo.using(**own).draft(name))
-        broker.queue("idle").tenant(name).pause(in_advance=True)
+        broker.queue("idle").tenant(name).pause()
         waiting, deleted = (order.using(**own).send(name, waits) for waits in (True, False))
         rowq.testing.drain(broker, ["flows", "brief"], raise_errors=True)
         waiting.signal(f"{name} signal", name)

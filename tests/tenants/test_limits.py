@@ -152,7 +152,7 @@ def test_the_queues_own_limits_hold_too_and_are_shared_in_turn(queue):
 def test_each_member_of_a_groups_run_counts_against_its_tenant(queue):
     queue.configure(tenant_max_running=3)
     send(queue, "a", 5, group="g")
-    queue.tenant("paused").pause(in_advance=True)
+    queue.tenant("paused").pause()
     for tenant in ("b", "paused", "b"):
         queue.send(tenant, tenant=tenant, group="h")
     assert payloads(queue.receive(99, group_runs=True)) == [["a", 0], ["a", 1], ["a", 2], "b"]
@@ -175,7 +175,7 @@ def test_a_pause_lasts_for_a_while_or_until_resumed_and_is_never_shortened(queue
 
 def test_a_throttled_message_spends_no_attempt_and_costs_no_write(queue, engine):
     queue.configure(tenant_max_running=1)
-    queue.tenant("paused").pause(in_advance=True)
+    queue.tenant("paused").pause()
     queue.tenant("rated").configure(rate=rowq.Rate(1, per=3600))
     for tenant in ("paused", "rated", "full"):
         send(queue, tenant, 20)
@@ -258,7 +258,7 @@ def test_figures_list_the_largest_first_and_idle_tenants_with_settings(queue):
     queue.receive(tenant="large")
     queue.tenant("idle").configure(rate=rowq.Rate(7, per=2))
     queue.tenant("small").pause(60)
-    queue.tenant("gone").pause(in_advance=True)
+    queue.tenant("gone").pause()
     large, none, small, gone, idle = queue.tenants()
     assert (large.tenant, large.ready, large.running, large.scheduled) == ("large", 3, 1, 1)
     assert (large.live, large.max_running, large.paused) == (5, 2, False)
@@ -305,7 +305,7 @@ def test_until_empty_waits_out_a_timed_pause_but_not_one_without_end(broker, que
 
 
 def test_a_run_stops_at_a_paused_tenant_that_has_no_limits(queue):
-    queue.tenant("paused").pause(in_advance=True)
+    queue.tenant("paused").pause()
     queue.send("first", tenant="a", group="g")
     queue.send("second", tenant="paused", group="g")
     assert payloads(queue.receive(10, group_runs=True)) == ["first"]

@@ -50,7 +50,7 @@ def during_claim(url, monkeypatch):
 @pytest.mark.databases(*SERVERS)
 def test_tenants_that_arrive_during_a_claim_keep_their_limits(queue, during_claim):
     queue.configure(tenant_max_running=2)
-    queue.tenant("paused").pause(in_advance=True)
+    queue.tenant("paused").pause()
     queue.send("nobody's")
     drafts = [rowq.Draft(name, tenant=name) for name in ["a", "paused"] * 20]
     during_claim(lambda other: other.send_many(drafts))
@@ -62,7 +62,7 @@ def test_tenants_that_arrive_during_a_claim_keep_their_limits(queue, during_clai
 def test_a_run_stops_at_a_paused_tenant_that_arrives_during_its_claim(broker, queue, during_claim):
     runs = []
     queue.handler(batch=10, group_runs=True)(lambda run: runs.append(payloads(run)))
-    queue.tenant("paused").pause(in_advance=True)
+    queue.tenant("paused").pause()
     queue.send("first", group="g")
     during_claim(lambda other: other.send("second", group="g", tenant="paused", priority=-1))
     with rowq.Worker(broker):
@@ -186,7 +186,7 @@ def test_no_race_leaves_a_tenant_asleep_or_over_its_limit(queue):
     def send_and_administer(chance):
         for n in range(0, MESSAGES, 10):
             tenant = queue.tenant(chance.choice(TENANTS))
-            tenant.pause(in_advance=True)
+            tenant.pause()
             tenant.configure(max_running=chance.choice([2, None]))
             queue.send_many(
                 rowq.Draft(n + k, tenant=chance.choice(TENANTS), priority=k % 2) for k in range(10)

@@ -14,7 +14,7 @@ def test_a_pause_holds_although_the_jobs_transaction_rolls_back(broker):
     def post(delivery):
         calls.append(delivery.tenant)
         hooks.tenant(delivery.tenant).pause(120)
-        hooks.tenant("resumed").pause(in_advance=True)
+        hooks.tenant("resumed").pause()
         hooks.tenant("resumed").resume()
         delivery.release()
 

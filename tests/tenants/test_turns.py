@@ -178,7 +178,7 @@ def test_a_senders_open_transaction_blocks_no_claim_and_no_other_sender(queue, e
 
 
 def test_messages_without_a_tenant_are_found_behind_a_long_paused_backlog(queue):
-    queue.tenant("flood").pause(in_advance=True)
+    queue.tenant("flood").pause()
     first = queue.send("first")
     [taken] = queue.receive()
     send(queue, "flood", 50)

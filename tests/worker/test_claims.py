@@ -146,7 +146,7 @@ class TestWhenWholeScansAreSlow:
         assert ran[3:] == [9, "new"]
 
     def test_a_groups_next_message_does_not_wait_for_a_whole_scan(self, queue, ran, engine):
-        queue.pause(in_advance=True)
+        queue.pause()
         queue.send_many(rowq.Draft(n, group="g") for n in (7, 8))
         parked = "UPDATE rowq_messages SET ready_at = :at WHERE holder = 'group'"
         rows(engine, parked, at="2001-01-01 00:00:00.000")

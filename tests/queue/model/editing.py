@@ -85,8 +85,7 @@ class Editing:
 
     @rule(2, queue=any_.queues, name=any_.one_of("resume", "resume", "pause", "purge", "delete"))
     def administer(self, queue, name):
-        options = {"in_advance": True} if name == "pause" else {}
-        result = self.call(getattr(self.broker.queue(queue), name), **options)
+        result = self.call(getattr(self.broker.queue(queue), name))
         if name == "delete":
             self.model.delete_queue(queue)
         elif name == "purge":
@@ -99,8 +98,6 @@ class Editing:
     @rule(3, queue=any_.own_queues, name=any_.one_of("t", "u"), change=any_.tenant_changes)
     def administer_a_tenant(self, queue, name, change):
         method, options = change
-        if method == "pause":
-            options = {**options, "in_advance": True}
         self.call(getattr(self.broker.queue(queue).tenant(name), method), **options)
         changes = options if method == "configure" else {"paused": method == "pause"}
         vars(self.model.tenants[queue, name]).update(changes)
