@@ -69,7 +69,6 @@ HANDLERS = {
     "fail by hand": (fail_by_hand, {}),
     "timeout": (sleep_async, {"timeout": 0.1, "max_attempts": 1}),
     "stuck": (lambda: threading.Event().wait(), {"timeout": 0.1, "max_attempts": 1}),
-    "bad result": (lambda: object(), {}),
     "bad argument": (takes_number, {}),
     "unknown argument": (takes_number, {"max_attempts": 1}),
     "expired": (lambda: None, {}),

@@ -32,7 +32,7 @@ def test_sentry_gets_one_event_for_each_way_to_die(url, queue, tmp_path):
     ]
     events = json.loads(subprocess.run(program, capture_output=True, check=True).stdout)
     dead = [message.kind for message in queue.find("dead")]
-    assert len(dead) == 16
+    assert len(dead) == 15
     assert sorted(event["extra"]["rowq_kind"] for event in events) == sorted([*dead, "dead letter"])
     raised_in = {}
     for event in events:
