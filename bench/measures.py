@@ -212,7 +212,7 @@ _TENANTS = Measure(
         _ours("1,000 tenants", "tenants:drain", Scaled(30_000), tenants=1000),
         _ours("each with a limit", "tenants:drain", Scaled(30_000), tenants=1000, max_running=20),
     ],
-    [Target("1,000 tenants", ["plain"], 0.5, 0.8), Target("each with a limit", ["plain"])],
+    [Target("1,000 tenants", ["plain"], 0.6, 0.8), Target("each with a limit", ["plain"])],
     rounds=3,
 )
 
