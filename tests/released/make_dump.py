@@ -253,9 +253,7 @@ def write(url):
 
 def _inserts(conn):
     dialect = conn.dialect.name
-    for table in sorted(
-        set(sa.inspect(conn).get_table_names()) - {"rowq_schema", "rowq_revisions"}
-    ):
+    for table in sorted(set(sa.inspect(conn).get_table_names()) - {"rowq_schema"}):
         result = conn.exec_driver_sql(f"SELECT * FROM {table}")
         columns = ", ".join(result.keys())
         for row in result:
@@ -277,8 +275,10 @@ def save(commit, database, url):
     sql, kept = write(url)
     path = dump.path_of(commit, database)
     path.parent.mkdir(exist_ok=True)
-    path.write_text(sql)
-    path.with_suffix(".json").write_text(json.dumps(kept, ensure_ascii=False) + "\n")
+    clone = f"{path.parents[3]}/"  # Stored tracebacks name it.
+    path.write_text(sql.replace(clone, ""))
+    text = json.dumps(kept, ensure_ascii=False).replace(clone, "")
+    path.with_suffix(".json").write_text(text + "\n")
 
 
 def main(commit):
