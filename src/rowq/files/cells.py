@@ -176,11 +176,6 @@ def read_boolean(text: str) -> bool:
     return value
 
 
-def read_number(text: str) -> Decimal:
-    """A number by itself, with no column around it that could show the decimal mark."""
-    return Decimal(NumberSpelling(None, ",").plain(text))
-
-
 def read_date(text: str) -> date:
     moment = read_time(text)
     if moment.time() != time.min:
