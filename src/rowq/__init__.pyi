@@ -1,16 +1,13 @@
 from . import alembic as alembic, server as server, spark as spark, testing as testing
-from .client.assignment import Assignment as Assignment
-from .client.attached import AttachedTable as AttachedTable
 from .client.broker import Broker as Broker, connect as connect
-from .client.delivery import Delivery as Delivery, Lease as Lease
-from .client.erasure import BrokerTenant as BrokerTenant
+from .client.delivery import Assignment as Assignment, Delivery as Delivery, Lease as Lease
 from .client.find.selection import Page as Page, Selection as Selection
-from .client.limit import Limit as Limit
-from .client.queue import Queue as Queue
+from .client.queue import AttachedTable as AttachedTable, Queue as Queue
+from .client.queue_admin import Limit as Limit
 from .client.schedules import Schedule as Schedule
+from .client.sending import Ticket as Ticket
 from .client.task import Task as Task
-from .client.tenant import Tenant as Tenant
-from .client.ticket import Ticket as Ticket
+from .client.tenant import BrokerTenant as BrokerTenant, Tenant as Tenant
 from .client.topic import Topic as Topic
 from .client.workflow import AsyncSteps as AsyncSteps, Steps as Steps
 from .model.backoff import exponential as exponential, fixed as fixed

@@ -6,7 +6,7 @@ from contextlib import closing
 import pytest
 import sqlalchemy as sa
 
-from rowq.client.find import timed_search
+from rowq.client import forms
 from rowq.model.flow import run
 from rowq.store.dialects.sqlite import SQLite
 
@@ -47,7 +47,7 @@ def test_browsing_meets_each_message_once_however_plain_sql_wrote_its_time(queue
     seen, after = [], None
 
     for _ in range(3):
-        found = run(timed_search.search(queue.find(), 2, after, seconds=60))
+        found = run(forms.timed_search(queue.find(), 2, after, seconds=60))
         seen, after = seen + [one.payload for one in found.messages], found.next
 
     assert (seen, after) == (list(range(5)), None)

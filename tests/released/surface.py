@@ -23,7 +23,7 @@ import rowq
 import rowq.django
 from rowq.cli.app import app as command_line
 from rowq.client.application import HandlerOptions, TaskOptions
-from rowq.client.find.criteria import FindOptions
+from rowq.client.find.search import FindOptions
 from rowq.files import ReadOptions
 from rowq.model.draft import SendOptions
 from rowq.model.row import State

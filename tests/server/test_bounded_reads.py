@@ -5,7 +5,7 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 import rowq
-from rowq.client.find.timed_search import search
+from rowq.client.forms import timed_search as search
 from rowq.client.queue import address_of
 from rowq.model.flow import run
 from rowq.model.row import FINAL_STATES, LIVE_STATES

@@ -3,8 +3,8 @@
 import pytest
 
 import rowq
+from rowq.client.delivery import claim_now
 from rowq.client.queue import address_of
-from rowq.client.receiving import claim_now
 from rowq.model.claims import Capacity, Claim, Route
 from rowq.model.filters import Column
 from rowq.model.flow import run

@@ -8,8 +8,8 @@ import sqlalchemy as sa
 
 import rowq
 from rowq.client.broker import backend_of
+from rowq.client.delivery import claim_now
 from rowq.client.queue import address_of
-from rowq.client.receiving import claim_now
 from rowq.model.claims import Claim
 from rowq.model.flow import run
 from rowq.model.outcome import Outcome

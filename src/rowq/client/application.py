@@ -1,6 +1,9 @@
 """What a program has declared on its broker, for workers to run: handlers, schedules and more."""
 
+import functools
 import inspect
+import types
+import typing
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import (
     AbstractAsyncContextManager,
@@ -12,8 +15,7 @@ from dataclasses import dataclass, field, replace
 from functools import cache
 from typing import Any, Literal, TypedDict, get_args, get_origin
 
-from rowq.client.arguments import innermost, return_type
-from rowq.client.find.criteria import message_filter
+from rowq.client.find.search import message_filter
 from rowq.model.backoff import Backoff, exponential
 from rowq.model.cron import Definition
 from rowq.model.errors import InvalidInput
@@ -203,3 +205,31 @@ class Application:
             wrap = asynccontextmanager(wrap)
         self.middleware.append(wrap)
         self.changes += 1
+
+
+def innermost(function: Any) -> Any:
+    """The function inside any partials and decorators."""
+    function = inspect.unwrap(function)
+    return innermost(function.func) if isinstance(function, functools.partial) else function
+
+
+def return_type(function: Callable[..., Any], unreadable: object = Any) -> Any:
+    """Its return annotation, or `unreadable` if that cannot be read at run time."""
+    inner = innermost(function)
+    if isinstance(inner, type):
+        return inner
+    if not inspect.isroutine(inner):
+        inner = type(inner).__call__
+    try:
+        annotation = getattr(inner, "__annotations__", {}).get("return", Any)
+        if annotation is Any or isinstance(annotation, type):
+            return annotation
+        holder = types.SimpleNamespace(__annotations__={"return": annotation})
+        namespace = getattr(inner, "__globals__", {})
+        return typing.get_type_hints(holder, namespace, include_extras=True)["return"]
+    except (NameError, AttributeError, TypeError, SyntaxError):
+        return unreadable
+
+
+def name_of_callable(function: object) -> str:
+    return getattr(function, "__name__", type(function).__name__)

@@ -12,21 +12,26 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Self, TypeVar, cast
 from msgspec import UNSET, UnsetType
 
 from rowq.client import queue_admin
-from rowq.client.address import Address, DatabaseHandle
 from rowq.client.application import Application
-from rowq.client.assignment import Assignment
-from rowq.client.attached import AttachedTable
 from rowq.client.backend import WorkerBackend
-from rowq.client.calls import Awaitables, Remote, awaitable, blocking, is_server_url, steps
-from rowq.client.delivery import Lease, settler_of
-from rowq.client.erasure import AsyncBrokerTenant, BrokerTenant
-from rowq.client.limit import AsyncLimit, Limit
-from rowq.client.queue import Queue, address_of
+from rowq.client.calls import (
+    Address,
+    Awaitables,
+    DatabaseHandle,
+    Remote,
+    awaitable,
+    blocking,
+    is_server_url,
+    steps,
+)
+from rowq.client.delivery import Assignment, Lease, settler_of
+from rowq.client.queue import AttachedTable, Queue, address_of
+from rowq.client.queue_admin import AsyncLimit, Limit
 from rowq.client.schedules import Schedule, Schedules, schedule_on
-from rowq.client.sending import prepare_traced
+from rowq.client.sending import Ticket, look_up, prepare_traced
 from rowq.client.settler import lease_lost, settle_each, settler_for
 from rowq.client.sql_backend import SqlBackend
-from rowq.client.ticket import Ticket, look_up
+from rowq.client.tenant import AsyncBrokerTenant, BrokerTenant
 from rowq.client.topic import Topic
 from rowq.client.upkeep import Upkeep
 from rowq.model.cron import Definition, Overlap, define

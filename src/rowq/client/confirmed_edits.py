@@ -8,21 +8,26 @@ from collections import Counter
 from collections.abc import Callable
 from datetime import datetime
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
-from rowq.client.address import Address
+from rowq.client.calls import Address
 from rowq.client.find.search import Search
-from rowq.client.forms import read_patch
+from rowq.client.find.selection import search_of
+from rowq.client.forms import selection
+from rowq.client.queue import Queue, address_of
 from rowq.model.confirmation import Answer, Confirmation, EditRequest
-from rowq.model.errors import DatabaseUnavailable, RowqError
+from rowq.model.errors import DatabaseUnavailable, InvalidInput, RowqError
+from rowq.model.filters import Path, parse_path
 from rowq.model.flow import Flow, GrowingPause, pause
+from rowq.model.limits import brief
 from rowq.model.message import Message
-from rowq.model.row import HOLD
+from rowq.model.row import FINAL_STATES, HOLD, LIVE_STATES
 from rowq.model.time import moment_to_micros
 from rowq.store import confirmations
 from rowq.store.connections.database import Database
 from rowq.store.messages import edit
 from rowq.store.reads import browse
+from rowq.text.where import parse_value, split_assignment
 
 _PART_ROWS = 1_000
 _LISTED_ROWS = 20_000
@@ -42,6 +47,108 @@ _EDITS: dict[str, Callable[[Answer], edit.Edit]] = {
     "cancel": lambda answer: edit.cancel(answer.author),
     "delete": lambda _: edit.delete,
 }
+
+
+def read_patch(text: str) -> dict[Path, Any]:
+    """From a line of `field=value` for each field. A value is JSON, or else text."""
+    lines = [line.strip() for line in text.replace("\r", "").split("\n") if line.strip()]
+    if not lines:
+        raise InvalidInput("Give a field and its new value, as in customer.email=ann@example.com.")
+    pairs = map(split_assignment, lines)
+    return {parse_path(path): parse_value(value, "The value") for path, value in pairs}
+
+
+def search_to_edit(queue: Queue, request: EditRequest) -> Search:
+    """Narrowed to the states that the edit applies to."""
+    states = action_named(request.action).among(request.criteria["state"])
+    return search_of(selection(queue, request.criteria, states))
+
+
+_WAITING = ("scheduled", "ready", "retrying", "blocked")
+_SETS = {"live": LIVE_STATES, "finished": FINAL_STATES, "all": (*LIVE_STATES, *FINAL_STATES)}
+
+
+class EditAction(NamedTuple):
+    past: str
+    states: tuple[str, ...]
+    effect: str
+    asks: str | None = None
+    suggests: str = ""
+    is_final: bool = False
+    skips: str = ""  # Why it may leave a message alone that has not changed since the count.
+
+    def among(self, state: str) -> list[str]:
+        """The states that it applies to, of those that a search's `state` stands for."""
+        return [one for one in _SETS.get(state, (state,)) if one in self.states]
+
+
+ACTIONS = {
+    "requeue": EditAction(
+        "Requeued",
+        FINAL_STATES,
+        "Finished messages become live again, with fresh attempts.",
+        skips="has a key that a live message has, or a workflow that has gone on without it",
+    ),
+    "patch": EditAction(
+        "Patched",
+        (*_WAITING, "held", "assigned", "dead", "cancelled"),
+        "These fields of the payload are set. A dead message stays dead until it is requeued.",
+        asks="A line of field=value for each field. A value is JSON, or else text",
+        skips="has a payload that cannot take the field, or is a workflow that has begun",
+    ),
+    "reschedule": EditAction(
+        "Rescheduled",
+        (*_WAITING, "held"),
+        "Waiting messages fall due at the time that you give. Held ones stay held.",
+        asks="When: now, in 2h, 17:00, monday, or a date and time. Times are in UTC",
+        suggests="now",
+        skips="is a workflow that waits for a signal or for children",
+    ),
+    "hold": EditAction("Held", _WAITING, "Nobody gets them until they are resumed."),
+    "resume": EditAction("Resumed", ("held",), "Held messages can be taken again."),
+    "assign": EditAction(
+        "Assigned",
+        ("scheduled", "ready", "retrying", "held", "assigned"),
+        "They go to one person's inbox.",
+        asks="The person's name",
+        skips="is blocked, or needs a second person",
+    ),
+    "move": EditAction(
+        "Moved",
+        (*_WAITING, "held", "assigned"),
+        "They go to another queue, with fresh attempts.",
+        asks="The queue to move them to",
+        skips="has a key that is taken there, or needs a second person",
+    ),
+    "cancel": EditAction(
+        "Cancelled",
+        LIVE_STATES,
+        "Waiting messages end as cancelled. The handlers of running ones are asked to stop, "
+        "and a workflow that has begun cancels its children and runs its cleanup first.",
+        is_final=True,
+        skips="had been asked to stop already, or is held by a stream",
+    ),
+    "delete": EditAction(
+        "Deleted",
+        (*_WAITING, "held", "assigned", *FINAL_STATES),
+        "They are removed for good. This cannot be undone.",
+        is_final=True,
+    ),
+}
+
+
+def action_named(name: str) -> EditAction:
+    if name not in ACTIONS:
+        raise InvalidInput(f"Unknown action {brief(name)}. Use {', '.join(ACTIONS)}.")
+    return ACTIONS[name]
+
+
+def actions_offered(state: str, queue: Queue) -> dict[str, EditAction]:
+    return {
+        name: action
+        for name, action in ACTIONS.items()
+        if action.among(state) and not (name == "move" and address_of(queue).table)
+    }
 
 
 def create(address: Address, name: str, request: EditRequest) -> Flow[None]:

@@ -1,28 +1,41 @@
-"""A lease is the right to settle one message. A delivery is a message together with its lease."""
+"""Claims messages for a caller, and gives the means to settle them.
+
+A lease is the right to settle one message. A delivery is a message together with its lease, and an
+assignment is a message that a person has taken.
+"""
 
 from __future__ import annotations
 
+import time
 from collections.abc import Iterable
+from contextlib import suppress
 from datetime import datetime
+from functools import partial
 from typing import Any, Unpack
 
 import msgspec
+from msgspec.structs import replace
 
-from rowq.client.address import Address
-from rowq.client.calls import Awaitables, awaitable, blocking
-from rowq.client.sending import send_one
+from rowq.client.calls import Address, Awaitables, awaitable, blocking, forwardable
+from rowq.client.sending import Ticket, send_one
 from rowq.client.settler import Interruption, Settler, settle_one
-from rowq.client.ticket import Ticket
+from rowq.model.claims import Claim, Claimed
 from rowq.model.cron import tick_in
 from rowq.model.draft import SendOptions, check_destination, to_draft
-from rowq.model.errors import Interrupted, InvalidInput
-from rowq.model.flow import Flow
-from rowq.model.limits import brief, fit_text
+from rowq.model.errors import Interrupted, InvalidInput, LeaseLost, RowqError
+from rowq.model.flow import Flow, GrowingPause, run
+from rowq.model.limits import brief, check_name, fit_text
 from rowq.model.message import CORRELATION_HEADER, Message, PayloadT, encode_progress
 from rowq.model.outcome import Action, Receipt
-from rowq.model.payload import encode_job_result
+from rowq.model.payload import encode_job_result, encode_result
+from rowq.model.people import no_longer_held
 from rowq.model.row import Row
-from rowq.model.time import Duration, to_micros, to_seconds
+from rowq.model.time import SECOND, Duration, moment_to_micros, to_micros, to_seconds
+from rowq.model.trail import check_comment
+from rowq.store.connections.wakeups import Alarm
+from rowq.store.messages import settle
+from rowq.store.messages.claim import claim
+from rowq.store.reads import select
 
 
 class Holder:
@@ -195,3 +208,125 @@ def received(address: Address, rows: Iterable[Row]) -> list[Delivery[Any]]:
 
 class AsyncDelivery(AsyncLease):
     reply = awaitable(Delivery.reply)
+
+
+class Assignment(Holder, Message[Any]):
+    """Held with no time limit. Each call raises LeaseLost once it has been reassigned.
+
+    The trail records each call under the assignee's name, with its `comment` for the next person.
+    """
+
+    def __init__(self, address: Address, row: Row) -> None:
+        Message.__init__(self, row)
+        self._settler = Settler(address, row.id, row.lease_token or 0, row.has_dependents)
+
+    @property
+    def aio(self) -> AsyncAssignment:
+        return AsyncAssignment(self)
+
+    @blocking
+    def finish(
+        self,
+        result: Any = None,
+        *,
+        outcome: str | None = None,
+        comment: str | None = None,
+        conn: Any = None,
+    ) -> Flow[None]:
+        """If the queue declares outcomes, give the name of one, or the result that it has."""
+        if outcome is not None and result is not None:
+            raise InvalidInput("Give a result or an outcome, not both.")
+        return self._settle(
+            "finish",
+            conn,
+            result=encode_result(result),
+            choice=None if outcome is None else check_name(outcome, "outcome"),
+            comment=check_comment(comment),
+        )
+
+    @blocking
+    def defer(self, until: datetime, *, comment: str | None = None, conn: Any = None) -> Flow[None]:
+        """Put it back, for anyone to take from `until` on."""
+        at = moment_to_micros(until, "until")
+        return self._settle("release", conn, at=at, comment=check_comment(comment))
+
+    @blocking
+    def move(self, queue: str, *, comment: str | None = None, conn: Any = None) -> Flow[None]:
+        """Hand it to another queue: to one of this queue's stages, if it declares any."""
+        return self._move(queue, conn, comment=check_comment(comment))
+
+    @blocking
+    def unassign(self, *, comment: str | None = None, conn: Any = None) -> Flow[None]:
+        """Put it back in its place."""
+        return self._settle("release", conn, comment=check_comment(comment))
+
+    def _settle(self, action: Action, conn: Any, **details: Any) -> Flow[None]:
+        try:
+            yield from super()._settle(action, conn, **details)
+        except LeaseLost as lost:
+            try:
+                row = yield from read_case(self._settler.address, self.id)
+            except RowqError:  # As on a remote broker. That the case is lost matters more than why.
+                raise lost from None
+            raise no_longer_held(self.id, row, self.assignee or "") from None
+
+
+def read_case(address: Address, message_id: Any) -> Flow[Row | None]:
+    """The message, in whichever queue it now is."""
+    layout = yield from address.layout()
+    return (yield from address.database.read(lambda tx: select.get(tx, layout, message_id)))
+
+
+class AsyncAssignment(Awaitables[Assignment]):
+    finish = awaitable(Assignment.finish)
+    defer = awaitable(Assignment.defer)
+    unassign = awaitable(Assignment.unassign)
+    move = awaitable(Assignment.move)
+
+
+@forwardable
+def claim_now(address: Address, request: Claim) -> Flow[Claimed]:
+    def abandon(claimed: Claimed) -> None:
+        abandoning = partial(
+            settle.abandon, layout=layout, queue=request.queue, tokens=[request.token]
+        )
+        with suppress(RowqError):  # Then their leases run out.
+            if claimed.rows:
+                run(address.database.transaction(abandoning, repeatable=True))
+
+    layout = yield from address.layout()
+    while True:
+        claimed = yield from address.database.transaction(
+            lambda tx: claim(tx, layout, request),
+            repeatable=True,
+            undo=abandon,
+            lease=request.lease and request.lease / SECOND,
+        )
+        if claimed.rows or not claimed.has_more:
+            for row in claimed.rows:
+                row.queue_max_attempts = claimed.settings.max_attempts
+            return claimed
+
+
+@forwardable
+def claim_within(address: Address, request: Claim, seconds: float) -> Flow[list[Row]]:
+    """While it waits it holds no connection, and under aio no thread."""
+    if seconds == 0:
+        return (yield from claim_now(address, request)).rows
+    database, deadline = address.database, time.monotonic() + seconds
+    request = replace(request, look_ahead=database.poll_interval)
+    wakeups, alarm, pauses = database.wakeups, Alarm(), GrowingPause(database.poll_interval)
+    line = repr(request.test)  # As values, a filter on 1 would equal one on True.
+    with wakeups.waiting(address.queue, line, alarm.ring) as is_first:
+        while True:
+            alarm.clear()
+            claimed = yield from claim_now(address, request)
+            left = deadline - time.monotonic()
+            if claimed.rows or left <= 0:
+                return claimed.rows
+            wakeups.expect(address.queue)
+            if not is_first():  # The first in line polls for all, and rings the next as it leaves.
+                if not (yield from alarm.wait(left)):
+                    return []
+            elif (yield from alarm.wait(min(left, pauses.next(), claimed.next_due_in or left))):
+                pauses.reset()

@@ -1,20 +1,34 @@
-"""Searches and edits as people type them into a form, in the dashboard or in Django's admin."""
+"""Searches as people type them into a form, in the dashboard or in Django's admin.
 
+Such a search answers in time: with what it has found so far, and where to go on from.
+"""
+
+import base64
 import re
+import time
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
 
 import msgspec
 
-from rowq.client.find.search import Search
+from rowq.client.calls import steps
+from rowq.client.find.search import Search, resembling_error
 from rowq.client.find.selection import Selection, search_of
 from rowq.client.queue import Queue, address_of
-from rowq.model.confirmation import EditRequest
+from rowq.model.error_text import error_group
 from rowq.model.errors import InvalidInput
-from rowq.model.filters import Path, parse_path
+from rowq.model.flow import Flow
 from rowq.model.limits import brief
+from rowq.model.message import Message
 from rowq.model.row import FINAL_STATES, LIVE_STATES
-from rowq.text.where import parse_value, parse_where_text, split_assignment
+from rowq.model.time import to_optional_moment
+from rowq.store.layouts.base import LiveLayout
+from rowq.store.reads import browse
+from rowq.store.reads.browse import LIVE_RANGES, IndexRange, Mark
+from rowq.store.table import PrimaryKey
+from rowq.text.where import parse_where_text
 
 FIELDS = ("state", "where", "kind", "key", "tenant", "error", "error_group", "id", "parent")
 STATES = ("live", *LIVE_STATES, "finished", *FINAL_STATES, "all")
@@ -55,103 +69,105 @@ def selection(
     return Selection(search_of(found).with_error_like(error)) if error else found
 
 
-def read_patch(text: str) -> dict[Path, Any]:
-    """From a line of `field=value` for each field. A value is JSON, or else text."""
-    lines = [line.strip() for line in text.replace("\r", "").split("\n") if line.strip()]
-    if not lines:
-        raise InvalidInput("Give a field and its new value, as in customer.email=ann@example.com.")
-    pairs = map(split_assignment, lines)
-    return {parse_path(path): parse_value(value, "The value") for path, value in pairs}
+_ORDER: list[str] = [*LIVE_RANGES, *FINAL_STATES]
+_LONGEST_STRETCH = 5_000
+_Rank = tuple[int, int]  # Ranges are searched in the order of their ranks.
 
 
-def search_to_edit(queue: Queue, request: EditRequest) -> Search:
-    """Narrowed to the states that the edit applies to."""
-    states = action_named(request.action).among(request.criteria["state"])
-    return search_of(selection(queue, request.criteria, states))
+@dataclass
+class Found:
+    """A message whose payload is large comes with only its row's `payload_head`."""
+
+    messages: list[Message[Any]] = field(default_factory=list)
+    looked_at: int = 0
+    next: str | None = None
+    ran_out_of_time: bool = False
 
 
-_WAITING = ("scheduled", "ready", "retrying", "blocked")
-_SETS = {"live": LIVE_STATES, "finished": FINAL_STATES, "all": (*LIVE_STATES, *FINAL_STATES)}
+def timed_search(
+    selection: Selection, limit: int, after: str | None, seconds: float
+) -> Flow[Found]:
+    """Live messages come in claim order, and finished ones latest first."""
+    wanted = search_of(selection)
+    address, found, deadline = wanted.address, Found(), time.monotonic() + seconds
+    live = yield from address.layout()
+    is_by_id = wanted.criteria.options.get("id") is not None
+    if is_by_id or (yield from wanted.indexed_sections(None)) != wanted.criteria.sections(live):
+        page = yield from steps(selection.page)(limit, after)  # An index of its own serves it.
+        return Found(page.messages, next=page.next)
+    group = wanted.criteria.error_group
+    start, start_mark = ((-1, 0), None) if after is None else _parse(after, live)
+    for part in (yield from _ranges(wanted, live)):
+        if _rank(part) < start:
+            continue
+        mark = start_mark if _rank(part) == start else None
+        stretch, is_whole = limit + 1, True
+        while is_whole:
+            if found.looked_at and time.monotonic() > deadline:
+                found.next, found.ran_out_of_time = _token(part, mark), True
+                return found
+            scanning = partial(
+                browse.scan, live=live, queue=address.queue, part=part, after=mark, rows=stretch
+            )
+            rows = yield from address.database.read_by_index(scanning)
+            keys: list[PrimaryKey] = []
+            for place_of_row, passes in rows:
+                if passes and len(found.messages) + len(keys) == limit:
+                    found.next = _token(part, mark)
+                    break
+                if passes:
+                    keys.append(place_of_row.key)
+                mark = place_of_row
+                found.looked_at += 1
+            if keys:
+                loading = partial(browse.load, layout=part.layout_in(live), keys=keys)
+                found.messages += [
+                    Message(row)
+                    for row in (yield from address.database.read_by_index(loading))
+                    if group is None or error_group(row.last_error or "") == group
+                ]
+            if found.next:
+                return found
+            is_whole, stretch = len(rows) == stretch, min(stretch * 4, _LONGEST_STRETCH)
+    return found
 
 
-class EditAction(NamedTuple):
-    past: str
-    states: tuple[str, ...]
-    effect: str
-    asks: str | None = None
-    suggests: str = ""
-    is_final: bool = False
-    skips: str = ""  # Why it may leave a message alone that has not changed since the count.
-
-    def among(self, state: str) -> list[str]:
-        """The states that it applies to, of those that a search's `state` stands for."""
-        return [one for one in _SETS.get(state, (state,)) if one in self.states]
-
-
-ACTIONS = {
-    "requeue": EditAction(
-        "Requeued",
-        FINAL_STATES,
-        "Finished messages become live again, with fresh attempts.",
-        skips="has a key that a live message has, or a workflow that has gone on without it",
-    ),
-    "patch": EditAction(
-        "Patched",
-        (*_WAITING, "held", "assigned", "dead", "cancelled"),
-        "These fields of the payload are set. A dead message stays dead until it is requeued.",
-        asks="A line of field=value for each field. A value is JSON, or else text",
-        skips="has a payload that cannot take the field, or is a workflow that has begun",
-    ),
-    "reschedule": EditAction(
-        "Rescheduled",
-        (*_WAITING, "held"),
-        "Waiting messages fall due at the time that you give. Held ones stay held.",
-        asks="When: now, in 2h, 17:00, monday, or a date and time. Times are in UTC",
-        suggests="now",
-        skips="is a workflow that waits for a signal or for children",
-    ),
-    "hold": EditAction("Held", _WAITING, "Nobody gets them until they are resumed."),
-    "resume": EditAction("Resumed", ("held",), "Held messages can be taken again."),
-    "assign": EditAction(
-        "Assigned",
-        ("scheduled", "ready", "retrying", "held", "assigned"),
-        "They go to one person's inbox.",
-        asks="The person's name",
-        skips="is blocked, or needs a second person",
-    ),
-    "move": EditAction(
-        "Moved",
-        (*_WAITING, "held", "assigned"),
-        "They go to another queue, with fresh attempts.",
-        asks="The queue to move them to",
-        skips="has a key that is taken there, or needs a second person",
-    ),
-    "cancel": EditAction(
-        "Cancelled",
-        LIVE_STATES,
-        "Waiting messages end as cancelled. The handlers of running ones are asked to stop, "
-        "and a workflow that has begun cancels its children and runs its cleanup first.",
-        is_final=True,
-        skips="had been asked to stop already, or is held by a stream",
-    ),
-    "delete": EditAction(
-        "Deleted",
-        (*_WAITING, "held", "assigned", *FINAL_STATES),
-        "They are removed for good. This cannot be undone.",
-        is_final=True,
-    ),
-}
+def _ranges(wanted: Search, live: LiveLayout) -> Flow[list[IndexRange]]:
+    address, criteria = wanted.address, wanted.criteria
+    # Sorting out a whole group of errors would read the queue. The loaded rows are tested.
+    if criteria.error_group and (words := resembling_error(criteria.error_group)):
+        criteria = criteria.narrowed(words)
+    finals = [state for state in FINAL_STATES if state in criteria.states]
+    sections = criteria.sections(live)
+    ranges = []
+    if len(sections) > len(finals):
+        test = sections.pop(0).test
+        levels = yield from address.database.read_by_index(
+            lambda tx: browse.priorities(tx.dialect, live, address.queue)
+        )
+        for live_range, states in LIVE_RANGES.items():
+            if criteria.states.intersection(states):
+                ranges += [IndexRange(live_range, level, test) for level in levels]
+    return ranges + [
+        IndexRange(state, 0, one.test) for state, one in zip(finals, sections, strict=True)
+    ]
 
 
-def action_named(name: str) -> EditAction:
-    if name not in ACTIONS:
-        raise InvalidInput(f"Unknown action {brief(name)}. Use {', '.join(ACTIONS)}.")
-    return ACTIONS[name]
+def _rank(part: IndexRange) -> _Rank:
+    return _ORDER.index(part.name), -part.priority
 
 
-def actions_offered(state: str, queue: Queue) -> dict[str, EditAction]:
-    return {
-        name: action
-        for name, action in ACTIONS.items()
-        if action.among(state) and not (name == "move" and address_of(queue).table)
-    }
+def _token(part: IndexRange, mark: Mark | None) -> str:
+    return base64.urlsafe_b64encode(msgspec.json.encode([_rank(part), mark])).decode()
+
+
+def _parse(token: str, live: LiveLayout) -> tuple[_Rank, Mark | None]:
+    shape = tuple[_Rank, tuple[int | None, tuple[int | str, ...]] | None]
+    try:
+        rank, mark = msgspec.json.decode(base64.urlsafe_b64decode(token[:8192]), type=shape)
+        if mark is None:
+            return rank, None
+        to_optional_moment(mark[0])
+        return rank, Mark(mark[0], live.key_of(mark[1] if live.is_attached else mark[1][0]))
+    except (ValueError, IndexError, OverflowError, msgspec.MsgspecError):
+        raise InvalidInput(f"{brief(token)} is not a place in this search.") from None

@@ -11,10 +11,10 @@ from typing import Any, NamedTuple, Protocol, cast
 
 from sqlalchemy import URL
 
-from rowq.client.address import Address, DatabaseHandle
 from rowq.client.application import Application
 from rowq.client.backend import WorkerBackend
 from rowq.client.broker import Broker, apply_setup, database_of, handle_of
+from rowq.client.calls import Address, DatabaseHandle
 from rowq.client.queue import address_of
 from rowq.client.sql_backend import SqlBackend
 from rowq.model.flow import run

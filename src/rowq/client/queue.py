@@ -1,40 +1,44 @@
-"""A named queue."""
+"""A named queue, and a table of the user's as one."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Iterable
-from typing import Any, Concatenate, ParamSpec, TypeVar, Unpack, overload
+from functools import partial
+from typing import Any, Concatenate, ParamSpec, TypeVar, Unpack, cast, overload
 
 from msgspec import UNSET, UnsetType
 
-from rowq.client import queue_admin, receiving
-from rowq.client.address import Address
+from rowq.client import queue_admin
 from rowq.client.application import Application, HandlerOptions, TaskOptions, make_handler
-from rowq.client.assignment import Assignment
-from rowq.client.calls import Awaitables, awaitable, blocking, steps
-from rowq.client.delivery import Delivery, received
-from rowq.client.find import field_indexes
-from rowq.client.find.criteria import Criteria, FindOptions, claim_filter
-from rowq.client.find.search import Search
+from rowq.client.calls import Address, Awaitables, awaitable, blocking, steps
+from rowq.client.delivery import Assignment, Delivery, claim_now, claim_within, received
+from rowq.client.find.search import Criteria, FindOptions, Search, claim_filter
 from rowq.client.find.selection import AsyncSelection, Selection
-from rowq.client.sending import prepare_many, send_all, send_one
+from rowq.client.sending import Ticket, prepare_many, send_all, send_one
 from rowq.client.settler import Recall, recall_paused, write_lasting
 from rowq.client.task import Task, handler_of
 from rowq.client.tenant import AsyncTenant, Tenant, list_tenants
-from rowq.client.ticket import Ticket
 from rowq.client.workflow import AnySteps, Workflow
 from rowq.model.claims import Claim
 from rowq.model.draft import SendOptions, to_draft
 from rowq.model.figures import EditResult, Stats
-from rowq.model.filters import EVERY_PAYLOAD, Where, refuse_none
+from rowq.model.filters import EVERY_PAYLOAD, Where, parse_where, refuse_none
 from rowq.model.flow import Flow
-from rowq.model.limits import MAX_ID, MAX_RECEIVE, check_flag, check_integer, check_name
+from rowq.model.limits import (
+    MAX_ID,
+    MAX_RECEIVE,
+    check_flag,
+    check_integer,
+    check_name,
+    check_priority,
+)
 from rowq.model.message import Message, row_of
 from rowq.model.row import PERSON, RECEIVER
 from rowq.model.settings import SettingChanges, Settings, check_changes
 from rowq.model.tenants import TenantStats
 from rowq.model.time import Duration, to_micros, to_seconds
-from rowq.store import queues
+from rowq.store import attach, queues
+from rowq.store.layouts.attached import Attached
 from rowq.store.reads import select
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -104,7 +108,7 @@ class Queue:
             test=claim_filter(kind, where, tenant),
             group_runs=check_flag(group_runs, "group_runs"),
         )
-        rows = yield from receiving.claim_within(self._address, request, to_seconds(wait, "wait"))
+        rows = yield from claim_within(self._address, request, to_seconds(wait, "wait"))
         return received(self._address, rows)
 
     @blocking
@@ -119,7 +123,7 @@ class Queue:
         """Assign the next ready message to a person."""
         name = check_name(name, "The assignee's name")
         request = Claim(self.name, 1, PERSON, name, test=claim_filter(kind, where, tenant))
-        rows = (yield from receiving.claim_now(self._address, request)).rows
+        rows = (yield from claim_now(self._address, request)).rows
         return Assignment(self._address, rows[0]) if rows else None
 
     @blocking
@@ -253,11 +257,11 @@ class Queue:
     @blocking
     def index(self, field: str | tuple[str, ...]) -> Flow[bool]:
         """Make `find` fast for a payload field's values. Returns False if it already was."""
-        return field_indexes.create(self._address, field)
+        return queue_admin.create_index(self._address, field)
 
     @blocking
     def drop_index(self, field: str | tuple[str, ...]) -> Flow[bool]:
-        return field_indexes.drop(self._address, field)
+        return queue_admin.drop_index(self._address, field)
 
     @blocking
     def purge(self) -> Flow[EditResult]:
@@ -301,3 +305,60 @@ class AsyncQueue(Awaitables[Queue]):
 
     def tenant(self, name: str) -> AsyncTenant:
         return self._owner.tenant(name).aio
+
+
+class AttachedTable(Queue):
+    """Get one from `Broker.attach`. A message's id is its row's key, and its payload the row."""
+
+    @property
+    def table(self) -> str:
+        return self._address.table or ""
+
+    @property
+    def aio(self) -> AsyncAttachedTable:
+        return AsyncAttachedTable(self)
+
+    @blocking
+    def migrate(self) -> Flow[None]:
+        """Add the queue's columns and index to the table. That queues no row."""
+        yield from self._address.database.transaction(lambda tx: attach.migrate(tx, self.table))
+        self._address.forget_layout()
+        yield from queue_admin.configure(self._address, {})  # Lists it among the queues.
+
+    @blocking
+    def migration_sql(self) -> Flow[str]:
+        """What `migrate` would run."""
+        steps = yield from self._address.database.read(lambda tx: attach.statements(tx, self.table))
+        return "".join(f"{statement};\n" for statement in steps)
+
+    @blocking
+    def enqueue(
+        self,
+        where: Where = EVERY_PAYLOAD,
+        conn: Any = None,
+        *,
+        delay: Duration = 0,
+        priority: int = 0,
+    ) -> Flow[int]:
+        """Queue the matching rows that have no status yet, and return how many.
+
+        To run a finished row again, requeue it.
+        """
+        refuse_none(where=where)
+        queueing = partial(
+            attach.enqueue_page,
+            layout=cast(Attached, (yield from self._address.layout(conn))),
+            test=parse_where(where),
+            delay=to_micros(delay, "delay"),
+            priority=check_priority(priority),
+        )
+        database, total, after = self._address.database, 0, None
+        while keys := (yield from database.transaction(partial(queueing, after=after), conn=conn)):
+            total, after = total + len(keys), keys[-1]
+        return total
+
+
+class AsyncAttachedTable(AsyncQueue):
+    migrate = awaitable(AttachedTable.migrate)
+    migration_sql = awaitable(AttachedTable.migration_sql)
+    enqueue = awaitable(AttachedTable.enqueue)

@@ -1,24 +1,32 @@
-"""Reads and changes a queue's settings, and deletes a queue or its messages."""
+"""Administers queues: their settings, shared limits, field indexes, and deletion."""
+
+from __future__ import annotations
 
 from collections.abc import Callable, Collection
 from functools import partial
-from typing import Any
+from typing import Any, Unpack
 
-from rowq.client.address import Address, DatabaseHandle
-from rowq.client.find.criteria import Criteria
-from rowq.client.find.search import Search
+from rowq.client.calls import Address, Awaitables, DatabaseHandle, awaitable, blocking
+from rowq.client.find.search import Criteria, Search
+from rowq.client.settler import write_lasting
 from rowq.model.errors import InvalidInput, NotFound
 from rowq.model.figures import EditResult
+from rowq.model.filters import Path, parse_path
 from rowq.model.flow import Flow
+from rowq.model.limits import brief, check_name
 from rowq.model.message import Message, row_of
 from rowq.model.people import no_such
 from rowq.model.settings import Description, Settings
+from rowq.model.tenants import LimitChanges, LimitSettings, check_overrides
 from rowq.model.time import SECOND, to_moment
 from rowq.model.trail import arrived_at
 from rowq.store import queues, workers
 from rowq.store.connections.database import Database
+from rowq.store.connections.pool import Mode
 from rowq.store.gates import limit_changes, tenant_stats
 from rowq.store.messages import edit
+from rowq.store.reads import field_indexes
+from rowq.store.reads.field_indexes import FieldIndex
 from rowq.store.statement import Op, Tx
 
 _NOT_FOR_TABLES = ("dead_letter", "history", "retention", "dedupe_window", "max_age")
@@ -128,3 +136,77 @@ def delete_old(address: Address) -> Flow[None]:
         cutoff = max(described.now - round(max_age * SECOND), 0)
         sent_before = Search(address, Criteria("live", {"until": to_moment(cutoff)}))
         yield from sent_before.edit(edit.delete_arrived_before(cutoff))
+
+
+class Limit:
+    """Get one from `Broker.limit`. It counts the queues that have `configure(limit=name)`."""
+
+    def __init__(self, handle: DatabaseHandle, name: str) -> None:
+        self._handle, self.name = handle, check_name(name, "The limit's name")
+
+    def __repr__(self) -> str:
+        return f"<Limit {self.name!r}>"
+
+    @property
+    def aio(self) -> AsyncLimit:
+        return AsyncLimit(self)
+
+    @blocking
+    def configure(self, **changes: Unpack[LimitChanges]) -> Flow[LimitSettings]:
+        """Make it, or change the named settings, for every process. None lifts one."""
+        checked, handle = check_overrides(changes, "A shared limit"), self._handle
+        if (postponed := handle.postponed_setup()) is not None:
+            postponed.limits.setdefault(self.name, {}).update(checked)
+            return LimitSettings(self.name, **checked)
+        settings = yield from write_lasting(
+            handle.database, lambda tx: limit_changes.configure_shared(tx, self.name, checked)
+        )
+        handle.setup.limits.setdefault(self.name, {}).update(checked)
+        return settings
+
+    @blocking
+    def settings(self) -> Flow[LimitSettings]:
+        for found in (
+            yield from self._handle.database.read(lambda tx: limit_changes.shared(tx, self.name))
+        ):
+            return found
+        raise NotFound(f"There is no shared limit {brief(self.name)}. Configure it to make it.")
+
+
+class AsyncLimit(Awaitables[Limit]):
+    configure = awaitable(Limit.configure)
+    settings = awaitable(Limit.settings)
+
+
+def create_index(address: Address, field: str | Path) -> Flow[bool]:
+    return _change(address, field, field_indexes.create)
+
+
+def drop_index(address: Address, field: str | Path) -> Flow[bool]:
+    return _change(address, field, field_indexes.drop)
+
+
+def index_sql(address: Address, field: str | Path, *, drop: bool = False) -> Flow[str]:
+    indexes = _indexes(address, field)
+    dialect = yield from address.database.identify()
+    write = FieldIndex.removal if drop else FieldIndex.creation
+    return "".join(f"{step};\n" for index in indexes for step in write(index, dialect))
+
+
+def _change(address: Address, field: str | Path, change: Callable[..., Op[bool]]) -> Flow[bool]:
+    database, changed = address.database, False
+    for index in _indexes(address, field):
+        changing = partial(change, index=index)
+        changed |= yield from database.transaction(changing, mode=Mode.AUTOCOMMIT, repeatable=True)
+    return changed
+
+
+def _indexes(address: Address, field: str | Path) -> list[FieldIndex]:
+    if address.table is not None:
+        raise InvalidInput("An attached table's fields are its columns: use CREATE INDEX.")
+    if not field_indexes.can_index(path := parse_path(field)):
+        raise InvalidInput(
+            f"{brief('.'.join(path))} cannot be indexed. Each name may have up to 64 ASCII "
+            "letters, digits, spaces, _, - and $."
+        )
+    return [FieldIndex(table, address.queue, path) for table in field_indexes.TABLES]

@@ -12,9 +12,8 @@ from typing import Any
 
 import msgspec
 
-from rowq.client.address import DatabaseHandle
-from rowq.client.calls import Awaitables, awaitable, blocking, forwardable
-from rowq.client.ticket import Ticket
+from rowq.client.calls import Awaitables, DatabaseHandle, awaitable, blocking, forwardable
+from rowq.client.sending import Ticket
 from rowq.model.cron import Definition
 from rowq.model.figures import ScheduleInfo
 from rowq.model.flow import Flow, run

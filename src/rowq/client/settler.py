@@ -15,8 +15,7 @@ from typing import Any, Literal, NamedTuple, Protocol, TypeVar
 
 import msgspec
 
-from rowq.client.address import Address
-from rowq.client.calls import forwardable
+from rowq.client.calls import Address, forwardable
 from rowq.model.errors import InvalidInput, LeaseLost
 from rowq.model.flow import Flow, GrowingPause, pause
 from rowq.model.outcome import Action, LeaseId, LeaseStatus, Outcome, describe

@@ -9,7 +9,6 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any, TypeVar
 
-from rowq.client.address import Address, DatabaseHandle
 from rowq.client.backend import (
     Abandoned,
     Chore,
@@ -20,6 +19,7 @@ from rowq.client.backend import (
     Statuses,
     WorkflowStore,
 )
+from rowq.client.calls import Address, DatabaseHandle
 from rowq.client.schedules import Scheduler
 from rowq.client.settler import lease_lost, write_outcomes
 from rowq.client.upkeep import UnhandledKinds, Upkeep

@@ -7,7 +7,7 @@ from functools import partial
 from itertools import islice
 from typing import Any
 
-from rowq.client.arguments import innermost, return_type
+from rowq.client.application import innermost, return_type
 from rowq.client.sending import prepare_for_own_queues
 from rowq.model.draft import Draft, Prepared, TaskDraft
 from rowq.model.errors import InvalidInput, StepFailed, StepTimeout

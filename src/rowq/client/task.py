@@ -1,20 +1,46 @@
-"""A function that can be sent: its arguments are the payload."""
+"""A task is a function that can be sent: its arguments are the payload.
+
+Arguments travel by name, so that they can be searched and survive a reordering. The send decodes
+each one just as a worker will, and compares the result with what it was given. It refuses what
+would not arrive equal.
+"""
 
 from __future__ import annotations
 
 import copy
 import dataclasses
 import functools
+import inspect
+import sys
+import types
+import typing
 from collections.abc import Callable, Coroutine
 from typing import Any, Generic, ParamSpec, TypeVar, Unpack, cast, overload
 
-from rowq.client.address import Address
-from rowq.client.application import Handler, HandlerOptions, TaskOptions, make_handler
-from rowq.client.arguments import Arguments
-from rowq.client.sending import send_one
-from rowq.client.ticket import Ticket, expecting
+from rowq.client.application import (
+    Handler,
+    HandlerOptions,
+    TaskOptions,
+    innermost,
+    make_handler,
+    name_of_callable,
+)
+from rowq.client.calls import Address
+from rowq.client.sending import Ticket, expecting, send_one
 from rowq.model.draft import SendOptions, TaskDraft, to_draft
+from rowq.model.errors import InvalidInput
 from rowq.model.flow import Flow, run, run_async
+from rowq.model.payload import check_value
+from rowq.model.values import (
+    Chooser,
+    can_be_built,
+    check_faithful,
+    first_member,
+    named_members,
+    to_plain,
+    to_typed,
+    type_name,
+)
 
 P = ParamSpec("P")
 R = TypeVar("R", covariant=True)
@@ -98,3 +124,121 @@ class AsyncTask(Generic[P, R]):
 
 def handler_of(task: Task[Any, Any]) -> Handler:
     return task._handler  # noqa: SLF001
+
+
+# Where a value's JSON fits an earlier member of its union too, this field names the right one, by
+# the value's path. No parameter can have such a name.
+_MEMBERS = "$types"
+_SIMPLE = (str, int, float, bool)
+
+
+class VersionSkew(InvalidInput):
+    """The call names other arguments than the task has. Another release may be able to run it."""
+
+
+class Arguments:
+    def __init__(self, function: Callable[..., Any]) -> None:
+        inner = innermost(function)
+        self.name: str = getattr(function, "__name__", None) or name_of_callable(inner)
+        try:
+            self._signature = inspect.signature(function)
+        except (TypeError, ValueError):
+            raise InvalidInput(f"A task is a function with a signature, not {self.name}.") from None
+        module = sys.modules.get(getattr(inner, "__module__", ""))
+        self._namespace = getattr(inner, "__globals__", None) or (vars(module) if module else {})
+        self._read_annotations()
+        self._refuse_what_cannot_be_sent(inner)
+
+    def _read_annotations(self) -> None:
+        """A parameter whose annotation cannot be read yet counts as having none. The name may be
+        defined further down the module, or imported only for type checkers."""
+        found: dict[str, Any] = {}
+        unread: dict[str, str] = {}
+        for name, parameter in self._signature.parameters.items():
+            if parameter.annotation is parameter.empty:
+                continue
+            holder = types.SimpleNamespace(__annotations__={name: parameter.annotation})
+            try:
+                hint = typing.get_type_hints(holder, self._namespace, include_extras=True)[name]
+            except (NameError, AttributeError, TypeError, SyntaxError) as error:
+                unread[name] = str(error)
+                continue
+            if hint is Any:
+                continue
+            if parameter.kind is parameter.VAR_POSITIONAL:
+                hint = tuple[hint, ...]  # type: ignore[valid-type]
+            elif parameter.kind is parameter.VAR_KEYWORD:
+                hint = dict[str, hint]  # type: ignore[valid-type]
+            found[name] = typing.Optional[hint] if parameter.default is None else hint  # noqa: UP045
+        self._types, self._unread = found, unread
+        self._names_when_read = len(self._namespace)
+
+    def _current_types(self) -> dict[str, Any]:
+        if self._unread and len(self._namespace) != self._names_when_read:
+            self._read_annotations()
+        return self._types
+
+    def _refuse_what_cannot_be_sent(self, inner: object) -> None:
+        parameters = self._signature.parameters
+        owner = getattr(inner, "__qualname__", "").rpartition(".")[0]
+        is_in_class = owner and not owner.endswith("<locals>")
+        if is_in_class and next(iter(parameters), None) == "self" and "self" not in self._types:
+            raise InvalidInput(
+                f"{self.name} is a method, and its object cannot be sent. Make the task from a "
+                "function, or from the bound method of one object."
+            )
+        for name, expected in self._types.items():
+            if parameters[name].default is inspect.Parameter.empty and not can_be_built(expected):
+                raise InvalidInput(
+                    f"{self._what(name)} is {type_name(expected)}, which cannot be built from "
+                    "JSON. Take its id, or a dataclass."
+                )
+
+    def encode(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
+        try:
+            given = dict(self._signature.bind(*args, **kwargs).arguments)
+        except TypeError as error:
+            raise InvalidInput(f"{self.name}: {error}.") from None
+        expected = self._current_types()
+        members: dict[str, str] = {}
+        for name, value in given.items():
+            if name in expected:
+                if type(value) is not expected[name] or type(value) not in _SIMPLE:
+                    given[name] = self._encode_typed(name, value, members)
+                continue
+            if self._signature.parameters[name].kind is inspect.Parameter.VAR_POSITIONAL:
+                given[name] = list(value)
+            if name in self._unread:
+                why = f"{self._what(name)}, whose annotation cannot be read ({self._unread[name]}),"
+                check_value(given[name], why)
+        return {**given, _MEMBERS: members} if members else given
+
+    def _encode_typed(self, name: str, value: object, members: dict[str, str]) -> Any:
+        what, expected = self._what(name), self._types[name]
+        check_value(plain := to_plain(value, what), what)
+        check_faithful(value, plain, expected, what, name, members)
+        return plain
+
+    def decode(self, payload: object) -> inspect.BoundArguments:
+        parameters, expected = self._signature.parameters, self._current_types()
+        if not isinstance(payload, dict):
+            raise InvalidInput(f"The payload of {self.name} must be an object of its arguments.")
+        choose: Chooser = first_member
+        if unknown := payload.keys() - parameters.keys():
+            if unknown := unknown - {_MEMBERS}:
+                raise VersionSkew(f"{self.name} has no argument {min(unknown)!r}.")
+            payload = dict(payload)
+            choose = named_members(to_typed(payload.pop(_MEMBERS), dict[str, str], _MEMBERS))
+        bound = inspect.BoundArguments(self._signature, payload.copy())
+        bound.apply_defaults()
+        if len(bound.arguments) < len(parameters):
+            missing = parameters.keys() - bound.arguments.keys()
+            raise VersionSkew(f"{self.name} lacks its argument {min(missing)!r}.")
+        for name, value in payload.items():
+            kind = expected.get(name)
+            if kind is not None and not (type(value) is kind and kind in _SIMPLE):
+                bound.arguments[name] = to_typed(value, kind, self._what(name), name, choose)
+        return bound
+
+    def _what(self, name: str) -> str:
+        return f"Argument {name!r} of {self.name}"

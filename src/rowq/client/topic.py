@@ -6,10 +6,8 @@ from typing import Any, Unpack
 
 from msgspec.structs import replace
 
-from rowq.client.address import DatabaseHandle
-from rowq.client.calls import Awaitables, awaitable, blocking, forwardable
-from rowq.client.sending import Sent, prepare_traced
-from rowq.client.ticket import Ticket
+from rowq.client.calls import Awaitables, DatabaseHandle, awaitable, blocking, forwardable
+from rowq.client.sending import Sent, Ticket, prepare_traced
 from rowq.model.draft import Prepared, SendOptions, check_destination, to_draft
 from rowq.model.figures import Subscription
 from rowq.model.filters import EVERY_PAYLOAD, Where, parse_where, refuse_none

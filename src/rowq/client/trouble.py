@@ -9,7 +9,7 @@ from typing import Literal, Self
 import msgspec
 from msgspec.structs import replace
 
-from rowq.client.address import Address
+from rowq.client.calls import Address
 from rowq.model.error_text import count_groups
 from rowq.model.figures import (
     TICK_SECONDS,

@@ -17,8 +17,8 @@ from functools import partial
 from typing import Any
 
 from rowq.client import queue_admin
-from rowq.client.address import Address, DatabaseHandle
-from rowq.client.erasure import finish_erasures
+from rowq.client.calls import Address, DatabaseHandle
+from rowq.client.tenant import finish_erasures
 from rowq.model.flow import Flow, run
 from rowq.store import confirmations, notes, queues, upkeep, workers
 from rowq.store.connections.database import Database

@@ -9,9 +9,15 @@ from collections.abc import Awaitable, Callable, Generator, Iterable
 from functools import partial
 from typing import Any, Concatenate, Literal, NoReturn, ParamSpec, Protocol, TypeVar, cast, overload
 
-from rowq.client.address import Address
-from rowq.client.application import Handler, TaskOptions, check_backoff
-from rowq.client.arguments import innermost, name_of_callable, return_type
+from rowq.client.application import (
+    Handler,
+    TaskOptions,
+    check_backoff,
+    innermost,
+    name_of_callable,
+    return_type,
+)
+from rowq.client.calls import Address
 from rowq.client.delivery import Delivery, settler_of
 from rowq.client.replay import Call, Replay, StepOptions
 from rowq.client.step_calls import is_async

@@ -23,8 +23,8 @@ from msgspec.structs import replace
 import rowq
 from rowq.client import confirmed_edits
 from rowq.client.broker import database_of
-from rowq.client.find import timed_search
-from rowq.client.forms import ACTIONS, STATES, read_id, search_to_edit, selection
+from rowq.client.confirmed_edits import ACTIONS, search_to_edit
+from rowq.client.forms import STATES, read_id, selection, timed_search
 from rowq.client.queue import address_of
 from rowq.django import models
 from rowq.django.project import broker
@@ -225,7 +225,7 @@ def _page(
         if len(found) == _PAGE or (seconds := deadline - time.monotonic()) <= 0:
             return found, (name, "")
         matching = selection(broker.queue(name), typed | {"queue": name})
-        part, after = run(timed_search.search(matching, _PAGE - len(found), after, seconds)), None
+        part, after = run(timed_search(matching, _PAGE - len(found), after, seconds)), None
         found += part.messages
         if part.next is not None:
             return found, (name, part.next)

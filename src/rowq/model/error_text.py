@@ -24,7 +24,9 @@ _PLUMBING = (
     "rowq.worker.",
     "rowq.model.flow",
     "rowq.client.task",
-    "rowq.client.workflows.",
+    "rowq.client.workflow",
+    "rowq.client.replay",
+    "rowq.client.step_",
     "contextlib",
     "concurrent.",
 )

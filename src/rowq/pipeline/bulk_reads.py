@@ -6,7 +6,7 @@ from functools import partial
 from typing import cast
 
 from rowq.client.broker import Broker, database_of
-from rowq.client.find.criteria import Criteria, FindOptions
+from rowq.client.find.search import Criteria, FindOptions
 from rowq.model.errors import InvalidInput
 from rowq.model.filters import AllOf, AnyOf, Column, Filter, all_of, only_given
 from rowq.model.row import STREAM

@@ -20,7 +20,7 @@ from rowq.client.delivery import Lease, settler_of
 from rowq.client.queue import Queue
 from rowq.client.queue_admin import NothingToPause
 from rowq.client.schedules import Schedules
-from rowq.client.ticket import timeline_of
+from rowq.client.sending import timeline_of
 from rowq.client.topic import Topic
 from rowq.model.draft import ATTACHED_PREFIX, Draft
 from rowq.model.errors import NotFound

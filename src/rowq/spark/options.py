@@ -9,7 +9,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any, cast
 
 from rowq.client.broker import Broker, connect, database_of
-from rowq.client.find.criteria import FindOptions, message_filter
+from rowq.client.find.search import FindOptions, message_filter
 from rowq.model.draft import ATTACHED_PREFIX
 from rowq.model.errors import InvalidInput
 from rowq.model.filters import Filter, Where, all_of

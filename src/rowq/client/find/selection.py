@@ -13,10 +13,8 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from rowq.client.address import Address
-from rowq.client.calls import Awaitables, awaitable, blocking, steps
-from rowq.client.find.criteria import Section
-from rowq.client.find.search import Search, apply_edit
+from rowq.client.calls import Address, Awaitables, awaitable, blocking, steps
+from rowq.client.find.search import Search, Section, apply_edit
 from rowq.model.draft import check_destination
 from rowq.model.error_text import count_groups
 from rowq.model.errors import InvalidInput

@@ -16,7 +16,6 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from rowq.client.address import Address
 from rowq.client.application import Application
 from rowq.client.backend import (
     Abandoned,
@@ -29,7 +28,7 @@ from rowq.client.backend import (
     Statuses,
     WorkflowStore,
 )
-from rowq.client.calls import Remote, needs_database
+from rowq.client.calls import Address, Remote, needs_database
 from rowq.client.remote import leases as remote_leases, values
 from rowq.client.remote.protocol import (
     LONGEST_WAIT,

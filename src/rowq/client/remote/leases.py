@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 
 from msgspec.structs import replace
 
-from rowq.client.address import Address
+from rowq.client.calls import Address
 from rowq.client.remote import values as wire_rows
 from rowq.client.remote.protocol import (
     LONGEST_WAIT,

@@ -6,10 +6,9 @@ from typing import Any, TypeVar
 
 from msgspec.structs import astuple
 
-from rowq.client.address import Address, DatabaseHandle
 from rowq.client.application import Application
 from rowq.client.backend import WorkerBackend
-from rowq.client.calls import Remote, needs_database
+from rowq.client.calls import Address, DatabaseHandle, Remote, needs_database
 from rowq.client.find.selection import search_of
 from rowq.client.queue import Queue, address_of
 from rowq.client.sending import Sent, Spool, prepare_many

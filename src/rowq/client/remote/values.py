@@ -18,16 +18,14 @@ from uuid import UUID
 
 import msgspec
 
-from rowq.client.address import Address
-from rowq.client.erasure import BrokerTenant
-from rowq.client.find.criteria import Criteria
-from rowq.client.find.search import Search
+from rowq.client.calls import Address
+from rowq.client.find.search import Criteria, Search
 from rowq.client.find.selection import Page, Selection, search_of
-from rowq.client.limit import Limit
 from rowq.client.queue import Queue
+from rowq.client.queue_admin import Limit
 from rowq.client.schedules import Schedules
-from rowq.client.tenant import Tenant
-from rowq.client.ticket import Ticket
+from rowq.client.sending import Ticket
+from rowq.client.tenant import BrokerTenant, Tenant
 from rowq.client.topic import Topic
 from rowq.model import figures
 from rowq.model.errors import InvalidInput

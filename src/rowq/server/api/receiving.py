@@ -6,7 +6,7 @@ from typing import Annotated, Any
 import msgspec
 
 from rowq.client.delivery import Delivery, Lease, settler_of
-from rowq.client.find.criteria import claim_filter
+from rowq.client.find.search import claim_filter
 from rowq.client.settler import Settler, settle_each
 from rowq.model.errors import InvalidInput, LeaseLost
 from rowq.model.flow import run_async

@@ -44,16 +44,18 @@ async def count(visit: Visit) -> Response:
     request = EditRequest(
         visit.queue.name, visit.query.get("action", ""), await queues.criteria_of(visit)
     )
-    action, state = forms.action_named(request.action), request.criteria["state"]
+    action, state = confirmed_edits.action_named(request.action), request.criteria["state"]
     try:
         forms.selection(visit.queue, request.criteria)
-        if request.action not in forms.actions_offered(state, visit.queue):
+        if request.action not in confirmed_edits.actions_offered(state, visit.queue):
             raise InvalidInput(f"Messages that are {state} cannot be {action.past.lower()}.")
     except InvalidInput as refusal:
         return await queues.one_queue(visit, str(refusal))
     name = secrets.token_hex(16)
     await run_async(confirmed_edits.create(address_of(visit.queue), name, request))
-    counting = run_async(confirmed_edits.count(forms.search_to_edit(visit.queue, request), name))
+    counting = run_async(
+        confirmed_edits.count(confirmed_edits.search_to_edit(visit.queue, request), name)
+    )
     await asyncio.wait([background_of(visit.request).start(counting)], timeout=_WAIT_SECONDS)
     return visit.redirect("/edit", queue=request.queue, confirmation=name)
 
@@ -117,7 +119,7 @@ async def apply(visit: Visit) -> Response:
 async def _start(visit: Visit, found: Confirmation) -> None:
     background, search = (
         background_of(visit.request),
-        forms.search_to_edit(visit.queue, found.request),
+        confirmed_edits.search_to_edit(visit.queue, found.request),
     )
     run = background.edits[found.name] = _EditRun(found)
 
@@ -136,12 +138,12 @@ async def _page(visit: Visit, found: Confirmation, status: int = 200, **values: 
     """Once it has been confirmed this reads nothing, so it also works while the database fails."""
     request, examples = found.request, []
     if found.is_counted and found.answer is None:
-        search = forms.search_to_edit(visit.queue, request)
+        search = confirmed_edits.search_to_edit(visit.queue, request)
         examples = await run_async(confirmed_edits.examples(search, found.name, _EXAMPLES))
     values = {"run": None, "refusal": None, "new_queue": None, "question": None} | values
     values = {"obstacles": {}, "stranger": None, "is_paused": False} | values
     values |= {"me": login.viewer_of(visit), "needs_name": _needs_name(visit, found)}
-    action = forms.action_named(request.action)
+    action = confirmed_edits.action_named(request.action)
     return await visit.page(
         "confirm.html", status, found=found, action=action, examples=examples, **values
     )
@@ -189,7 +191,7 @@ def _checked(visit: Visit, action: str, answer: str) -> str:
         case "reschedule":
             return parse_moment(answer, ahead=True).isoformat(" ", "seconds")
         case "patch":
-            forms.read_patch(answer)
+            confirmed_edits.read_patch(answer)
             return answer
         case "assign":
             return check_name(answer, "The person's name")

@@ -10,7 +10,7 @@ from urllib.parse import unquote
 
 from starlette.responses import Response
 
-from rowq.client.assignment import read_case
+from rowq.client.delivery import read_case
 from rowq.client.forms import write_id
 from rowq.client.queue import address_of
 from rowq.model import people

@@ -7,8 +7,7 @@ from typing import NamedTuple
 
 from starlette.responses import Response
 
-from rowq.client import forms, trouble
-from rowq.client.find import timed_search
+from rowq.client import confirmed_edits, forms, trouble
 from rowq.client.find.selection import search_of
 from rowq.client.queue import Queue, address_of
 from rowq.model.draft import ATTACHED_PREFIX
@@ -55,7 +54,7 @@ async def one_message(visit: Visit) -> Response:
     get = queue.aio.get if queue and address_of(queue).table else visit.access.get
     if (message := await get(wanted)) is None:
         raise NotFound(f"Message {brief(wanted)} is neither live nor in history.")
-    edits = forms.actions_offered(message.state, visit.broker.queue(message.queue))
+    edits = confirmed_edits.actions_offered(message.state, visit.broker.queue(message.queue))
     timeline, step = None, visit.query.get("step", "")[:4]
     start = int(step) - 1 if step.isdecimal() and int(step) else -_STEPS_A_PAGE
     if not message.queue.startswith(ATTACHED_PREFIX):
@@ -123,7 +122,7 @@ async def _is_in_use(queue: Queue, field: str, name: str) -> bool:
     with suppress(InvalidInput):  # The search itself will say so.
         for state in ("dead", "all"):
             wanted = forms.selection(queue, {"queue": queue.name, "state": state, field: name})
-            if (await run_async(timed_search.search(wanted, 1, None, _ELSEWHERE_SECONDS))).messages:
+            if (await run_async(forms.timed_search(wanted, 1, None, _ELSEWHERE_SECONDS))).messages:
                 return True
     return False
 
@@ -136,14 +135,14 @@ async def _is_tenant(queue: Queue, name: str) -> bool:
 
 
 async def one_queue(visit: Visit, error: str | None = None) -> Response:
-    queue, criteria, found = visit.queue, await criteria_of(visit), timed_search.Found()
+    queue, criteria, found = visit.queue, await criteria_of(visit), forms.Found()
     address, glance = address_of(queue), await attention.glance_at(queue)
     test, elsewhere = None, {}
     if error is None:
         try:
             seconds = _PATIENT_SECONDS if visit.query.get("patient") else _SEARCH_SECONDS
             wanted, after = forms.selection(queue, criteria), visit.query.get("after")
-            found = await run_async(timed_search.search(wanted, _MESSAGES_A_PAGE, after, seconds))
+            found = await run_async(forms.timed_search(wanted, _MESSAGES_A_PAGE, after, seconds))
             test = search_of(wanted).criteria.test
             if not found.messages and not after:
                 elsewhere = await _in_other_states(queue, criteria)
@@ -187,7 +186,7 @@ async def one_queue(visit: Visit, error: str | None = None) -> Response:
         error=error,
         criteria=criteria,
         states=forms.STATES,
-        edits=forms.actions_offered(criteria["state"], queue),
+        edits=confirmed_edits.actions_offered(criteria["state"], queue),
     )
 
 
@@ -197,7 +196,7 @@ async def _in_other_states(queue: Queue, criteria: dict[str, str]) -> dict[str, 
     for state in ("dead", "cancelled", "done", "live"):
         if criteria["state"] not in (state, "all", "finished" * (state != "live")):
             wanted = forms.selection(queue, criteria, [state])
-            searching = timed_search.search(wanted, _MESSAGES_A_PAGE, None, _ELSEWHERE_SECONDS)
+            searching = forms.timed_search(wanted, _MESSAGES_A_PAGE, None, _ELSEWHERE_SECONDS)
             if (found := await run_async(searching)).messages:
                 counts[state] = Count(len(found.messages), found.next is not None)
     return counts

@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
-from rowq.client.address import Address, DatabaseHandle
+from rowq.client.calls import Address, DatabaseHandle
 from rowq.client.find.search import apply_to_keys
 from rowq.client.find.selection import search_of
 from rowq.client.queue import Queue, address_of
@@ -35,7 +35,7 @@ from rowq.store import dashboard
 from rowq.store.layouts.base import LiveLayout
 from rowq.store.messages import edit, settle
 from rowq.store.messages.claim import claim
-from rowq.store.reads import browse, cases
+from rowq.store.reads import browse
 from rowq.store.statement import Op, Tx
 
 
@@ -200,10 +200,12 @@ def find_held(addresses: Sequence[Address], holder: str | None, most: int, rows:
         first, names = group[0], [one.queue for one in group]
         try:
             layout, read = (yield from first.layout()), first.database.read_by_index
-            ranges = yield from read(partial(cases.count, layout=layout, queues=names, rows=rows))
+            ranges = yield from read(
+                partial(browse.count_cases, layout=layout, queues=names, rows=rows)
+            )
             room = most - len(held.cases)
             found = yield from read(
-                partial(cases.load, layout=layout, ranges=ranges, holder=holder, most=room)
+                partial(browse.load_cases, layout=layout, ranges=ranges, holder=holder, most=room)
             )
         except RowqError:
             if first.table is None:

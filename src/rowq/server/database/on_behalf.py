@@ -7,9 +7,8 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from rowq.client import receiving
-from rowq.client.address import Address, DatabaseHandle
-from rowq.client.delivery import Delivery, received
+from rowq.client.calls import Address, DatabaseHandle
+from rowq.client.delivery import Delivery, claim_within, received
 from rowq.client.find.selection import search_of
 from rowq.client.queue import Queue, address_of
 from rowq.client.settler import Settler
@@ -53,7 +52,7 @@ def receive_runs(
         first = replace(first, token=token)
         rows = yield from _renew_held(address, first, limit)
     if not rows:
-        rows = yield from receiving.claim_within(address, first, wait)
+        rows = yield from claim_within(address, first, wait)
         if rows and limit > 1:
             rows = yield from address.database.transaction(
                 lambda tx: _fill(tx, first, rows, limit), lease=first.lease and first.lease / SECOND

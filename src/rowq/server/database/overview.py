@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, NamedTuple
 
-from rowq.client.address import Address
+from rowq.client.calls import Address
 from rowq.client.queue import Queue, address_of
 from rowq.model import transitions
 from rowq.model.error_text import count_groups

@@ -5,8 +5,8 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import ExitStack
 from functools import partial
 
-from rowq.client.address import Address, DatabaseHandle
 from rowq.client.backend import Abandoned, Leases, Outcomes, Statuses
+from rowq.client.calls import Address, DatabaseHandle
 from rowq.client.sql_backend import SqlBackend
 from rowq.model.claims import Claim, Claimed
 from rowq.model.figures import WorkerReport

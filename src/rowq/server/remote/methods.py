@@ -14,7 +14,7 @@ from rowq.client.queue import address_of
 from rowq.client.remote.protocol import METHODS, MethodCall, TimelineRequest
 from rowq.client.remote.values import Builders, pack, pack_object, search_builder, unpack
 from rowq.client.schedules import Schedules
-from rowq.client.ticket import Ticket
+from rowq.client.sending import Ticket
 from rowq.model.flow import run_async
 from rowq.model.limits import name_of
 from rowq.model.message import Message, row_of

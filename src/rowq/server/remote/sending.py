@@ -14,8 +14,8 @@ import msgspec
 from msgspec.structs import replace
 from starlette.concurrency import run_in_threadpool
 
-from rowq.client.address import Address
 from rowq.client.broker import handle_of
+from rowq.client.calls import Address
 from rowq.client.queue import address_of
 from rowq.client.remote.protocol import SaveScheduleRequest
 from rowq.client.sending import CHUNK_LENGTH, Sent, send_all, send_prepared

@@ -14,8 +14,8 @@ import msgspec
 from msgspec.structs import replace
 from starlette.concurrency import run_in_threadpool
 
-from rowq.client import receiving
 from rowq.client.broker import handle_of
+from rowq.client.delivery import claim_within
 from rowq.client.queue import address_of
 from rowq.client.remote.protocol import (
     LONGEST_WAIT,
@@ -252,7 +252,7 @@ async def receive(call: BaseCall, given: ReceiveRequest) -> msgspec.Raw:
     if given.abandoned:
         _check_abandoned({claim.queue: given.abandoned})
         await run_async(queues.abandon(claim.queue, given.abandoned))
-    claiming = receiving.claim_within(address_of(call.access.queue(claim.queue)), claim, given.wait)
+    claiming = claim_within(address_of(call.access.queue(claim.queue)), claim, given.wait)
     rows = await call.service.while_connected(
         call.request,
         run_async(claiming),

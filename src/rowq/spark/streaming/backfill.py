@@ -16,7 +16,7 @@ import pyarrow as pa
 from pyspark.sql.datasource import DataSourceReader, DataSourceStreamReader, InputPartition
 from pyspark.sql.types import StructType
 
-from rowq.client.find.criteria import FindOptions
+from rowq.client.find.search import FindOptions
 from rowq.model.errors import InvalidInput
 from rowq.model.streaming import StreamError
 from rowq.pipeline import bulk_reads
