@@ -6,7 +6,7 @@ import pytest
 import rowq
 from rowq.model.cron import Cron, parse_cron
 from rowq.model.time import moment_to_micros, to_moment
-from rowq.worker.background import Reporter
+from rowq.worker.worker import Runtime
 from tests.support.staging import rows
 from tests.support.waiting import wait_until
 
@@ -92,8 +92,8 @@ def test_nicknames_and_a_step_of_a_whole_field_are_accepted():
 def test_a_restored_schedule_skips_the_ticks_for_which_it_was_off(
     url, queue, engine, served_meanwhile, fires, monkeypatch
 ):
-    reports, report = [], Reporter.report
-    monkeypatch.setattr(Reporter, "report", lambda self: reports.append(report(self)) or 0.02)
+    reports, report = [], Runtime._report
+    monkeypatch.setattr(Runtime, "_report", lambda self: reports.append(report(self)) or 0.02)
 
     def run(served, *, has_schedule):
         with rowq.connect(url) as release:

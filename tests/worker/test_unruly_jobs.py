@@ -171,7 +171,7 @@ def test_a_lifespan_that_fails_stops_the_start_and_ends_those_before_it(broker, 
 def test_a_worker_stops_though_a_handler_blocks_its_lifespans_loop(
     broker, queue, gate, caplog, monkeypatch
 ):
-    monkeypatch.setattr("rowq.worker.runtime._BLOCKED_SECONDS", 0.05)
+    monkeypatch.setattr("rowq.worker.calling._BLOCKED_SECONDS", 0.05)
     is_blocking = threading.Event()
 
     @broker.lifespan

@@ -1,25 +1,146 @@
-"""Calls a handler inside its middleware, where each of them may be sync or async.
+"""Runs what the application puts around its handlers, where each part may be sync or async.
 
 An async job runs on the worker's event loop, and can simply await. A sync job runs on a thread.
 When it meets something async, it hands that to the same event loop and waits, so that clients and
-pools which belong to that loop work there too.
+pools which belong to that loop work there too. Async lifespans run on that loop as well.
 
 rowq's own middleware puts an OpenTelemetry span around each job, in the trace of its send.
+asyncio is imported only where it is used, since many workers never need it.
 """
 
-import sys
-from collections.abc import Awaitable, Callable, Coroutine, Iterator, Sequence
-from concurrent.futures import Future
-from contextlib import contextmanager
-from contextvars import Context, copy_context
-from typing import Any
+from __future__ import annotations
 
-from rowq.client.application import Middleware
-from rowq.model.errors import Interrupted
+import logging
+import sys
+import threading
+from collections.abc import Awaitable, Callable, Coroutine, Iterator, Sequence
+from concurrent.futures import Future, wait
+from contextlib import (
+    AbstractAsyncContextManager,
+    AbstractContextManager,
+    ExitStack,
+    contextmanager,
+)
+from contextvars import Context, copy_context
+from typing import TYPE_CHECKING, Any
+
+from rowq.client.application import Lifespan, Middleware
+from rowq.model.errors import Interrupted, InvalidInput
 from rowq.model.flow import Flow, run, run_async, step
 from rowq.worker.job import Job, Unawaited
 
+if TYPE_CHECKING:
+    from asyncio import AbstractEventLoop, Task
+
+logger = logging.getLogger("rowq.worker")
+
 Submit = Callable[[Coroutine[Any, Any, None]], object]  # Starts a coroutine on the event loop.
+
+_CLOSING_SECONDS = 2
+_BLOCKED_SECONDS = 5
+
+
+class EventLoop:
+    """The application's loop if it has `lent` one. Otherwise, started for the first async job."""
+
+    def __init__(
+        self, on_exit: Callable[[], Coroutine[Any, Any, object]], lent: AbstractEventLoop | None
+    ) -> None:
+        self._on_exit, self._loop, self._lock = on_exit, lent, threading.Lock()
+        self._thread: threading.Thread | None = None
+        self._tasks: set[Task[object]] = set()
+
+    def submit(self, work: Coroutine[Any, Any, object]) -> None:
+        import asyncio
+
+        with self._lock:
+            if self._loop is None:
+                loop = asyncio.new_event_loop()
+                thread = threading.Thread(None, self._serve, "rowq-async", (loop,), daemon=True)
+                try:
+                    thread.start()
+                except BaseException:
+                    loop.close()
+                    work.close()
+                    raise
+                self._loop, self._thread = loop, thread
+        self._loop.call_soon_threadsafe(self._start, self._loop, work)
+
+    def close(self) -> None:
+        if self._loop is not None and self._thread is not None:
+            self._loop.call_soon_threadsafe(self._loop.stop)
+            self._thread.join(timeout=_CLOSING_SECONDS)
+        elif self._loop is not None and self._loop.is_running():
+            import asyncio
+
+            wait([asyncio.run_coroutine_threadsafe(self._leave(), self._loop)], _CLOSING_SECONDS)
+
+    async def _leave(self) -> None:
+        """A lent loop runs on, so abandoned jobs are taken off it."""
+        for task in self._tasks:
+            task.cancel()
+        await self._on_exit()
+
+    def _start(self, loop: AbstractEventLoop, work: Coroutine[Any, Any, object]) -> None:
+        task = loop.create_task(work)
+        self._tasks.add(task)
+        task.add_done_callback(self._tasks.discard)
+
+    def _serve(self, loop: AbstractEventLoop) -> None:
+        import asyncio
+
+        with asyncio.Runner(loop_factory=lambda: loop) as runner:
+            runner.get_loop().run_forever()
+            runner.run(self._on_exit())
+
+
+@contextmanager
+def living(lifespans: Sequence[Lifespan], submit: Submit) -> Iterator[None]:
+    """The first is outermost. If one fails to begin, those before it are ended."""
+    with ExitStack() as stack:
+        for lifespan in list(lifespans):
+            manager = lifespan()
+            if isinstance(manager, AbstractAsyncContextManager):
+                manager = _living_on_loop(manager, submit)
+            elif not isinstance(manager, AbstractContextManager):
+                name = getattr(lifespan, "__qualname__", lifespan)
+                raise InvalidInput(f"The lifespan {name} must yield once, and it did not.")
+            manager.__enter__()
+            # It is not shown errors, so that the code after a bare `yield` always runs.
+            stack.callback(manager.__exit__, None, None, None)
+        yield
+
+
+@contextmanager
+def _living_on_loop(manager: AbstractAsyncContextManager[Any], submit: Submit) -> Iterator[None]:
+    """On the loop of the async handlers, so that they can use what it opens, and in one task from
+    beginning to end, as task groups require."""
+    import asyncio
+
+    begun: Future[None] = Future()
+    may_end: Future[None] = Future()
+    ended: Future[None] = Future()
+    is_ending = threading.Event()
+
+    async def live() -> None:
+        try:
+            async with manager:
+                begun.set_result(None)
+                await asyncio.shield(asyncio.wrap_future(may_end))
+                is_ending.set()
+        except BaseException as error:
+            (ended if begun.done() else begun).set_exception(error)
+        else:
+            ended.set_result(None)
+
+    submit(live())
+    begun.result()
+    yield
+    may_end.set_result(None)
+    if ended.done() or is_ending.wait(_BLOCKED_SECONDS):
+        ended.result()
+    else:
+        logger.error("A lifespan could not be ended, since a handler blocks the event loop.")
 
 
 class TimedOut(Interrupted, TimeoutError):
@@ -90,16 +211,12 @@ def _innermost(job: Job, submit: Submit) -> Flow[Any]:
     except GeneratorExit:
         raise
     except BaseException as error:
-        if not _has_timed_out(job):
+        if not job.has_timed_out:
             raise
         raise TimedOut("timed out").with_traceback(error.__traceback__) from None
-    if _has_timed_out(job):
+    if job.has_timed_out:
         raise TimedOut("timed out")
     return result
-
-
-def _has_timed_out(job: Job) -> bool:
-    return any(attempt.interruption == "timed out" for attempt in job.in_call)
 
 
 async def _awaited(start: Callable[[], Awaitable[Any]]) -> Any:
@@ -171,12 +288,9 @@ def tracing_middleware() -> list[Middleware]:
             try:
                 yield
             except Exception as error:
-                opened.set_attribute("error.type", _error_type(error))
+                kind = TimeoutError if isinstance(error, TimedOut) else type(error)
+                name = f"{kind.__module__}.{kind.__qualname__}".removeprefix("builtins.")
+                opened.set_attribute("error.type", name)
                 raise
 
     return [span]
-
-
-def _error_type(error: Exception) -> str:
-    kind = TimeoutError if isinstance(error, TimedOut) else type(error)
-    return f"{kind.__module__}.{kind.__qualname__}".removeprefix("builtins.")

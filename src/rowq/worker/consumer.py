@@ -10,10 +10,10 @@ from operator import attrgetter
 
 from msgspec.structs import replace
 
-from rowq.client.address import Address
 from rowq.client.application import Handler
 from rowq.client.backend import WorkerBackend
 from rowq.client.broker import Broker, application_of
+from rowq.client.calls import Address
 from rowq.client.queue import Queue, address_of
 from rowq.model.claims import (
     LONGEST_CLAIM_SECONDS,
@@ -29,7 +29,6 @@ from rowq.model.errors import InvalidInput, RowqError
 from rowq.model.filters import AnyOf, Column, Filter, all_of
 from rowq.model.flow import GrowingPause
 from rowq.model.limits import brief, check_name, name_of
-from rowq.model.outcome import Outcome
 from rowq.model.row import TRIAL, WORKER
 from rowq.model.throttle import LATEST_START
 from rowq.worker.job import Attempt, Job
@@ -120,11 +119,15 @@ class Consumer:
             or {one.has_dependents for job in jobs for one in job.attempts} != {False}
         )
 
-    def note_settled(self, ended: Sequence[tuple[Job, list[Outcome]]]) -> None:
+    def note_settled(self, jobs: Sequence[Job]) -> None:
         """By another commit than its own claim's, so no claim has seen what that has freed."""
-        outcomes = [one for _, theirs in ended for one in theirs]
-        freeing = [o for o in outcomes if o.has_dependents is not False or o.action != "ack"]
-        if freeing or ended[-1][0].settings.max_running is not None:
+        freeing = [
+            one
+            for job in jobs
+            for one in job.unsettled
+            if one.has_dependents is not False or one.action != "ack"
+        ]
+        if freeing or jobs[-1].settings.max_running is not None:
             self.expect_work_in(0)
         # A group's next message, or one that comes back, has its old place.
         if any(

@@ -10,14 +10,14 @@ import threading
 import time
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
+from copy import deepcopy
 from types import AsyncGeneratorType, GeneratorType
-from typing import Any
 
 from rowq.client.application import Middleware
-from rowq.client.arguments import VersionSkew
 from rowq.client.backend import HandlerTransaction, WorkerBackend
 from rowq.client.replay import Replay
 from rowq.client.settler import in_transaction, repeat_lasting_writes, running_job
+from rowq.client.task import VersionSkew
 from rowq.model.errors import (
     CommitInDoubt,
     DatabaseError,
@@ -35,10 +35,8 @@ from rowq.model.row import ONCE
 from rowq.model.time import SECOND, to_micros
 from rowq.worker.calling import Submit, call_within, finish
 from rowq.worker.job import Attempt, Job, Unawaited, prepare_logging
-from rowq.worker.supervision import JobCounter
 
 logger = logging.getLogger("rowq.worker")
-
 
 _COMMITTING = ("ack", "move")  # The outcomes that a handler's writes commit with.
 
@@ -55,43 +53,34 @@ class Executor:
         new_transaction: Callable[[], HandlerTransaction],
         submit: Submit,
         on_error: Callable[[BaseException], object] | None = None,
-        counter: JobCounter | None = None,
     ) -> None:
         self._backend, self._middleware, self._submit = backend, middleware, submit
         self._new_transaction, self._on_error = new_transaction, on_error
-        self._counter = counter
         prepare_logging()
 
     def execute(self, job: Job) -> Flow[list[Outcome]]:
         """Returns the outcomes that are still to be settled."""
         outcomes: list[Outcome] = []
-        handler, attempts, job.outcomes = job.handler, job.attempts, outcomes
-        job.has_begun, token = True, running_job.set(job)
-        started = time.perf_counter() if self._counter else 0
+        handler, parts, job.outcomes = job.handler, [job.attempts], outcomes
+        token = running_job.set(job)
         try:
-            for attempt in attempts:
-                if (unreadable := attempt.read_payload()) is not None:
-                    outcomes.append(unreadable)
-                    attempts = _without(attempts, attempt)
-            if handler.decode is not None:
-                attempts = _decoded(job, handler.decode, attempts, outcomes)
-            if handler.guarantee == "at_most_once":
-                attempts = yield from self._spend(job, attempts, outcomes)
-            if len(attempts) > 1:
-                for attempt in attempts:
-                    attempt.keep_payload()
-            parts = [attempts]
             while parts and not job.is_abandoned:
-                job.in_call = attempts = parts.pop()
-                for attempt in attempts:
-                    # Meanwhile, or in a batch.
+                job.in_call = parts.pop()
+                for attempt in job.in_call:
+                    if (unfit := _read_payload(job, attempt)) is not None:
+                        outcomes.append(unfit)
+                        job.leave_out(attempt)
+                if handler.guarantee == "at_most_once":
+                    job.in_call = yield from self._spend(job, outcomes)
+                for attempt in job.in_call:
+                    # It was settled in an earlier call, or told to stop meanwhile.
                     if attempt.kept_outcome or (
                         attempt.interruption and attempt.read_interruption()
                     ):
                         outcomes += failure(job, attempt, Interrupted(attempt.interruption))
-                        job.in_call = _without(job.in_call, attempt)
+                        job.leave_out(attempt)
                 if handler.group_runs:
-                    outcomes += release_behind_returned_members(job, outcomes)
+                    outcomes += _release_behind_returned_members(job, outcomes)
                 if not job.in_call:
                     continue
                 try:
@@ -120,14 +109,12 @@ class Executor:
                 attempt.payload = attempt.replay = None
                 if attempt.row.payload is not None:  # An attached row has no other copy.
                     attempt.row.value = None
-        if handler.guarantee == "at_most_once":
-            _mark_unstarted(job, outcomes)
-        if self._counter:
-            # An ack that was committed with the handler's writes has left no outcome.
-            ended = {one.id: one.own_action or "ack" for one in job.attempts}
-            ended |= {one.id: one.action for one in outcomes}
-            seconds = time.perf_counter() - started
-            self._counter.note(job.queue, handler.name, ended.values(), seconds)
+        if (
+            handler.guarantee == "at_most_once"
+        ):  # Messages that its handler never got may still run.
+            uncalled = {one.id for one in job.attempts if one.called_at is None}
+            for outcome in outcomes:
+                outcome.is_unstarted = outcome.id in uncalled
         return outcomes
 
     def _after_failure(
@@ -147,15 +134,12 @@ class Executor:
         unsettled = [attempt for attempt in attempts if attempt.stored != "committed"]
         for attempt in unsettled:
             attempt.reset()
-        if handler.decode is not None:
-            unsettled = _decoded(job, handler.decode, unsettled, outcomes)
         half = (len(unsettled) + 1) // 2
         return [unsettled[half:], unsettled[:half]]
 
-    def _spend(
-        self, job: Job, attempts: list[Attempt], outcomes: list[Outcome]
-    ) -> Flow[list[Attempt]]:
+    def _spend(self, job: Job, outcomes: list[Outcome]) -> Flow[list[Attempt]]:
         """Commit that the messages will never run again, unless their claim has done so."""
+        attempts = job.in_call
         try:
             spending = [one.outcome("spend") for one in attempts if one.row.holder != ONCE]
             lost = yield from self._backend.settle(job.queue, spending)
@@ -196,13 +180,8 @@ class Executor:
 
     def _replay(self, job: Job) -> Flow[list[Outcome]]:
         [attempt] = job.in_call
-        replay = Replay(
-            self._backend.workflows(job.queue),
-            self._new_transaction,
-            attempt,
-            attempt.row,
-            job,
-        )
+        store = self._backend.workflows(job.queue)
+        replay = Replay(store, self._new_transaction, attempt, attempt.row, job)
         try:
             yield from replay.load()
         except (DatabaseUnavailable, CommitInDoubt, LeaseLost) as error:  # No attempt is spent.
@@ -231,18 +210,32 @@ class Executor:
                 result = finish(job, result, self._submit)
         finally:
             job.deadline = None
-        return _batch_success(job, result) if handler.batch else success(job, attempts[0], result)
+        return _batch_success(job, result) if handler.batch else _success(job, attempts[0], result)
 
 
-def _without(attempts: list[Attempt], left_out: Attempt) -> list[Attempt]:
-    return [attempt for attempt in attempts if attempt is not left_out]
-
-
-def _mark_unstarted(job: Job, outcomes: list[Outcome]) -> None:
-    """The messages that an at_most_once handler never got may still run."""
-    uncalled = {one.id for one in job.attempts if one.called_at is None}
-    for outcome in outcomes:
-        outcome.is_unstarted = outcome.id in uncalled
+def _read_payload(job: Job, attempt: Attempt) -> Outcome | None:
+    """Decode it for a call of the handler, or else return what becomes of the message."""
+    row, handler = attempt.row, job.handler
+    try:
+        if (reason := row.decode()) is not None:
+            return attempt.failure("fail", reason)
+    except MemoryError:  # Later, or in another process, there may be room.
+        reason = "MemoryError: the worker ran out of memory while it decoded the message"
+        return attempt.failed("retry", reason, is_last=not attempt.has_attempts_left())
+    # A failed call may have changed it, and an attached row has no text to decode again.
+    attempt.payload = deepcopy(row.value) if handler.batch and row.payload is None else row.value
+    try:
+        if handler.decode is not None:
+            attempt.payload = handler.decode(attempt.payload)
+    except VersionSkew as error:  # Another release may run it, whatever the backoff makes of this.
+        delay = None
+        with suppress(Exception):
+            delay = _delay(job, attempt, error)
+        is_last = not attempt.has_attempts_left() or _has_expired(job, attempt)
+        return attempt.failed("retry", error, is_last=is_last, delay=delay)
+    except Exception as error:
+        return attempt.failure("fail", error)
+    return None
 
 
 def _batch_success(job: Job, results: object) -> list[Outcome]:
@@ -253,7 +246,7 @@ def _batch_success(job: Job, results: object) -> list[Outcome]:
         raise _WrongResults(
             "A batch handler returns None, or a list with a result for each delivery."
         )
-    return [one for pair in zip(attempts, results, strict=True) for one in success(job, *pair)]
+    return [one for pair in zip(attempts, results, strict=True) for one in _success(job, *pair)]
 
 
 def _commit(transaction: HandlerTransaction, job: Job, acks: list[Outcome]) -> Flow[list[Outcome]]:
@@ -271,20 +264,7 @@ def _commit(transaction: HandlerTransaction, job: Job, acks: list[Outcome]) -> F
     return [attempt.retry(error=error, delay=0) for attempt in job.in_call]
 
 
-def _decoded(
-    job: Job, decode: Callable[[Any], Any], attempts: list[Attempt], outcomes: list[Outcome]
-) -> list[Attempt]:
-    fitting = []
-    for attempt in attempts:
-        try:
-            attempt.payload = decode(attempt.payload)
-            fitting.append(attempt)
-        except Exception as error:
-            outcomes.append(misfit(job, attempt, error))
-    return fitting
-
-
-def release_behind_returned_members(job: Job, outcomes: Iterable[Outcome]) -> list[Outcome]:
+def _release_behind_returned_members(job: Job, outcomes: Iterable[Outcome]) -> list[Outcome]:
     """Take those messages out of the job's next call, and return their outcomes."""
     returned = {outcome.id for outcome in outcomes if outcome.action in RETURNING}
     broken: set[str | None] = set()
@@ -334,18 +314,6 @@ def failure(job: Job, attempt: Attempt, error: BaseException) -> list[Outcome]:
     return [attempt.failed("retry", error, is_last=is_last, delay=delay)]
 
 
-def misfit(job: Job, attempt: Attempt, error: Exception) -> Outcome:
-    """Its payload could not be decoded, so the handler has not run. If it only has other arguments,
-    another release may run it, so it is retried whatever the backoff makes of such an error."""
-    if not isinstance(error, VersionSkew):
-        return attempt.failure("fail", error)
-    delay = None
-    with suppress(Exception):
-        delay = _delay(job, attempt, error)
-    is_last = not attempt.has_attempts_left() or _has_expired(job, attempt)
-    return attempt.failed("retry", error, is_last=is_last, delay=delay)
-
-
 def _has_expired(job: Job, attempt: Attempt) -> bool:
     row, since_claim = attempt.row, time.monotonic() - job.claimed_at
     if attempt.replay:  # A workflow goes on to its cleanup.
@@ -362,7 +330,7 @@ def _delay(job: Job, attempt: Attempt, error: BaseException) -> int | None:
     return None if delay is None else to_micros(delay, "The delay")
 
 
-def success(job: Job, attempt: Attempt, result: object) -> list[Outcome]:
+def _success(job: Job, attempt: Attempt, result: object) -> list[Outcome]:
     reason = attempt.interruption
     if attempt.stored == "committed":
         return []

@@ -3,9 +3,9 @@
 While it runs, every log record names its message, whichever logger made the record.
 """
 
-import copy
 import logging
 import math
+import os
 import threading
 import time
 from collections.abc import Awaitable, Callable, Iterator, Sequence
@@ -28,10 +28,9 @@ from rowq.model.outcome import Action, Outcome, describe
 from rowq.model.row import Row
 from rowq.model.settings import Settings
 from rowq.model.workflows import StoredStep
-from rowq.worker import forks
+from rowq.worker.own_process import exit_forked_child
 
 logger = logging.getLogger("rowq.worker")
-
 
 _TELLING = threading.Lock()  # An interruption is either seen or withdrawn, never both.
 
@@ -185,26 +184,9 @@ class Attempt(Settler, gc=False):
                 if not self.has_seen_interruption:
                     self.interruption = None
 
-    def read_payload(self) -> Outcome | None:
-        """Decode it for the handler, or else return what becomes of the message."""
-        try:
-            reason = self.row.decode()
-        except MemoryError:  # Later, or in another process, there may be room.
-            reason = "MemoryError: the worker ran out of memory while it decoded the message"
-            return self.failed("retry", reason, is_last=not self.has_attempts_left())
-        self.payload = self.row.value
-        return None if reason is None else self.failure("fail", reason)
-
-    def keep_payload(self) -> None:
-        """An attached row has no text to decode again, so a copy is kept from the handler."""
-        if self.row.payload is None:
-            self.row.value = copy.deepcopy(self.row.value)
-
     def reset(self) -> None:
-        """Prepare for another call after its batch failed. That may have changed the payload."""
-        self.row.decode()
-        self.payload, self.stored, self.own_action = self.row.value, None, None
-        self.keep_payload()
+        """Prepare for another call after its batch failed."""
+        self.stored = self.own_action = None
         if self.interruption == "timed out":
             self.interruption, self.has_seen_interruption, self._sleeper = None, False, None
 
@@ -236,10 +218,11 @@ class Job(msgspec.Struct, eq=False, gc=False):
     started_at: float = 0.0
     seconds: float = math.inf  # How long it ran, once it has.
     argument: Any = None  # The handler's delivery, or its list of them. Empty once it has ended.
-    outcomes: Sequence[Outcome] = ()  # Those decided so far, in case it is abandoned.
+    outcomes: Sequence[Outcome] | None = None  # Those decided so far, once it has begun.
+    unsettled: Sequence[Outcome] = ()  # Those that are still to be stored, once it has ended.
     deadline: float | None = None  # Set while a handler with a timeout is being called.
     cancel_task: Callable[[], object] | None = None
-    has_begun: bool = False  # Its thread or task has taken it up.
+    is_forked: bool = False  # This is its copy in a process that its handler has forked.
     is_stuck: bool = False
     is_abandoned: bool = False
     was_busy: bool = False  # Another transaction had its message locked when it was to be settled.
@@ -251,20 +234,22 @@ class Job(msgspec.Struct, eq=False, gc=False):
 
     def run(self) -> Any:
         context = copy_context()  # So that no context variable is left for the thread's next job.
-        depth = forks.depth
         try:
             result = context.run(self.handler.call, self.argument)
         except BaseException as error:
-            if forks.depth != depth:
-                forks.exit_child(error)
-            if isinstance(error, GeneratorExit):  # It would close the flow that runs the job.
-                raise RuntimeError(f"The handler raised {error!r}") from error
+            self._leave_handler(error, GeneratorExit)  # That would close the flow that runs it.
             raise
-        if forks.depth != depth:
-            forks.exit_child(None)
+        if self.is_forked:
+            exit_forked_child(None)
         if result is not None and isinstance(result, Awaitable):
             return Unawaited(result, context)
         return result
+
+    def _leave_handler(self, error: BaseException, *harmful: type[BaseException]) -> None:
+        if self.is_forked:
+            exit_forked_child(error)
+        if isinstance(error, harmful):
+            raise RuntimeError(f"The handler raised {error!r}") from error
 
     def run_async(self) -> Awaitable[Any]:
         return self.await_handler(lambda: self.handler.call(self.argument))
@@ -274,18 +259,13 @@ class Job(msgspec.Struct, eq=False, gc=False):
         import asyncio
 
         async def guarded() -> Any:
-            depth = forks.depth
             try:
                 result = await start()
-            except BaseException as error:
-                if forks.depth != depth:
-                    forks.exit_child(error)
-                # These would stop the event loop, or close the flow that runs the job.
-                if isinstance(error, SystemExit | KeyboardInterrupt | GeneratorExit):
-                    raise RuntimeError(f"The handler raised {error!r}") from error
+            except BaseException as error:  # The first two would stop the event loop.
+                self._leave_handler(error, SystemExit, KeyboardInterrupt, GeneratorExit)
                 raise
-            if forks.depth != depth:
-                forks.exit_child(None)
+            if self.is_forked:
+                exit_forked_child(None)
             return result
 
         loop = asyncio.get_running_loop()
@@ -297,6 +277,9 @@ class Job(msgspec.Struct, eq=False, gc=False):
             return await task
         finally:
             self.cancel_task = None
+
+    def leave_out(self, attempt: Attempt) -> None:
+        self.in_call = [other for other in self.in_call if other is not attempt]
 
     def delivery_of(self, attempt: Attempt) -> Delivery[Any]:
         """The very object that the handler was given, which may have set attributes on it."""
@@ -374,6 +357,15 @@ def current_delivery() -> Delivery[Any]:
     if job.argument == ():
         return job.in_call[0].late_delivery()
     return job.delivery_of(job.in_call[0])
+
+
+def _note_fork() -> None:
+    if isinstance(job := running_job.get(), Job):
+        job.is_forked = True
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_note_fork)
 
 
 def prepare_logging() -> None:

@@ -34,7 +34,8 @@ from rowq.model.time import SECOND
 from rowq.worker.consumer import Consumer, Rota, Suspects
 from rowq.worker.heartbeat import Heartbeat
 from rowq.worker.job import Job
-from rowq.worker.slots import Ended, Slots
+from rowq.worker.slots import Slots
+from rowq.worker.supervision import JobCounter
 
 logger = logging.getLogger("rowq.worker")
 
@@ -70,6 +71,7 @@ class Loop:
     _bell: Bell
     _name: str
     _heartbeat: Heartbeat
+    _counter: JobCounter | None
 
     def __post_init__(self) -> None:
         self._consumers = Rota(self._backend, self._by_queue.values())
@@ -101,7 +103,10 @@ class Loop:
         completer, consumer, self.turned_at = self._completer, None, time.monotonic()
         self._slots.give_back(everything=not claims)
         try:
-            completer.add(self._slots.collect())
+            ended = self._slots.collect()
+            if self._counter:
+                self._counter.note(ended)
+            completer.add(ended)
             capacity = self._capacity() if claims else None
             consumer = self._consumers.next() if capacity else None
             batch = completer.next_batch(consumer, self._slots.has_backlog)
@@ -137,7 +142,7 @@ class Loop:
             capacity = replace(capacity, is_idle=False)
         return None if capacity is None or self._suspects.pauses_claims(capacity) else capacity
 
-    def _claim(self, consumer: Consumer, capacity: Capacity, batch: list[Ended]) -> None:
+    def _claim(self, consumer: Consumer, capacity: Capacity, batch: list[Job]) -> None:
         skips = self._suspects.are_skipped(capacity)
         capacity = replace(
             capacity,
@@ -192,8 +197,8 @@ class Completer:
         self, backend: WorkerBackend, consumers: Mapping[str, Consumer], wake: Callable[[], None]
     ) -> None:
         self._backend, self._consumers, self._wake = backend, consumers, wake
-        self._waiting: list[Ended] = []
-        self._aside: list[Ended] = []  # The batch that is being settled on the second connection.
+        self._waiting: list[Job] = []
+        self._aside: list[Job] = []  # The batch that is being settled on the second connection.
         self._settling: Future[tuple[Statuses, Claimed | None]] | None = None
         self._thread = ThreadPoolExecutor(1, "rowq-settle")
         self._settled_at = 0.0
@@ -214,12 +219,12 @@ class Completer:
         return self.is_at_work and len(self._waiting) >= _LARGE_BATCH
 
     def jobs(self) -> list[Job]:
-        return [job for job, _ in self._waiting + self._aside]
+        return self._waiting + self._aside
 
-    def add(self, ended: list[Ended]) -> None:
+    def add(self, ended: list[Job]) -> None:
         """It raises the error of a batch that has failed on the second connection meanwhile."""
-        self._waiting = self._waiting + [entry for entry in ended if entry[1]]
-        for name, jobs in groupby([job for job, _ in ended], attrgetter("queue")):
+        self._waiting = self._waiting + [job for job in ended if job.unsettled]
+        for name, jobs in groupby(ended, attrgetter("queue")):
             self._consumers[name].note_ended(list(jobs))
         if (settling := self._settling) and settling.done():
             batch, self._settling = self._aside, None
@@ -229,7 +234,7 @@ class Completer:
             finally:
                 self._waiting, self._aside = unsettled + self._waiting, []
 
-    def next_batch(self, consumer: Consumer | None, has_backlog: bool) -> list[Ended]:
+    def next_batch(self, consumer: Consumer | None, has_backlog: bool) -> list[Job]:
         """What the loop should commit now, with `consumer`'s claim if there is one."""
         waiting = self._waiting
         if len(waiting) < _LARGE_BATCH:
@@ -249,7 +254,7 @@ class Completer:
             self._settling.add_done_callback(lambda _: self._wake())
         return []
 
-    def commit(self, batch: list[Ended], claim: Claim | None) -> Claimed | None:
+    def commit(self, batch: list[Job], claim: Claim | None) -> Claimed | None:
         """`batch` is the first of those that wait."""
         abandoned = defaultdict(list)
         for earlier in self._in_doubt:
@@ -266,9 +271,9 @@ class Completer:
 
     def settle_one_by_one(self, heartbeat: Heartbeat) -> bool:
         """So that an outcome which the database refuses blocks no other. True if none is left."""
-        for job, outcomes in list(self._waiting):
+        for job in list(self._waiting):
             try:
-                self.commit([(job, outcomes)], None)
+                self.commit([job], None)
             except _OUTAGE:
                 break
             except Exception as error:
@@ -277,7 +282,7 @@ class Completer:
                 except Exception:  # It takes no write at all: an outage, whatever the error says.
                     break
                 job.refusals += 1
-                kept = [(job, outcomes)] if job.refusals < _MOST_REFUSALS else []
+                kept = [job] if job.refusals < _MOST_REFUSALS else []
                 self._waiting = self._waiting[1:] + kept
                 if not kept:
                     logger.error(
@@ -297,38 +302,36 @@ class Completer:
         if time.monotonic() - self._settled_at >= _GATHER_SECONDS:
             return False
         if consumer is None:
-            return has_backlog or any(job.was_busy for job, _ in self._waiting[-1:])
+            return has_backlog or any(job.was_busy for job in self._waiting[-1:])
         return consumer.has_brief_backlog and all(
             one.action == "ack"
             and one.has_dependents is False
             and allows_prefetch(job.settings)
             and not job.attempts[0].row.crashes
-            for job, outcomes in self._waiting
-            for one in outcomes
+            for job in self._waiting
+            for one in job.unsettled
         )
 
-    def _note_answer(
-        self, batch: list[Ended], failed: Statuses, claim: Claim | None
-    ) -> list[Ended]:
+    def _note_answer(self, batch: list[Job], failed: Statuses, claim: Claim | None) -> list[Job]:
         """Returns those whose messages were locked, which must be tried again."""
         self._settled_at = time.monotonic()
-        for name, entries in groupby(batch, lambda entry: entry[0].queue):
+        for name, jobs in groupby(batch, attrgetter("queue")):
             if claim is None or claim.queue != name:
-                self._consumers[name].note_settled(list(entries))
-        busy: list[Ended] = []
-        for job, theirs in batch if failed else ():
-            statuses = [failed.get(job.queue, {}).get((one.id, one.token)) for one in theirs]
-            pairs = zip(theirs, statuses, strict=True)
+                self._consumers[name].note_settled(list(jobs))
+        busy = []
+        for job in batch if failed else ():
+            statuses = [failed.get(job.queue, {}).get((one.id, one.token)) for one in job.unsettled]
+            pairs = zip(job.unsettled, statuses, strict=True)
             if again := [outcome for outcome, status in pairs if status is LeaseStatus.BUSY]:
-                job.was_busy = True
-                busy.append((job, again))
+                job.unsettled, job.was_busy = again, True
+                busy.append(job)
             if LeaseStatus.LOST in statuses and not any(one.settles_itself for one in job.attempts):
                 logger.warning("%s ended after its lease was lost.", job.handler.name)
         return busy
 
 
-def _by_queue(batch: list[Ended]) -> dict[str, list[Outcome]]:
+def _by_queue(batch: list[Job]) -> dict[str, list[Outcome]]:
     outcomes: dict[str, list[Outcome]] = defaultdict(list)
-    for job, theirs in batch:
-        outcomes[job.queue] += theirs
+    for job in batch:
+        outcomes[job.queue] += job.unsettled
     return outcomes

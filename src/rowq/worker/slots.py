@@ -3,37 +3,31 @@
 Jobs run on threads that come and go with the load, or on one event loop.
 """
 
-from __future__ import annotations
-
 import logging
 import math
 import queue
 import threading
 import time
 from collections import deque
-from collections.abc import Callable, Coroutine, Iterator, Sequence
-from concurrent.futures import wait
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from functools import partial
-from typing import TYPE_CHECKING, Any
 
 from rowq.client.backend import HandlerTransactions
 from rowq.client.settler import Recall, recall_listeners
 from rowq.model.claims import LARGEST_CLAIM, SUSPECT_CRASHES, Capacity
 from rowq.model.flow import Flow, run, run_async
 from rowq.model.outcome import Outcome
+from rowq.worker.calling import Submit
 from rowq.worker.consumer import BRIEF_SECONDS
 from rowq.worker.executor import Executor
 from rowq.worker.job import Job
 
-if TYPE_CHECKING:
-    import asyncio
-
 logger = logging.getLogger("rowq.worker")
 
+Work = Callable[[], object]
 
-Ended = tuple[Job, list[Outcome]]
-
+IDLE_SECONDS = 10.0  # A thread ends after this long without a job.
 _PREFETCH_SECONDS = 0.1  # Of work for each free slot.
 _OVERDUE_SECONDS = 0.1  # A prefetched job that runs longer is counted as a slow one.
 _MOST_BYTES = 8 * 1024 * 1024
@@ -47,17 +41,17 @@ class Slots:
         concurrency: int,
         executor: Executor,
         transactions: HandlerTransactions,
+        submit: Submit,
         wake: Callable[[], None],
-        event_loop: asyncio.AbstractEventLoop | None = None,
     ) -> None:
         """`wake` is called when it is time for the worker's loop to settle or to claim."""
-        self.concurrency, self._executor, self._wake = concurrency, executor, wake
+        self.concurrency, self._executor = concurrency, executor
         self._threads, self._rest = Threads(transactions.close_for_thread), transactions.rest
-        self._loop = EventLoop(transactions.close_for_tasks, event_loop)
+        self._submit_async, self._wake = submit, wake
         self._lock = threading.Lock()
         self._waiting: deque[Job] = deque()
         self._running: set[Job] = set()
-        self._ended: list[Ended] = []
+        self._ended: list[Job] = []
         self._all_ended = threading.Event()
         self._low_water = 0  # The next claim is made when no more than this many jobs wait.
         self._are_kept = False  # Those that wait are not to be started yet.
@@ -87,7 +81,7 @@ class Slots:
 
     def leased(self) -> list[Job]:
         with self._lock:
-            unsettled = [job for job, outcomes in self._ended if outcomes]
+            unsettled = [job for job in self._ended if job.unsettled]
             return [*self._running, *self._waiting, *unsettled]
 
     def capacity(self) -> Capacity | None:
@@ -136,9 +130,7 @@ class Slots:
         """
         keeps = next_claim_waits is not None and not self._waiting and self._are_tiny(jobs)
         with self._lock:
-            self._waiting.extendleft(
-                reversed([job for job in jobs if job.expected_seconds is None])
-            )
+            self._waiting.extendleft([job for job in jobs[::-1] if job.expected_seconds is None])
             self._waiting.extend([job for job in jobs if job.expected_seconds is not None])
             for messages in self._recalls or ():
                 self._give_back(partial(_is_recalled, messages))
@@ -177,7 +169,7 @@ class Slots:
             started = list(iter(partial(self._next, time.monotonic()), None))
         self._start(*started)
 
-    def collect(self) -> list[Ended]:
+    def collect(self) -> list[Job]:
         with self._lock:
             ended, self._ended = self._ended, []
         return ended
@@ -202,8 +194,8 @@ class Slots:
         waiting, self._waiting = self._waiting, deque()
         for job in waiting:
             if is_chosen(job):
-                releases = [one.outcome("release", is_unstarted=True) for one in job.attempts]
-                self._ended.append((job, releases))
+                job.unsettled = [one.outcome("release", is_unstarted=True) for one in job.attempts]
+                self._ended.append(job)
             else:
                 self._waiting.append(job)
 
@@ -213,9 +205,6 @@ class Slots:
         job.is_abandoned = True
         if successor is not None:
             self._start(successor)
-
-    def submit_async(self, work: Coroutine[Any, Any, object]) -> None:
-        self._loop.submit(work)
 
     def free_slot(self, job: Job) -> None:
         """Give a stuck job's slot to another. It keeps its leases until its handler returns."""
@@ -228,14 +217,12 @@ class Slots:
         self._is_closed = True
         recall_listeners.discard(self._recall)
         self._threads.close()
-        self._loop.close()
 
     def _next(self, now: float) -> Job | None:
         if not self._waiting or self._are_kept or self.started >= self.most_started:
             return None
-        if len(self._running) >= self.concurrency + len(self._slotless):
-            return None
-        if self._waiting[0].start_by < now:  # The loop gives it back.
+        is_full = len(self._running) >= self.concurrency + len(self._slotless)
+        if is_full or self._waiting[0].start_by < now:  # The loop gives a late one back.
             return None
         self.started += 1
         self._running.add(job := self._waiting.popleft())
@@ -246,7 +233,7 @@ class Slots:
         for index, job in enumerate(jobs):
             try:
                 if job.handler.is_async:
-                    self._loop.submit(run_async(self._work(job, is_async=True)))
+                    self._submit_async(run_async(self._work(job, is_async=True)))
                 else:
                     self._threads.submit(partial(run, self._work(job, is_async=False)))
             except (RuntimeError, MemoryError, OSError) as error:
@@ -279,8 +266,7 @@ class Slots:
                 logger.exception("%s could not be run; its leases will run out.", handler.name)
                 outcomes = []
             job = self._end(job, outcomes)
-            has_transactions = handler.guarantee == "exactly_once" or handler.is_workflow
-            if has_transactions and not is_async and (job is None or job.handler is not handler):
+            if (job is None or job.handler is not handler) and not is_async:
                 self._rest()
         if job is not None:
             self._start(job)
@@ -298,7 +284,8 @@ class Slots:
             self._running.remove(job)
             if job.is_stuck:
                 self._slotless.discard(job)
-            self._ended.append((job, outcomes))
+            job.unsettled = outcomes
+            self._ended.append(job)
             successor = self._next(now)
             runs_low = len(self._waiting) in (self._low_water, 0)
             was_last = not self._running
@@ -315,113 +302,38 @@ def _is_recalled(messages: Recall, job: Job) -> bool:
     return any(messages.covers(attempt.row) for attempt in job.attempts)
 
 
-IDLE_SECONDS = 10.0
-_CLOSING_SECONDS = 2
-
-
 class Threads:
     """Daemons, so that a handler that will not stop cannot keep its process alive."""
 
     def __init__(self, on_exit: Callable[[], object]) -> None:
         self._on_exit = on_exit
-        self._lock = threading.Lock()
-        self._idle: list[queue.SimpleQueue[Callable[[], object] | None]] = []
-        self._closed = False
+        self._idle: list[queue.SimpleQueue[Work | None]] = []  # Whoever removes one must fill it.
+        self._is_closed = False
 
-    def submit(self, work: Callable[[], object]) -> None:
-        with self._lock:
-            # The last to fall idle goes first, so that the others can time out.
-            inbox = self._idle.pop() if self._idle else None
-        if inbox is not None:
-            inbox.put(work)
-        else:
-            threading.Thread(target=self._serve, args=(work,), name="rowq-job", daemon=True).start()
+    def submit(self, work: Work) -> None:
+        try:  # The last to fall idle goes first, so that the others can time out.
+            self._idle.pop().put(work)
+        except IndexError:
+            threading.Thread(None, self._serve, "rowq-job", [work], daemon=True).start()
 
     def close(self) -> None:
-        with self._lock:
-            self._closed, idle, self._idle = True, self._idle, []
-        for inbox in idle:
-            inbox.put(None)
+        self._is_closed = True
+        with suppress(IndexError):
+            while True:
+                self._idle.pop().put(None)
 
-    def _serve(self, work: Callable[[], object] | None) -> None:
-        inbox: queue.SimpleQueue[Callable[[], object] | None] = queue.SimpleQueue()
+    def _serve(self, work: Work | None) -> None:
+        inbox: queue.SimpleQueue[Work | None] = queue.SimpleQueue()
         try:
             while work is not None:
                 work()
-                work = self._await_work(inbox)
+                self._idle.append(inbox)
+                try:
+                    work = inbox.get(timeout=0 if self._is_closed else IDLE_SECONDS)
+                except queue.Empty:
+                    with suppress(ValueError):  # It was chosen just as it timed out.
+                        self._idle.remove(inbox)
+                        inbox.put(None)
+                    work = inbox.get()
         finally:
             self._on_exit()
-
-    def _await_work(
-        self, inbox: queue.SimpleQueue[Callable[[], object] | None]
-    ) -> Callable[[], object] | None:
-        with self._lock:
-            if self._closed:
-                return None
-            self._idle.append(inbox)
-        try:
-            return inbox.get(timeout=IDLE_SECONDS)
-        except queue.Empty:
-            with self._lock:
-                if inbox in self._idle:
-                    self._idle.remove(inbox)
-                    return None
-            return inbox.get()  # It was chosen just as it timed out.
-
-
-class EventLoop:
-    """The application's loop if it has `lent` one. Otherwise, started for the first async job."""
-
-    def __init__(
-        self,
-        on_exit: Callable[[], Coroutine[Any, Any, object]],
-        lent: asyncio.AbstractEventLoop | None,
-    ) -> None:
-        self._on_exit = on_exit
-        self._lock = threading.Lock()
-        self._loop = lent
-        self._thread: threading.Thread | None = None
-        self._tasks: set[asyncio.Task[object]] = set()
-
-    def submit(self, work: Coroutine[Any, Any, object]) -> None:
-        import asyncio
-
-        with self._lock:
-            if self._loop is None:
-                loop = asyncio.new_event_loop()
-                thread = threading.Thread(None, self._serve, "rowq-async", (loop,), daemon=True)
-                try:
-                    thread.start()
-                except BaseException:
-                    loop.close()
-                    work.close()
-                    raise
-                self._loop, self._thread = loop, thread
-        self._loop.call_soon_threadsafe(self._start, self._loop, work)
-
-    def close(self) -> None:
-        if self._loop is not None and self._thread is not None:
-            self._loop.call_soon_threadsafe(self._loop.stop)
-            self._thread.join(timeout=_CLOSING_SECONDS)
-        elif self._loop is not None and self._loop.is_running():
-            import asyncio
-
-            wait([asyncio.run_coroutine_threadsafe(self._leave(), self._loop)], _CLOSING_SECONDS)
-
-    async def _leave(self) -> None:
-        """A lent loop runs on, so abandoned jobs are taken off it."""
-        for task in self._tasks:
-            task.cancel()
-        await self._on_exit()
-
-    def _start(self, loop: asyncio.AbstractEventLoop, work: Coroutine[Any, Any, object]) -> None:
-        task = loop.create_task(work)
-        self._tasks.add(task)
-        task.add_done_callback(self._tasks.discard)
-
-    def _serve(self, loop: asyncio.AbstractEventLoop) -> None:
-        import asyncio
-
-        with asyncio.Runner(loop_factory=lambda: loop) as runner:
-            runner.get_loop().run_forever()
-            runner.run(self._on_exit())

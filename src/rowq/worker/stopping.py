@@ -1,11 +1,15 @@
 """Ends the jobs that do not end by themselves: at a shutdown, and long after a timeout.
 
+The watchdog enforces timeouts and the ends of leases by this process's clock. It never waits for
+the database, which may be out of reach, or locked by a stuck handler.
+
 Python cannot kill a thread. A handler that ignores being told to stop can only be *abandoned*: its
 message is settled, and whatever it returns is ignored. A supervised process then exits, which does
 end the thread.
 """
 
 import logging
+import threading
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -22,12 +26,16 @@ logger = logging.getLogger("rowq.worker")
 
 _UNWIND_SECONDS = 0.5  # For handlers that were told to stop to clean up.
 _LAST_SETTLE_SECONDS = 5
+_TICK_SECONDS = 0.05
+_SHORTEST_GRACE, _LONGEST_GRACE = 1.0, 5.0
+_FROZEN_SECONDS = 0.5  # A tick that takes this long shows that the whole process stood still.
 
 
 @dataclass(eq=False)
 class Stopping:
     _loop: Loop
     _slots: Slots
+    _lease: float
     _supervision: Supervision | None
     _stop_worker: Callable[[], None]
 
@@ -50,8 +58,53 @@ class Stopping:
                 len(unsettled),
             )
 
-    def on_stuck(self, job: Job) -> None:
-        """The job has ignored its timeout. The watchdog calls this, on its own thread."""
+    def watch(self, stopped: threading.Event) -> None:
+        """The watchdog's thread."""
+        leases_due = now = time.monotonic()
+        was_frozen = False
+        while not stopped.wait(_TICK_SECONDS):
+            before, now = now, time.monotonic()
+            if now - before > _FROZEN_SECONDS and not was_frozen:
+                # The heartbeat stood still too. It gets a moment to learn what is really lost.
+                leases_due, was_frozen = now + _FROZEN_SECONDS, True
+            try:
+                self._enforce_timeouts(now)
+                if now >= leases_due:
+                    leases_due, was_frozen = self._enforce_leases(now), False
+            except Exception:
+                logger.exception("The watchdog will try again.")
+
+    def _enforce_timeouts(self, now: float) -> None:
+        """Tell an overdue handler to stop. If it still runs after a short grace, it may only be
+        waiting for a program, so its programs are ended. After a second grace it is stuck."""
+        for job in self._slots.running():
+            deadline = job.deadline
+            if deadline is None or now < deadline:
+                continue
+            job.interrupt("timed out")
+            grace = min(max(job.handler.timeout or 0, _SHORTEST_GRACE), _LONGEST_GRACE)
+            if job.is_stuck or now - deadline <= grace * (1 + job.were_programs_ended):
+                continue
+            if (end_programs := job.end_programs) and not job.were_programs_ended:
+                job.were_programs_ended = True
+                end_programs()
+            else:
+                job.is_stuck = True
+                self._on_stuck(job)
+
+    def _enforce_leases(self, now: float) -> float:
+        """Returns when to look again."""
+        jobs = self._slots.unfinished()
+        if told := sum(job.doubt_lease() for job in jobs if job.held_until <= now):
+            logger.warning(
+                "Leases have not been renewed for %g s, so %d of this worker's jobs are told to "
+                "stop. Another worker may take their messages.",
+                *(self._lease, told),
+            )
+        ends = [job.held_until for job in jobs if job.held_until > now]
+        return min([*ends, now + self._lease / 4])
+
+    def _on_stuck(self, job: Job) -> None:
         name = job.handler.name
         if self._supervision is not None:  # Only a new process is rid of it.
             logger.warning("%s ignores its timeout.", name)
@@ -85,9 +138,10 @@ class Stopping:
             if outcome.step and outcome.replay and outcome.replay.is_mid_step:
                 # The failed step's thread ends with this process, and must before it is undone.
                 outcome.delay = 2 * _LAST_SETTLE_SECONDS * SECOND
-        outcomes |= {outcome.id: outcome for outcome in job.outcomes}
+        outcomes |= {outcome.id: outcome for outcome in job.outcomes or ()}
         # As on an event loop that another job blocks. If it begins now, it sees that it must stop.
-        if not job.has_begun and all(one.interruption == "shutting down" for one in job.attempts):
+        is_told = all(one.interruption == "shutting down" for one in job.attempts)
+        if is_told and job.outcomes is None:
             for outcome in outcomes.values():
                 outcome.is_unstarted = True
         self._slots.abandon(job, list(outcomes.values()))

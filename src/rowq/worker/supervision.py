@@ -11,12 +11,15 @@ import threading
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
 
 from rowq.model.errors import InvalidInput
 from rowq.model.limits import brief
 
-logger = logging.getLogger("rowq.worker")
+if TYPE_CHECKING:
+    from rowq.worker.job import Job
 
+logger = logging.getLogger("rowq.worker")
 
 _MEBIBYTE = 2**20
 
@@ -66,19 +69,21 @@ Tallies = Mapping[tuple[str, str], JobTally]  # By queue and handler.
 
 
 class JobCounter:
-    """Any thread may use it."""
+    """The loop's thread notes jobs, and the main thread takes them."""
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
         self._tallies: defaultdict[tuple[str, str], JobTally] = defaultdict(JobTally)
 
-    def note(self, queue: str, handler: str, outcomes: Iterable[str], seconds: float) -> None:
+    def note(self, ended: Iterable["Job"]) -> None:
         with self._lock:
-            tally = self._tallies[queue, handler]
-            for outcome in outcomes:
-                tally.outcomes[outcome] += 1
-            tally.durations[bisect.bisect_left(DURATION_BOUNDS, seconds)] += 1
-            tally.seconds += seconds
+            for job in (one for one in ended if one.has_ended):  # Others were given back.
+                tally = self._tallies[job.queue, job.handler.name]
+                actions = {outcome.id: outcome.action for outcome in job.unsettled}
+                for one in job.attempts:  # An ack in the handler's transaction leaves no outcome.
+                    tally.outcomes[actions.get(one.id) or one.own_action or "ack"] += 1
+                tally.durations[bisect.bisect_left(DURATION_BOUNDS, job.seconds)] += 1
+                tally.seconds += job.seconds
 
     def take(self) -> Tallies:
         """What has been noted since the last call."""

@@ -15,16 +15,14 @@ from concurrent.futures import wait
 from typing import TYPE_CHECKING, NamedTuple, NoReturn
 
 from rowq.model.errors import RowqError
-from rowq.worker.forks import exit_at_once
-from rowq.worker.main_thread import handling_signals, sparing_old_objects
+from rowq.worker.own_process import exit_at_once, handling_signals, sparing_old_objects
 from rowq.worker.process import programs
 from rowq.worker.supervision import JobCounter, Limits, Supervision, Tallies
 
 if TYPE_CHECKING:
     from multiprocessing.connection import Connection
 
-    from rowq.worker.runtime import Runtime
-    from rowq.worker.worker import Worker
+    from rowq.worker.worker import Runtime, Worker
 
 logger = logging.getLogger("rowq.worker")
 

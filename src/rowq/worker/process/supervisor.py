@@ -19,7 +19,7 @@ from multiprocessing.connection import wait
 from typing import NamedTuple
 
 from rowq.model.errors import InvalidInput, RowqError
-from rowq.worker.main_thread import handling_signals
+from rowq.worker.own_process import handling_signals
 from rowq.worker.process import child, programs
 from rowq.worker.supervision import JobTally
 

@@ -1,14 +1,16 @@
-"""Signals and garbage collection, for a worker that has its process to itself."""
+"""What a worker does to its own process: signals, garbage collection, and ways to exit."""
 
 import gc
 import os
 import signal
+import sys
 import threading
+import traceback
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from typing import Any
+from contextlib import contextmanager, suppress
+from typing import Any, NoReturn
 
-STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT)
+_STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT)
 
 _replaced: dict[int, Any] = {}  # The handlers from before `handling_signals`, while that lasts.
 _forking = threading.local()
@@ -17,7 +19,7 @@ _forking = threading.local()
 @contextmanager
 def handling_signals(on_signal: Callable[[], object]) -> Iterator[None]:
     """A process that is forked meanwhile gets the earlier handlers, so that it can be ended."""
-    for number in STOP_SIGNALS:
+    for number in _STOP_SIGNALS:
         _replaced[number] = signal.signal(number, lambda *_: on_signal())
     try:
         yield
@@ -33,7 +35,7 @@ def _restore_handlers() -> None:
 
 def _before_fork() -> None:
     # A signal that reached the child before its handlers were restored would be lost.
-    _forking.mask = signal.pthread_sigmask(signal.SIG_BLOCK, STOP_SIGNALS) if _replaced else None
+    _forking.mask = signal.pthread_sigmask(signal.SIG_BLOCK, _STOP_SIGNALS) if _replaced else None
 
 
 def _after_fork() -> None:
@@ -41,15 +43,9 @@ def _after_fork() -> None:
         signal.pthread_sigmask(signal.SIG_SETMASK, mask)
 
 
-def _after_fork_in_child() -> None:
-    _restore_handlers()
-    _after_fork()
-
-
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(
-        before=_before_fork, after_in_parent=_after_fork, after_in_child=_after_fork_in_child
-    )
+    os.register_at_fork(before=_before_fork, after_in_child=_restore_handlers)
+    os.register_at_fork(after_in_parent=_after_fork, after_in_child=_after_fork)
 
 
 @contextmanager
@@ -66,3 +62,21 @@ def sparing_old_objects() -> Iterator[None]:
         yield
     finally:
         gc.unfreeze()
+
+
+def exit_forked_child(error: BaseException | None) -> NoReturn:
+    """It has left its handler, and must not go on as a copy of the worker. It ends as a program
+    would, but it runs no exit hook: those belong to the worker, as its connections do."""
+    status = error.code if isinstance(error, SystemExit) else error
+    if isinstance(status, BaseException):
+        traceback.print_exception(status)
+    elif not isinstance(status, int | None):
+        print(status, file=sys.stderr)
+    exit_at_once(status if isinstance(status, int) else int(status is not None))
+
+
+def exit_at_once(status: int) -> NoReturn:
+    for stream in (sys.stdout, sys.stderr):
+        with suppress(OSError, ValueError, AttributeError):
+            stream.flush()
+    os._exit(status & 0xFF)
