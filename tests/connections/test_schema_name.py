@@ -15,7 +15,7 @@ import rowq
 from rowq.cli.app import app
 from rowq.client.broker import database_of
 from rowq.spark.options import Options
-from rowq.store import awaited_queues
+from rowq.store.connections.wakeups import channel_of
 from tests.released import dump
 from tests.support.databases import plain_engine
 from tests.support.staging import in_thread, rows, take_all
@@ -124,9 +124,7 @@ def test_a_send_wakes_only_the_waiters_of_its_schema(url, broker, queue, engine)
         psycopg.connect(url, autocommit=True) as listener,
     ):
         other.migrate()
-        channels = [
-            awaited_queues.channel(database_of(b).pool.dialect, "jobs") for b in (same, other)
-        ]
+        channels = [channel_of(database_of(b).pool.dialect, "jobs") for b in (same, other)]
         for channel in channels:
             listener.execute(f"LISTEN {channel}")
         waiting = in_thread(same.queue("jobs").receive, wait=30)

@@ -10,8 +10,8 @@ import sqlalchemy as sa
 
 import rowq
 from rowq.client.broker import database_of
+from rowq.store.connections import pool
 from rowq.store.connections.pool import Mode
-from rowq.store.dialects import sessions
 from rowq.store.messages import claim as claims
 from rowq.store.statement import Binder
 from tests.support.databases import plain_engine
@@ -62,8 +62,8 @@ def test_a_read_moves_to_a_new_connection_and_a_send_ends_in_doubt(proxy, proxie
 def test_an_ack_is_not_held_up_by_the_locks_of_its_own_silent_first_try(
     proxy, proxied, monkeypatch
 ):
-    begin = sessions.begin
-    monkeypatch.setattr(sessions, "begin", lambda family, _: begin(family, 60))
+    begin = pool._beginning
+    monkeypatch.setattr(pool, "_beginning", lambda dialect, _: begin(dialect, 60))
     queue = proxied.queue("jobs")
     ticket = queue.send(1, key="only")
     [delivery] = queue.receive(lease=600)

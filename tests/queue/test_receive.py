@@ -312,7 +312,7 @@ def test_every_waiter_in_line_gets_a_message(queue):
 def test_notify_is_empty_and_sent_only_for_awaited_queues(url, broker, engine):
     import psycopg
 
-    from rowq.store.awaited_queues import channel as channel_of
+    from rowq.store.connections.wakeups import channel_of
     from rowq.store.dialects import DIALECTS
 
     def channel(queue):

@@ -1,6 +1,6 @@
 """A broker whose database and connections belong to a framework. `rowq.django` is built on it.
 
-Its calls run on the framework's connection (store/connections/hosted.py). A worker still claims,
+Its calls run on the framework's connection (store/connections/borrowed.py). A worker still claims,
 renews and listens on connections of rowq's own, which it opens as the framework would.
 """
 
@@ -20,8 +20,8 @@ from rowq.client.sql_backend import SqlBackend
 from rowq.model.flow import run
 from rowq.model.settings import Setup, check_changes
 from rowq.store import queues
+from rowq.store.connections.borrowed import Host
 from rowq.store.connections.database import Database
-from rowq.store.connections.hosted import Host
 from rowq.store.schema import migrator
 
 

@@ -39,7 +39,7 @@ from rowq.model.timeline import Step, Timeline
 from rowq.model.trail import TrailEntry
 from rowq.model.workflows import MAX_STEPS
 from rowq.store.connections.pool import Mode
-from rowq.store.dialects.sessions import LONGEST_STALL
+from rowq.store.dialects.base import LONGEST_STALL
 from rowq.store.layouts.own import LIVE
 from rowq.store.messages import edit, waiting_steps
 from rowq.store.messages.send import Groups, Sent as Sent, in_chunks, send

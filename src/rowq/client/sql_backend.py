@@ -37,9 +37,12 @@ from rowq.model.time import SECOND
 from rowq.model.workflows import STOPPED, StoredStep, Wait
 from rowq.store import notes, queues, workers
 from rowq.store.connections.database import Build, Database
-from rowq.store.connections.handler_transaction import JobBlock, SharedTransaction
-from rowq.store.connections.hosted import FrameworkBlock
-from rowq.store.connections.own_host import HandlerConnections, OwnBlock
+from rowq.store.connections.handler_transaction import (
+    HandlerConnections,
+    HostedTransaction,
+    OwnTransaction,
+    SharedTransaction,
+)
 from rowq.store.connections.pool import Mode
 from rowq.store.dialects.base import Dialect
 from rowq.store.layouts.base import LiveLayout
@@ -214,16 +217,11 @@ class SqlTransactions(HandlerConnections):
         super().__init__(self.database)
 
     def open(self) -> "_SqlTransaction":
-        block: JobBlock
-        turns = self.database.pool.writer_lock
         if (host := self.for_handlers.host) is None:
-            block = OwnBlock(self, self.dialect)
-        else:
-            block = FrameworkBlock(host, self.for_handlers.run_on_host)
-            if self.database is self.for_handlers:  # `drain` has only the one connection.
-                turns = None
-        shared = SharedTransaction(block, self.database, turns, self.line_of_tasks)
-        return _SqlTransaction(self, shared)
+            return _SqlTransaction(self, OwnTransaction(self, self.dialect))
+        # `drain` has only the one connection, and so takes no turns.
+        turns = None if self.database is self.for_handlers else self.database.pool.writer_lock
+        return _SqlTransaction(self, HostedTransaction(self.for_handlers, host, turns))
 
 
 class _SqlTransaction:

@@ -15,7 +15,7 @@ from rowq.model.flow import Flow, run_async, step
 from rowq.model.limits import brief
 from rowq.model.payload import decode_result, read_json
 from rowq.model.workflows import MAX_CHILDREN, StoredStep
-from rowq.store.connections.hosted import Host
+from rowq.store.connections.borrowed import Host
 
 
 class NotAwaited(InvalidInput):

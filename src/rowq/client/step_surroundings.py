@@ -15,7 +15,7 @@ from typing import Any
 
 from rowq.model.errors import InvalidInput
 from rowq.model.flow import Flow, step
-from rowq.store.connections.hosted import Host
+from rowq.store.connections.borrowed import Host
 
 _TRANSACTION = (
     "it was called inside atomic(), whose rollback would undo its writes and leave it finished. "

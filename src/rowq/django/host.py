@@ -1,6 +1,6 @@
 """Django's connections and transactions, in the terms that rowq borrows them in.
 
-`store/connections/hosted.py` and `client/hosted.py` explain each method.
+`store/connections/borrowed.py` and `client/hosted.py` explain each method.
 """
 
 import logging

@@ -12,7 +12,6 @@ from rowq.model.filters import AllOf, AnyOf, Column, Filter, all_of, only_given
 from rowq.model.row import STREAM
 from rowq.model.streaming import Lag
 from rowq.pipeline import outages
-from rowq.store.connections.bulk_read import read_bulk
 from rowq.store.dialects.base import Dialect
 from rowq.store.layouts.own import HISTORY, LIVE
 from rowq.store.pipeline import lag, scans
@@ -60,7 +59,7 @@ def read_held(broker: Broker, ids: Sequence[int], token: int, fields: Sequence[s
 
 
 def _fetch(broker: Broker, build: Callable[[Dialect], Statement]) -> Page:
-    return outages.patiently(lambda: read_bulk(database_of(broker), build))
+    return outages.patiently(lambda: database_of(broker).read_bulk(build))
 
 
 def sample_for_stream(queue: str, stream: str) -> Scan:

@@ -82,12 +82,9 @@ class Binder:
         return int((yield from self.fetch(f"SELECT COUNT(*) {source}"))[0][0])
 
 
-def rewritten(op: Op[T], rewrite: Callable[[str], str] | None) -> Op[T]:
+def rewritten(op: Op[T], rewrite: Callable[[str], str]) -> Op[T]:
     """The operation, with the text of each of its statements changed."""
-    return op if rewrite is None else _rewriting(op, rewrite)
 
-
-def _rewriting(op: Op[T], rewrite: Callable[[str], str]) -> Op[T]:
     def changed(one: Statement) -> Statement:
         follow_up = one.follow_up and changed(one.follow_up)
         return msgspec.structs.replace(one, text=rewrite(one.text), follow_up=follow_up)

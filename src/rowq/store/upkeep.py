@@ -7,7 +7,6 @@ from rowq.model import transitions
 from rowq.model.settings import TEMPORARY_PREFIX, is_temporary_name
 from rowq.model.time import SECOND
 from rowq.store import queues
-from rowq.store.awaited_queues import WAITERS
 from rowq.store.dashboard import INBOXES, LOGOUTS
 from rowq.store.gates.groups import GROUPS
 from rowq.store.gates.keys import KEYS, unpark
@@ -18,6 +17,7 @@ from rowq.store.table import PrimaryKey, Table
 from rowq.store.workers import WORKERS
 from rowq.store.workflows import endings
 
+_WAITERS = Table("rowq_waiters", queue="name")
 BATCH = 500
 # Several times what a worker finishes in one commit, so that pruning keeps up when they take turns.
 _PRUNED_AT_ONCE = 4_000
@@ -65,7 +65,7 @@ def forget_stale(tx: Tx) -> Op[bool]:
     more = yield from _delete(tx, KEYS, f"m.keep_until <= {now}", "m.keep_until")
     day_ago = tx.dialect.after(f"({-86_400 * SECOND})")  # Until then it is listed as lost.
     more |= yield from _delete(tx, WORKERS, f"m.seen_at < {day_ago}", "m.name")
-    more |= yield from _delete(tx, WAITERS, f"m.waiting_until < {hour_ago}", "m.queue")
+    more |= yield from _delete(tx, _WAITERS, f"m.waiting_until < {hour_ago}", "m.queue")
     for table in (INBOXES, LOGOUTS):
         more |= yield from _delete(tx, table, f"m.keep_until <= {now}", "m.keep_until")
     return more

@@ -1,30 +1,102 @@
-"""Runs an operation on the caller's connection, inside the caller's transaction."""
+"""Runs an operation on the application's connection, inside the application's transaction.
 
-import inspect
+A caller passes that connection as `conn=`, or a *host* lends it. A host is a framework, such as
+Django, that keeps a connection for each thread and knows whether a transaction is open on it. Async
+code has its connection on another thread, to which the host takes the work.
+"""
+
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
-from typing import Any, TypeVar
+from contextlib import AbstractContextManager, contextmanager, suppress
+from typing import Any, Protocol, TypeVar
 
-from sqlalchemy.engine import Connection
-
-from rowq.model.errors import DatabaseError, InvalidInput, RowqError, TransactionAborted
-from rowq.model.flow import drive, drive_async
-from rowq.model.limits import brief
-from rowq.store.connections.drivers import DRIVERS, AsyncSqlAlchemy, Driver, package_of
-from rowq.store.faults import SNAPSHOT_REMEDY, Fault, check_commit, fault_of, is_snapshot_conflict
+from rowq.model.errors import (
+    CommitInDoubt,
+    DatabaseError,
+    DatabaseUnavailable,
+    InvalidInput,
+    RowqError,
+    TransactionAborted,
+)
+from rowq.model.flow import Flow, GrowingPause, drive, drive_async, pause
+from rowq.store import faults
+from rowq.store.connections import drivers
+from rowq.store.faults import Fault, check_commit, fault_of, wrap
 from rowq.store.statement import Op, Statement
 
 T = TypeVar("T")
 
-_KINDS = (
-    "a psycopg, PyMySQL or sqlite3 connection, a SQLAlchemy Connection or Session, or Django's "
-    "connection; under aio, an async psycopg or asyncpg connection or an AsyncSession"
-)
+_CONFLICT_TRIES = 6
+
+
+class HostBlock(Protocol):
+    """A transaction of the host's, or a savepoint if one was open already."""
+
+    def commit(self) -> None:
+        """Raises the driver's own error, if any."""
+
+    def roll_back(self) -> None:
+        """Does nothing if it has ended."""
+
+
+class Host(Protocol):
+    @property
+    def conn(self) -> Any:
+        """What an application calls its connection."""
+
+    def owns(self, conn: Any) -> bool: ...
+
+    def call(self, work: Callable[[], T]) -> Flow[T]:
+        """Do `work` on the thread that has the caller's connection. The next three need that."""
+
+    def lend(self) -> AbstractContextManager[Any]:
+        """The open connection."""
+
+    def in_transaction(self) -> bool: ...
+
+    def transaction_depth(self) -> int:
+        """How many of the host's blocks are open on this thread."""
+
+    def begin(self) -> HostBlock: ...
+
+    def is_in_worker(self) -> bool:
+        """Whether the caller is a job of a real worker."""
+
+    def begin_job(self) -> Flow[Callable[[], Flow[None]]]:
+        """Make the connections ready for a job. Returns what to call at its end."""
+
+    def check_send(self) -> None:
+        """Refuse a send from inside a transaction that it cannot commit with. As for `lend`."""
+
+
+def on_host(host: Host, work: Callable[[Any], T]) -> Flow[T]:
+    """Outside the host's transactions `work` has one of its own, which a deadlock only repeats."""
+
+    def lent() -> T:
+        with host.lend() as conn:
+            is_alone = not host.in_transaction()
+            try:
+                return work(conn)
+            except DatabaseError as error:
+                is_outage = fault_of(error) in (Fault.DISCONNECT, Fault.OUTAGE)
+                if is_alone and is_outage and not isinstance(error, CommitInDoubt):
+                    cause = error.__cause__ or error
+                    raise DatabaseUnavailable(str(wrap(cause))) from cause
+                raise
+
+    pauses = GrowingPause(0.25)
+    for _ in range(_CONFLICT_TRIES - 1):
+        try:
+            return (yield from host.call(lent))
+        except DatabaseError as error:
+            if type(error) is not DatabaseError or fault_of(error) is not Fault.CONFLICT:
+                raise
+        yield from pause(pauses.next())
+    return (yield from host.call(lent))
 
 
 def run(conn: Any, family: str, op: Op[T], *, writes: bool) -> T:
     with _unusable_as_invalid():
-        driver = driver_of(conn)
+        driver = drivers.driver_of(conn)
     return drive(_joined(driver, family, op, writes), driver.execute)
 
 
@@ -32,43 +104,13 @@ async def run_async(conn: Any, family: str, op: Op[T], *, writes: bool) -> T:
     if hasattr(conn, "registry") and hasattr(conn, "session_factory"):  # A scoped session.
         conn = conn()
     if hasattr(conn, "run_sync"):
-        result: T = await conn.run_sync(_with_driver(lambda d: _joined(d, family, op, writes)))
+        result: T = await conn.run_sync(run, family, op, writes=writes)
         return result
-    package = package_of(conn)
-    if package not in ("psycopg", "asyncpg") or not is_async(conn):
-        raise InvalidInput(f"conn must be {_KINDS}; not {brief(conn)}.")
-    driver = DRIVERS[package](conn)
+    package = drivers.package_of(conn)
+    if package not in ("psycopg", "asyncpg") or not drivers.is_async(conn):
+        raise drivers.not_a_connection(conn)
+    driver = drivers.DRIVERS[package](conn)
     return await drive_async(_joined(driver, family, op, writes), driver.execute_async)
-
-
-def is_async(conn: Any) -> bool:
-    return (
-        hasattr(conn, "run_sync")
-        or package_of(conn) in ("asyncpg", "aiosqlite")
-        or inspect.iscoroutinefunction(getattr(conn, "commit", None))
-    )
-
-
-def driver_of(conn: Any) -> Driver:
-    raw = conn
-    if hasattr(conn, "ensure_connection"):  # Django
-        conn.ensure_connection()
-        if conn.needs_rollback:
-            raise TransactionAborted("The atomic block has already failed. Leave it first.")
-        raw = conn.connection
-    elif is_async(conn):
-        raise InvalidInput("conn is async. Await the same call under .aio, as in queue.aio.send.")
-    elif isinstance(conn, Connection) or hasattr(conn, "get_bind"):
-        connection = _begun(conn)
-        if connection.dialect.is_async:
-            return AsyncSqlAlchemy(connection)
-        raw = connection.connection.dbapi_connection
-    elif hasattr(conn, "dbapi_connection"):  # From engine.raw_connection()
-        raw = conn.dbapi_connection
-    package = package_of(raw)
-    if package is None:
-        raise InvalidInput(f"conn must be {_KINDS}; not {brief(conn)}.")
-    return DRIVERS[package](raw)
 
 
 @contextmanager
@@ -81,23 +123,7 @@ def _unusable_as_invalid() -> Iterator[None]:
         raise InvalidInput(f"conn cannot be used: {error}") from error
 
 
-def _with_driver(make_op: Callable[[Driver], Op[T]]) -> Callable[[Any], T]:
-    def call(sync_face: Any) -> T:
-        driver = driver_of(sync_face)
-        return drive(make_op(driver), driver.execute)
-
-    return call
-
-
-def _begun(conn: Any) -> Connection:
-    """SQLAlchemy commits only a transaction that it knows of."""
-    connection: Connection = conn if isinstance(conn, Connection) else conn.connection()
-    if not connection.in_transaction():
-        connection.begin()
-    return connection
-
-
-def _joined(driver: Driver, family: str, op: Op[T], writes: bool) -> Op[T]:
+def _joined(driver: drivers.Driver, family: str, op: Op[T], writes: bool) -> Op[T]:
     if driver.family != family:
         raise InvalidInput(f"conn is a {driver.family} connection, but the broker is on {family}.")
     # In autocommit mode the caller has no transaction, so the operation gets one of its own.
@@ -111,7 +137,11 @@ def _joined(driver: Driver, family: str, op: Op[T], writes: bool) -> Op[T]:
             yield Statement("BEGIN")
         result = yield from op
         if opens:
-            yield from _commit()
+            try:
+                yield Statement("COMMIT")
+            except DatabaseError as error:
+                check_commit(error)
+                raise
         return result
     except GeneratorExit:
         raise
@@ -122,17 +152,9 @@ def _joined(driver: Driver, family: str, op: Op[T], writes: bool) -> Op[T]:
         elif type(error) is DatabaseError:
             # Even where the transaction survives, it may hold half of the operation.
             message = f"{error} Roll the transaction back, then run it again."
-            if is_snapshot_conflict(error):
-                message += f" {SNAPSHOT_REMEDY}"
+            if faults.is_snapshot_conflict(error):
+                message += f" {faults.SNAPSHOT_REMEDY}"
             raise TransactionAborted(message) from error.__cause__
-        raise
-
-
-def _commit() -> Op[None]:
-    try:
-        yield Statement("COMMIT")
-    except DatabaseError as error:
-        check_commit(error)
         raise
 
 

@@ -2,17 +2,19 @@
 
 from __future__ import annotations
 
+import asyncio
 import logging
 import os
 import random
 import time
+import weakref
 from collections.abc import Callable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from functools import partial
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, TypeVar
 
-from msgspec.structs import replace
 from sqlalchemy.engine import Engine
 
 from rowq.model.errors import (
@@ -24,20 +26,18 @@ from rowq.model.errors import (
 )
 from rowq.model.flow import Flow, step
 from rowq.model.time import to_seconds
-from rowq.store import awaited_queues
 from rowq.store.connections import borrowed, urls
-from rowq.store.connections.hosted import Host, on_host
+from rowq.store.connections.borrowed import Host, on_host
+from rowq.store.connections.drivers import Psycopg, driver_of, is_async
 from rowq.store.connections.pool import Mode, Pool
 from rowq.store.connections.wakeups import Wakeups
-from rowq.store.dialects import DIALECTS, diagnostics, identify, sessions
+from rowq.store.dialects import DIALECTS, diagnostics, identify, mysql
 from rowq.store.dialects.base import Dialect
 from rowq.store.faults import Fault, NoAnswer, fault_of
 from rowq.store.schema import migrator
 from rowq.store.schema.named_schema import chosen_schema_name, in_schema
 from rowq.store.statement import Op, Statement, Tx, rewritten
-
-if TYPE_CHECKING:
-    from concurrent.futures import Future, ThreadPoolExecutor
+from rowq.store.table import Records
 
 T = TypeVar("T")
 Build = Callable[[Tx], Op[T]]
@@ -47,6 +47,7 @@ logger = logging.getLogger("rowq")
 _TIMEOUT_SECONDS = 30.0
 _PATIENCE_SECONDS = {Fault.CONFLICT: 30.0, Fault.DISCONNECT: 2.0, Fault.OUTAGE: 2.0}
 _ambient: ContextVar[tuple[Database, Any] | None] = ContextVar("rowq_ambient", default=None)
+_DATABASES: weakref.WeakSet[Database] = weakref.WeakSet()
 
 
 class Database:
@@ -69,31 +70,24 @@ class Database:
         self._timeout = timeout or default_timeout()
         self.pool = Pool(self.url, engine, pool_size, self._timeout, dialect)
         self.family = self.pool.family
-        self.has_gap_locks = DIALECTS[self.family].has_gap_locks
+        self.has_gap_locks = dialect.has_gap_locks
         self.poll_interval = poll_interval or (0.25 if self.family == "mysql" else 1.0)
-        self.notify = notify
-        self.host: Host | None = None  # If set, calls borrow its connections. See hosted.py.
-        self._pool_size = pool_size
+        self.host: Host | None = None  # If set, calls borrow its connections.
+        self._pool_size, self._notify = pool_size, notify
         self._dialect: Dialect | None = None
         self._has_snapshot_checks: bool | None = None
-        self._start_afresh()
+        self.start_afresh()
+        _DATABASES.add(self)
 
-    def _start_afresh(self) -> None:
-        """Threads do not survive a fork."""
-        self._pid = os.getpid()
-        self._wakeups = Wakeups(self.pool, self.notify)
-        self._threads: ThreadPoolExecutor | None = None
+    def start_afresh(self) -> None:
+        """With no threads, as after a fork."""
+        self.wakeups = Wakeups(self.pool, self._notify)
+        self._threads = ThreadPoolExecutor(self._pool_size, "rowq-aio")
 
     def __str__(self) -> str:
         return urls.printable(self.url) + (
             f"?schema_name={self.schema_name}" if self.schema_name else ""
         )
-
-    @property
-    def wakeups(self) -> Wakeups:
-        if self._pid != os.getpid():
-            self._start_afresh()
-        return self._wakeups
 
     def transaction(
         self,
@@ -111,11 +105,8 @@ class Database:
         process stalls in it for about `lease` seconds, or else the timeout, the server ends it."""
         joins, writes = conn is None, mode is not Mode.READ
         conn = self.joined() if joins else conn
-        if (
-            (host := self.host)
-            and mode is not Mode.AUTOCOMMIT
-            and (conn is None or host.owns(conn))
-        ):
+        host = None if mode is Mode.AUTOCOMMIT else self.host
+        if host and (conn is None or host.owns(conn)):
 
             def run_lent(lent: Any) -> T:
                 if sends and joins:
@@ -127,30 +118,25 @@ class Database:
             return self.in_thread(lambda: self._run_own(build, mode, repeatable, lease), undo)
 
         def run() -> T:
-            if joins and borrowed.is_async(conn):
+            if joins and is_async(conn):
                 raise InvalidInput(
                     "This async handler holds SQLite's write lock, so a blocking call would wait "
                     "for ever. Await the same call under .aio."
                 )
-            return self.run_on(conn, build, writes=writes)
+            return borrowed.run(conn, self.family, self._borrowing(build), writes=writes)
 
         async def run_async() -> T:
-            if joins and not borrowed.is_async(conn):
+            if joins and not is_async(conn):
                 return run()
-            return await borrowed.run_async(
-                conn, self.family, self._on_callers_connection(build), writes=writes
-            )
+            op = self._borrowing(build)
+            return await borrowed.run_async(conn, self.family, op, writes=writes)
 
         return step(run, run_async)
 
-    def run_on(self, conn: Any, build: Build[T], *, writes: bool = True) -> T:
-        """On a blocking connection of the caller's."""
-        return borrowed.run(conn, self.family, self._on_callers_connection(build), writes=writes)
-
     def run_on_host(self, conn: Any, build: Build[T], *, writes: bool = True) -> T:
         if self.family == "mysql":
-            self.pool.check_applications(borrowed.driver_of(conn).raw)
-        return self.run_on(conn, build, writes=writes)
+            self.pool.check_applications(driver_of(conn).raw)
+        return borrowed.run(conn, self.family, self._borrowing(build), writes=writes)
 
     def renewal(self, build: Build[T]) -> Flow[T]:
         """A job's progress must show at once, so it stays out of a host's transaction if it can."""
@@ -187,6 +173,24 @@ class Database:
         mode = Mode.WRITE if self.family == "postgresql" else Mode.READ
         return self.transaction(build, mode=mode, repeatable=True)
 
+    def read_bulk(self, build: Callable[[Dialect], Statement]) -> Flow[bytearray | Records]:
+        """The rows, or from psycopg their CSV, which needs no Python object for each value. That
+        has one header line, and NULL as an unquoted blank."""
+
+        def fetch(tx: Tx) -> Op[Records]:
+            return (yield build(tx.dialect)).rows
+
+        def copy(_: bool) -> bytearray:
+            from rowq.store.connections.libpq import read_csv
+
+            with self.pool.connection() as driver:
+                return driver.call(read_csv, driver.raw, self.pool.dialect.qualify(text), values)
+
+        if self.url.get_driver_name() != "psycopg":
+            return (yield from self.read(fetch))
+        text, values = build((yield from self.identify())).render(Psycopg.style)
+        return (yield from self.in_thread(lambda: self.retrying(copy)))
+
     def migrate(self) -> Flow[bool]:
         try:
             return (yield from self.in_thread(lambda: self.retrying(self._migrate, True)))
@@ -210,8 +214,11 @@ class Database:
             )
 
         dialect = yield from on_conn(self._identified())
-        if self.family == "sqlite" and self.pool.is_shared:
-            yield from on_conn(_check_wal())
+        if self._may_lack_wal() and (yield from on_conn(_pragma("journal_mode"))) != "wal":
+            logger.warning(
+                "The file needs WAL mode, which cannot be turned on inside a transaction. "
+                "Afterwards, run `rowq migrate` or broker.migrate() once."
+            )
         if not (yield from on_conn(migrator.pending(dialect))):
             return False
         if self.family == "mysql":
@@ -220,6 +227,9 @@ class Database:
                 "that transaction before it changes a table, and a rollback undoes neither."
             )
         return (yield from on_conn(migrator.migrate(dialect), writes=True))
+
+    def _may_lack_wal(self) -> bool:
+        return self.family == "sqlite" and self.pool.is_shared
 
     def _blockers(self) -> Flow[str]:
         """The transactions that have been open for a second or more, if any can be seen."""
@@ -245,16 +255,14 @@ class Database:
     def in_thread(
         self, work: Callable[[], T], undo: Callable[[T], object] | None = None
     ) -> Flow[T]:
-        """Async callers borrow a thread, so one pool serves them all, on any event loop."""
+        """A blocking caller does the work itself, and an async one borrows a thread."""
 
         def give_back(future: Future[T]) -> None:
             if undo and not future.cancelled() and not future.exception():
-                self._executor().submit(undo, future.result())
+                self._threads.submit(undo, future.result())
 
         async def run_async() -> T:
-            import asyncio
-
-            future = self._executor().submit(work)
+            future = self._threads.submit(work)
             try:
                 return await asyncio.wrap_future(future)
             except asyncio.CancelledError:
@@ -278,78 +286,44 @@ class Database:
 
     def close(self) -> None:
         self.wakeups.close()
-        if self._threads:
-            self._threads.shutdown(wait=False)
+        self._threads.shutdown(wait=False)
         self.pool.close()
-        self._start_afresh()
-
-    def _executor(self) -> ThreadPoolExecutor:
-        from concurrent.futures import ThreadPoolExecutor
-
-        if self._pid != os.getpid():
-            self._start_afresh()
-        if self._threads is None:
-            self._threads = ThreadPoolExecutor(self._pool_size, "rowq-aio")
-        return self._threads
+        self.start_afresh()
 
     def _run_own(self, build: Build[T], mode: Mode, repeatable: bool, lease: float | None) -> T:
         def attempt(repeated: bool) -> T:
             tx = Tx(self._dialect or self._handshake(), repeated=repeated)
             op = build(tx)
             if mode is Mode.ONE_WRITE and tx.dialect.has_notify:
-                op = self._notifying(tx, op)
+                op = self.wakeups.notify_behind(tx, op)
             result = self.pool.run(op, mode, lease=lease)
             for death in tx.deaths:
                 death.log()
             if tx.woken:
-                self._wake(tx)
+                self.wakeups.wake_after(tx)
             return result
 
         return self.retrying(attempt, repeatable)
 
-    def _notifying(self, tx: Tx, op: Op[T]) -> Op[T]:
-        """Sends the NOTIFY right behind the write, so that a waiter wakes a round trip sooner."""
-        statement = next(op)
-        [queue] = tx.woken or [""]  # A workflow's checkpoint wakes nobody.
-        if queue and not self.wakeups.is_quiet(queue):
-            statement = replace(statement, follow_up=awaited_queues.notification(tx.dialect, queue))
-        result = yield statement
-        if result.follow_up is not None:
-            self.wakeups.worth_notifying([queue])  # Starts the pause before its next NOTIFY.
-            self.wakeups.unheard([] if result.follow_up.rows else [queue])
-        try:
-            op.send(result)
-        except StopIteration as finished:
-            return finished.value  # type: ignore[no-any-return]
-        raise AssertionError("An operation that is one write had a second statement.")
-
-    def _wake(self, tx: Tx) -> None:
-        """After the commit, so that NOTIFY's lock is never held while the log is flushed."""
-        self.wakeups.ring(tx.woken)
-        if tx.dialect.has_notify and (queues := self.wakeups.worth_notifying(tx.woken)):
-            with suppress(DatabaseError):  # The write stands, and polling will find it.
-                unheard = self.pool.run(awaited_queues.notify(tx.dialect, queues), Mode.ONE_WRITE)
-                self.wakeups.unheard(unheard)
-
     def retrying(self, attempt: Callable[[bool], T], repeatable: bool = False) -> T:
-        started, pause = time.monotonic(), 0.002
+        started, pause, may_excuse = time.monotonic(), 0.002, True
         in_doubt: CommitInDoubt | None = None
-        has_met_silence = False
         while True:
             try:
                 return attempt(in_doubt is not None)
-            except CommitInDoubt as error:
-                if _is_only_silence(error) and not has_met_silence:
-                    started, has_met_silence = time.monotonic(), True
-                if not repeatable or time.monotonic() - started > self._patience(Fault.CONFLICT):
-                    raise
-                in_doubt = error
             except DatabaseError as error:
-                fault = fault_of(error)
-                if _is_only_silence(error) and not has_met_silence:
-                    started, has_met_silence = time.monotonic(), True
-                elif time.monotonic() - started >= self._patience(fault):
-                    raise in_doubt or self._explain(error, fault) from error.__cause__
+                # One connection had gone silent while the server works. That wait is not counted.
+                cause, fault = error.__cause__, fault_of(error)
+                is_excused = isinstance(cause, NoAnswer) and cause.others_work and may_excuse
+                if is_excused:
+                    started, may_excuse = time.monotonic(), False
+                waited = time.monotonic() - started
+                if isinstance(error, CommitInDoubt):
+                    if not repeatable or waited > self._patience(Fault.CONFLICT):
+                        raise
+                    in_doubt = error
+                elif not is_excused and waited >= self._patience(fault):
+                    raise in_doubt or self._explain(error, fault) from cause
                 logger.debug("Retrying a transaction: %s", error)
             time.sleep(random.uniform(0, pause))
             pause = min(pause * 2, 0.25)
@@ -386,13 +360,13 @@ class Database:
 
     def _migrate(self, is_repeated: bool = False) -> bool:
         dialect = self.pool.run(self._identified(), Mode.READ)
-        if self.pool.is_shared:
-            self.pool.run(dialect.prepare_file(), Mode.READ)
+        if self._may_lack_wal():
+            self.pool.run(_pragma("journal_mode = WAL"), Mode.READ)
         if not self.pool.run(migrator.pending(dialect), Mode.READ):
             return is_repeated
         return self.pool.run(migrator.migrate(dialect), Mode.WRITE, is_patient=True)
 
-    def _on_callers_connection(self, build: Build[T]) -> Op[T]:
+    def _borrowing(self, build: Build[T]) -> Op[T]:
         return self.pool.dialect.qualified(self._checked_and_built(build))
 
     def _checked_and_built(self, build: Build[T]) -> Op[T]:
@@ -410,24 +384,18 @@ class Database:
         op = build(tx)
         if dialect.name == "mariadb":
             if self._has_snapshot_checks is None:
-                self._has_snapshot_checks = yield from sessions.has_snapshot_checks()
-            op = rewritten(
-                op, sessions.without_snapshot_check if self._has_snapshot_checks else None
-            )
+                self._has_snapshot_checks = yield from mysql.has_snapshot_checks()
+            if self._has_snapshot_checks:
+                op = rewritten(op, mysql.without_snapshot_check)
         result = yield from op
         for death in tx.deaths:  # Now, since rowq never learns whether the caller commits.
             death.log()
-        if dialect.has_notify and self.notify:
-            yield from awaited_queues.notify(dialect, tx.woken)
+        yield from self.wakeups.notify_inside(tx)
         return result
 
 
-def _check_wal() -> Op[None]:
-    if (yield Statement("PRAGMA journal_mode")).rows[0][0] != "wal":
-        logger.warning(
-            "The file needs WAL mode, which cannot be turned on inside a transaction. "
-            "Afterwards, run `rowq migrate` or broker.migrate() once."
-        )
+def _pragma(text: str) -> Op[object]:
+    return (yield Statement(f"PRAGMA {text}")).rows[0][0]
 
 
 def default_timeout() -> float:
@@ -441,6 +409,16 @@ def default_timeout() -> float:
     return to_seconds(seconds, name, positive=True)
 
 
-def _is_only_silence(error: DatabaseError) -> bool:
-    """Whether one connection had gone silent while the server works. That wait is not counted."""
-    return isinstance(error.__cause__, NoAnswer) and error.__cause__.others_work
+def _before_fork() -> None:
+    for database in list(_DATABASES):
+        database.pool.before_fork()
+
+
+def _after_fork() -> None:
+    for database in list(_DATABASES):
+        database.pool.after_fork()
+        database.start_afresh()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(before=_before_fork, after_in_child=_after_fork)

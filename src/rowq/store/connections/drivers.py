@@ -1,41 +1,44 @@
 """One adapter for each driver. None is imported here: an open connection has loaded its own."""
 
+import inspect
 import select
 import sqlite3
 import sys
-from collections.abc import Callable
-from contextlib import suppress
-from functools import partial
-from typing import Any, ClassVar, TypeVar
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from typing import TYPE_CHECKING, Any, TypeVar
 
-from rowq.model.errors import DatabaseError
-from rowq.store.connections.libpq import Libpq, prepare_cancel
+from sqlalchemy.engine import Connection
+
+from rowq.model.errors import DatabaseError, InvalidInput, TransactionAborted
+from rowq.model.flow import drive
+from rowq.model.limits import brief
 from rowq.store.connections.watch import Watch
+from rowq.store.dialects.mysql import mode_switch
 from rowq.store.faults import interruption_in, wrap
 from rowq.store.statement import Result, Statement, Style
 
+if TYPE_CHECKING:
+    from rowq.store.connections.libpq import Libpq
+
 T = TypeVar("T")
+
+_CANCEL_SECONDS = 2
 
 
 class Driver:
-    family: ClassVar[str]
+    family: str
     style: Style = "%s"
     is_own = False  # Set while it writes on a connection of rowq's own, where it may keep state.
     watch: Watch | None = None  # A caller's connection has none, nor has SQLite.
-    session = 0  # Its id, as given at login. A pooler gives one of its own making.
-    is_marked = False  # The server has been asked what tells its session from a later one.
     is_spoiled = False  # It may be in the middle of a statement, and is fit only for closing.
-    # On MySQL, statements that set aside and bring back session modes that would break rowq's SQL.
-    mode_switch: tuple[Statement, ...] | None = None
+    _mode_switch: tuple[Statement, ...] | None = None
 
     def __init__(self, raw: Any) -> None:
         self.raw = raw
 
     def autocommits(self) -> bool:
         return bool(self.raw.autocommit)
-
-    def use_autocommit(self) -> None:
-        self.raw.autocommit = True
 
     def in_transaction(self) -> bool:
         return bool(self.raw.info.transaction_status != 0)
@@ -53,43 +56,7 @@ class Driver:
         return bool(poller.poll(0))
 
     def execute(self, statement: Statement) -> Result:
-        if self.is_own:
-            return self.call(self._execute_own, statement)
-        return self.call(self._execute, *statement.render(self.style))
-
-    def call(self, work: Callable[..., T], *arguments: Any) -> T:
-        """Run something that waits for the server, under the deadline, and wrap its errors."""
-        watch = self.watch
-        try:
-            if watch:
-                watch.start()
-            return work(*arguments)
-        except BaseException as error:
-            if interruption := interruption_in(error):
-                self._abandon_statement()
-                raise interruption from interruption.__cause__
-            wrapped = wrap((watch and watch.no_answer) or error)
-            raise wrapped from wrapped.__cause__
-        finally:
-            if watch:
-                watch.stop()
-
-    def add_watch(self) -> None:
-        with suppress(Exception):  # It is closed, which `hung_up` will tell.
-            if (socket := self._socket()) is not None:
-                cancelling = partial(self._prepare_cancel, self.raw)
-                self.watch, self.session = Watch(socket, cancelling), self._session_id()
-
-    def tidy(self, statement: Statement) -> None:
-        """Put a session's setting back. A failure costs the connection, and not the call."""
-        if not self.is_spoiled:
-            try:
-                self.execute(statement)
-            except DatabaseError:
-                self.is_spoiled = True
-
-    def _session_id(self) -> int:
-        return int(self.raw.info.backend_pid)
+        return self.call(self._run, statement)
 
     async def execute_async(self, statement: Statement) -> Result:
         try:
@@ -99,19 +66,65 @@ class Driver:
                 raise
             raise wrap(error) from error
 
-    def _abandon_statement(self) -> None:
-        if self.watch:
-            self.is_spoiled = True
-            if cancel := self._prepare_cancel(self.raw):
-                cancel()
+    def call(self, work: Callable[..., T], *arguments: Any) -> T:
+        """Run something that waits for the server, under the deadline, and wrap its errors."""
+        try:
+            return self.watched(work, *arguments)
+        except BaseException as error:
+            if interruption := interruption_in(error):
+                if self.watch:
+                    self.is_spoiled = True
+                    self._cancel()
+                raise interruption from interruption.__cause__
+            wrapped = wrap((self.watch and self.watch.no_answer) or error)
+            raise wrapped from wrapped.__cause__
 
-    @staticmethod
-    def _prepare_cancel(raw: Any) -> Callable[[], None] | None:
-        """A function that cancels the running statement, even after the connection is closed."""
-        return None
+    def watched(self, work: Callable[..., T], /, *arguments: Any, **options: Any) -> T:
+        if (watch := self.watch) is None:
+            return work(*arguments, **options)
+        try:
+            watch.start()
+            return work(*arguments, **options)
+        finally:
+            watch.stop()
 
-    def _execute_own(self, statement: Statement) -> Result:
+    def add_watch(self) -> None:
+        with suppress(Exception):  # It is closed, which `hung_up` will tell.
+            if (socket := self._socket()) is not None:
+                self.watch = Watch(socket, self._session_id(), self._cancel)
+
+    @contextmanager
+    def plain_modes(self) -> Iterator[None]:
+        """Set aside MySQL's modes that would change what rowq's SQL means. They are put back, since
+        the connection may be an application's Engine's, or go on to run a handler's SQL."""
+        if self._mode_switch is None:
+            self._mode_switch = drive(mode_switch(), self.execute) if self.family == "mysql" else ()
+        if not self._mode_switch:
+            yield
+            return
+        plain, usual = self._mode_switch
+        self.execute(plain)
+        try:
+            yield
+        finally:
+            self.tidy(usual)
+
+    def tidy(self, statement: Statement) -> None:
+        """Put a session's setting back. A failure costs the connection, and not the call."""
+        if not self.is_spoiled:
+            try:
+                self.execute(statement)
+            except DatabaseError:
+                self.is_spoiled = True
+
+    def _run(self, statement: Statement) -> Result:
         return self._execute(*statement.render(self.style))
+
+    def _cancel(self) -> None:
+        """Cancel the running statement, if the driver can."""
+
+    def _session_id(self) -> int:
+        return int(self.raw.info.backend_pid)
 
     def _socket(self) -> int | None:
         return int(self.raw.fileno())
@@ -131,33 +144,38 @@ class Driver:
 
 class Psycopg(Driver):
     family = "postgresql"
+    _shared_cursor: Any = None
+    _libpq: "Libpq | None" = None
 
-    def __init__(self, raw: Any) -> None:
-        super().__init__(raw)
-        self._psycopg = sys.modules["psycopg"]
-        self._shared_cursor: Any = None
-        self._libpq: Libpq | None = None
+    def _cancel(self) -> None:
+        # Before version 17, libpq's only way to cancel can block the whole process.
+        psycopg = sys.modules["psycopg"]
+        if psycopg.capabilities.has_cancel_safe():
+            with suppress(psycopg.Error):
+                self.raw.cancel_safe(timeout=_CANCEL_SECONDS)
 
-    @staticmethod
-    def _prepare_cancel(raw: Any) -> Callable[[], None] | None:
-        return prepare_cancel(raw.pgconn)
+    def _run(self, statement: Statement) -> Result:
+        if not self.is_own:
+            return super()._run(statement)
+        if self._libpq is None:
+            from rowq.store.connections.libpq import Libpq
 
-    def _execute_own(self, statement: Statement) -> Result:
-        self._libpq = self._libpq or Libpq(self.raw)
-        return self._libpq.execute(statement) or self._execute(*statement.render(self.style))
+            self._libpq = Libpq(self.raw)
+        return self._libpq.execute(statement) or super()._run(statement)
+
+    def _cursor(self) -> Any:
+        psycopg = sys.modules["psycopg"]
+        kind = psycopg.Cursor if isinstance(self.raw, psycopg.Connection) else psycopg.AsyncCursor
+        return kind(self.raw, row_factory=psycopg.rows.tuple_row)
 
     def _execute(self, text: str, values: tuple[Any, ...]) -> Result:
-        cursor = self._shared_cursor
-        if cursor is None:
-            tuples = self._psycopg.rows.tuple_row
-            cursor = self._shared_cursor = self._psycopg.Cursor(self.raw, row_factory=tuples)
+        cursor = self._shared_cursor = self._shared_cursor or self._cursor()
         # Not left to psycopg: a plan made for an empty queue would outlive a burst.
         cursor.execute(text, values or None, prepare=False)
         return Result(cursor.fetchall() if cursor.pgresult.nfields else ())
 
     async def _execute_async(self, text: str, values: tuple[Any, ...]) -> Result:
-        tuples = self._psycopg.rows.tuple_row
-        async with self._psycopg.AsyncCursor(self.raw, row_factory=tuples) as cursor:
+        async with self._cursor() as cursor:
             await cursor.execute(text, values or None, prepare=False)
             return Result(await cursor.fetchall() if cursor.description else ())
 
@@ -188,9 +206,6 @@ class PyMySQL(Driver):
 
     def autocommits(self) -> bool:
         return bool(self.raw.get_autocommit())
-
-    def use_autocommit(self) -> None:
-        self.raw.autocommit(True)
 
     def in_transaction(self) -> bool:
         return bool(self.raw.server_status & 1)
@@ -260,7 +275,7 @@ class AsyncSqlAlchemy(Driver):
     def __init__(self, connection: Any) -> None:
         super().__init__(connection)
         name, styles = connection.dialect.name, {"qmark": "?", "numeric_dollar": "$"}
-        self.family = "mysql" if name == "mariadb" else name  # type: ignore[misc]
+        self.family = "mysql" if name == "mariadb" else name
         self.style = styles.get(connection.dialect.paramstyle, "%s")  # type: ignore[assignment]
 
     def _socket(self) -> int | None:
@@ -308,3 +323,43 @@ def package_of(connection: object) -> str | None:
         if package in DRIVERS and "connection" in cls.__name__.lower():
             return package
     return None
+
+
+def is_async(conn: Any) -> bool:
+    return (
+        hasattr(conn, "run_sync")
+        or package_of(conn) in ("asyncpg", "aiosqlite")
+        or inspect.iscoroutinefunction(getattr(conn, "commit", None))
+    )
+
+
+def driver_of(conn: Any) -> Driver:
+    """For any kind of blocking connection."""
+    raw = conn
+    if hasattr(conn, "ensure_connection"):  # Django
+        conn.ensure_connection()
+        if conn.needs_rollback:
+            raise TransactionAborted("The atomic block has already failed. Leave it first.")
+        raw = conn.connection
+    elif is_async(conn):
+        raise InvalidInput("conn is async. Await the same call under .aio, as in queue.aio.send.")
+    elif isinstance(conn, Connection) or hasattr(conn, "get_bind"):
+        connection = conn if isinstance(conn, Connection) else conn.connection()
+        if not connection.in_transaction():  # SQLAlchemy commits only one that it knows of.
+            connection.begin()
+        if connection.dialect.is_async:
+            return AsyncSqlAlchemy(connection)
+        raw = connection.connection.dbapi_connection
+    elif hasattr(conn, "dbapi_connection"):  # From engine.raw_connection()
+        raw = conn.dbapi_connection
+    if (package := package_of(raw)) is None:
+        raise not_a_connection(conn)
+    return DRIVERS[package](raw)
+
+
+def not_a_connection(conn: Any) -> InvalidInput:
+    return InvalidInput(
+        "conn must be a psycopg, PyMySQL or sqlite3 connection, a SQLAlchemy Connection or "
+        "Session, or Django's connection; under aio, an async psycopg or asyncpg connection or an "
+        f"AsyncSession; not {brief(conn)}."
+    )

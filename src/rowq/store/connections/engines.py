@@ -12,9 +12,11 @@ from __future__ import annotations
 import importlib
 import logging
 import math
+import sqlite3
 import time
 from collections.abc import Callable, Mapping
 from contextvars import ContextVar
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import sqlalchemy
@@ -24,11 +26,10 @@ from rowq.model.errors import InvalidInput, missing_extra
 from rowq.store.connections import urls
 from rowq.store.connections.tls import MysqlTls
 
-logger = logging.getLogger("rowq")
-
-
 if TYPE_CHECKING:
     from sqlalchemy.ext.asyncio import AsyncEngine
+
+logger = logging.getLogger("rowq")
 
 SQLITE_BUSY_SECONDS = 5
 LONGEST_LOGIN_SECONDS = 10
@@ -66,13 +67,11 @@ def manage_logins(
     def log_in(dialect: Any, record: Any, arguments: Any, given: dict[str, Any]) -> Any:
         seconds = math.ceil(min(max(timeout(), 2), LONGEST_LOGIN_SECONDS))
         options = {"connect_timeout": seconds, **given}
-        if dialect.is_async and dialect.name == "postgresql":
-            options |= urls.for_psycopg([], more())
-        else:
-            options |= more()
         if dialect.name == "postgresql":
+            options |= urls.for_psycopg([], more()) if dialect.is_async else more()
             record.info["rowq_role"] = options.pop("assume_role", None)
             return dialect.connect(*arguments, **options)
+        options |= more()
         if dialect.is_async:
             asked = MysqlTls(urls.shared_by_drivers(options))
             return dialect.connect(async_creator_fn=asked.connect_aiomysql)
@@ -114,21 +113,6 @@ def create_async_engine(url: URL, more: Callable[[], Mapping[str, Any]]) -> Asyn
     return engine
 
 
-def use_wal(connection: Any) -> None:
-    """The switch needs the file to itself, and does not wait for that as other statements do."""
-    import sqlite3
-
-    deadline = time.monotonic() + SQLITE_BUSY_SECONDS
-    while True:
-        try:
-            connection.execute("PRAGMA journal_mode = WAL").fetchall()
-            return
-        except sqlite3.OperationalError as error:
-            if "locked" not in str(error) or time.monotonic() > deadline:
-                raise
-            time.sleep(0.01)
-
-
 def _connect_arguments(url: URL) -> dict[str, Any]:
     defaults: dict[str, dict[str, Any]] = {
         "sqlite": {"timeout": SQLITE_BUSY_SECONDS},
@@ -145,7 +129,16 @@ def _connect_arguments(url: URL) -> dict[str, Any]:
 
 
 def _prepare_sqlite(connection: Any, _record: object) -> None:
-    use_wal(connection)
+    # The switch needs the file to itself, and does not wait for that as other statements do.
+    deadline = time.monotonic() + SQLITE_BUSY_SECONDS
+    while True:
+        try:
+            connection.execute("PRAGMA journal_mode = WAL").fetchall()
+            break
+        except sqlite3.OperationalError as error:
+            if "locked" not in str(error) or time.monotonic() > deadline:
+                raise
+            time.sleep(0.01)
     connection.execute("PRAGMA synchronous = FULL")  # NORMAL can lose commits on power loss.
 
 
@@ -218,34 +211,25 @@ class ApplicationEngine:
             _is_asking.reset(asking)
         return None
 
-    def lend_pool_hooks(self, other: Engine) -> None:
-        """Run the hooks that prepare a connection on those of `other` too."""
-
-        def relay(event: str) -> Callable[..., None]:
-            def run(connection: Any, *rest: Any) -> None:
-                if self._run_hooks(self._engine.pool, other.pool, event, connection, *rest):
-                    connection.commit()  # Or a rollback would undo what they have set.
-
-            return run
-
-        sqlalchemy.event.listen(other, "connect", relay("connect"), insert=True)
-        sqlalchemy.event.listen(other, "checkout", relay("checkout"))
-
-    def lend_transaction_hooks(self, other: Engine) -> None:
-        """What the application's own SQL may depend on, such as a `schema_translate_map`."""
+    def lend_hooks(self, other: Engine) -> None:
+        """Give `other` what the application's SQL may depend on: the hooks that prepare a
+        connection or a transaction, and options such as a `schema_translate_map`."""
         options = dict(self._engine.get_execution_options())
         options.pop("isolation_level", None)
         other.update_execution_options(**options)
 
-        def relay(event: str) -> None:
-            def run(connection: Any) -> None:
-                self._run_hooks(self._engine, other, event, connection)
+        def relay(event: str, connection: Any, *rest: Any) -> None:
+            if self._run_hooks(self._engine.pool, other.pool, event, connection, *rest):
+                connection.commit()  # Or a rollback would undo what they have set.
 
-            sqlalchemy.event.listen(other, event, run)
+        def run_hooks(event: str, connection: Any) -> None:
+            self._run_hooks(self._engine, other, event, connection)
 
-        relay("engine_connect")
-        if other.name != "sqlite":  # There it would begin without the write lock.
-            relay("begin")
+        sqlalchemy.event.listen(other, "connect", partial(relay, "connect"), insert=True)
+        sqlalchemy.event.listen(other, "checkout", partial(relay, "checkout"))
+        # On SQLite, a `begin` hook would begin without the write lock.
+        for event in ["engine_connect"] if other.name == "sqlite" else ["engine_connect", "begin"]:
+            sqlalchemy.event.listen(other, event, partial(run_hooks, event))
 
     def _run_hooks(self, source: Any, target: Any, event: str, *arguments: Any) -> bool:
         common = list(getattr(target.dispatch, event))  # Those that listen to every Engine.

@@ -2,42 +2,34 @@
 
 import enum
 import math
-import os
 import threading
-import time
-import weakref
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
-from functools import cached_property, partial
+from contextvars import ContextVar
+from functools import cached_property, lru_cache, partial
 from typing import Any, TypeVar
 
 import sqlalchemy
 from sqlalchemy.engine import URL, Engine
 from sqlalchemy.pool import QueuePool
 
-from rowq.model.errors import DatabaseError
+from rowq.model.errors import DatabaseError, DatabaseUnavailable
 from rowq.model.flow import drive
-from rowq.store.connections import engines, opening
-from rowq.store.connections.drivers import Driver
-from rowq.store.connections.engines import ApplicationEngine
-from rowq.store.connections.opening import (
-    activity_of,
-    connect,
-    discard,
-    end_session,
-    kept_driver,
-    watch_first_statements,
-    watch_pings,
-)
+from rowq.store.connections import engines
+from rowq.store.connections.drivers import Driver, driver_of
 from rowq.store.connections.tls import MysqlTls, is_encrypted
-from rowq.store.connections.watch import SessionState, Watch
+from rowq.store.connections.watch import MOST_ASKING_SECONDS, Server
 from rowq.store.connections.writer_lock import WriterLock
-from rowq.store.dialects import sessions
-from rowq.store.dialects.base import Dialect
-from rowq.store.faults import Fault, NoTls, check_commit, fault_of, wrap
+from rowq.store.dialects.base import LONGEST_STALL, Dialect
+from rowq.store.faults import Fault, NoTls, check_commit, fault_of, interruption_in, wrap
 from rowq.store.statement import Op, Statement
 
 T = TypeVar("T")
+
+_SHORTEST_STALL = 2  # In seconds.
+_INHERITED: list[object] = []
+# Set while rowq, and not the application, takes a connection from a pool.
+_taker: ContextVar["Pool | None"] = ContextVar("rowq_taker", default=None)
 
 
 class Mode(enum.Enum):
@@ -57,32 +49,29 @@ class Pool:
         self, url: URL, engine: Engine | None, size: int, timeout: float, dialect: Dialect
     ) -> None:
         self.dialect = dialect  # That of the family: it does not tell MariaDB from MySQL.
-        self.family = url.get_backend_name()
-        self._url = url
-        self._application = engine and ApplicationEngine(engine)
+        self.family = dialect.family
+        self._url, self._timeout = url, timeout
+        self._application = engine and engines.ApplicationEngine(engine)
+        self._server = Server(self.family, self._run_aside)
+        self.has_connected = False
+        self.login_arguments: Callable[[], Mapping[str, Any]] = (  # Beyond those in the URL.
+            self._application.parameters if self._application else dict
+        )
         shared = engine if engine and not engine.dialect.is_async else None
         self.is_shared = shared is not None  # It is the application's, so its settings are unknown.
         self.engine = shared or engines.create_engine(url, size)
-        self.has_connected = False
-        self.login_arguments: Callable[[], Mapping[str, Any]] = dict  # Beyond those in the URL.
-        if self._application:
-            self.login_arguments = self._application.parameters
-            if not self.is_shared:
-                self._application.lend_pool_hooks(self.engine)
-                self._application.lend_transaction_hooks(self.engine)
-        self._path, self._timeout = url.database or "", timeout
-        self._silence_found_at = -math.inf
-        self._start_afresh()
-        if not self.is_shared and self.family != "sqlite":
-            engines.manage_logins(self.engine, self.timeout, lambda: self.login_arguments())
-            watch_first_statements(self.engine, self.timeout)
+        if self._application and not shared:
+            self._application.lend_hooks(self.engine)
+        if self.family != "sqlite" and shared:
+            _watch_pings(shared)
         elif self.family != "sqlite":
-            watch_pings(self.engine)
-        _POOLS.add(self)
+            engines.manage_logins(self.engine, self.timeout, lambda: self.login_arguments())
+            _watch_first_statements(self.engine, self.timeout)
+        self._start_afresh()
 
     def _start_afresh(self) -> None:
         self._thread = _ThisThread()
-        self.writer_lock = WriterLock(self._path) if self.family == "sqlite" else None
+        self.writer_lock = WriterLock(self._url.database) if self.family == "sqlite" else None
 
     def timeout(self) -> float:
         """The seconds that this thread waits for an answer."""
@@ -95,15 +84,15 @@ class Pool:
         """Raises CommitInDoubt if the write may have happened; any other error means it did not."""
         op = self.dialect.qualified(op)
         # Behind a pooler, nothing else frees the locks of a connection that rowq has given up on.
-        stall = lease or (None if is_patient else self._timeout)
+        stall = lease or (LONGEST_STALL if is_patient else self._timeout)
         with self.connection(is_patient=is_patient or mode is Mode.AUTOCOMMIT) as driver:
             driver.is_own = mode in (Mode.WRITE, Mode.ONE_WRITE) and not self.is_shared
             if self.family == "mysql":
-                with opening.set_aside_modes(driver):
+                with driver.plain_modes():
                     return self._transact(driver, op, mode, stall)
             if self.family != "postgresql" or driver.autocommits():
                 return self._transact(driver, op, mode, stall)
-            driver.use_autocommit()
+            driver.raw.autocommit = True
             try:
                 return self._transact(driver, op, mode, stall)
             finally:
@@ -137,50 +126,40 @@ class Pool:
         connection.detach()
         return connection
 
-    def watched(self, connection: Any, *, is_patient: bool = False) -> Driver:
-        """The connection's driver, with a deadline on each wait. See watch.py."""
-        self.set_deadline(driver := kept_driver(connection), is_patient=is_patient)
-        return driver
-
-    def set_deadline(self, driver: Driver, *, is_patient: bool = False) -> None:
+    def set_deadline(self, driver: Driver, *, is_patient: bool = False) -> Driver:
+        """On each of its waits from now on. See watch.py."""
         if watch := driver.watch:
-            watch.seconds, watch.is_patient = self.timeout(), is_patient
-            watch.ask = partial(self._ask, driver.session)
+            watch.seconds, watch.is_patient, watch.server = self.timeout(), is_patient, self._server
+        return driver
 
     def end_if_cut(self, driver: Driver) -> None:
         """For a connection that is about to take locks. If it goes silent the server never learns
         of its closing, and would keep them."""
-        if (watch := driver.watch) and not driver.is_marked:
-            mark = drive(sessions.mark_of(self.family, driver.session), driver.execute)
-            driver.is_marked = True
-            if mark is not None:
-                watch.end_session = partial(
-                    end_session, self.engine, self.family, driver.session, mark
-                )
+        if (watch := driver.watch) and watch.mark is None:
+            watch.mark = drive(self._server.mark_of(watch.session), driver.execute)
 
-    def may_be_silent(self, watch: Watch | None) -> bool:
+    def may_be_silent(self, driver: Driver) -> bool:
         """Connections tend to go silent together, and each would cost a whole timeout."""
-        return watch is not None and watch.started_at < self._silence_found_at
+        return driver.watch is not None and driver.watch.started_at < self._server.silence_found_at
 
     def create_async_engine(self) -> Any:
         """For async handlers, whose SQL must meet the same session as a blocking handler's."""
         engine = engines.create_async_engine(self._url, lambda: self.login_arguments())
         if self._application:
-            self._application.lend_pool_hooks(engine.sync_engine)
-            self._application.lend_transaction_hooks(engine.sync_engine)
+            self._application.lend_hooks(engine.sync_engine)
         return engine
 
     def close(self) -> None:
         if not self.is_shared:
             self.engine.dispose()
 
-    def _transact(self, driver: Driver, op: Op[T], mode: Mode, stall: float | None) -> T:
-        if mode is Mode.READ and (self.family == "sqlite" or driver.autocommits()):
-            return drive(op, driver.execute)
-        if mode is Mode.AUTOCOMMIT and self.family != "sqlite" and driver.autocommits():
-            return drive(op, driver.execute)
-        if mode is Mode.ONE_WRITE and self.family != "sqlite" and driver.autocommits():
-            return committing(lambda: drive(op, driver.execute))
+    def _transact(self, driver: Driver, op: Op[T], mode: Mode, stall: float) -> T:
+        if self.family == "sqlite":
+            if mode is Mode.READ:
+                return drive(op, driver.execute)
+        elif mode is not Mode.WRITE and driver.autocommits():
+            running = partial(drive, op, driver.execute)
+            return committing(running) if mode is Mode.ONE_WRITE else running()
         if self.writer_lock:
             self.writer_lock.enter(lambda: self._begin(driver, stall))
         else:
@@ -198,15 +177,15 @@ class Pool:
         finally:
             if self.writer_lock:
                 self.writer_lock.leave()
-            for statement in sessions.after_transaction(self.family):
-                driver.tidy(statement)
+            if self.dialect.after_transaction:
+                driver.tidy(self.dialect.after_transaction)
 
-    def _begin(self, driver: Driver, stall: float | None) -> None:
+    def _begin(self, driver: Driver, stall: float) -> None:
         if self.is_shared and self.family == "mysql":
             driver.execute(Statement("SET TRANSACTION ISOLATION LEVEL READ COMMITTED"))
         if self.family == "sqlite" and driver.in_transaction():  # As Python 3.12 can keep one.
             driver.execute(Statement("ROLLBACK"))
-        for statement in sessions.begin(self.family, stall):
+        for statement in _beginning(self.dialect, stall):
             driver.execute(statement)
 
     @contextmanager
@@ -218,7 +197,7 @@ class Pool:
             connection = None
         if connection is None:
             connection = self._checkout(self.engine.pool) if reserved is None else self.detached()
-        driver = self.watched(connection, is_patient=is_patient)
+        driver = self.set_deadline(kept_driver(connection), is_patient=is_patient)
         try:
             yield driver
         except BaseException as error:
@@ -237,8 +216,8 @@ class Pool:
 
     def _checkout(self, source: sqlalchemy.Pool) -> Any:
         while True:
-            driver = kept_driver(connection := connect(source, self.set_deadline))
-            if not (driver.hung_up() or self.may_be_silent(driver.watch)):
+            driver = kept_driver(connection := _connect(source, self))
+            if not (driver.hung_up() or self.may_be_silent(driver)):
                 break
             discard(connection)
         try:
@@ -264,11 +243,15 @@ class Pool:
         given = application.parameters_if_shown() if application else self.login_arguments()
         return MysqlTls(given or self._url.query)
 
-    def _ask(self, session: int, waited: float) -> SessionState:
-        activity = activity_of(self.engine, self.family, session, waited)
-        if activity in (SessionState.IDLE, SessionState.UNREACHABLE):
-            self._silence_found_at = time.monotonic()
-        return activity
+    def _run_aside(self, build: Callable[[int], Op[T]]) -> T:
+        connection = _connect(self.engine.pool.recreate())
+        try:
+            driver = kept_driver(connection)
+            if watch := driver.watch:
+                watch.seconds = MOST_ASKING_SECONDS
+            return drive(build(watch.session if watch else 0), driver.execute)
+        finally:
+            connection.invalidate()
 
     def before_fork(self) -> None:
         # SQLite tracks its file locks per process; a child that inherits them can corrupt the file.
@@ -290,17 +273,74 @@ def committing(commit: Callable[[], T]) -> T:
         raise
 
 
-_POOLS: "weakref.WeakSet[Pool]" = weakref.WeakSet()
-_INHERITED: list[object] = []
+@lru_cache(maxsize=64)
+def _beginning(dialect: Dialect, seconds: float) -> list[Statement]:
+    stall = min(max(math.ceil(seconds), _SHORTEST_STALL), LONGEST_STALL)
+    return [Statement(text.format(stall=stall), can_wait=True) for text in dialect.begin]
 
 
-def _each_pool(action: Callable[[Pool], None]) -> None:
-    for pool in list(_POOLS):
-        action(pool)
+def _connect(source: sqlalchemy.Pool, taker: Pool | None = None) -> Any:
+    taking = _taker.set(taker)
+    try:
+        return source.connect()
+    except sqlalchemy.exc.TimeoutError:
+        message = "Every pooled connection stayed in use. Raise pool_size."
+        raise DatabaseUnavailable(message) from None
+    except Exception as error:
+        interruption = interruption_in(error)
+        # An Engine's hook that cannot reach whatever issues its passwords has met an outage.
+        if interruption and (type(interruption) is TimeoutError or not isinstance(error, OSError)):
+            raise interruption from interruption.__cause__
+        raise wrap(error) from getattr(error, "orig", error)
+    finally:
+        _taker.reset(taking)
 
 
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(
-        before=partial(_each_pool, Pool.before_fork),
-        after_in_child=partial(_each_pool, Pool.after_fork),
-    )
+def discard(connection: Any) -> None:
+    """Close a connection for good. SQLAlchemy leaves a detached one to the garbage collector, and
+    until then its session would keep its locks."""
+    raw, is_detached = connection.dbapi_connection, connection.is_detached
+    connection.invalidate()
+    if is_detached:
+        with suppress(Exception):  # It is broken, or closed already.
+            raw.close()
+
+
+def kept_driver(connection: Any) -> Driver:
+    """The driver of a pooled connection, or of the pool's record of one."""
+    driver: Driver | None = connection.info.get("rowq")
+    if driver is None:
+        driver = connection.info["rowq"] = driver_of(connection.dbapi_connection)
+        driver.add_watch()
+    return driver
+
+
+def _watch_first_statements(engine: Engine, timeout: Callable[[], float]) -> None:
+    """SQLAlchemy and the engine's hooks talk to the server before they hand a connection over."""
+
+    def start(_connection: object, record: Any) -> None:
+        if watch := kept_driver(record).watch:
+            watch.seconds = max(timeout(), 2)
+            watch.start()
+
+    def stop(_connection: object, record: Any) -> None:
+        if watch := kept_driver(record).watch:
+            watch.stop()
+
+    sqlalchemy.event.listen(engine, "connect", start, insert=True)
+    sqlalchemy.event.listen(engine, "connect", stop)
+
+
+def _watch_pings(engine: Engine) -> None:
+    """With `pool_pre_ping`, an application's pool tests a connection before it hands it over, and
+    would wait for ever on a silent one. No event comes before that, so the ping is wrapped."""
+    dialect = engine.dialect
+    if "do_ping" not in vars(dialect):
+        dialect.do_ping = partial(_watched_ping, dialect.do_ping)  # type: ignore[method-assign]
+
+
+def _watched_ping(ping: Callable[[Any], bool], raw: Any) -> bool:
+    if (pool := _taker.get()) is None:
+        return ping(raw)
+    (driver := driver_of(raw)).add_watch()
+    return pool.set_deadline(driver).watched(ping, raw)

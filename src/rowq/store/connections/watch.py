@@ -19,16 +19,50 @@ import threading
 import time
 from collections.abc import Callable
 from contextlib import closing, suppress
+from typing import Any
 
-from rowq.store.faults import NoAnswer
+from rowq.model.errors import DatabaseError
+from rowq.store.faults import Fault, NoAnswer, fault_of
+from rowq.store.statement import Op, Statement
 
 logger = logging.getLogger("rowq")
 
+MOST_ASKING_SECONDS = 10
 _TICK_SECONDS = 0.1
 _LINGER_SECONDS = 30  # The thread ends once it has seen no wait for this long.
-_MOST_ASKING_SECONDS = 10
 _LONG_SECONDS = 10
 _LAST_DATA_RECEIVED = struct.Struct("52xI")  # Its place in Linux's tcp_info; in milliseconds.
+
+# Each gives whether a session's statement waits for a lock. A session that waits for
+# its client is left out: the client is waiting too, so what one sends does not reach the other.
+# A commit that awaits a synchronous standby counts as running. If it were cancelled, it would
+# become visible without its copy.
+_RUNNING = {
+    "postgresql": (
+        "SELECT COALESCE(wait_event_type = 'Lock', FALSE) "
+        "FROM pg_stat_activity WHERE usename = session_user AND datname = current_database() "
+        "AND pid <> pg_backend_pid() AND wait_event_type IS DISTINCT FROM 'Client' "
+        "AND state IN ('active', 'disabled') "
+        "AND CASE WHEN pg_backend_pid() = {asker} THEN pid = {session} "
+        "ELSE date_part('epoch', clock_timestamp() - query_start) BETWEEN {least} AND {most} END"
+    ),
+    "mysql": (
+        "SELECT COALESCE(state LIKE 'Waiting%' OR state = 'User lock', FALSE) "
+        "FROM information_schema.processlist WHERE db = DATABASE() AND id <> CONNECTION_ID() "
+        "AND command IN ('Query', 'Execute') AND COALESCE(state, '-') NOT IN "
+        "('Sending to client', 'Receiving from client', 'Writing to net', 'Reading from net') "
+        "AND CASE WHEN CONNECTION_ID() = {asker} THEN id = {session} "
+        "ELSE time BETWEEN {least} AND {most} END"
+    ),
+}
+
+# A server uses an id again, as after a restart. Together with this, it names one session.
+_MARK = {
+    "postgresql": "SELECT date_part('epoch', backend_start)::text FROM pg_stat_activity WHERE pid",
+    "mysql": "SELECT host FROM information_schema.processlist WHERE host LIKE '%:%' AND id",
+}
+_OWN_ID = {"postgresql": "pg_backend_pid()", "mysql": "CONNECTION_ID()"}
+_ENDING = {"postgresql": "SELECT pg_terminate_backend({})", "mysql": "KILL {}"}
 
 
 class SessionState(enum.Enum):
@@ -41,22 +75,64 @@ class SessionState(enum.Enum):
     UNREACHABLE = "a new connection did not work either"
 
 
+class Server:
+    """Asks about sessions. `aside` runs an operation on a new connection, and gives it that one's
+    id. If the server knows it by another id, a pooler has made them all up."""
+
+    def __init__(self, family: str, aside: Callable[[Callable[[int], Op[Any]]], Any]) -> None:
+        self._family, self._aside = family, aside
+        self.silence_found_at = -math.inf
+
+    def state_of(self, session: int, waited: float) -> SessionState:
+        def asking(asker: int) -> Op[SessionState]:
+            # Behind a pooler, the session is known only by its statement's age.
+            ages = {"least": math.floor(waited * 0.75), "most": math.ceil(waited) + 2}
+            text = _RUNNING[self._family].format(session=session, asker=asker, **ages)
+            if not (found := [is_blocked for (is_blocked,) in (yield Statement(text)).rows]):
+                return SessionState.IDLE
+            return SessionState.BLOCKED if all(found) else SessionState.EXECUTING
+
+        try:
+            state: SessionState = self._aside(asking)
+        except Exception as error:
+            is_full = isinstance(error, DatabaseError) and fault_of(error) is Fault.OUTAGE
+            state = SessionState.FULL if is_full else SessionState.UNREACHABLE
+        if state in (SessionState.IDLE, SessionState.UNREACHABLE):
+            self.silence_found_at = time.monotonic()
+        return state
+
+    def mark_of(self, session: int) -> Op[str]:
+        """To be run in that session. Empty if a pooler made up its id."""
+        query = f"{_MARK[self._family]} = {session} AND {_OWN_ID[self._family]} = {session}"
+        rows = (yield Statement(query)).rows
+        return str(rows[0][0]) if rows else ""
+
+    def end(self, session: int, mark: str) -> None:
+        def ending(_: int) -> Op[None]:
+            rows = (yield Statement(f"{_MARK[self._family]} = {session}")).rows
+            if rows and str(rows[0][0]) == mark:
+                yield Statement(_ENDING[self._family].format(session))
+
+        try:
+            self._aside(ending)
+        except Exception as error:
+            logger.warning("Session %d may keep its locks until it is ended: %s", session, error)
+
+
 class Watch:
     """The deadline of one connection. `start` and `stop` go around each wait."""
 
-    def __init__(
-        self, descriptor: int, prepare_cancel: Callable[[], Callable[[], None] | None]
-    ) -> None:
+    def __init__(self, descriptor: int, session: int, cancel: Callable[[], None]) -> None:
+        self.session = session  # Its id, as given at login.
+        self.mark: str | None = None  # With this, the session is ended after a cut.
+        self.server: Server | None = None  # Without it, the deadline is final.
         self.seconds = math.inf
         self.is_patient = False  # Then a statement may also wait for locks, as long as it must.
-        # Given the seconds that were waited. Without it, the deadline is final.
-        self.ask: Callable[[float], SessionState] | None = None
-        self.end_session: Callable[[], None] | None = None  # Called after a cut, to free its locks.
         self.started_at = time.monotonic()
-        self.extended_until = 0.0
         self.no_answer: NoAnswer | None = None  # Set once the connection has been cut.
-        self._descriptor, self._inode = descriptor, _inode_of(descriptor)
-        self._prepare_cancel = prepare_cancel
+        self._descriptor, self._inode, self._cancel = descriptor, _inode_of(descriptor), cancel
+        self._extended_until = 0.0
+        self._examined = (0.0, 0.0)  # The start of the wait that is being examined, and until when.
 
     def start(self) -> None:
         self.started_at = _waits[self] = time.monotonic()
@@ -66,52 +142,55 @@ class Watch:
     def stop(self) -> None:
         _waits.pop(self, None)
 
-    def examine(self, started_at: float) -> None:
-        """Extend the wait that began at `started_at`, or end it. This can take seconds."""
+    def check(self, started_at: float, now: float) -> None:
+        """Examining can take seconds, or go silent too, so it has a thread and a deadline."""
+        if now < max(started_at + self.seconds, self._extended_until):
+            return
+        if self._examined[0] != started_at:
+            seconds = math.inf if self.is_patient else max(self.seconds, 2)
+            self._examined = (started_at, now + min(seconds, MOST_ASKING_SECONDS))
+            _start_thread(lambda: self._examine(started_at))
+        elif self._examined[1] <= now:
+            self._cut(started_at, SessionState.UNREACHABLE)
+
+    def _examine(self, started_at: float) -> None:
+        """Extend the wait that began at `started_at`, or end it."""
         if (quiet := self._seconds_since_data()) < self.seconds / 2:  # A large result is arriving.
             self._extend(started_at, self.seconds - quiet)
             return
-        waited = time.monotonic() - started_at
-        activity = self.ask(waited) if self.ask else SessionState.UNREACHABLE
-        is_excused = self.is_patient and activity in (SessionState.BLOCKED, SessionState.FULL)
-        if activity is SessionState.EXECUTING or is_excused:
+        waited, server = time.monotonic() - started_at, self.server
+        state = server.state_of(self.session, waited) if server else SessionState.UNREACHABLE
+        is_excused = self.is_patient and state in (SessionState.BLOCKED, SessionState.FULL)
+        if state is SessionState.EXECUTING or is_excused:
             level = logging.INFO if self.is_patient or waited < _LONG_SECONDS else logging.WARNING
-            logger.log(level, "Waiting for the database for %.0f s: %s.", waited, activity.value)
+            logger.log(level, "Waiting for the database for %.0f s: %s.", waited, state.value)
             self._extend(started_at, self.seconds)
-        elif activity is SessionState.BLOCKED:
-            cancel = self._prepare_cancel()
-            if self.cut(started_at, activity) and cancel:
-                cancel()  # Or the statement would still run once it got its lock.
-        elif self._has_unread_data():  # This process is late, and not the server.
-            self._extend(started_at, self.seconds)
-        elif self.cut(started_at, activity) and activity is SessionState.IDLE and self.end_session:
-            self.end_session()
+        elif state is not SessionState.BLOCKED and self._has_unread_data():
+            self._extend(started_at, self.seconds)  # This process is late, and not the server.
+        else:
+            self._cut(started_at, state)
 
-    def cut(self, started_at: float, activity: SessionState) -> bool:
-        """Returns False if that wait has ended meanwhile."""
-        if not self._is_waiting(started_at):
-            return False
+    def _extend(self, started_at: float, seconds: float) -> None:
+        if _waits.get(self) == started_at:
+            self._extended_until = time.monotonic() + seconds
+            self._examined = (0.0, math.inf)
+
+    def _cut(self, started_at: float, state: SessionState) -> None:
+        if _waits.get(self) != started_at:  # It has ended meanwhile.
+            return
         self.stop()
         message = (
             f"The database gave no answer for {time.monotonic() - started_at:.1f} s, "
-            f"and {activity.value}. The connection was closed."
+            f"and {state.value}. The connection was closed."
         )
         logger.warning("%s", message)
-        self.no_answer = NoAnswer(message, others_work=activity is SessionState.IDLE)
+        self.no_answer = NoAnswer(message, others_work=state is SessionState.IDLE)
+        if state is SessionState.BLOCKED:
+            self._cancel()  # Or the statement would still run once it got its lock.
         with suppress(OSError), closing(self._duplicate()) as end:
             end.shutdown(socket.SHUT_RDWR)
-        return True
-
-    def seconds_to_ask(self) -> float:
-        most = _MOST_ASKING_SECONDS
-        return most if self.is_patient else min(max(self.seconds, 2), most)
-
-    def _extend(self, started_at: float, seconds: float) -> None:
-        if self._is_waiting(started_at):
-            self.extended_until = time.monotonic() + seconds
-
-    def _is_waiting(self, started_at: float) -> bool:
-        return _waits.get(self) == started_at
+        if state is SessionState.IDLE and self.server and self.mark:
+            self.server.end(self.session, self.mark)
 
     def _seconds_since_data(self) -> float:
         if sys.platform == "linux":
@@ -153,37 +232,16 @@ class _Patrol:
                 self._lock.release()
 
     def _run(self) -> None:
-        examining: dict[tuple[Watch, float], tuple[threading.Event, float]] = {}
-        used_at = time.monotonic()
-        while True:
+        used_at = now = time.monotonic()
+        while now - used_at <= _LINGER_SECONDS:
             time.sleep(_TICK_SECONDS)
-            now, waits = time.monotonic(), _waits.copy()
-            examining = {wait: how for wait, how in examining.items() if not how[0].is_set()}
-            for wait in waits.items():
-                watch, started_at = wait
-                if now < max(started_at + watch.seconds, watch.extended_until):
-                    continue
-                if wait not in examining:
-                    examining[wait] = (_examine_aside(*wait), now + watch.seconds_to_ask())
-                elif examining[wait][1] <= now:
-                    watch.cut(started_at, SessionState.UNREACHABLE)
-            used_at = now if waits else used_at
-            if now - used_at > _LINGER_SECONDS:
-                break
+            now = time.monotonic()
+            for watch, started_at in _waits.copy().items():
+                watch.check(started_at, now)
+                used_at = now
         self.is_running = False
         if _waits:  # A wait began just now, and took this thread to be running.
             self.start()
-
-
-def _examine_aside(watch: Watch, started_at: float) -> threading.Event:
-    ended = threading.Event()
-
-    def examine() -> None:
-        watch.examine(started_at)
-        ended.set()
-
-    _start_thread(examine)
-    return ended
 
 
 def _start_thread(work: Callable[[], None]) -> bool:

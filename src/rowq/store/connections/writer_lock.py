@@ -24,7 +24,7 @@ _GATE_SECONDS = 1  # After this it goes round the gate: whoever holds it may be 
 
 
 class WriterLock:
-    def __init__(self, database_path: str) -> None:
+    def __init__(self, database_path: str | None) -> None:
         self._path = f"{database_path}-rowq"
         self._gate = threading.Lock()
         self._turn = threading.Lock()

@@ -9,11 +9,13 @@ from typing import Any, Literal, NamedTuple, TypeVar
 
 from rowq.model.claims import LARGEST_CLAIM
 from rowq.model.filters import Comparison, Path, Scalar
-from rowq.store.statement import Binder, Op, rewritten
+from rowq.store.statement import Binder, Op, Statement, rewritten
 
 ValueType = Literal["int", "name", "text"]
 T = TypeVar("T")
 Lock = Literal["update", "renew", "share"]
+
+LONGEST_STALL = 60  # In seconds.
 
 
 class UserColumn(NamedTuple):
@@ -29,7 +31,11 @@ class Dialect(ABC):
     name: str
     family: str  # MySQL and MariaDB share their drivers.
     now: str  # The statement's time, in UTC; never the transaction's.
-    end_of_handler = "RELEASE SAVEPOINT rowq_handler"
+    # Opens one of rowq's own transactions. If its client then stalls for {stall} seconds, the
+    # server ends it, so that a frozen or cut-off process keeps no row locked.
+    begin: tuple[str, ...]
+    after_transaction: Statement | None = None  # Undoes what `begin` did to the session.
+    after_handler = ""  # More statements, which make a handler's transaction like one of rowq's.
     version_query: str
     oldest_version: tuple[int, ...]
     text_options = ""  # Follows a text type, where the default would not compare bytes.
@@ -89,12 +95,12 @@ class Dialect(ABC):
     ) -> str:
         """True where the field has the value's JSON type and compares so; else false or NULL."""
 
-    @abstractmethod
-    def table_exists(self, name: str) -> Op[bool]: ...
+    def table_exists(self, name: str) -> Op[bool]:
+        return bool((yield from self.describe(name)))
 
     @abstractmethod
     def describe(self, table: str) -> Op[list[UserColumn]]:
-        """A user's table's columns; none if there is no such table."""
+        """A table's columns; none if there is no such table."""
 
     @abstractmethod
     def exact_text(self, expression: str) -> str:
@@ -213,10 +219,6 @@ class Dialect(ABC):
             f"{select} AND {priority} IN ({', '.join(map(str, priorities))}) "
             f"ORDER BY {priority} DESC, {order} LIMIT {limit} {lock}"
         )
-
-    def prepare_file(self) -> Op[None]:
-        """Settings that are kept in the database's file, and so reach every connection."""
-        yield from ()
 
 
 def both_cases(letter: str) -> str | None:

@@ -9,11 +9,21 @@ from rowq.store.dialects.base import Dialect, Lock, UserColumn, ValueType
 from rowq.store.statement import Binder, Op, Statement
 
 _EPOCH = "TIMESTAMP '1970-01-01 00:00:00.000000'"
+_HARMFUL_MODES = frozenset(
+    {"ORACLE", "MAXDB", "EMPTY_STRING_IS_NULL", "SIMULTANEOUS_ASSIGNMENT", "HIGH_NOT_PRECEDENCE"}
+)
+_NO_LIMIT = 2**64 - 1
 
 
 class MySQL(Dialect):
     name = family = "mysql"
     now = "UTC_TIMESTAMP(6)"
+    # There is no timeout for transactions alone, so the session's is shortened meanwhile.
+    begin = (
+        "SET @rowq_wait_timeout = @@SESSION.wait_timeout, SESSION wait_timeout = {stall}",
+        "BEGIN",
+    )
+    after_transaction = Statement("SET SESSION wait_timeout = @rowq_wait_timeout")
     version_query = "SELECT VERSION()"
     oldest_version: tuple[int, ...] = (8, 0, 21)  # SKIP LOCKED, and nulls in JSON_TABLE.
     collation = "utf8mb4_0900_bin"  # Compares bytes, and counts trailing spaces.
@@ -149,9 +159,6 @@ class MySQL(Dialect):
         step = (yield Statement("SELECT @@auto_increment_increment")).rows[0][0]
         return list(range(first, first + count * step, step))
 
-    def table_exists(self, name: str) -> Op[bool]:
-        return bool((yield from self.describe(name)))
-
     def describe(self, table: str) -> Op[list[UserColumn]]:
         bind = Binder()
         here = f"table_schema = DATABASE() AND table_name = {bind(table)}"
@@ -197,6 +204,38 @@ class MariaDB(MySQL):
             f"THEN CAST({field} AS DECIMAL(20)) {comparison} {bind(value)} "
             f"ELSE CAST({field} AS DOUBLE) {comparison} {bind(value)} END"
         )
+
+
+def mode_switch() -> Op[tuple[Statement, ...]]:
+    """A statement that sets this session's harmful modes aside, and one that brings them back.
+    None at all if it has no such modes."""
+    reading = "SELECT @@sql_mode, @@sql_safe_updates, @@sql_select_limit, @@sql_big_selects LIMIT 1"
+    [(text, safe_updates, select_limit, big_selects)] = (yield Statement(reading)).rows
+    modes = set((text or "").split(","))
+    usual = (",".join(sorted(modes)), int(safe_updates), int(select_limit), int(big_selects))
+    plain = (",".join(sorted(modes - _HARMFUL_MODES)), 0, _NO_LIMIT, 1)
+    # Under EMPTY_STRING_IS_NULL no modes cannot be written as '', but a comma means the same.
+    setting = (
+        "SET SESSION sql_mode = ',{}', sql_safe_updates = {}, sql_select_limit = {}, "
+        "sql_big_selects = {}"
+    )
+    if plain == usual:
+        return ()
+    return Statement(setting.format(*plain)), Statement(setting.format(*usual))
+
+
+def has_snapshot_checks() -> Op[bool]:
+    """Whether this MariaDB has `innodb_snapshot_isolation`, which is on by default from 11.6.2."""
+    return bool((yield Statement("SHOW VARIABLES LIKE 'innodb_snapshot_isolation'")).rows)
+
+
+def without_snapshot_check(text: str) -> str:
+    """That setting refuses to lock a row that has changed since the transaction's snapshot, and a
+    lease's renewal is such a change. The lease's token already guards rowq's statements, so it is
+    turned off for them alone."""
+    if text.lstrip("(").startswith(("SELECT", "INSERT", "UPDATE", "DELETE", "WITH")):
+        return f"SET STATEMENT innodb_snapshot_isolation = OFF FOR {text}"
+    return text
 
 
 def _assignments(changes: Mapping[str, str]) -> str:

@@ -6,19 +6,25 @@ from typing import Any
 
 from rowq.model.filters import Comparison, Path, Scalar
 from rowq.model.payload import write_json
-from rowq.store.dialects.base import Dialect, Lock, UserColumn, ValueType, both_cases
-from rowq.store.dialects.sessions import POSTGRESQL_BY_INDEX, POSTGRESQL_STALL_LIMIT
+from rowq.store.dialects.base import LONGEST_STALL, Dialect, Lock, UserColumn, ValueType, both_cases
 from rowq.store.statement import Binder, Op
 
 _LOCKS = {"update": "UPDATE", "renew": "NO KEY UPDATE", "share": "KEY SHARE"}
+# A queue's statistics are stale by nature: after a burst into an empty table the planner would sort
+# the whole queue for each claim. With seqscan off, a scan that cannot be avoided looks so costly
+# that the JIT would compile it. All are LOCAL, so a transaction pooler is left with no state.
+_BY_INDEX = "SET LOCAL enable_seqscan = off; SET LOCAL jit = off"
+_STALL_LIMIT = "SET LOCAL idle_in_transaction_session_timeout = '{stall}s'"
 
 
 class PostgreSQL(Dialect):
     name = family = "postgresql"
     now = "statement_timestamp()"
-    end_of_handler = (
-        f"RELEASE SAVEPOINT rowq_handler; {POSTGRESQL_BY_INDEX}; {POSTGRESQL_STALL_LIMIT}"
+    begin = (
+        f"BEGIN ISOLATION LEVEL READ COMMITTED; {_BY_INDEX}; "
+        f"SET LOCAL enable_bitmapscan = off; SET LOCAL enable_sort = off; {_STALL_LIMIT}",
     )
+    after_handler = f"; {_BY_INDEX}; {_STALL_LIMIT.format(stall=LONGEST_STALL)}"
     version_query = "SELECT current_setting('server_version')"
     oldest_version = (13,)
 
@@ -150,13 +156,6 @@ class PostgreSQL(Dialect):
             f"SELECT due.* FROM generate_series({priorities[0]}, {priorities[-1]}, -1) level, "
             f"LATERAL ({select} AND {priority} = level {probe}) due LIMIT {limit}"
         )
-
-    def table_exists(self, name: str) -> Op[bool]:
-        bind = Binder()
-        rows = yield from bind.fetch(
-            f"SELECT 1 FROM pg_class WHERE relname = {bind(name)} AND pg_table_is_visible(oid)"
-        )
-        return bool(rows)
 
     def describe(self, table: str) -> Op[list[UserColumn]]:
         bind = Binder()

@@ -8,7 +8,7 @@ from typing import Any
 from rowq.model.filters import Comparison, Path, Scalar
 from rowq.model.payload import write_json
 from rowq.store.dialects.base import Dialect, UserColumn, ValueType, both_cases
-from rowq.store.statement import Binder, Op, Statement
+from rowq.store.statement import Binder, Op
 
 _FORMAT = "'%Y-%m-%d %H:%M:%f'"
 _PLAIN_NAME = re.compile(r"[A-Za-z0-9_ $-]+")
@@ -19,6 +19,7 @@ class SQLite(Dialect):
 
     name = family = "sqlite"
     now = f"strftime({_FORMAT}, 'now')"
+    begin = ("BEGIN IMMEDIATE",)
     version_query = "SELECT sqlite_version()"
     oldest_version = (3, 35)
 
@@ -105,15 +106,6 @@ class SQLite(Dialect):
 
     def delete(self, given: str, table: str, keys: Mapping[str, str]) -> str:
         return f"DELETE FROM {table} WHERE {_among(given, keys)}"
-
-    def prepare_file(self) -> Op[None]:
-        yield Statement("PRAGMA journal_mode = WAL")
-
-    def table_exists(self, name: str) -> Op[bool]:
-        bind = Binder()
-        return bool(
-            (yield from bind.fetch(f"SELECT 1 FROM sqlite_master WHERE name = {bind(name)}"))
-        )
 
     def describe(self, table: str) -> Op[list[UserColumn]]:
         bind = Binder()
