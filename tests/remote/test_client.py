@@ -147,12 +147,12 @@ def test_an_error_is_the_same(broker, queue, direct, call):
 
 @on_sqlite
 def test_send_many_is_all_or_none_beyond_one_requests_limit(queue, monkeypatch):
-    monkeypatch.setattr("rowq.server.remote.endpoint.MAX_BODY_BYTES", 1_000)
+    monkeypatch.setattr("rowq.server.remote.MAX_BODY_BYTES", 1_000)
     told = []
     drafts = (rowq.Draft("x" * 100, key=str(n % 2_500)) for n in range(3_000))
     assert (queue.send_many(drafts, on_progress=told.append), told) == (2_500, [3_000])
     assert queue.send_many([]) == 0
-    monkeypatch.setattr("rowq.server.remote.sending.MAX_UPLOAD_BYTES", 300_000)
+    monkeypatch.setattr("rowq.server.remote.operations.MAX_UPLOAD_BYTES", 300_000)
     with pytest.raises(rowq.TooLarge, match="Send less at a time"):
         queue.send_many(["x" * 100] * 3_000)
     assert queue.stats().ready == 2_500

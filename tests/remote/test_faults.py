@@ -277,7 +277,7 @@ def test_a_result_that_a_proxy_refuses_ends_its_job_and_no_other(serve, connect)
 def test_a_worker_may_have_more_queues_than_one_request_may_name(
     broker, direct, monkeypatch, caplog
 ):
-    for module in ("client.remote.leases", "server.remote.working"):
+    for module in ("client.remote.backend", "server.remote.operations"):
         monkeypatch.setattr(f"rowq.{module}.MOST_QUEUES", 4)
     names, may_end = [f"q{n}" for n in range(9)], threading.Event()
     for name in names:

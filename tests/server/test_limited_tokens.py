@@ -16,7 +16,7 @@ from rowq.model.message import row_of
 from rowq.model.outcome import Receipt
 from rowq.server import create_app, dashboard, remote
 from rowq.server.api import OPERATIONS
-from rowq.server.api.operation import Routes
+from rowq.server.api.operation import route
 from rowq.server.dashboard.visit import PageRoute
 from rowq.server.database.cases import fingerprint
 from rowq.server.sqs.endpoint import ACTIONS, SqsAction
@@ -269,9 +269,9 @@ def test_the_server_has_no_route_beside_those_tables(broker):
 
 
 def test_a_route_that_declares_no_check_refuses_limited_tokens(serve, monkeypatch):
-    routes = Routes()
+    monkeypatch.setattr("rowq.server.api.operation.OPERATIONS", routes := [])
 
-    @routes.add("GET", "/v1/new", "read")
+    @route("GET", "/v1/new", "read")
     async def new(call) -> dict:
         return {}
 

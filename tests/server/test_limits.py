@@ -3,7 +3,7 @@ import json
 import pytest
 
 from rowq.model import payload
-from rowq.server.guards import MAX_BODY_BYTES
+from rowq.server.service import MAX_BODY_BYTES
 from tests.server.serving import begin, finish
 
 pytestmark = pytest.mark.databases("sqlite")

@@ -9,6 +9,7 @@ from contextlib import suppress
 
 import httpx
 import pytest
+from botocore.exceptions import ClientError
 from playwright.sync_api import expect
 
 import rowq
@@ -18,6 +19,8 @@ from tests.server.forms import Page, load
 from tests.server.pages import confirm, count, text_of
 from tests.server.serving import client
 from tests.server.test_dashboard import browser, press  # noqa: F401
+from tests.sqs.clients import connect
+from tests.sqs.conftest import isolated  # noqa: F401
 from tests.support.process import free_port
 from tests.support.staging import rows
 from tests.support.waiting import wait_until
@@ -43,10 +46,10 @@ USERS = {
 
 # oidc-provider-mock 0.3 was written for an older Authlib. This gives it the newer one's hooks.
 PROVIDER = """
-import operator, runpy
+import base64, hashlib, operator, runpy
 from authlib.oauth2 import OAuth2Request
 from joserfc import jwk, jwt
-from oidc_provider_mock._app import OpenIDCode
+from oidc_provider_mock._app import AuthorizationCodeGrant as Grant, OpenIDCode
 
 for name in ("redirect_uri", "scope", "data"):
     if not hasattr(OAuth2Request, name):
@@ -61,6 +64,20 @@ def encode_id_token(self, token, request, encode=OpenIDCode.encode_id_token):
     return jwt.encode(made.header, made.claims | request.user.claims, keys)
 
 OpenIDCode.encode_id_token = encode_id_token
+
+# It knows nothing of PKCE. This makes it demand the verifier of each code's S256 challenge.
+challenges = {}
+
+def save_code(self, code, request, save=Grant.save_authorization_code):
+    challenges[code] = request.data.get("code_challenge_method"), request.data.get("code_challenge")
+    return save(self, code, request)
+
+def find_code(self, code, client, find=Grant.query_authorization_code):
+    digest = hashlib.sha256(self.request.form.get("code_verifier", "").encode()).digest()
+    is_proven = challenges.get(code) == ("S256", base64.urlsafe_b64encode(digest).decode()[:-1])
+    return find(self, code, client) if is_proven else None
+
+Grant.save_authorization_code, Grant.query_authorization_code = save_code, find_code
 runpy.run_module("oidc_provider_mock", run_name="__main__")
 """
 
@@ -166,6 +183,20 @@ def test_a_sign_in_that_goes_wrong_gives_a_reason_and_no_login(with_provider, se
     monkeypatch.setenv("ROWQ_OIDC_ISSUER", f"http://127.0.0.1:{free_port()}")
     with client(serve()) as http:
         refused("/login/start", "provider does not answer", 503)
+
+
+def test_a_code_signs_in_only_the_browser_that_made_its_pkce_challenge(with_provider, serve):
+    with client(base := serve()) as first, client(base) as second:
+        own, other = (
+            httpx.URL(one.get("/login/start").headers["location"]) for one in (first, second)
+        )
+        assert own.params["code_challenge"] != other.params["code_challenge"]
+        # With its own state and nonce, so that only the challenge can give it away.
+        crossed = own.copy_set_param("code_challenge", other.params["code_challenge"])
+        for there, status in ((crossed, 403), (own, 303)):
+            back = first.post(there, data={"sub": "olga"}).headers["location"]
+            assert first.get(back).status_code == status
+            assert ("rowq_session" in first.cookies) == (status == 303)
 
 
 def test_each_group_opens_only_its_own_queues_and_only_for_as_long_as_it_should(
@@ -278,6 +309,33 @@ def test_programs_act_under_a_personal_tokens_name_or_an_unverified_one(serve, b
         case.finish()
     names = ["mia (unverified)", "bob", "bob", *["al (unverified)"] * 2, "bob", "bob"]
     assert [one.who for one in ticket.get().trail] == names
+
+
+def test_a_shared_token_can_neither_lift_nor_get_round_a_second_person(serve, broker):
+    review, base = broker.queue("review"), serve(tokens=TOKENS)
+    rules = {"second_person": True, "outcomes": {"approve": True, "reject": False}}
+    before, ticket = review.configure(**rules), review.send(1)
+    broker.queue("first").configure(dead_letter="review")
+    sqs, arn = connect(base, secret="shared"), "arn:aws:sqs:us-east-1:000000000000:"
+    with rowq.connect(base, token="shared") as shared, client(base, "shared") as http:
+        for change in ({"second_person": False}, {"outcomes": {"reject": True}}):
+            assert http.patch("/v1/queues/review/settings", json=change).status_code == 403
+        far, url, age = shared.queue("review"), {"QueueUrl": "review"}, {"DelaySeconds": "1"}
+        for call in (
+            *(far.delete, far.purge, shared.ticket(ticket.id).cancel),
+            lambda: far.configure(second_person=False),
+            lambda: sqs.delete_queue(**url),
+            lambda: sqs.purge_queue(**url),
+            lambda: sqs.set_queue_attributes(**url, Attributes=age),
+            lambda: sqs.create_queue(QueueName="review", Attributes=age),
+            lambda: sqs.start_message_move_task(SourceArn=f"{arn}review"),
+        ):
+            with pytest.raises((rowq.RowqError, ClientError), match="nor can a shared token"):
+                call()
+        assert (far.configure(**rules), ticket.get().state) == (before, "ready")
+        assert shared.queue("other").configure(second_person=True).second_person
+    with rowq.connect(base, token="bobs") as bobs:
+        assert not bobs.queue("review").configure(second_person=False).second_person
 
 
 def test_a_comment_outlasts_a_database_that_fails(serve, queue, engine):

@@ -15,8 +15,9 @@ from typing import Any, TypeVar
 
 from msgspec.structs import replace
 
-from rowq.client.broker import Broker, handle_of
+from rowq.client.broker import Broker, database_of, handle_of
 from rowq.client.delivery import Lease, settler_of
+from rowq.client.find.selection import Selection, search_of
 from rowq.client.queue import Queue
 from rowq.client.queue_admin import NothingToPause
 from rowq.client.schedules import Schedules
@@ -24,20 +25,20 @@ from rowq.client.sending import timeline_of
 from rowq.client.topic import Topic
 from rowq.model.draft import ATTACHED_PREFIX, Draft
 from rowq.model.errors import NotFound
-from rowq.model.figures import WorkerInfo
+from rowq.model.figures import EditResult, Subscription, WorkerInfo
 from rowq.model.flow import run_async
-from rowq.model.limits import brief
+from rowq.model.limits import brief, name_of
 from rowq.model.message import Message, row_of
 from rowq.model.outcome import LeaseId
 from rowq.model.payload import write_json
 from rowq.model.people import needs_sign_in
 from rowq.model.row import Row
-from rowq.model.settings import Settings
+from rowq.model.settings import Settings, check_changes
 from rowq.model.timeline import Timeline
 from rowq.model.trail import ARRIVALS, Author, TrailEntry, check_author, read_trail
-from rowq.server.database import on_behalf
 from rowq.server.problems import Forbidden, logger
-from rowq.server.tokens import Token
+from rowq.server.tokens import Scope, Token
+from rowq.store.messages.leases import queues_of
 
 T = TypeVar("T")
 M = TypeVar("M", bound=Message[Any])
@@ -50,7 +51,9 @@ class Access:
     broker: Broker
     token: Token
 
-    def admit(self, *, checks_reach: bool) -> None:
+    def admit(self, *any_of: Scope, checks_reach: bool) -> None:
+        if not self.token.allows(*any_of):
+            raise Forbidden(f"This needs a token with the scope {' or '.join(any_of)}.")
         if self.token.is_limited and not checks_reach:
             raise Forbidden("This needs a token that is not limited to some queues and topics.")
 
@@ -66,7 +69,7 @@ class Access:
             raise Forbidden(f"This token is not for the topic {brief(name)}.")
         return topic
 
-    def check_queue(self, name: str | None) -> None:
+    def check_queue(self, name: Any) -> None:
         """For a queue that messages would go to, such as a dead-letter queue."""
         if name is not None and self.token.is_limited:
             self.queue(name)
@@ -82,6 +85,10 @@ class Access:
             raise Forbidden(
                 f"This token is {self.token.name}'s, so it cannot act as {brief(name)}."
             )
+        await self.check_verified(queue)
+
+    async def check_verified(self, queue: str) -> None:
+        """For whatever changes a queue's messages, or the rules that bind its people."""
         if self.token.name is None and (await self.queue(queue).aio.settings()).second_person:
             raise Forbidden(needs_sign_in(queue))
 
@@ -96,6 +103,29 @@ class Access:
             author = author._replace(unverified=self.token.name is None)
         logger.info("%r asks to %s messages of %r.", author.who or "A shared token", edit, queue)
         return author
+
+    async def edit(self, found: Selection, edit: str, arguments: dict[str, Any]) -> EditResult:
+        """Calls the method of that name. Among the arguments may be `by` and `comment`."""
+        self.check_queue(name_of(arguments.get("queue")))
+        typed = arguments.pop("by", None), arguments.pop("comment", None)
+        author = await self.author(search_of(found).address.queue, edit, *typed)
+        arguments |= {} if edit == "delete" else {"by": author}
+        result: EditResult = await getattr(found.aio, edit)(**arguments)
+        return result
+
+    async def configure(self, queue: Queue, changes: dict[str, Any]) -> Settings:
+        checked = check_changes(queue.name, changes)
+        for destination in (checked.get("dead_letter"), *checked.get("stages", ())):
+            self.check_queue(destination)
+        self.admit("admin", checks_reach="limit" not in checked)  # That changes others' shares.
+        if self.token.name is None:
+            settings = await queue.aio.settings()
+            if replace(settings, **checked) == settings and settings.second_person:
+                return self.settings(settings)  # An application repeats them as it starts.
+            await self.check_verified(queue.name)
+            if not checked.get("second_person"):  # Someone may be turning it on just now.
+                changes.pop("second_person", None)
+        return self.settings(await queue.aio.configure(**changes))
 
     def name(self, queue: str) -> str:
         return queue if self.token.reaches(queue) else HIDDEN
@@ -154,6 +184,9 @@ class Access:
     async def topics(self) -> list[Topic]:
         return [one for one in await self.broker.aio.topics() if self.token.reaches_topic(one.name)]
 
+    async def subscriptions(self, topic: Topic) -> list[Subscription]:
+        return [one for one in await topic.aio.subscriptions() if self.token.reaches(one.queue)]
+
     @property
     def schedules(self) -> Schedules:
         return Schedules(handle_of(self.broker), self.token.reaches)
@@ -209,6 +242,6 @@ class Access:
             if not self.queue(name).name.startswith(ATTACHED_PREFIX):
                 in_own_tables.update(leases)
         if in_own_tables:
-            found = await run_async(on_behalf.queues_of(handle_of(self.broker), in_own_tables))
-            if not all(map(self.token.reaches, found)):
+            reading = database_of(self.broker).read(lambda tx: queues_of(tx, in_own_tables))
+            if not all(map(self.token.reaches, await run_async(reading))):
                 raise Forbidden("That receipt is for a queue that this token is not for.")

@@ -6,6 +6,7 @@ import socket
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 from functools import partial
+from urllib.parse import unquote
 
 import uvicorn
 from fastapi import FastAPI
@@ -13,22 +14,31 @@ from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect, HTTPConnection, Request
 from starlette.responses import Response
 from starlette.routing import Route
-from starlette.types import ASGIApp, Message, Receive, Scope, Send
+from starlette.types import ASGIApp, Receive, Scope, Send
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
 from rowq.client.broker import Broker, database_of
 from rowq.model.errors import InvalidInput, RowqError
 from rowq.model.flow import run
 from rowq.model.limits import brief
-from rowq.server import dashboard, guards, monitoring, remote, sqs
+from rowq.server import dashboard, monitoring, remote, sqs
 from rowq.server.api import OPERATIONS, openapi
-from rowq.server.api.operation import ApiEndpoint, json_response
+from rowq.server.api.operation import json_response
+from rowq.server.dashboard.background import Background
 from rowq.server.database import overview
-from rowq.server.guards import is_loopback, keeping_slashes
-from rowq.server.problems import logger, problem_response
+from rowq.server.problems import Forbidden, logger, problem_response
 from rowq.server.service import Service
 from rowq.server.sign_in import Identify
-from rowq.server.tokens import TokenSpec
+from rowq.server.tokens import TokenSpec, is_loopback
+
+_HOST = re.compile(r"(?:\[([^\]]+)\]|([^:]+))(?::\d+)?")
+_ADDED_BY_PROXIES = ("forwarded", "x-forwarded-", "x-real-ip", "via")
+_ESCAPED_SLASH_OR_PERCENT = re.compile("%(2[Ff5])")
+_GRACE_SECONDS = 10
+# Longer than a load balancer keeps an idle connection, or it would send on one being closed.
+_KEEP_ALIVE_SECONDS = 75
+_MOST_HEADER_BYTES = 64 * 1024
+_ROOT_PATH = re.compile(r"(/[\w~-][\w.~-]*)*/?", re.ASCII)
 
 
 def create_app(
@@ -63,8 +73,12 @@ def create_app(
         redirect_slashes=False,
         lifespan=lifespan,
     )
+    busiest_first = sorted(OPERATIONS, key=lambda one: one.scope != "work")  # Tried in order.
     app.router.routes += [
-        *(Route(one.path, ApiEndpoint(service, one), methods=[one.method]) for one in OPERATIONS),
+        *(
+            Route(one.path, partial(one.answer, service), methods=[one.method])
+            for one in busiest_first
+        ),
         *remote.routes(service),
         Route("/live", monitoring.live),
         *(Route(path, partial(monitoring.ready, service)) for path in ("/ready", "/healthz")),
@@ -74,7 +88,7 @@ def create_app(
     ]
     app.add_exception_handler(HTTPException, _refuse)
     app.add_middleware(_Guard, service=service, sqs_endpoint=sqs.SqsEndpoint(service, account_id))
-    app.state.service = service
+    app.state.service, app.state.background = service, Background(service)
     return app
 
 
@@ -89,30 +103,51 @@ class _Guard:
         if scope["type"] != "http":
             await self._routes(scope, receive, send)
             return
-        has_answered = False
-
-        async def answer(message: Message) -> None:
-            nonlocal has_answered
-            has_answered = True
-            await send(message)
-
         try:
             with suppress(ClientDisconnect):
-                await self._admit(scope, receive, answer)
+                await self._admit(scope, receive, send)
         except Exception as error:
-            if has_answered:
-                raise
             await problem_response(error)(scope, receive, send)
 
     async def _admit(self, scope: Scope, receive: Receive, send: Send) -> None:
         self._service.start()
         request = HTTPConnection(scope)
         if not self._service.tokens:
-            guards.check_local(request)
+            _check_local(request)
         if _is_sqs(request):
             await self._sqs(scope, receive, send)
         else:
-            await self._routes(keeping_slashes(scope), receive, send)
+            await self._routes(_keeping_slashes(scope), receive, send)
+
+
+def _check_local(request: HTTPConnection) -> None:
+    """For a server with no token: refuse other machines, and other sites' pages in a browser."""
+    host = _HOST.fullmatch(request.headers.get("host", ""))
+    peer = request.client
+    # A proxy on this machine makes anyone look local, and passes on whatever Host they claim.
+    is_direct = not any(name.startswith(_ADDED_BY_PROXIES) for name in request.headers)
+    is_from_here = is_direct and (peer is None or is_loopback(peer.host))
+    if not (is_from_here and host and is_loopback(host[1] or host[2])):
+        raise Forbidden(
+            "This server has no token, so it answers only its own machine, at localhost or "
+            "127.0.0.1 and with no proxy between. Set ROWQ_TOKEN to serve others."
+        )
+    origin = request.headers.get("origin")
+    if origin is not None and origin.partition("://")[2] != host[0]:
+        raise Forbidden("This server has no token, so it refuses requests from other web sites.")
+
+
+def _keeping_slashes(scope: Scope) -> Scope:
+    """ASGI decodes %2F before routing, but a queue's name may hold a slash.
+
+    The path keeps that escape and %25, for `unquote` to undo once the route has matched.
+    """
+    raw = scope.get("raw_path")
+    if not raw or b"%" not in raw:
+        return scope
+    text = re.sub("%(?![0-9A-Fa-f]{2})", "%25", raw.decode(errors="surrogateescape"))
+    path = unquote(_ESCAPED_SLASH_OR_PERCENT.sub(r"%25\1", text), errors="surrogateescape")
+    return {**scope, "path": path}
 
 
 def _is_sqs(request: HTTPConnection) -> bool:
@@ -130,13 +165,6 @@ async def _describe(request: Request) -> Response:
 
 async def _refuse(_request: Request, error: Exception) -> Response:
     return problem_response(error)
-
-
-_GRACE_SECONDS = 10
-# Longer than a load balancer keeps an idle connection, or it would send on one being closed.
-_KEEP_ALIVE_SECONDS = 75
-_MOST_HEADER_BYTES = 64 * 1024
-_ROOT_PATH = re.compile(r"(/[\w~-][\w.~-]*)*/?", re.ASCII)
 
 
 class _Protocol(HttpToolsProtocol):

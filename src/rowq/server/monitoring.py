@@ -14,13 +14,12 @@ from rowq.client.queue import address_of
 from rowq.client.tenant import count_paused
 from rowq.model.errors import RowqError
 from rowq.model.flow import run_async
-from rowq.server import guards
 from rowq.server.access import Access
 from rowq.server.api.operation import json_response
 from rowq.server.database import overview
 from rowq.server.database.overview import figures_of
 from rowq.server.problems import logger
-from rowq.server.service import Service
+from rowq.server.service import Call, Service
 
 _HEALTH_SECONDS = 5
 _ROWS, _ENTRIES = 10_000, 1_000_000
@@ -42,9 +41,8 @@ async def ready(service: Service, request: Request) -> Response:
 
 
 async def metrics(service: Service, request: Request) -> Response:
-    guards.require(token := guards.bearer(request, service.tokens), "read")
     gauges = _Gauges()
-    await gauges.measure(Access(service.broker, token))
+    await gauges.measure(Call.of_bearer(service, request, "read", checks_reach=True).access)
     return Response(generate_latest(gauges), media_type="text/plain; version=0.0.4")
 
 

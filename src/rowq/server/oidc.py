@@ -10,10 +10,9 @@ import msgspec
 
 from rowq.model.errors import InvalidInput, RowqError, missing_extra
 from rowq.model.limits import brief, check_name
-from rowq.server.guards import is_loopback
 from rowq.server.problems import Forbidden, ProviderUnavailable, logger
 from rowq.server.sign_in import User
-from rowq.server.tokens import grant_of
+from rowq.server.tokens import grant_of, is_loopback
 
 _PREFIX = "ROWQ_OIDC_"
 _REQUIRED = ("ISSUER", "CLIENT_ID", "CLIENT_SECRET", "GROUPS")

@@ -12,7 +12,7 @@ from starlette.concurrency import run_in_threadpool
 from starlette.requests import Request
 
 from rowq.model.limits import check_name
-from rowq.server.tokens import Names, Scope, Token, grant_of
+from rowq.server.tokens import Scope, Token, grant_of
 
 
 @dataclass(frozen=True)
@@ -49,10 +49,8 @@ class User:
         grants = [one for one in self.grants if one.allows(scope)]
         if unlimited := [one.scopes for one in grants if not one.is_limited]:
             return Token("", frozenset().union(*unlimited), name=self.name)
-        lists = [one.queues for one in grants if one.queues]
-        whole = frozenset(name for one in lists for name in one.whole)
-        queues = Names(whole, tuple(prefix for one in lists for prefix in one.prefixes))
-        return Token("", frozenset([scope]), queues, Names(frozenset(), ()), self.name)
+        queues = frozenset(name for one in grants for name in one.queues or ())
+        return Token("", frozenset([scope]), queues, name=self.name)
 
 
 async def identified(identify: Identify, request: Request) -> User | None:

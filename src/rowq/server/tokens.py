@@ -1,16 +1,20 @@
 """Who may do what."""
 
 import hmac
+import ipaddress
 import os
 import re
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
+from functools import lru_cache
 from typing import Any, Literal, get_args
 
 import msgspec
+from starlette.requests import HTTPConnection
 
 from rowq.model.errors import InvalidInput
 from rowq.model.limits import check_name
+from rowq.server.problems import Unauthorized
 
 Scope = Literal["send", "work", "read", "admin"]
 SCOPES: frozenset[str] = frozenset(get_args(Scope))
@@ -28,22 +32,11 @@ _FITS_A_HEADER = re.compile(r"[!-~]+")
 
 
 @dataclass(frozen=True)
-class Names:
-    """Some queues, or some topics."""
-
-    whole: frozenset[str]
-    prefixes: tuple[str, ...]
-
-    def __contains__(self, name: str) -> bool:
-        return name in self.whole or name.startswith(self.prefixes)
-
-
-@dataclass(frozen=True)
 class Token:
     secret: str = field(repr=False)
     scopes: frozenset[str]
-    queues: Names | None = None  # Both are None unless it is limited.
-    topics: Names | None = None
+    queues: frozenset[str] | None = None  # None unless it is limited. A `*` ends a prefix.
+    topics: frozenset[str] = frozenset()
     name: str | None = None  # The one person whose token it is.
 
     @property
@@ -51,10 +44,10 @@ class Token:
         return self.queues is not None
 
     def reaches(self, queue: str) -> bool:
-        return self.queues is None or queue in self.queues
+        return self.queues is None or _is_among(queue, self.queues)
 
     def reaches_topic(self, topic: str) -> bool:
-        return self.topics is None or topic in self.topics
+        return self.queues is None or _is_among(topic, self.topics)
 
     def allows(self, *any_of: Scope) -> bool:
         return "admin" in self.scopes or not self.scopes.isdisjoint(any_of)
@@ -72,7 +65,7 @@ class Tokens:
             given = _from_environment()
         scopes = {given: "admin"} if isinstance(given, str) else given
         self._has_sign_in = has_sign_in
-        self._tokens = [_checked(secret, names) for secret, names in scopes.items()]
+        self._tokens = [_token(secret, grant) for secret, grant in scopes.items()]
 
     def __iter__(self) -> Iterator[Token]:
         return iter(self._tokens)
@@ -83,8 +76,26 @@ class Tokens:
     def find(self, secret: str) -> Token | None:
         if not self:
             return ANYONE
-        offered = secret.encode(errors="replace") if secret.isascii() else b""
-        return next((t for t in self if hmac.compare_digest(t.secret.encode(), offered)), None)
+        return next((one for one in self if is_same(one.secret, secret)), None)
+
+    def bearer(self, request: HTTPConnection) -> Token:
+        scheme, _, secret = request.headers.get("authorization", "").partition(" ")
+        if (token := self.find(secret.strip() if scheme.lower() == "bearer" else "")) is None:
+            raise Unauthorized("Send a known token, as the header 'Authorization: Bearer TOKEN'.")
+        return token
+
+
+@lru_cache(maxsize=64)
+def is_loopback(host: str) -> bool:
+    try:
+        address = ipaddress.ip_address(host)
+    except ValueError:
+        return host.lower() == "localhost"
+    return (getattr(address, "ipv4_mapped", None) or address).is_loopback
+
+
+def is_same(expected: str, offered: str) -> bool:
+    return offered.isascii() and hmac.compare_digest(expected, offered)
 
 
 def _from_environment() -> dict[str, Any]:
@@ -105,47 +116,48 @@ def _from_environment() -> dict[str, Any]:
     return scopes | limited
 
 
-def _limited(secret: str, grant: Mapping[str, Any]) -> Token:
+def _token(secret: str, grant: Any) -> Token:
+    if not isinstance(secret, str) or not _FITS_A_HEADER.fullmatch(secret):
+        raise InvalidInput(
+            "A token is printable ASCII without spaces. Make one with: openssl rand -hex 24"
+        )
+    # The scopes are not quoted: with the mapping the wrong way round, they would be the secret.
+    advice = "Map each token to one or more of send, work, read and admin."
+    if not isinstance(grant, Mapping):
+        return Token(secret, _scopes(grant, advice))
     if not {"scopes"} < grant.keys() - {"name"} <= {"scopes", "queues", "topics"}:
         raise InvalidInput(f"A limited token has scopes, and queues or topics, as in {_EXAMPLE}.")
-    scopes = _checked(secret, _listed(grant["scopes"])).scopes
     name = check_name(grant["name"], "A token's name") if "name" in grant else None
     queues, topics = _names(grant.get("queues", ())), _names(grant.get("topics", ()))
-    return Token(secret, scopes, queues, topics, name)
+    return Token(secret, _scopes(grant["scopes"], advice), queues, topics, name)
 
 
 def grant_of(scopes: object, queues: object) -> Token:
     """What a person may do, or a group of people. It has no secret."""
-    if not (given := frozenset(_listed(scopes))) or not given <= SCOPES:
-        raise InvalidInput("The scopes of people are one or more of work, read and admin.")
-    names = _names(queues)
-    return Token("", given) if "" in names.prefixes else Token("", given, names, _names(()))
+    given = _scopes(scopes, "The scopes of people are one or more of work, read and admin.")
+    return Token("", given, None if "*" in (names := _names(queues)) else names)
 
 
-def _names(given: object) -> Names:
-    names = {check_name(name, "A token's queue or topic") for name in _listed(given)}
+def _scopes(given: object, advice: str) -> frozenset[str]:
+    if not (scopes := frozenset(_listed(given))) or not scopes <= SCOPES:
+        raise InvalidInput(advice)
+    return scopes
+
+
+def _names(given: object) -> frozenset[str]:
+    names = frozenset(check_name(name, "A token's queue or topic") for name in _listed(given))
     if any("*" in name[:-1] for name in names):
         raise InvalidInput("In a token's queues and topics, * may only end a name, as in acme-*.")
-    prefixes = {name for name in names if name.endswith("*")}
-    return Names(frozenset(names - prefixes), tuple(name[:-1] for name in prefixes))
+    return names
 
 
 def _listed(given: object) -> list[str]:
-    names: list[Any] = list(given) if isinstance(given, list | tuple | set | frozenset) else [given]
+    is_many = isinstance(given, Iterable) and not isinstance(given, str | Mapping)
+    names: list[Any] = list(given) if is_many else [given]  # type: ignore[call-overload]
     if not all(isinstance(name, str) for name in names):
         raise InvalidInput(f"A token's scopes, queues and topics are text, as in {_EXAMPLE}.")
     return names
 
 
-def _checked(secret: str, names: str | Iterable[str]) -> Token:
-    if isinstance(names, Mapping):
-        return _limited(secret, names)
-    if not isinstance(secret, str) or not _FITS_A_HEADER.fullmatch(secret):
-        raise InvalidInput(
-            "A token is printable ASCII without spaces. Make one with: openssl rand -hex 24"
-        )
-    scopes = frozenset([names] if isinstance(names, str) else names)
-    if not scopes or not scopes <= SCOPES:
-        # Not quoted: with the mapping the wrong way round, it would be the secret.
-        raise InvalidInput("Map each token to one or more of send, work, read and admin.")
-    return Token(secret, scopes)
+def _is_among(name: str, names: frozenset[str]) -> bool:
+    return name in names or any(one[-1] == "*" and name.startswith(one[:-1]) for one in names)

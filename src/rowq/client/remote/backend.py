@@ -10,10 +10,11 @@ claims nothing, so it can be dropped at any moment. A signal is only a hint: the
 import asyncio
 import logging
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
-from typing import Any
+from typing import Any, TypeVar
 
+import msgspec
 from msgspec.structs import replace
 
 from rowq.client.application import Application
@@ -29,15 +30,16 @@ from rowq.client.backend import (
     WorkflowStore,
 )
 from rowq.client.calls import Address, Remote, needs_database
-from rowq.client.remote import leases as remote_leases, values
+from rowq.client.remote.link import Link, encode
 from rowq.client.remote.protocol import (
     LONGEST_WAIT,
+    MOST_QUEUES,
     Exchanged,
     ExchangeRequest,
     HasWorkRequest,
     RenewRequest,
 )
-from rowq.client.remote.requests import Link, Requests, decode, encode
+from rowq.client.remote.values import unpack_rows
 from rowq.client.settler import write_outcomes
 from rowq.model.claims import LARGEST_CLAIM, Claim, Claimed
 from rowq.model.errors import CommitInDoubt, InvalidInput, RowqError, TooLarge
@@ -48,7 +50,12 @@ from rowq.model.limits import brief
 from rowq.model.outcome import LeaseId, Outcome
 from rowq.model.time import SECOND
 
-_LEAST_SECONDS = 2
+T = TypeVar("T")
+Part = dict[str, list[Outcome]]  # The outcomes of one request, by queue.
+
+_LEAST_SECONDS, _RETRY_SECONDS = 2, 1
+# A character is at most four bytes, and one more outcome fits beside this within a request's limit.
+_PART_CHARS = 2 * 1024 * 1024
 logger = logging.getLogger("rowq.worker")
 
 
@@ -58,30 +65,24 @@ class HttpBackend:
     largest_claim = LARGEST_CLAIM
 
     def __init__(
-        self,
-        server: Remote,
-        requests: Requests,
-        address_of: Callable[[str], Address],
-        application: Application,
-        *,
-        listens: bool,
+        self, server: Remote, link: Link, address_of: Callable[[str], Address], app: Application
     ) -> None:
-        self._server, self._requests = server, requests
-        self._address_of, self._application = address_of, application
-        self._signals = Signals(requests.link, requests.timeout) if listens else None
-        self._seconds = requests.timeout
+        self._server, self._link, self._address_of, self._app = server, link, address_of, app
+        self._wakes: dict[str, Callable[[], None]] = {}
+        self._listener: _Listener | None = None
+        self._seconds = link.timeout
         self._in_doubt: set[LeaseId] = set()
         self._has_reported = False
         self.claim_waits = threading.Event()
         self.poll_interval = server.poll_interval
 
     def prepare(self, queue: str, test: Filter | None) -> None:
-        remote_leases.check_claimable(self._address_of(queue))
-        for handler in self._application.handlers.get(queue, ()):
+        check_claimable(self._address_of(queue))
+        for handler in self._app.handlers.get(queue, ()):
             if handler.guarantee == "exactly_once":
                 raise self._refusal(f"{handler.name}, which is exactly_once,", queue)
         if not self._has_reported:  # So that a wrong token or filter stops it from starting.
-            run(self._requests.ask("has_work", HasWorkRequest(queue, test), bool, "read"))
+            run(self._link.ask("has_work", HasWorkRequest(queue, test), bool, "read"))
 
     def workflows(self, queue: str) -> WorkflowStore:
         raise self._refusal(f"A workflow of {brief(queue)}", queue)
@@ -97,8 +98,8 @@ class HttpBackend:
     ) -> tuple[Statuses, Claimed | None]:
         if claim is not None and claim.lease:
             third = max(claim.lease / SECOND / 3, _LEAST_SECONDS)
-            self._seconds = min(third, self._requests.timeout)
-        parts, statuses, has_settled = list(remote_leases.in_parts(outcomes)), Statuses(), False
+            self._seconds = min(third, self._link.timeout)
+        parts, statuses, has_settled = list(in_parts(outcomes)), Statuses(), False
         try:
             while parts:
                 part = parts.pop(0)
@@ -118,9 +119,7 @@ class HttpBackend:
             self._in_doubt -= _leases_of(outcomes)
         return statuses, claimed
 
-    def _exchange(
-        self, outcomes: dict[str, list[Outcome]], claim: Claim | None, abandoned: Abandoned
-    ) -> Exchanged:
+    def _exchange(self, outcomes: Part, claim: Claim | None, abandoned: Abandoned) -> Exchanged:
         is_repeat = bool(self._in_doubt and self._in_doubt & _leases_of(outcomes))
         tokens = {queue: list(theirs) for queue, theirs in abandoned.items()}
         if claim is not None:
@@ -128,7 +127,7 @@ class HttpBackend:
         request = ExchangeRequest(outcomes, claim, is_repeat, tokens)
         statuses, claimed = self._post("exchange", request, Exchanged)
         if claimed is not None:
-            values.unpack_rows(claimed.rows, decodes=False)
+            unpack_rows(claimed.rows, decodes=False)
         return statuses, claimed
 
     def settle(self, queue: str, outcomes: Sequence[Outcome]) -> Flow[set[LeaseId]]:
@@ -142,7 +141,7 @@ class HttpBackend:
 
     def _renew(self, leases: Leases, duration: int | None) -> Statuses:
         statuses = Statuses()
-        for part in remote_leases.by_most_queues(leases):
+        for part in _by_most_queues(leases):
             request = RenewRequest({queue: list(leases[queue]) for queue in part}, duration)
             statuses |= self._post("renew", request, Statuses)
         return statuses
@@ -152,7 +151,7 @@ class HttpBackend:
 
     def seconds_until_due(self, queues: list[str]) -> dict[str, float]:
         waits: dict[str, float] = {}
-        for part in remote_leases.by_most_queues(queues):
+        for part in _by_most_queues(queues):
             waits |= self._post("seconds_until_due", part, dict[str, float])
         return waits
 
@@ -169,12 +168,26 @@ class HttpBackend:
     def own_connection(self) -> AbstractContextManager[object]:
         return nullcontext()
 
-    def watching(self, queue: str, wake: Callable[[], None]) -> AbstractContextManager[object]:
-        return self._signals.watching(queue, wake) if self._signals else nullcontext()
+    @contextmanager
+    def watching(self, queue: str, wake: Callable[[], None]) -> Iterator[None]:
+        self._watch({**self._wakes, queue: wake})
+        try:
+            yield
+        finally:
+            self._watch({name: one for name, one in self._wakes.items() if name != queue})
+
+    def _watch(self, wakes: dict[str, Callable[[], None]]) -> None:
+        if self._listener is not None:
+            self._listener.stop()
+        self._wakes, self._listener = wakes, None
 
     def expect(self, queue: str) -> None:
-        if self._signals:
-            self._signals.expect()
+        try:
+            if self._link.listens:
+                self._listener = self._listener or _Listener(self._link, self._wakes)
+                self._listener.expect()
+        except (RuntimeError, OSError) as error:  # No thread or file to spare, for now.
+            logger.debug("Waiting for a signal failed: %s", error)
 
     def transactions(
         self, overdue: Callable[[], Renewal | None], has_backlog: Callable[[], bool]
@@ -182,15 +195,44 @@ class HttpBackend:
         return _NoTransactions(self._server)
 
     def _post(self, operation: str, request: object, answer: Any) -> Any:
-        return decode(self._requests.link.post(operation, encode(request), self._seconds), answer)
+        body = self._link.post(operation, encode(request), self._seconds)
+        return msgspec.msgpack.decode(body, type=answer)
 
 
-def _smaller(part: dict[str, list[Outcome]], error: TooLarge) -> list[dict[str, list[Outcome]]]:
+def check_claimable(address: Address) -> None:
+    if address.delete_when_done:
+        raise InvalidInput(
+            "A remote broker cannot ask for delete_when_done: only the server may decide to delete "
+            "a table's rows. Attach the table with it on the broker that create_app is given."
+        )
+
+
+def _by_most_queues(items: Iterable[T]) -> list[list[T]]:
+    """Given one item for each queue, what each request gets."""
+    listed = list(items)
+    return [listed[n : n + MOST_QUEUES] for n in range(0, len(listed), MOST_QUEUES)]
+
+
+def in_parts(outcomes: Outcomes) -> Iterator[Part]:
+    """At least one part, each small enough for a request, with room for a claim's queues."""
+    part: Part = {}
+    size = 0
+    for queue, theirs in outcomes.items():
+        for one in theirs:
+            if size > _PART_CHARS or len(part) >= MOST_QUEUES // 2:
+                yield part
+                part, size = {}, 0
+            part.setdefault(queue, []).append(one)
+            size += 250 + len(one.result or one.error or "") + len(one.traceback or "")
+    yield part
+
+
+def _smaller(part: Part, error: TooLarge) -> list[Part]:
     """What to send in place of outcomes that a proxy has refused. Their jobs have run, so one that
     is too large by itself goes dead, as with any result that cannot be stored."""
     pairs = [(queue, one) for queue, theirs in part.items() for one in theirs]
     if len(pairs) > 1:
-        halves: list[dict[str, list[Outcome]]] = [{}, {}]
+        halves: list[Part] = [{}, {}]
         for index, (queue, one) in enumerate(pairs):
             halves[2 * index >= len(pairs)].setdefault(queue, []).append(one)
         return halves
@@ -222,46 +264,13 @@ class _NoTransactions:
         pass
 
 
-_RETRY_SECONDS = 1
-
-
-class Signals:
-    def __init__(self, link: Link, timeout: float) -> None:
-        self._link, self._timeout = link, timeout
-        self._wakes: dict[str, Callable[[], None]] = {}
-        self._listener: _Listener | None = None
-
-    @contextmanager
-    def watching(self, queue: str, wake: Callable[[], None]) -> Iterator[None]:
-        self._watch({**self._wakes, queue: wake})
-        try:
-            yield
-        finally:
-            self._watch({name: one for name, one in self._wakes.items() if name != queue})
-
-    def expect(self) -> None:
-        if self._listener is None:
-            try:
-                self._listener = _Listener(self._link, self._timeout, self._wakes)
-            except (RuntimeError, OSError) as error:  # No thread or file to spare, for now.
-                logger.debug("Waiting for a signal failed: %s", error)
-                return
-        self._listener.expect()
-
-    def _watch(self, wakes: dict[str, Callable[[], None]]) -> None:
-        if self._listener is not None:
-            self._listener.stop()
-        self._wakes, self._listener = wakes, None
-
-
 class _Listener:
     """A thread with an event loop, since a blocking request could not be cut short."""
 
-    def __init__(self, link: Link, timeout: float, wakes: dict[str, Callable[[], None]]) -> None:
-        self._link, self._timeout, self._wakes = link, timeout, wakes
-        self._is_expected = asyncio.Event()
+    def __init__(self, link: Link, wakes: dict[str, Callable[[], None]]) -> None:
+        self._link, self._wakes = link, wakes
+        self._is_expected, self._is_stopped = asyncio.Event(), asyncio.Event()
         self._loop = asyncio.new_event_loop()
-        self._is_stopped = asyncio.Event()
         threading.Thread(target=self._run, name="rowq-signals", daemon=True).start()
 
     def expect(self) -> None:
@@ -274,23 +283,24 @@ class _Listener:
 
     def _run(self) -> None:
         with asyncio.Runner(loop_factory=lambda: self._loop) as runner:
-            listening = self._loop.create_task(self._listen())
-            runner.run(self._is_stopped.wait())
-            listening.cancel()
+            runner.run(self._listen())
 
     async def _listen(self) -> None:
-        await asyncio.gather(*map(self._listen_to, remote_leases.by_most_queues(self._wakes)))
+        polls = [asyncio.create_task(self._poll(one)) for one in _by_most_queues(self._wakes)]
+        await self._is_stopped.wait()
+        for poll in polls:
+            poll.cancel()
 
-    async def _listen_to(self, queues: list[str]) -> None:
+    async def _poll(self, queues: list[str]) -> None:
         body = encode(queues)
         async with self._link.own_connection() as post:
             while await self._is_expected.wait():
                 try:
-                    answer = await post("wait", body, LONGEST_WAIT + self._timeout)
+                    answer = await post("wait", body, LONGEST_WAIT + self._link.timeout)
                 except RowqError as error:  # The worker's own requests report the trouble.
                     logger.debug("Waiting for a signal failed: %s", error)
                     await asyncio.sleep(_RETRY_SECONDS)
                     continue
-                for queue in decode(answer, list[str]):
+                for queue in msgspec.msgpack.decode(answer, type=list[str]):
                     self._is_expected.clear()  # A busy worker needs no signals.
                     self._wakes[queue]()

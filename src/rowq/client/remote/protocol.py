@@ -8,10 +8,14 @@ and cannot misread it. A release that changes any request or answer raises that 
 from typing import Annotated, Any, Literal, NamedTuple
 
 import msgspec
+from msgspec import Meta
 
+from rowq.client.backend import Statuses
 from rowq.model.claims import Claim, Claimed
 from rowq.model.filters import Filter
-from rowq.model.outcome import LeaseId, LeaseStatus, Outcome
+from rowq.model.limits import MAX_ID
+from rowq.model.outcome import LeaseId, Outcome
+from rowq.model.time import LONGEST_SECONDS, SECOND
 
 VERSION = 2
 PATH = f"/v1/remote/{VERSION}/"
@@ -22,7 +26,6 @@ MAX_BODY_BYTES = 16 * 1024 * 1024
 MOST_QUEUES = 1_000  # That one request may name.
 LONGEST_WAIT = 20  # Seconds that one request waits for work: less than proxies usually allow.
 
-Statuses = dict[str, dict[LeaseId, LeaseStatus]]
 Exchanged = tuple[Statuses, Claimed | None]
 # What may be done when a request gets no answer. A `once` request is never sent again.
 Effect = Literal["read", "repeatable", "once"]
@@ -32,24 +35,28 @@ class RemoteRequest(msgspec.Struct, forbid_unknown_fields=True, omit_defaults=Tr
     pass
 
 
+_Tokens = Annotated[list[Annotated[int, Meta(ge=0, le=MAX_ID)]], Meta(max_length=1_000)]
+QueueNames = Annotated[list[str], Meta(max_length=MOST_QUEUES)]
+
+
 class ExchangeRequest(RemoteRequest):
     outcomes: dict[str, list[Outcome]] = {}
     claim: Claim | None = None
     is_repeat: bool = False  # An earlier request with these outcomes got no answer.
-    abandoned: dict[str, list[int]] = {}  # By queue, the tokens of claims that got no answer.
+    abandoned: dict[str, _Tokens] = {}  # By queue, the tokens of claims that got no answer.
 
 
 class ReceiveRequest(RemoteRequest):
     claim: Claim
-    wait: float = 0
-    abandoned: list[int] = []
+    wait: Annotated[float, Meta(ge=0, le=LONGEST_WAIT)] = 0
+    abandoned: _Tokens = []
 
 
 class RenewRequest(RemoteRequest):
     """With neither a duration nor progress, it only asks how the leases stand."""
 
     leases: dict[str, list[LeaseId]]
-    duration: int | None = None
+    duration: Annotated[int, Meta(ge=0, le=LONGEST_SECONDS * SECOND)] | None = None
     progress: str | None = None
 
 
@@ -60,7 +67,7 @@ class HasWorkRequest(RemoteRequest):
 
 class TimelineRequest(RemoteRequest):
     id: int
-    most_children: Annotated[int, msgspec.Meta(ge=0)] | None = None
+    most_children: Annotated[int, Meta(ge=0)] | None = None
     start: int = 0
 
 
@@ -92,7 +99,7 @@ _READ, _SET, _EDIT = Method("read", "read"), Method("admin", "repeatable"), Meth
 
 # The methods that a server calls for a client, by their qualified names.
 METHODS = {
-    **_each("Broker", "queues topics get workers", _READ),
+    **_each("Broker", "queues topics get workers limits", _READ),
     "Broker.temporary_queue": Method("work", "repeatable"),  # A spare one deletes itself.
     **_each("Queue", "get stats settings tenants", _READ),
     **_each("Queue", "configure pause resume", _SET),
@@ -105,7 +112,6 @@ METHODS = {
     **_each("Schedules", "run_now delete", _EDIT),
     "Search.so_far": _READ,
     "BrokerTenant.erase": _SET,
-    "Broker.limits": _READ,
     "Limit.settings": _READ,
     "Limit.configure": _SET,
     "Tenant.stats": _READ,

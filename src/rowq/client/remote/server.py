@@ -1,43 +1,55 @@
-"""A server, as a broker sees it: the calls that it is asked to make."""
+"""A server, as a broker sees it: the calls that it is asked to make.
+
+The client chooses each claim's token. So when a claim's answer is lost, it can name that token in
+its next request, and the server gives those messages back with no attempt spent. Each try has a new
+token: a try that arrives late can then give back nothing that a later one has delivered.
+"""
 
 import inspect
+import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import closing, suppress
 from typing import Any, TypeVar
 
-from msgspec.structs import astuple
+from msgspec.structs import astuple, replace
 
 from rowq.client.application import Application
-from rowq.client.backend import WorkerBackend
+from rowq.client.backend import Statuses, WorkerBackend
 from rowq.client.calls import Address, DatabaseHandle, Remote, needs_database
 from rowq.client.find.selection import search_of
 from rowq.client.queue import Queue, address_of
+from rowq.client.remote.backend import HttpBackend, check_claimable, in_parts
+from rowq.client.remote.link import Link, NotSent, encode
+from rowq.client.remote.protocol import (
+    LONGEST_WAIT,
+    METHODS,
+    Exchanged,
+    ExchangeRequest,
+    MethodCall,
+    ReceiveRequest,
+    RenewRequest,
+    SaveScheduleRequest,
+    TimelineRequest,
+)
+from rowq.client.remote.values import (
+    pack,
+    pack_object,
+    search_builder,
+    unpack,
+    unpack_message,
+    unpack_rows,
+)
 from rowq.client.sending import Sent, Spool, prepare_many
 from rowq.client.settler import Recall, recall
 from rowq.model.claims import Claim, Claimed
 from rowq.model.cron import Definition
 from rowq.model.draft import Prepared
-from rowq.model.errors import InvalidInput, missing_extra
+from rowq.model.errors import InvalidInput, RowqError
 from rowq.model.figures import ScheduleInfo
 from rowq.model.flow import Flow
-from rowq.model.message import Message
+from rowq.model.outcome import LeaseId, LeaseStatus, Outcome, new_token
 from rowq.model.row import Row
 from rowq.model.settings import Settings
-
-try:
-    from rowq.client.remote import leases, values
-    from rowq.client.remote.backend import HttpBackend
-    from rowq.client.remote.protocol import (
-        METHODS,
-        MethodCall,
-        SaveScheduleRequest,
-        TimelineRequest,
-    )
-    from rowq.client.remote.requests import Link, Requests, decode
-    from rowq.client.remote.values import pack, pack_object, search_builder, unpack
-except ModuleNotFoundError as error:
-    if error.name != "httpx":
-        raise
-    raise missing_extra("remote", "A broker on a server's URL") from None
 
 T = TypeVar("T")
 
@@ -52,19 +64,17 @@ class RemoteServer(Remote):
         notify: bool,
         timeout: float,
     ) -> None:
-        self.poll_interval, self._notify = poll_interval or 1.0, notify
-        self._requests = Requests(Link(url, token, timeout), pool_size, timeout)
+        self.poll_interval = poll_interval or 1.0
+        self._link = Link(url, token, pool_size, notify, timeout)
 
     def __str__(self) -> str:
-        return str(self._requests.link)
+        return str(self._link)
 
     def close(self) -> None:
-        self._requests.close()
+        self._link.close()
 
-    def backend(
-        self, address_of: Callable[[str], Address], application: Application
-    ) -> WorkerBackend:
-        return HttpBackend(self, self._requests, address_of, application, listens=self._notify)
+    def backend(self, address_of: Callable[[str], Address], app: Application) -> WorkerBackend:
+        return HttpBackend(self, self._link, address_of, app)
 
     def forward(
         self, flow: Callable[..., Flow[T]], args: Sequence[Any], kwargs: Mapping[str, Any]
@@ -75,22 +85,20 @@ class RemoteServer(Remote):
         if inspect.signature(flow).bind(*args, **kwargs).arguments.get("conn") is not None:
             raise InvalidInput(needs_database(self, "conn="))
         if name in _OWN_OPERATIONS:
-            return _OWN_OPERATIONS[name](self._requests, *args, **kwargs)
-        return _call(self._requests, name, args, kwargs)
+            return _OWN_OPERATIONS[name](self._link, *args, **kwargs)
+        return _call(self._link, name, args, kwargs)
 
 
-def _call(
-    requests: Requests, name: str, args: Sequence[Any], kwargs: Mapping[str, Any]
-) -> Flow[Any]:
+def _call(link: Link, name: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Flow[Any]:
     owner, is_brokers = args[0], name.startswith("Broker.")
 
     def pack_argument(value: object) -> list[Any]:
         return ["Broker"] if is_brokers and value is owner else pack_object(value)
 
     request = MethodCall(pack(args, pack_argument), pack(kwargs, pack_object))
-    answer = yield from requests.ask(name, request, Any, METHODS[name].effect)
+    answer = yield from link.ask(name, request, Any, METHODS[name].effect)
     builders = {
-        "Message": _message,
+        "Message": unpack_message,
         "Queue": lambda name: owner.queue(name),  # Only a broker answers with queues or topics.
         "Topic": lambda name: owner.topic(name),
         "Search": search_builder(lambda _: owner.address),
@@ -109,59 +117,100 @@ def _call(
     return result
 
 
-def _message(encoded: bytes) -> Message[Any]:
-    row = decode(encoded, Row)
-    values.unpack_rows([row], decodes=True)
-    return Message(row)
+def _send(link: Link, address: Address, draft: Prepared, conn: None) -> Flow[Sent]:
+    return link.ask("send", draft, Sent, "once")
 
 
-def _send(requests: Requests, address: Address, draft: Prepared, conn: None) -> Flow[Sent]:
-    return requests.ask("send", draft, Sent, "once")
-
-
-def _publish(requests: Requests, handle: DatabaseHandle, draft: Prepared, conn: None) -> Flow[Any]:
-    return requests.ask("publish", draft, dict[str, Sent], "once")
+def _publish(link: Link, handle: DatabaseHandle, draft: Prepared, conn: None) -> Flow[Any]:
+    return link.ask("publish", draft, dict[str, Sent], "once")
 
 
 def _save_schedule(
-    requests: Requests, schedules: object, name: str, definition: Definition, conn: None = None
+    link: Link, schedules: object, name: str, definition: Definition, conn: None = None
 ) -> Flow[ScheduleInfo]:
     cron, draft, overlap = definition
     request = SaveScheduleRequest(name, cron.expression, cron.tz, overlap, [*astuple(draft)])
-    return requests.ask("save_schedule", request, ScheduleInfo, "repeatable")
+    return link.ask("save_schedule", request, ScheduleInfo, "repeatable")
 
 
 def _timeline(
-    requests: Requests, _: DatabaseHandle, id_: int, most: int | None, start: int = 0, *conn: None
+    link: Link, _: DatabaseHandle, id_: int, most: int | None, start: int = 0, *conn: None
 ) -> Flow[Any]:
-    return unpack(
-        (yield from requests.ask("timeline", TimelineRequest(id_, most, start), Any, "read")), {}
-    )
+    request = TimelineRequest(id_, most, start)
+    return unpack((yield from link.ask("timeline", request, Any, "read")), {})
 
 
 def _send_many(
-    requests: Requests,
+    link: Link,
     queue: Queue,
     items: Iterable[Any],
     conn: None = None,
     *,
     on_progress: Callable[[int], object] | None = None,
 ) -> Flow[int]:
-    spool = Spool(prepare_many(items, address_of(queue)))
-    try:
-        answer = yield from requests.retrying(
-            lambda _: requests.once("send_many", spool.contents()), "once"
+    with closing(Spool(prepare_many(items, address_of(queue)))) as spool:
+        new, written = yield from link.retrying(
+            lambda _: link.once("send_many", spool.contents()), tuple[int, int], "once"
         )
-    finally:
-        spool.close()
-    new, written = decode(answer, tuple[int, int])
     if on_progress and written:
         on_progress(written)
     return int(new)
 
 
-def _claim_now(requests: Requests, address: Address, request: Claim) -> Flow[Claimed]:
-    return Claimed(Settings(), (yield from leases.receive(requests, address, request, 0)))
+def _claim_now(link: Link, address: Address, request: Claim) -> Flow[Claimed]:
+    return Claimed(Settings(), (yield from _claim_within(link, address, request, 0)))
+
+
+def _claim_within(link: Link, address: Address, claim: Claim, seconds: float) -> Flow[list[Row]]:
+    check_claimable(address)
+    deadline = time.monotonic() + seconds
+    rows = yield from _claim_once(link, claim, 0)  # On a pooled connection, even under aio.
+    while not rows and (left := deadline - time.monotonic()) > 0:
+        rows = yield from _claim_once(link, claim, min(left, LONGEST_WAIT))
+    unpack_rows(rows, decodes=True)
+    return rows
+
+
+def _claim_once(link: Link, claim: Claim, wait: float) -> Flow[list[Row]]:
+    tokens: list[int] = []
+
+    def abandon() -> None:
+        with suppress(RowqError):  # Then their leases run out.
+            body = encode(ExchangeRequest(abandoned={claim.queue: tokens}))
+            link.post("exchange", body, link.timeout)
+
+    def attempt(_: bool) -> Flow[bytes]:
+        body = encode(ReceiveRequest(replace(claim, token=(token := new_token())), wait, tokens))
+        tokens.append(token)
+        try:
+            return (yield from link.once("receive", body, wait=wait, undo=abandon))
+        except NotSent:
+            tokens.pop()
+            raise
+
+    return link.retrying(attempt, list[Row], "repeatable")
+
+
+def _settle(
+    link: Link, address: Address, outcomes: Sequence[Outcome], conn: None
+) -> Flow[dict[LeaseId, LeaseStatus]]:
+    failed: dict[LeaseId, LeaseStatus] = {}
+    for part in in_parts({address.queue: outcomes}):
+
+        def attempt(is_repeat: bool, part: Any = part) -> Flow[bytes]:
+            return link.once("exchange", encode(ExchangeRequest(part, is_repeat=is_repeat)))
+
+        statuses, _ = yield from link.retrying(attempt, Exchanged, "repeatable")
+        failed |= statuses.get(address.queue, {})
+    return failed
+
+
+def _renew(
+    link: Link, address: Address, lease: LeaseId, duration: int | None, progress: str | None
+) -> Flow[LeaseStatus | None]:
+    request = RenewRequest({address.queue: [lease]}, duration, progress)
+    statuses: Statuses = yield from link.ask("renew", request, Statuses, "repeatable")
+    return statuses.get(address.queue, {}).get(lease)
 
 
 # Calls that do not travel as a method's name and arguments. Each is given that call's arguments.
@@ -172,7 +221,7 @@ _OWN_OPERATIONS: dict[str, Callable[..., Flow[Any]]] = {
     "Schedules.save": _save_schedule,
     "timeline_of": _timeline,
     "claim_now": _claim_now,
-    "claim_within": leases.receive,
-    "_settle_once": leases.settle,
-    "_renew_once": leases.renew,
+    "claim_within": _claim_within,
+    "_settle_once": _settle,
+    "_renew_once": _renew,
 }

@@ -10,6 +10,7 @@ row has no text, so its columns are packed instead.
 
 import dataclasses
 from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
 from dataclasses import replace
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
@@ -27,10 +28,11 @@ from rowq.client.schedules import Schedules
 from rowq.client.sending import Ticket
 from rowq.client.tenant import BrokerTenant, Tenant
 from rowq.client.topic import Topic
-from rowq.model import figures
 from rowq.model.errors import InvalidInput
+from rowq.model.figures import EditResult, ScheduleInfo, Stats, Subscription, WorkerInfo
 from rowq.model.filters import Column, Typed
 from rowq.model.limits import MAX_ID, brief, check_integer, is_storable
+from rowq.model.message import Message
 from rowq.model.payload import to_plain
 from rowq.model.row import Row
 from rowq.model.settings import Rate, Settings
@@ -51,25 +53,26 @@ _AS_TEXT: dict[type, Callable[[str], Any]] = {
     date: date.fromisoformat,
     time: time.fromisoformat,
 }
-_RECORDS: tuple[type, ...] = (
-    *(Child, Column, Page, Rate, Settings, Signal, Step, TenantStats, Timeline, Typed),
-    *(
-        Erasure,
-        LimitSettings,
-        figures.EditResult,
-        figures.ScheduleInfo,
-        figures.Stats,
-        figures.Subscription,
-        figures.WorkerInfo,
-    ),
-)
+_RECORDS: dict[str, type] = {
+    kind.__name__: kind
+    for kind in (
+        *(Child, Column, EditResult, Erasure, LimitSettings, Page, Rate, ScheduleInfo, Settings),
+        *(Signal, Stats, Step, Subscription, TenantStats, Timeline, Typed, WorkerInfo),
+    )
+}
+_BUILDERS: Builders = {
+    "dict": lambda *parts: dict(zip(parts[::2], parts[1::2], strict=True)),
+    "timedelta": timedelta,
+    "plain": lambda value: value,
+    **{kind.__name__: parse for kind, parse in _AS_TEXT.items()},
+}
 
 
 def pack(value: Any, other: Packer) -> Any:
     kind = type(value)
     if kind in _SCALARS or (kind is int and abs(value) <= MAX_ID):
         return value
-    if kind in _RECORDS:
+    if kind in _RECORDS.values():
         return [kind.__name__, pack(_fields(value), other)]
     if kind in _SEQUENCES.values():
         return [kind.__name__, *[pack(item, other) for item in value]]
@@ -85,44 +88,27 @@ def pack(value: Any, other: Packer) -> Any:
 
 
 def unpack(packed: Any, builders: Builders) -> Any:
-    if type(packed) is not list:
-        if type(packed) not in _SCALARS and type(packed) is not int:
-            raise InvalidInput("A value of the request is not packed as rowq packs them.")
+    if type(packed) in (*_SCALARS, int):
         return packed
-    name = packed[0] if packed else None
-    if not isinstance(name, str) or not (build := _BUILDERS.get(name) or builders.get(name)):
-        raise InvalidInput(f"{brief(name)} is not a type that rowq packs.")
+    if not (type(packed) is list and packed and isinstance(name := packed[0], str)):
+        raise InvalidInput("A value of the request is not packed as rowq packs them.")
     parts = [unpack(part, builders) for part in packed[1:]]
     try:
-        return build(*parts)
+        if name in _RECORDS:
+            return _RECORDS[name](**parts[0])
+        if name in _SEQUENCES:
+            return _SEQUENCES[name](parts)
+        return (_BUILDERS.get(name) or builders[name])(*parts)
     except InvalidInput:
         raise
-    except (TypeError, ValueError, ArithmeticError, AttributeError):
-        raise InvalidInput(f"A {name} that was sent cannot be read.") from None
+    except (TypeError, ValueError, ArithmeticError, AttributeError, LookupError):
+        raise InvalidInput(f"A value that was sent as {brief(name)} cannot be read.") from None
 
 
 def _fields(record: Any) -> dict[str, Any]:
     if isinstance(record, msgspec.Struct):
         return msgspec.structs.asdict(record)
     return record._asdict() if isinstance(record, tuple) else dataclasses.asdict(record)  # type: ignore[attr-defined]
-
-
-def _record_builder(kind: Any) -> Callable[[dict[str, Any]], Any]:
-    return lambda fields: kind(**fields)
-
-
-def _sequence_builder(kind: type) -> Callable[..., Any]:
-    return lambda *items: kind(items)
-
-
-_BUILDERS: dict[str, Callable[..., Any]] = {
-    "dict": lambda *parts: dict(zip(parts[::2], parts[1::2], strict=True)),
-    "timedelta": timedelta,
-    "plain": lambda value: value,
-    **{kind.__name__: parse for kind, parse in _AS_TEXT.items()},
-    **{name: _sequence_builder(kind) for name, kind in _SEQUENCES.items()},
-    **{kind.__name__: _record_builder(kind) for kind in _RECORDS},
-}
 
 
 def pack_object(value: object) -> list[Any]:
@@ -165,20 +151,26 @@ def search_builder(address_of: Callable[[str], Address]) -> Callable[..., Search
 _UNDECODABLE = "undecodable"  # Then its text stands for its value, as Row.decode has it.
 
 
-def pack_rows(rows: Iterable[Row]) -> None:
+def encode_with_rows(answer: object, rows: list[Row]) -> msgspec.Raw:
+    """Encodes an answer that holds these rows, which it changes."""
     for row in rows:
         if row.payload is None:
             row.value = pack(row.value, _as_text)
         else:
             row.value = _UNDECODABLE if row.value is row.payload else None
-
-
-def escape_bad_text(rows: Iterable[Row]) -> None:
-    """SQLite can hold text that is not UTF-8. Escaped, such a payload is still refused as JSON."""
+    with suppress(UnicodeError):
+        return msgspec.Raw(msgspec.msgpack.encode(answer))
+    # SQLite can hold text that is not UTF-8. Escaped, such a payload is still refused as JSON.
     for row in rows:
         for name, value in msgspec.structs.asdict(row).items():
             if isinstance(value, str) and not is_storable(value):
                 setattr(row, name, value.encode(errors="backslashreplace").decode())
+    return msgspec.Raw(msgspec.msgpack.encode(answer))
+
+
+def unpack_message(encoded: bytes) -> Message[Any]:
+    unpack_rows([row := msgspec.msgpack.decode(encoded, type=Row)], decodes=True)
+    return Message(row)
 
 
 def unpack_rows(rows: Iterable[Row], *, decodes: bool) -> None:

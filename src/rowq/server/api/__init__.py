@@ -1,13 +1,6 @@
-"""The REST API under /v1."""
+"""The REST API under /v1. Importing each of these modules adds its routes to OPERATIONS."""
 
-from rowq.server.api import edits, messages, queues, receiving, schedules
-from rowq.server.api.operation import Operation
+from rowq.server.api import messages, queues, receiving
+from rowq.server.api.operation import OPERATIONS
 
-# Routes are tried in order, so the busiest come first.
-OPERATIONS: list[Operation] = [
-    *receiving.routes,
-    *messages.routes,
-    *edits.routes,
-    *queues.routes,
-    *schedules.routes,
-]
+__all__ = ["OPERATIONS", "messages", "queues", "receiving"]

@@ -1,17 +1,22 @@
-"""Sending, publishing and looking up messages, with a workflow's steps and signals to it."""
+"""Messages: sending, publishing, looking up, searching and editing them; a workflow's steps."""
 
 import base64
+import inspect
 import re
 from contextlib import suppress
+from functools import partial
 from typing import Annotated, Any, Literal
 
 import msgspec
-from msgspec import Meta
+from msgspec import UNSET, Meta, UnsetType
 
+from rowq.client.find.selection import Selection
 from rowq.client.forms import read_id
+from rowq.client.queue import address_of
 from rowq.client.sending import prepare_each
 from rowq.model.draft import Draft, OnDuplicate, check_destination
 from rowq.model.errors import InvalidInput, NotFound, WaitTimeout
+from rowq.model.figures import EditResult
 from rowq.model.flow import run_async
 from rowq.model.limits import MAX_PAYLOAD_BYTES, brief
 from rowq.model.payload import (
@@ -23,11 +28,25 @@ from rowq.model.payload import (
     too_large,
 )
 from rowq.model.timeline import Timeline
-from rowq.server.api import operation
-from rowq.server.api.operation import ApiCall, Duration, Given, Moment, Routes, optional_seconds
-from rowq.server.database.on_behalf import send_each
-
-routes = Routes()
+from rowq.server.api.operation import (
+    BATCH,
+    MOST_ITEMS,
+    OPERATIONS,
+    Answer,
+    ApiCall,
+    ApiMessage,
+    Duration,
+    Given,
+    Limit,
+    Moment,
+    Operation,
+    Where,
+    in_seconds,
+    route,
+    shown,
+    waiting_seconds,
+)
+from rowq.store.messages.send import send_all
 
 _TRACEPARENT = re.compile("[0-9a-f]{2}-[0-9a-f]{32}-[0-9a-f]{16}-[0-9a-f]{2}")
 _LONGEST_TRACESTATE = 512
@@ -53,10 +72,8 @@ class Send(Given):
     tenant: str | None = None
 
     def draft(self, trace: dict[str, str]) -> Draft:
-        options = msgspec.structs.asdict(self)
+        options = in_seconds(msgspec.structs.asdict(self), "delay", "ttl", "key_window")
         options["payload"] = read_payload(self.payload, options.pop("encoding"))
-        for name in ("delay", "ttl", "key_window"):
-            options[name] = optional_seconds(options[name], name)
         if trace and "traceparent" not in (self.headers or {}):
             options["headers"] = trace | (self.headers or {})
         return Draft(**options)
@@ -69,17 +86,9 @@ class ApiSent(msgspec.Struct):
     created: bool
 
 
-class Published(msgspec.Struct):
-    queues: dict[str, ApiSent]
-
-
-class ApiWait(Given):
-    wait: Duration = 0
-
-
-@routes.add("POST", "/v1/queues/{queue}/messages", "send", checks_reach=True)
+@route("POST", "/v1/queues/{queue}/messages", "send", checks_reach=True)
 async def send(
-    call: ApiCall, given: Send | Annotated[list[Send], operation.BATCH]
+    call: ApiCall, given: Send | Annotated[list[Send], BATCH]
 ) -> ApiSent | list[ApiSent]:
     """Send a message, or a list of them: all or none."""
     trace = _trace_of(call)
@@ -93,36 +102,18 @@ async def send(
         except InvalidInput as error:
             raise type(error)(f"Item {index}: {error}") from None
     prepared = list(prepare_each(drafts, check_destination(call.queue)))
-    return [ApiSent(*one) for one in await run_async(send_each(call.queue, prepared))]
+    sending = address_of(call.queue).database.transaction(lambda tx: send_all(tx, prepared))
+    return [ApiSent(*one) for one in await run_async(sending)]
 
 
-@routes.add("POST", "/v1/topics/{topic}/messages", "send", checks_reach=True)
-async def publish(call: ApiCall, given: Send) -> Published:
+@route(
+    "POST", "/v1/topics/{topic}/messages", "send", {"queues": dict[str, ApiSent]}, checks_reach=True
+)
+async def publish(call: ApiCall, given: Send) -> Answer:
     """Send a copy to every subscribed queue whose filter matches."""
     tickets = await call.topic.aio.publish(call.access.check_draft(given.draft(_trace_of(call))))
-    tickets = call.access.by_queue(tickets)
-    return Published({queue: ApiSent(one.id, one.is_new) for queue, one in tickets.items()})
-
-
-@routes.add("GET", "/v1/messages/{id}", "read", gives=operation.ApiMessage, checks_reach=True)
-async def get_message(call: ApiCall, given: ApiWait) -> dict[str, Any]:
-    """A message of any queue. With `wait`, it answers as soon as the message has finished."""
-    ticket = call.broker.ticket(read_id(call["id"]))
-    if wait := operation.waiting_seconds(given.wait):
-        await call.access.check_message(ticket.id)
-        with suppress(WaitTimeout):
-            await call.service.while_connected(call.request, ticket.aio.watch(timeout=wait))
-    return operation.shown(call, await call.access.message(ticket.id))
-
-
-@routes.add(
-    "GET", "/v1/queues/{queue}/messages/{id}", "read", gives=operation.ApiMessage, checks_reach=True
-)
-async def get_queue_message(call: ApiCall) -> dict[str, Any]:
-    """A message of this queue, or a row of an attached table."""
-    if (message := await call.queue.aio.get(read_id(call["id"], call.queue))) is None:
-        raise NotFound(f"{brief(call['queue'])} has no message {brief(call['id'])}.")
-    return operation.shown(call, message)
+    sent = {queue: ApiSent(one.id, one.is_new) for queue, one in tickets.items()}
+    return {"queues": call.access.by_queue(sent)}
 
 
 def read_payload(raw: msgspec.Raw, encoding: str) -> object:
@@ -149,41 +140,141 @@ def _trace_of(call: ApiCall) -> dict[str, str]:
     return {"traceparent": parent, **({"tracestate": state} if keeps_state else {})}
 
 
-_ChildLimit = Annotated[
-    int,
-    Meta(
-        ge=0,
-        le=operation.MOST_ITEMS,
-        description="How many children each step lists: first those that have not succeeded.",
-    ),
-]
+@route("GET", "/v1/messages/{id}", "read", ApiMessage, checks_reach=True)
+async def get_message(call: ApiCall, wait: Duration = 0) -> Answer:
+    """A message of any queue. With `wait`, it answers as soon as the message has finished."""
+    ticket = call.broker.ticket(read_id(call["id"]))
+    if timeout := waiting_seconds(wait):
+        await call.access.check_message(ticket.id)
+        with suppress(WaitTimeout):
+            await call.while_connected(ticket.aio.watch(timeout=timeout))
+    return shown(call, await call.access.message(ticket.id))
 
 
-class StepsQuery(Given):
-    children: _ChildLimit = 20
-    start: int = 0
+@route("GET", "/v1/queues/{queue}/messages/{id}", "read", ApiMessage, checks_reach=True)
+async def get_queue_message(call: ApiCall) -> Answer:
+    """A message of this queue, or a row of an attached table."""
+    if (message := await call.queue.aio.get(read_id(call["id"], call.queue))) is None:
+        raise NotFound(f"{brief(call['queue'])} has no message {brief(call['id'])}.")
+    return shown(call, message)
 
 
-class NewSignal(Given):
-    name: str
-    value: Any = None
+@route("GET", "/v1/messages/{id}/steps", "read", checks_reach=True)
+async def get_steps(
+    call: ApiCall, children: Annotated[int, Meta(ge=0, le=MOST_ITEMS)] = 20, start: int = 0
+) -> Timeline:
+    """A workflow's steps in order, and signals that no step has taken. Each step lists up to
+    `children` of its own: first those that have not succeeded."""
+    return await call.access.timeline(read_id(call["id"]), children, start)
 
 
-class Signalled(msgspec.Struct):
-    """`created` is false when the workflow already had a signal of that name, which stands."""
-
-    created: bool
-
-
-@routes.add("GET", "/v1/messages/{id}/steps", "read", checks_reach=True)
-async def get_steps(call: ApiCall, given: StepsQuery) -> Timeline:
-    """A workflow's steps in order, with their children, and signals that no step has taken."""
-    return await call.access.timeline(read_id(call["id"]), given.children, given.start)
-
-
-@routes.add("POST", "/v1/messages/{id}/signals", "send", checks_reach=True)
-async def signal(call: ApiCall, given: NewSignal) -> Signalled:
-    """Give a live workflow the value that its `wait_for` of this name waits for."""
+@route("POST", "/v1/messages/{id}/signals", "send", {"created": bool}, checks_reach=True)
+async def signal(call: ApiCall, name: str, value: Any = None) -> Answer:
+    """Give a live workflow the value that its `wait_for` of this name waits for. `created` is
+    false when it already had a signal of that name, which stands."""
     ticket = call.broker.ticket(read_id(call["id"]))
     await call.access.check_message(ticket.id)
-    return Signalled(await ticket.aio.signal(given.name, given.value))
+    return {"created": await ticket.aio.signal(name, value)}
+
+
+_States = Annotated[str, Meta(description="States separated by commas, or live, finished or all.")]
+_Parent = Annotated[int, Meta(description="The workflow that sent them.")]
+_ErrorText = Annotated[str, Meta(description="Text that the last error contains.")]
+
+
+class _Criteria(Given, kw_only=True):
+    """A null selects the messages that have none."""
+
+    state: _States = "live"
+    kind: str | UnsetType | None = UNSET
+    key: str | UnsetType | None = UNSET
+    group: str | UnsetType | None = UNSET
+    tenant: str | UnsetType | None = UNSET
+    parent: _Parent | UnsetType | None = UNSET
+    assignee: str | UnsetType | None = UNSET
+    error: _ErrorText | UnsetType | None = UNSET
+    error_group: str | UnsetType | None = UNSET
+    min_attempts: int | UnsetType = UNSET
+    since: Moment | UnsetType = UNSET
+    until: Moment | UnsetType = UNSET
+
+    def selection(self, call: ApiCall, **more: Any) -> Selection:
+        options = {name: getattr(self, name) for name in _Criteria.__struct_fields__} | more
+        given = {name: value for name, value in options.items() if value is not UNSET}
+        return call.queue.find(given.pop("state").split(","), **given)
+
+
+class _Query(_Criteria, kw_only=True):
+    where: Annotated[str, Meta(description="A payload filter, as JSON.")] = "{}"
+
+    def found(self, call: ApiCall) -> Selection:
+        try:
+            where = msgspec.json.decode(self.where, type=dict[str, Any])
+        except (msgspec.MsgspecError, ValueError, RecursionError):
+            raise InvalidInput('where is a JSON object, such as {"total": 100}.') from None
+        return self.selection(call, where=where)
+
+
+class ApiSearch(_Query, kw_only=True):
+    limit: Limit = 100
+    after: Annotated[str, Meta(description="The `next` of the page before.")] | None = None
+
+
+class Counting(_Query, kw_only=True):
+    limit: Annotated[int, Meta(description="Stop counting here.")] | None = None
+
+
+class Find(_Criteria, kw_only=True):
+    """Which messages to edit. An empty object is every live message."""
+
+    id: int | str | list[int | str] | UnsetType = UNSET
+    where: Where = msgspec.field(default_factory=dict)
+
+
+_PAGE = {"messages": list[ApiMessage], "next": str | None}
+
+
+@route("GET", "/v1/queues/{queue}/messages", "read", _PAGE, checks_reach=True)
+async def search(call: ApiCall, given: ApiSearch) -> Answer:
+    """A page of the messages that match. `next` is null on the last."""
+    page = await given.found(call).aio.page(given.limit, given.after)
+    return {"messages": [shown(call, one) for one in page.messages], "next": page.next}
+
+
+@route("GET", "/v1/queues/{queue}/count", "read", {"count": int}, checks_reach=True)
+async def count(call: ApiCall, given: Counting) -> Answer:
+    """How many messages match."""
+    return {"count": await given.found(call).aio.count(given.limit)}
+
+
+async def _edit(name: str, call: ApiCall, given: Any) -> EditResult:
+    arguments = in_seconds(msgspec.structs.asdict(given), "spread", "delay")
+    find: Find = arguments.pop("find")
+    found = find.selection(call, id=find.id, where=find.where)
+    return await call.access.edit(found, name, arguments)
+
+
+_AUTHOR = [("by", str | None, None), ("comment", str | None, None)]
+# Each is the method of Selection with that name, and these are its arguments.
+_EDITS: dict[str, list[Any]] = {
+    "requeue": [("limit", int | None, None), ("spread", Duration | None, None)],
+    "reschedule": [("at", Moment | None, None), ("delay", Duration | None, None)],
+    "prioritize": [("priority", int)],
+    "patch": [("fields", dict[str, Any])],
+    "move": [("queue", str)],
+    "assign": [("name", str)],
+    "cancel": [("force", bool, False)],
+    **{name: [] for name in ("unassign", "hold", "resume", "delete")},
+}
+
+
+def _edit_route(name: str, arguments: list[Any]) -> Operation:
+    fields = [("find", Find), *arguments, *_AUTHOR]
+    shape = msgspec.defstruct(name.title(), fields, bases=(Given,))
+    effect = (inspect.getdoc(getattr(Selection, name)) or "").partition("\n")[0]
+    summary = f"{name.title()} the messages that match `find`. {effect}".strip()
+    path, about = f"/v1/queues/{{queue}}/messages/{name}", (f"{name}_messages", summary)
+    return Operation("POST", path, "admin", True, *about, shape, EditResult, partial(_edit, name))
+
+
+OPERATIONS.extend(_edit_route(*edit) for edit in _EDITS.items())

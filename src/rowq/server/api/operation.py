@@ -1,19 +1,18 @@
 """What all routes are made of: the description of one, and the JSON shapes that several share.
 
-Both the endpoint of a route and its OpenAPI entry are made from that one description.
+A handler's signature describes its route. The parameters after `call` are the fields of the JSON
+body, or for GET of the query. Both the endpoint and its OpenAPI entry are made from that.
 """
 
 import inspect
-import typing
 from collections.abc import Awaitable, Callable
-from dataclasses import dataclass
 from datetime import datetime
-from typing import Annotated, Any, Literal, TypeVar
+from functools import partial
+from typing import Annotated, Any, Literal, NamedTuple, TypeVar
 from urllib.parse import unquote
 
 import msgspec
 from msgspec import Meta
-from starlette import types as asgi
 from starlette.requests import Request
 from starlette.responses import Response
 
@@ -27,116 +26,15 @@ from rowq.model.payload import build
 from rowq.model.row import State
 from rowq.model.time import to_seconds
 from rowq.model.trail import TrailEntry
-from rowq.server import guards
-from rowq.server.access import Access
-from rowq.server.service import BaseCall, Service
+from rowq.server.service import Call, Service, read_body
 from rowq.server.tokens import Scope
 from rowq.text.times import parse_duration
 
 Handler = Callable[..., Awaitable[Any]]
+Answer = dict[str, Any]
 H = TypeVar("H", bound=Handler)
 
 _HEADERS = {"x-content-type-options": "nosniff", "cache-control": "no-store"}
-_encode = msgspec.json.Encoder().encode
-
-
-class ApiCall(BaseCall):
-    @property
-    def queue(self) -> Queue:
-        return self.access.queue(self["queue"])
-
-    @property
-    def topic(self) -> Topic:
-        return self.access.topic(self["topic"])
-
-    def __getitem__(self, parameter: str) -> str:
-        return unquote(self.request.path_params[parameter])
-
-
-@dataclass(frozen=True)
-class Operation:
-    """`takes` is the JSON body's type, or for GET the query's. `gives` is None for 204.
-
-    `checks_reach` opens it to tokens that are limited to some queues and topics. It promises that
-    the handler gets every queue, topic, message, lease and list through `call.access`, as
-    `call.queue` and `call.topic` do.
-    """
-
-    method: str
-    path: str
-    scope: Scope
-    name: str
-    summary: str
-    takes: Any
-    gives: Any
-    handler: Handler
-    checks_reach: bool = False
-
-
-class Routes(list[Operation]):
-    def add(
-        self, method: str, path: str, scope: Scope, gives: Any = ..., *, checks_reach: bool = False
-    ) -> Callable[[H], H]:
-        """Decorate a handler. Its annotations are the schema, and its docstring the summary."""
-
-        def register(handler: H) -> H:
-            hints = typing.get_type_hints(handler, include_extras=True)
-            answer = hints["return"] if gives is ... else gives
-            answer = None if answer is type(None) else answer
-            name, summary = handler.__name__, inspect.getdoc(handler) or ""
-            takes = hints.get("given")
-            self.append(
-                Operation(method, path, scope, name, summary, takes, answer, handler, checks_reach)
-            )
-            return handler
-
-        return register
-
-
-class ApiEndpoint:
-    def __init__(self, service: Service, operation: Operation) -> None:
-        self._service, self._operation = service, operation
-        self._decode = msgspec.json.Decoder(operation.takes or Any).decode
-
-    async def __call__(self, scope: asgi.Scope, receive: asgi.Receive, send: asgi.Send) -> None:
-        operation, request = self._operation, Request(scope, receive)
-        guards.require(token := guards.bearer(request, self._service.tokens), operation.scope)
-        access = Access(self._service.broker, token)
-        access.admit(checks_reach=operation.checks_reach)
-        given = () if operation.takes is None else (await self._read(request),)
-        answer = await operation.handler(ApiCall(self._service, request, access), *given)
-        if operation.gives is None:
-            return await Response(status_code=204)(scope, receive, send)
-        return await json_response(answer)(scope, receive, send)
-
-    async def _read(self, request: Request) -> Any:
-        is_query = self._operation.method == "GET"
-        body = b"" if is_query else await guards.read_body(request)
-        try:
-            if is_query:
-                return _from_query(request, self._operation.takes)
-            # Whatever its Content-Type, so that `curl -d` works. No cookie opens the API.
-            return build(self._decode, body.removeprefix(b"\xef\xbb\xbf") or b"{}")
-        except msgspec.ValidationError as error:
-            reason = f"The {'query' if is_query else 'body'} does not fit this route: {error}."
-        except (msgspec.DecodeError, ValueError) as error:
-            reason = f"The body is not JSON in UTF-8: {error}."
-        except RecursionError:
-            reason = "The body is nested too deeply."
-        raise InvalidInput(fit_text(reason, 300))
-
-
-def json_response(value: object, status: int = 200) -> Response:
-    return Response(_encode(value), status, _HEADERS, "application/json")
-
-
-def _from_query(request: Request, shape: Any) -> Any:
-    query = request.query_params
-    if len(query) < len(query.multi_items()):
-        raise msgspec.ValidationError("a parameter is repeated")
-    return msgspec.convert(dict(query), shape, strict=False)
-
-
 MOST_ITEMS = 1_000
 LONGEST_WAIT = 300
 
@@ -149,8 +47,113 @@ Limit = Annotated[int, Meta(ge=1, le=MOST_ITEMS)]
 BATCH = Meta(max_length=MOST_ITEMS)
 
 
+class ApiCall(Call):
+    @property
+    def queue(self) -> Queue:
+        return self.access.queue(self["queue"])
+
+    @property
+    def topic(self) -> Topic:
+        return self.access.topic(self["topic"])
+
+    def __getitem__(self, parameter: str) -> str:
+        return unquote(self.request.path_params[parameter])
+
+
 class Given(msgspec.Struct, forbid_unknown_fields=True, kw_only=True):
     """A misspelt option is an error: ignoring it could send early, or edit everything."""
+
+
+class Operation(NamedTuple):
+    method: str
+    path: str
+    scope: Scope
+    checks_reach: bool
+    name: str
+    summary: str
+    takes: Any  # The type of the body or the query, if it has one.
+    gives: Any  # None for 204.
+    handler: Callable[[ApiCall, Any], Awaitable[Any]]
+
+    async def answer(self, service: Service, request: Request) -> Response:
+        call = ApiCall.of_bearer(service, request, self.scope, self.checks_reach)
+        answer = await self.handler(call, self.takes and await self._read(request))
+        return json_response(answer) if self.gives else Response(status_code=204)
+
+    async def _read(self, request: Request) -> Any:
+        is_query = self.method == "GET"
+        body = b"" if is_query else await read_body(request)
+        try:
+            if is_query:
+                return _from_query(request, self.takes)
+            # Whatever its Content-Type, so that `curl -d` works. No cookie opens the API.
+            decode = partial(msgspec.json.decode, type=self.takes)
+            return build(decode, body.removeprefix(b"\xef\xbb\xbf") or b"{}")
+        except msgspec.ValidationError as error:
+            reason = f"The {'query' if is_query else 'body'} does not fit this route: {error}."
+        except (msgspec.DecodeError, ValueError) as error:
+            reason = f"The body is not JSON in UTF-8: {error}."
+        except RecursionError:
+            reason = "The body is nested too deeply."
+        raise InvalidInput(fit_text(reason, 300))
+
+
+OPERATIONS: list[Operation] = []
+
+
+def route(
+    method: str, path: str, scope: Scope, gives: Any = None, *, checks_reach: bool = False
+) -> Callable[[H], H]:
+    """Adds a handler to OPERATIONS. Its docstring is the summary.
+
+    A handler whose one parameter is `given` gets the whole body. One that returns a dict says in
+    `gives` what that is like: as a class, or as the type of each key.
+
+    `checks_reach` opens it to tokens that are limited to some queues and topics. It promises that
+    the handler gets every queue, topic, message, lease and list through `call.access`, as
+    `call.queue` and `call.topic` do.
+    """
+
+    def register(handler: H) -> H:
+        signature, name = inspect.signature(handler), handler.__name__
+        _, *parameters = signature.parameters.values()
+        title, answer = name.title().replace("_", ""), gives or signature.return_annotation
+        if isinstance(answer, dict):
+            answer = msgspec.defstruct(f"{title}Answer", list(answer.items()))
+        perform: Handler = handler
+        if "given" in signature.parameters:
+            takes = parameters[0].annotation
+        else:
+            takes = _shape(title, parameters) if parameters else None
+            perform = partial(_with_fields, handler)
+        about = (name, inspect.getdoc(handler) or "", takes, answer)
+        OPERATIONS.append(Operation(method, path, scope, checks_reach, *about, perform))
+        return handler
+
+    return register
+
+
+def _shape(name: str, parameters: list[inspect.Parameter]) -> type:
+    fields = [
+        (one.name, one.annotation, msgspec.NODEFAULT if one.default is one.empty else one.default)
+        for one in parameters
+    ]
+    return msgspec.defstruct(name, fields, bases=(Given,))
+
+
+def _with_fields(handler: Handler, call: ApiCall, given: Given | None) -> Awaitable[Any]:
+    return handler(call, **(msgspec.structs.asdict(given) if given else {}))
+
+
+def json_response(value: object, status: int = 200) -> Response:
+    return Response(msgspec.json.encode(value), status, _HEADERS, "application/json")
+
+
+def _from_query(request: Request, shape: Any) -> Any:
+    query = request.query_params
+    if len(query) < len(query.multi_items()):
+        raise msgspec.ValidationError("a parameter is repeated")
+    return msgspec.convert(dict(query), shape, strict=False)
 
 
 class ApiMessage(msgspec.Struct):
@@ -190,7 +193,7 @@ class ApiMessage(msgspec.Struct):
     progress: model.Progress | None
 
 
-def shown(call: ApiCall, message: model.Message[Any]) -> dict[str, Any]:
+def shown(call: ApiCall, message: model.Message[Any]) -> Answer:
     """In the shape of Message. A JSON payload goes out as it was stored, so no digit changes."""
     fields, row = call.access.shown(message).to_dict(), row_of(message)
     is_decoded = row.payload is not None and row.value is not row.payload
@@ -204,8 +207,10 @@ def seconds(duration: float | str, what: str) -> float:
     return to_seconds(given, what)
 
 
-def optional_seconds(duration: float | str | None, what: str) -> float | None:
-    return None if duration is None else seconds(duration, what)
+def in_seconds(fields: dict[str, Any], *durations: str) -> dict[str, Any]:
+    """With those of the named fields that were given as seconds."""
+    given = [name for name in durations if fields.get(name) is not None]
+    return fields | {name: seconds(fields[name], name) for name in given}
 
 
 def waiting_seconds(duration: float | str) -> float:

@@ -1,9 +1,12 @@
 """Receiving, with long polls, and what the holder of a receipt can then do."""
 
-from functools import partial
+from collections.abc import Iterator
+from functools import reduce
+from operator import or_
 from typing import Annotated, Any
 
 import msgspec
+from msgspec import UNSET, UnsetType
 
 from rowq.client.delivery import Delivery, Lease, settler_of
 from rowq.client.find.search import claim_filter
@@ -13,11 +16,23 @@ from rowq.model.flow import run_async
 from rowq.model.outcome import Outcome, describe
 from rowq.model.payload import encode_result
 from rowq.model.time import to_micros, to_seconds
-from rowq.server.api import operation
-from rowq.server.api.operation import ApiCall, Duration, Given, Limit, Operation, Routes, Where
+from rowq.server.api.operation import (
+    BATCH,
+    OPERATIONS,
+    Answer,
+    ApiCall,
+    ApiMessage,
+    Duration,
+    Given,
+    Limit,
+    Operation,
+    Where,
+    route,
+    seconds,
+    shown,
+    waiting_seconds,
+)
 from rowq.server.shared_transactions import give_back
-
-routes = Routes()
 
 
 class Ack(Given):
@@ -58,32 +73,13 @@ class ApiFail(Given):
         return settler.outcome("fail", **describe(self.error))
 
 
-class AckAction(Ack, tag="ack", tag_field="action", kw_only=True):
-    receipt: str
-
-
-class RetryAction(ApiRetry, tag="retry", tag_field="action", kw_only=True):
-    receipt: str
-
-
-class ReleaseAction(Release, tag="release", tag_field="action", kw_only=True):
-    receipt: str
-
-
-class FailAction(ApiFail, tag="fail", tag_field="action", kw_only=True):
-    receipt: str
-
-
-Settling = AckAction | RetryAction | ReleaseAction | FailAction
-
-
 class Renew(Given):
     """Hold a message until `lease` from now."""
 
     lease: Duration = 30
 
     def __post_init__(self) -> None:
-        self.lease = operation.seconds(self.lease, "lease")
+        self.lease = seconds(self.lease, "lease")
 
     async def apply(self, lease: Lease) -> bool:
         return await lease.aio.renew(float(self.lease))
@@ -115,7 +111,7 @@ async def _settle_one(call: ApiCall, given: Ack | ApiRetry | Release | ApiFail) 
     await call.service.shared.settle(settler, given.outcome(settler))
 
 
-async def settle_list(call: ApiCall, given: list[Any]) -> list[Held]:
+async def _settle_list(call: ApiCall, given: list[Any]) -> list[Held]:
     settlers = list(map(settler_of, await _leases(call, given)))
     outcomes = [item.outcome(settler) for item, settler in zip(given, settlers, strict=True)]
     return [Held(held) for held in await run_async(settle_each(settlers, outcomes, None))]
@@ -144,48 +140,23 @@ async def _leases(call: ApiCall, items: list[Any]) -> list[Lease]:
 
 
 def _micros(duration: float | str, what: str) -> int:
-    return to_micros(operation.seconds(duration, what), what)
+    return to_micros(seconds(duration, what), what)
 
 
-def _both_forms(action: str, shape: Any) -> list[Operation]:
-    settles = hasattr(shape, "outcome")
-    one, many = (_settle_one, settle_list) if settles else (_keep_one, _keep_list)
-    item: Any = msgspec.defstruct(
-        f"{shape.__name__}Item", [("receipt", str)], bases=(shape,), kw_only=True
-    )
-    items, answer = Annotated[list[item], operation.BATCH], None if settles else Renewed
-    alone, together = f"/v1/receipts/{{receipt}}/{action}", f"/v1/receipts/{action}"
-    summary = f"The same as {action}, for a list. It answers for each item in turn."
-    post = partial(Operation, "POST", checks_reach=True)
-    return [
-        post(alone, "work", action, shape.__doc__, shape, answer, one),
-        post(together, "work", f"{action}_many", summary, items, list[Held], many),
-    ]
+def _with_receipt(shape: type, name: str, **tagging: Any) -> Any:
+    """The shape as an item of a list, which names its own message."""
+    fields = [("receipt", str)]
+    return msgspec.defstruct(shape.__name__ + name, fields, bases=(shape,), kw_only=True, **tagging)
 
 
-_ACTIONS = {
-    "ack": Ack,
-    "renew": Renew,
-    "progress": ApiReport,
-    "retry": ApiRetry,
-    "release": Release,
-    "fail": ApiFail,
-}
+_SETTLINGS = {"ack": Ack, "retry": ApiRetry, "release": Release, "fail": ApiFail}
+_Settling: Any = reduce(
+    or_,
+    (_with_receipt(one, "Action", tag=tag, tag_field="action") for tag, one in _SETTLINGS.items()),
+)
 
 
-class Receive(Given):
-    """`settle` is applied, and committed, before the claim."""
-
-    limit: Limit = 1
-    lease: Duration = 30
-    wait: Duration = 0
-    kind: str | list[str] | msgspec.UnsetType | None = msgspec.UNSET
-    where: Where = msgspec.field(default_factory=dict)
-    tenant: str | msgspec.UnsetType | None = msgspec.UNSET
-    settle: Annotated[list[Settling], operation.BATCH] | None = None
-
-
-class Leased(operation.ApiMessage):
+class Leased(ApiMessage):
     """A message, and the receipt that settles it. `due_at` is when its lease ends."""
 
     receipt: str
@@ -198,31 +169,51 @@ class Received(msgspec.Struct):
     settled: list[Held] = []
 
 
-@routes.add("POST", "/v1/queues/{queue}/receive", "work", gives=Received, checks_reach=True)
-async def receive(call: ApiCall, given: Receive) -> dict[str, Any]:
-    """Lease up to `limit` messages, waiting up to `wait` for the first."""
-    queue, service = call.queue, call.service
-    lease, wait = operation.seconds(given.lease, "lease"), operation.waiting_seconds(given.wait)
-    kind = tuple(given.kind) if isinstance(given.kind, list) else given.kind
-    answer: dict[str, Any] = {}
-    if given.settle is not None:
+@route("POST", "/v1/queues/{queue}/receive", "work", Received, checks_reach=True)
+async def receive(
+    call: ApiCall,
+    limit: Limit = 1,
+    lease: Duration = 30,
+    wait: Duration = 0,
+    kind: str | list[str] | UnsetType | None = UNSET,
+    where: Where = {},  # noqa: B006
+    tenant: str | UnsetType | None = UNSET,
+    settle: Annotated[list[_Settling], BATCH] | None = None,
+) -> Answer:
+    """Lease up to `limit` messages, waiting up to `wait` for the first. `settle` is applied, and
+    committed, before the claim."""
+    queue, held_for, timeout = call.queue, seconds(lease, "lease"), waiting_seconds(wait)
+    kinds, answer = tuple(kind) if isinstance(kind, list) else kind, {}
+    if settle is not None:
         # A claim that would be refused must not hide that the batch was settled.
-        to_seconds(lease, "lease", positive=True)
-        claim_filter(kind, given.where, given.tenant)
-        answer["settled"] = await settle_list(call, given.settle)
+        to_seconds(held_for, "lease", positive=True)
+        claim_filter(kinds, where, tenant)
+        answer["settled"] = await _settle_list(call, settle)
 
     async def claim() -> list[Delivery[Any]]:
-        if not given.where and given.tenant is msgspec.UNSET:
-            found = await service.shared.receive(queue, given.limit, lease, kind)
-            if found or not wait:
+        if not where and tenant is UNSET:
+            found = await call.service.shared.receive(queue, limit, held_for, kinds)
+            if found or not timeout:
                 return found
-        return await queue.aio.receive(
-            given.limit, lease, wait, kind, given.where, tenant=given.tenant
-        )
+        return await queue.aio.receive(limit, held_for, timeout, kinds, where, tenant=tenant)
 
-    deliveries = await service.while_connected(call.request, claim(), undo=give_back)
-    messages = [operation.shown(call, one) | {"receipt": one.receipt} for one in deliveries or ()]
-    return {"messages": messages, **answer}
+    deliveries = await call.while_connected(claim(), undo=give_back) or []
+    return {
+        "messages": [shown(call, one) | {"receipt": one.receipt} for one in deliveries],
+        **answer,
+    }
 
 
-routes.extend(form for action in _ACTIONS.items() for form in _both_forms(*action))
+def _both_forms(action: str, shape: Any) -> Iterator[Operation]:
+    settles = action in _SETTLINGS
+    one, many = (_settle_one, _settle_list) if settles else (_keep_one, _keep_list)
+    path, answer = f"/v1/receipts/{{receipt}}/{action}", None if settles else Renewed
+    yield Operation("POST", path, "work", True, action, shape.__doc__, shape, answer, one)
+    path, item = f"/v1/receipts/{action}", _with_receipt(shape, "Item")
+    about = f"{action}_many", f"The same as {action}, for a list. It answers for each item in turn."
+    items = Annotated[list[item], BATCH]  # type: ignore[valid-type]
+    yield Operation("POST", path, "work", True, *about, items, list[Held], many)
+
+
+for _action in {**_SETTLINGS, "renew": Renew, "progress": ApiReport}.items():
+    OPERATIONS.extend(_both_forms(*_action))

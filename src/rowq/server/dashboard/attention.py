@@ -14,10 +14,10 @@ from rowq.client.trouble import Finding, Roll
 from rowq.model.figures import Activity
 from rowq.model.flow import run_async
 from rowq.server.access import Access
+from rowq.server.dashboard.background import Background
 from rowq.server.dashboard.rendering import WINDOW_SECONDS
 from rowq.server.database import overview
 from rowq.server.database.overview import QueueFigures, figures_of
-from rowq.server.service import Background
 
 # How many rows and index entries a count may read.
 _THOROUGH, _HURRIED = (10_000, 100_000), (500, 2_000)

@@ -22,10 +22,10 @@ from rowq.model.errors import DatabaseError, InvalidInput, NotFound
 from rowq.model.flow import run_async
 from rowq.model.limits import check_name
 from rowq.server.dashboard import login, queues, team
+from rowq.server.dashboard.background import background_of
 from rowq.server.dashboard.visit import Visit
 from rowq.server.database import overview
 from rowq.server.problems import Forbidden, Problem, problem_of
-from rowq.server.service import background_of
 from rowq.text.times import parse_moment
 
 _WAIT_SECONDS = 0.5

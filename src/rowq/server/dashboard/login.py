@@ -22,6 +22,7 @@ from rowq.server.database.cases import Inbox
 from rowq.server.oidc import SignInAttempt
 from rowq.server.problems import Forbidden, logger, problem_of
 from rowq.server.sign_in import User
+from rowq.server.tokens import is_same
 
 _FITS_A_HEADER = re.compile(r"[!-~]*")
 _SIGN_IN_COOKIE, SIGN_IN_SECONDS = "rowq_sign_in", 600
@@ -73,7 +74,7 @@ async def finish_sign_in(visit: Visit) -> Response:
     try:
         if departure and "error" in query:
             raise Forbidden(f"The provider refused the sign-in: {brief(query['error'])}.")
-        if not departure or not sessions.is_same(departure.attempt.state, query.get("state", "")):
+        if not departure or not is_same(departure.attempt.state, query.get("state", "")):
             raise Forbidden(
                 "This sign-in took too long, or is not the last that this browser began. "
                 "Sign in again."

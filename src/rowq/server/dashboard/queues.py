@@ -17,9 +17,9 @@ from rowq.model.flow import run_async
 from rowq.model.limits import brief
 from rowq.model.tenants import TenantStats
 from rowq.server.dashboard import attention, login, rendering
+from rowq.server.dashboard.background import background_of
 from rowq.server.dashboard.visit import Visit
 from rowq.server.database import overview
-from rowq.server.service import background_of
 from rowq.text.where import parse_value
 
 _QUEUES_A_PAGE = 25

@@ -5,7 +5,6 @@ its OpenID Connect provider. So making one writes nothing. Only a logout is stor
 """
 
 import hashlib
-import hmac
 import secrets
 import time
 from functools import partial
@@ -86,10 +85,6 @@ def check_same_site(request: Request) -> None:
     is_own = origin is None or origin.partition("://")[2] == request.headers.get("host")
     if not (is_own if site is None else site in ("same-origin", "none")):
         raise Forbidden("This form was sent from another web site, so nothing was changed.")
-
-
-def is_same(expected: str, offered: str) -> bool:
-    return offered.isascii() and hmac.compare_digest(expected, offered)
 
 
 def _serializer(secret: str, kind: type) -> URLSafeTimedSerializer:

@@ -13,13 +13,12 @@ from starlette.responses import RedirectResponse, Response
 from rowq.client.queue import Queue
 from rowq.model.errors import DatabaseError, InvalidInput, RowqError
 from rowq.model.message import Message
-from rowq.server import guards
 from rowq.server.access import Access
 from rowq.server.dashboard import rendering, sessions
 from rowq.server.problems import Forbidden, Unauthorized, problem_of
-from rowq.server.service import Service
+from rowq.server.service import Service, read_body
 from rowq.server.sign_in import User, identified
-from rowq.server.tokens import Scope
+from rowq.server.tokens import Scope, is_same
 
 Handler = Callable[["Visit"], Awaitable[Response]]
 
@@ -66,7 +65,7 @@ class Visit:
         elif self.service.identify:
             self.user = await identified(self.service.identify, self.request)
         with suppress(Unauthorized):
-            self.user = self.user or User.of_token(guards.bearer(self.request, self.tokens))
+            self.user = self.user or User.of_token(self.tokens.bearer(self.request))
 
     @property
     def form_key(self) -> str:
@@ -125,7 +124,7 @@ class Visit:
 
     async def read_form(self) -> None:
         sessions.check_same_site(self.request)
-        body = await guards.read_body(self.request, _FORM_BYTES)
+        body = await read_body(self.request, _FORM_BYTES)
         try:
             self.form = dict(parse_qsl(body.decode(), errors="strict", max_num_fields=_FORM_FIELDS))
         except ValueError:
@@ -136,7 +135,7 @@ class Visit:
         the browser's word that it comes from this site, which `read_form` has checked."""
         if "resent" in self.form and "origin" in self.request.headers:
             return True
-        return not self.tokens or sessions.is_same(self.form_key, self.form.get("form_key", ""))
+        return not self.tokens or is_same(self.form_key, self.form.get("form_key", ""))
 
 
 async def answer(
@@ -171,7 +170,7 @@ async def _refusal(visit: Visit, page: PageRoute, scope: Scope) -> Response | No
         if name := visit.user.name:
             raise Forbidden(f"You are signed in as {name}, who lacks the right to {scope} here.")
         raise Forbidden(f"This needs a token with the scope {scope}.")
-    visit.access.admit(checks_reach=page.checks_reach)
+    visit.access.admit(scope, checks_reach=page.checks_reach)
     if page.method == "POST" and not visit.has_own_form():
         reason = "This form is from an earlier login, so it changed nothing."
         if visit.typed:

@@ -1,13 +1,13 @@
 """Sends, receives and moves for the server's clients, who need more than the public API gives."""
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import partial
 from typing import Any
 
 from msgspec.structs import replace
 
-from rowq.client.calls import Address, DatabaseHandle
+from rowq.client.calls import Address
 from rowq.client.delivery import Delivery, claim_within, received
 from rowq.client.find.selection import search_of
 from rowq.client.queue import Queue, address_of
@@ -17,11 +17,10 @@ from rowq.model.draft import Prepared
 from rowq.model.errors import LeaseLost
 from rowq.model.filters import Column, all_of
 from rowq.model.flow import Flow
-from rowq.model.outcome import LeaseId
 from rowq.model.row import RECEIVER, Row
 from rowq.model.time import SECOND, to_micros
 from rowq.store.layouts.own import LIVE
-from rowq.store.messages import group_runs, leases
+from rowq.store.messages import group_runs
 from rowq.store.messages.claim import claim
 from rowq.store.messages.edit import resend
 from rowq.store.messages.send import Sent, send_all
@@ -32,10 +31,6 @@ from rowq.store.statement import Op, Tx
 def send_each(queue: Queue, drafts: Sequence[Prepared]) -> Flow[list[Sent]]:
     """Send all or none, and give each one's id. A duplicate gets the earlier message's."""
     return address_of(queue).database.transaction(lambda tx: send_all(tx, drafts))
-
-
-def queues_of(handle: DatabaseHandle, held: Collection[LeaseId]) -> Flow[set[str]]:
-    return handle.database.read(lambda tx: leases.queues_of(tx, held))
 
 
 def receive_runs(

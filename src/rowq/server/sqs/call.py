@@ -23,7 +23,7 @@ from rowq.model.flow import run_async
 from rowq.model.limits import MAX_PAYLOAD_BYTES
 from rowq.model.payload import build
 from rowq.model.settings import Description, Settings
-from rowq.server.service import BaseCall
+from rowq.server.service import Call
 from rowq.server.sqs.errors import SqsError, invalid, invalid_value, missing, no_such_queue, shown
 from rowq.server.sqs.signature import region_of
 
@@ -155,7 +155,7 @@ class SqsQueue:
 
 
 @dataclass
-class SqsCall(BaseCall):
+class SqsCall(Call):
     params: Params
     account_id: str
 
@@ -173,6 +173,10 @@ class SqsCall(BaseCall):
         if found is None:
             raise no_such_queue()
         return found
+
+    async def queue_to_change(self) -> SqsQueue:
+        await self.access.check_verified((target := await self.queue()).name)
+        return target
 
     async def at_arn(self, arn: str) -> SqsQueue | None:
         parts = split_arn(arn)

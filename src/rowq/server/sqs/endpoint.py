@@ -11,10 +11,9 @@ from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
 
 from rowq.model.errors import DatabaseUnavailable, InvalidInput, SchemaError, TooLarge
-from rowq.server import guards
 from rowq.server.access import Access
 from rowq.server.problems import Forbidden, logger
-from rowq.server.service import Service
+from rowq.server.service import Service, read_body
 from rowq.server.sqs import move_tasks, queues, receiving, sending
 from rowq.server.sqs.call import Params, Reply, SqsCall
 from rowq.server.sqs.errors import SqsError, invalid, shown, unsupported
@@ -83,20 +82,15 @@ class SqsEndpoint:
         await response(scope, receive, send)
 
     async def _answer(self, request: Request) -> Reply:
-        name, action = _action_of(request)
+        _, action = _action_of(request)
         signature = Signature(request) if self._tokens else None
         try:
-            body = await guards.read_body(request, _MAX_BODY_BYTES)
+            body = await read_body(request, _MAX_BODY_BYTES)
         except TooLarge as error:
             raise SqsError("RequestEntityTooLarge", str(error)) from None
         token = signature.signer(body, self._tokens) if signature else ANYONE
-        if not token.allows(*action.scopes):
-            scopes = " or ".join(action.scopes)
-            raise SqsError(
-                "AccessDeniedException", f"{name} needs a token with the scope {scopes}."
-            )
         access = Access(self._service.broker, token)
-        access.admit(checks_reach=action.checks_reach)
+        access.admit(*action.scopes, checks_reach=action.checks_reach)
         return await action.perform(
             SqsCall(self._service, request, access, Params.parse(body), self._account_id)
         )

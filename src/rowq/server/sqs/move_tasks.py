@@ -32,6 +32,7 @@ _running: set[asyncio.Task[None]] = set()  # The event loop holds its tasks only
 
 async def start_message_move_task(call: SqsCall) -> Reply:
     source = await _queue_at(call, "SourceArn")
+    await call.access.check_verified(source.name)
     rate = call.params.integer("MaxNumberOfMessagesPerSecond", 1, _FASTEST)
     if not await call.sources_of(source.name):
         raise invalid("Source queue must be configured as a Dead Letter Queue.")

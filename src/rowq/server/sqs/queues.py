@@ -11,8 +11,10 @@ from rowq.client.queue import address_of
 from rowq.model.draft import ATTACHED_PREFIX
 from rowq.model.flow import run_async
 from rowq.model.limits import is_storable
+from rowq.model.people import needs_sign_in
 from rowq.model.settings import Description
 from rowq.model.time import SECOND, to_moment
+from rowq.server.problems import Forbidden
 from rowq.server.sqs import attributes
 from rowq.server.sqs.call import Reply, SqsCall, SqsQueue, is_fifo, stored_in, storing
 from rowq.server.sqs.errors import (
@@ -50,6 +52,8 @@ async def create_queue(call: SqsCall) -> Reply:
             _check_same("attribute", wanted, attributes.read(call, name, current.settings))
             _check_same("tag", new_tags, current.settings.tags)
             return {}
+        if current is not None and current.settings.second_person and not call.access.token.name:
+            raise Forbidden(needs_sign_in(name))
         # A queue that exists already gets only what is asked for: SQS's defaults drop messages.
         settings = attributes.NEW_QUEUE if current is None else current.settings
         changes = attributes.changes(settings, wanted, current.now if current else 0)
@@ -98,12 +102,12 @@ async def get_queue_url(call: SqsCall) -> Reply:
 
 
 async def delete_queue(call: SqsCall) -> Reply:
-    await (await call.queue()).queue.aio.delete()
+    await (await call.queue_to_change()).queue.aio.delete()
     return {}
 
 
 async def purge_queue(call: SqsCall) -> Reply:
-    target = await call.queue()
+    target = await call.queue_to_change()
 
     def note_purge(current: Description) -> dict[str, Any]:
         if current.now - (stored_in(current.settings).purged_at or 0) < _PURGE_SPACING:
@@ -181,7 +185,7 @@ async def _count(target: SqsQueue) -> tuple[int, int, int]:
 
 
 async def set_queue_attributes(call: SqsCall) -> Reply:
-    target = await call.queue()
+    target = await call.queue_to_change()
     if not (given := call.params.text_map("Attributes")):
         raise missing("Attribute.Name")
     checked = await attributes.check(call, target.name, given)
@@ -216,7 +220,7 @@ def merged_tags(existing: dict[str, str], given: dict[str, str]) -> dict[str, st
 
 
 async def tag_queue(call: SqsCall) -> Reply:
-    target = await call.queue()
+    target = await call.queue_to_change()
     if not (given := call.params.text_map("Tags")):
         raise missing("Tags")
     await target.revise(lambda current: {"tags": merged_tags(current.settings.tags, given)})
@@ -224,7 +228,7 @@ async def tag_queue(call: SqsCall) -> Reply:
 
 
 async def untag_queue(call: SqsCall) -> Reply:
-    target = await call.queue()
+    target = await call.queue_to_change()
     if not (keys := set(call.params.texts("TagKeys"))):
         raise invalid(f"Tag keys must be between 1 and {_LONGEST_KEY} characters in length.")
     await target.revise(

@@ -32,7 +32,7 @@ async def receive_message(call: SqsCall) -> Reply:
     system_names = {*params.texts("AttributeNames"), *params.texts("MessageSystemAttributeNames")}
     patterns = params.texts("MessageAttributeNames")
     receiving = _receive(target, limit, lease, wait, _attempt_token(call, target))
-    deliveries = await call.service.while_connected(call.request, receiving, _give_back) or []
+    deliveries = await call.while_connected(receiving, _give_back) or []
     messages = [_to_wire(call, target, one, system_names, patterns) for one in deliveries]
     return {"Messages": messages} if messages else {}
 

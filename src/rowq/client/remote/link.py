@@ -14,39 +14,44 @@ import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import asynccontextmanager, contextmanager
-from functools import cache, cached_property, partial
+from functools import cached_property, partial
 from typing import Any
 
-import httpx
 import msgspec
 
 from rowq.client.remote.protocol import MEDIA_TYPE, OPERATION_HEADER, PATH, Effect
 from rowq.model import errors
-from rowq.model.errors import CommitInDoubt, DatabaseUnavailable, InvalidInput
+from rowq.model.errors import CommitInDoubt, DatabaseUnavailable, InvalidInput, missing_extra
 from rowq.model.flow import Flow, GrowingPause, pause, step
 from rowq.model.limits import brief
+
+try:
+    import httpx
+except ModuleNotFoundError:
+    raise missing_extra("remote", "A broker on a server's URL") from None
 
 Body = bytes | Iterable[bytes]
 
 _TOKEN_VARIABLE = "ROWQ_CLIENT_TOKEN"
 _IDLE_SECONDS = 4  # Below uvicorn's default, so that no request meets a connection being closed.
 _CONNECT_SECONDS = 10
+_FIRST_CONTACT_SECONDS = 2  # A server that has never answered is more likely a mistake in the URL.
 _ERRORS: dict[str, type[errors.RowqError]] = {
-    "invalid_input": errors.InvalidInput,
+    "invalid_input": InvalidInput,
     "too_large": errors.TooLarge,
     "not_found": errors.NotFound,
     "lease_lost": errors.LeaseLost,
     "schema_error": errors.SchemaError,
-    "commit_in_doubt": errors.CommitInDoubt,
-    "database_unavailable": errors.DatabaseUnavailable,
+    "commit_in_doubt": CommitInDoubt,
+    "database_unavailable": DatabaseUnavailable,
 }
 
 
-class NotSent(errors.DatabaseUnavailable):
+class NotSent(DatabaseUnavailable):
     pass
 
 
-class AnswerLost(errors.CommitInDoubt):
+class AnswerLost(CommitInDoubt):
     pass
 
 
@@ -56,16 +61,70 @@ class _Problem(msgspec.Struct):
 
 
 class Link:
-    def __init__(self, url: str, token: str | None, timeout: float) -> None:
-        self._url, self._timeout = _checked_url(url), timeout
+    def __init__(
+        self, url: str, token: str | None, pool_size: int, listens: bool, timeout: float
+    ) -> None:
+        self._url, self._pool_size, self.timeout = _checked_url(url), pool_size, timeout
+        self.listens = listens  # Whether an idle worker waits for signals.
         self._headers = {"content-type": MEDIA_TYPE, "user-agent": "rowq"}
         if token := _checked_token(token):
             self._headers["authorization"] = f"Bearer {token}"
-        self._pools: dict[int, httpx.BaseTransport] = {}  # By process: a fork shares no socket.
-        self.has_answered = False
+        # By process, since a fork shares no socket and no thread.
+        self._pools: dict[int, httpx.BaseTransport] = {}
+        self._threads: dict[int, ThreadPoolExecutor] = {}
+        self._has_answered = False
 
     def __str__(self) -> str:
         return str(self._url).rstrip("/")
+
+    def ask(self, operation: str, request: object, answer: Any, effect: Effect) -> Flow[Any]:
+        body = encode(request)
+        return self.retrying(lambda _: self.once(operation, body), answer, effect)
+
+    def retrying(
+        self, attempt: Callable[[bool], Flow[bytes]], answer: Any, effect: Effect
+    ) -> Flow[Any]:
+        """`attempt` is told whether an earlier try may have gone through. `answer` is a type."""
+        pauses, failing_since = GrowingPause(1), None
+        doubt: CommitInDoubt | None = None
+        while True:
+            try:
+                return msgspec.msgpack.decode((yield from attempt(doubt is not None)), type=answer)
+            except (NotSent, AnswerLost) as error:
+                if isinstance(error, AnswerLost) and effect != "read":
+                    doubt = CommitInDoubt(f"{error} The change may or may not have been made.")
+                patience = self.timeout if self._has_answered else _FIRST_CONTACT_SECONDS
+                failing_since = failing_since or time.monotonic()
+                is_late = time.monotonic() - failing_since >= min(patience, self.timeout)
+                if is_late or (doubt and effect == "once"):
+                    raise doubt or DatabaseUnavailable(str(error)) from None
+            except DatabaseUnavailable as error:
+                raise doubt or error from None
+            yield from pause(pauses.next() * random.uniform(0.5, 1))
+
+    def once(
+        self, operation: str, body: Body, *, wait: float = 0, undo: Callable[[], None] | None = None
+    ) -> Flow[bytes]:
+        """An async caller borrows a thread, so one pool serves every event loop. A request that
+        will `wait` at the server holds none. `undo` follows a request whose awaiter was cancelled.
+        """
+        posting = partial(self.post, operation, body, self.timeout + wait)
+
+        async def run_async() -> bytes:
+            future = None
+            try:
+                if wait and isinstance(body, bytes):
+                    async with self.own_connection() as post:
+                        return await post(operation, body, self.timeout + wait)
+                return await asyncio.wrap_future(future := self._executor().submit(posting))
+            except asyncio.CancelledError:
+                if undo and future:
+                    future.add_done_callback(lambda _: self._executor().submit(undo))
+                elif undo:
+                    self._executor().submit(undo)
+                raise
+
+        return step(posting, run_async)
 
     def post(self, operation: str, body: Body, seconds: float) -> bytes:
         """The server may stay silent for `seconds`. Its answer must then be whole in time."""
@@ -74,7 +133,7 @@ class Link:
         with self._translated():
             response = pool.handle_request(self._request(operation, body, seconds))
             try:
-                deadline = time.monotonic() + max(seconds, self._timeout)
+                deadline = time.monotonic() + max(seconds, self.timeout)
                 parts = [_in_time(part, deadline) for part in response.iter_bytes()]
             finally:
                 response.close()
@@ -88,7 +147,7 @@ class Link:
             with self._translated():
                 response = await pool.handle_async_request(self._request(operation, body, seconds))
                 try:
-                    deadline = time.monotonic() + max(seconds, self._timeout)
+                    deadline = time.monotonic() + max(seconds, self.timeout)
                     parts = [_in_time(part, deadline) async for part in response.aiter_bytes()]
                 finally:
                     await response.aclose()
@@ -98,8 +157,15 @@ class Link:
             yield post
 
     def close(self) -> None:
+        if threads := self._threads.pop(os.getpid(), None):
+            threads.shutdown(wait=False)
         if pool := self._pools.pop(os.getpid(), None):
             pool.close()
+
+    def _executor(self) -> ThreadPoolExecutor:
+        if (threads := self._threads.get(pid := os.getpid())) is None:
+            threads = self._threads.setdefault(pid, ThreadPoolExecutor(self._pool_size, "rowq-aio"))
+        return threads
 
     def _transport(self, client: type[httpx.Client | httpx.AsyncClient]) -> Any:
         """To the server, or to the proxy that httpx finds for it in the environment."""
@@ -142,7 +208,7 @@ class Link:
 
     def _read(self, operation: str, response: httpx.Response, body: bytes) -> bytes:
         status, is_rowq = response.status_code, OPERATION_HEADER in response.headers
-        self.has_answered |= is_rowq
+        self._has_answered |= is_rowq
         if status == 200 and is_rowq:
             return body
         try:
@@ -180,6 +246,15 @@ class Link:
         return errors.DatabaseError(f"{said}, and not as rowq does. Check the URL and its path.")
 
 
+def encode(request: object) -> bytes:
+    try:
+        return msgspec.msgpack.encode(request)
+    except UnicodeError:
+        raise InvalidInput("Text with a lone surrogate cannot be sent to a server.") from None
+    except (OverflowError, TypeError) as error:
+        raise InvalidInput(f"This cannot be sent to a server: {error}.") from None
+
+
 def _checked_url(text: str) -> httpx.URL:
     """No error quotes it, since a mistaken one may hold a secret."""
     try:
@@ -187,11 +262,9 @@ def _checked_url(text: str) -> httpx.URL:
     except httpx.InvalidURL:
         url = httpx.URL()
     if not url.host or (url.port or 0) > 65_535:
-        raise errors.InvalidInput(
-            "The server's URL must be one such as https://queue.example.com/rowq."
-        )
+        raise InvalidInput("The server's URL must be one such as https://queue.example.com/rowq.")
     if url.userinfo or "?" in text or "#" in text:
-        raise errors.InvalidInput(
+        raise InvalidInput(
             f"A server's URL takes no password or query. Use token= or {_TOKEN_VARIABLE}."
         )
     return url
@@ -200,7 +273,7 @@ def _checked_url(text: str) -> httpx.URL:
 def _checked_token(token: object) -> str | None:
     token = os.environ.get(_TOKEN_VARIABLE, "") if token is None else token
     if not isinstance(token, str) or not re.fullmatch(r"\s*[!-~]*\s*", token):
-        raise errors.InvalidInput("A token is printable ASCII without spaces.")
+        raise InvalidInput("A token is printable ASCII without spaces.")
     return token.strip()  # One that was read from a file ends with a newline.
 
 
@@ -218,90 +291,3 @@ def _is_untrusted(error: BaseException | None) -> bool:
 
 def _reason(error: Exception) -> str:
     return str(error).rstrip(".") or type(error).__name__
-
-
-_FIRST_CONTACT_SECONDS = 2  # A server that has never answered is more likely a mistake in the URL.
-
-
-class Requests:
-    def __init__(self, link: Link, pool_size: int, timeout: float) -> None:
-        self.link, self.timeout = link, timeout
-        self._pool_size = pool_size
-        self._threads: dict[int, ThreadPoolExecutor] = {}  # By process.
-
-    def ask(self, operation: str, request: object, answer: Any, effect: Effect) -> Flow[Any]:
-        body = encode(request)
-        return decode(
-            (yield from self.retrying(lambda _: self.once(operation, body), effect)), answer
-        )
-
-    def retrying(self, attempt: Callable[[bool], Flow[bytes]], effect: Effect) -> Flow[bytes]:
-        """`attempt` is told whether an earlier try may have gone through."""
-        pauses, failing_since = GrowingPause(1), None
-        doubt: CommitInDoubt | None = None
-        while True:
-            try:
-                return (yield from attempt(doubt is not None))
-            except (NotSent, AnswerLost) as error:
-                if isinstance(error, AnswerLost) and effect != "read":
-                    doubt = CommitInDoubt(f"{error} The change may or may not have been made.")
-                patience = self.timeout if self.link.has_answered else _FIRST_CONTACT_SECONDS
-                failing_since = failing_since or time.monotonic()
-                is_late = time.monotonic() - failing_since >= min(patience, self.timeout)
-                if is_late or (doubt and effect == "once"):
-                    raise doubt or DatabaseUnavailable(str(error)) from None
-            except DatabaseUnavailable as error:
-                raise doubt or error from None
-            yield from pause(pauses.next() * random.uniform(0.5, 1))
-
-    def once(
-        self, operation: str, body: Body, *, wait: float = 0, undo: Callable[[], None] | None = None
-    ) -> Flow[bytes]:
-        """An async caller borrows a thread, so one pool serves every event loop. A request that
-        will `wait` at the server holds none. `undo` follows a request whose awaiter was cancelled.
-        """
-        posting = partial(self.link.post, operation, body, self.timeout + wait)
-
-        async def run_async() -> bytes:
-            future = None
-            try:
-                if wait and isinstance(body, bytes):
-                    async with self.link.own_connection() as post:
-                        return await post(operation, body, self.timeout + wait)
-                return await asyncio.wrap_future(future := self._executor().submit(posting))
-            except asyncio.CancelledError:
-                if undo and future:
-                    future.add_done_callback(lambda _: self._executor().submit(undo))
-                elif undo:
-                    self._executor().submit(undo)
-                raise
-
-        return step(posting, run_async)
-
-    def close(self) -> None:
-        if threads := self._threads.pop(os.getpid(), None):
-            threads.shutdown(wait=False)
-        self.link.close()
-
-    def _executor(self) -> ThreadPoolExecutor:
-        if (threads := self._threads.get(pid := os.getpid())) is None:
-            threads = self._threads.setdefault(pid, ThreadPoolExecutor(self._pool_size, "rowq-aio"))
-        return threads
-
-
-def encode(request: object) -> bytes:
-    try:
-        return msgspec.msgpack.encode(request)
-    except UnicodeError:
-        raise InvalidInput("Text with a lone surrogate cannot be sent to a server.") from None
-    except (OverflowError, TypeError) as error:
-        raise InvalidInput(f"This cannot be sent to a server: {error}.") from None
-
-
-def decode(body: bytes, answer: Any) -> Any:
-    return _decoder(answer).decode(body)
-
-
-@cache
-def _decoder(answer: Any) -> msgspec.msgpack.Decoder[Any]:
-    return msgspec.msgpack.Decoder(answer)
