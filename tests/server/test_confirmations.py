@@ -276,7 +276,7 @@ def test_bad_input_is_refused_and_keeps_what_was_typed(http, queue, engine):
 
 @pytest.mark.databases(*SERVERS)
 def test_a_message_that_stays_locked_is_skipped(http, queue, engine, monkeypatch):
-    monkeypatch.setattr(confirmed_edits, "_LOCK_SECONDS", 0)
+    monkeypatch.setattr(confirmed_edits, "LOCK_SECONDS", 0)
     locked, _ = queue.send("locked"), queue.send("free")
     page = count(http, "delete")
     with open_transaction(engine) as conn:

@@ -1,30 +1,38 @@
 """What a program has declared on its broker, for workers to run: handlers, schedules and more."""
 
-import functools
+import copy
 import inspect
 import types
 import typing
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import (
     AbstractAsyncContextManager,
     AbstractContextManager,
     asynccontextmanager,
     contextmanager,
 )
-from dataclasses import dataclass, field, replace
-from functools import cache
+from dataclasses import dataclass, field
+from functools import cache, partial
 from typing import Any, Literal, TypedDict, get_args, get_origin
 
 from rowq.client.find.search import message_filter
 from rowq.model.backoff import Backoff, exponential
 from rowq.model.cron import Definition
 from rowq.model.errors import InvalidInput
-from rowq.model.filters import Filter, Where, all_of, parse_where, refuse_none
-from rowq.model.limits import MAX_RECEIVE, brief, check_integer, check_max_attempts, check_name
+from rowq.model.filters import Where, all_of, parse_where, refuse_none
+from rowq.model.limits import (
+    MAX_RECEIVE,
+    brief,
+    check_flag,
+    check_integer,
+    check_max_attempts,
+    check_name,
+)
 from rowq.model.time import Duration, to_seconds
 from rowq.model.values import can_be_built, to_typed, type_name
 
 Guarantee = Literal["at_least_once", "at_most_once", "exactly_once"]
+UNREADABLE = (NameError, AttributeError, TypeError, SyntaxError)
 
 
 class TaskOptions(TypedDict, total=False):
@@ -43,63 +51,53 @@ class HandlerOptions(TaskOptions, total=False):
     group_runs: bool
 
 
-@dataclass(eq=False)
 class Handler:
-    name: str
-    call: Callable[[Any], Any]  # Takes a delivery, or a list of them.
-    is_async: bool  # Under a plain decorator, a worker may find out only by calling it.
-    kind: str | None
-    where: Filter | None
-    test: Filter | None  # Its kind and its `where` together.
-    decode: Callable[[Any], Any] | None
-    result_type: Callable[[], Any]  # Read when it is needed, since it may be defined further down.
-    guarantee: Guarantee
-    batch: int | None
-    group_runs: bool
-    max_attempts: int | None
-    backoff: Backoff
-    timeout: float | None
-    module: str = ""
-    aliases: tuple[str, ...] = ()  # Former kinds, which it runs too.
-    is_workflow: bool = False
+    """A function that workers call, with its checked options."""
 
+    def __init__(self, function: Callable[..., Any], options: Mapping[str, Any]) -> None:
+        if unknown := options.keys() - HandlerOptions.__optional_keys__:
+            known = ", ".join(sorted(HandlerOptions.__optional_keys__))
+            raise InvalidInput(f"Unknown handler option {brief(min(unknown))}. Use {known}.")
+        refuse_none(kind=options.get("kind", ""), where=options.get("where", {}))
+        self.guarantee: Guarantee = options.get("guarantee", "at_least_once")
+        if self.guarantee not in get_args(Guarantee):
+            known = ", ".join(get_args(Guarantee))
+            raise InvalidInput(f"guarantee must be one of {known}, not {brief(self.guarantee)}.")
+        self.backoff = check_backoff(options.get("backoff", exponential()))
+        faces = (function, type(function).__call__)
+        if not callable(function) or any(map(is_generator, faces)):
+            raise InvalidInput("A handler is a function, sync or async, that does not yield.")
+        self.call: Callable[[Any], Any] = function  # Takes a delivery, or a list of them.
+        # Under a plain decorator, a worker may find out only by calling it.
+        self.is_async = any(map(inspect.iscoroutinefunction, faces))
+        self.is_workflow = False
+        inner = innermost(function)
+        self.name: str = getattr(function, "__qualname__", "") or getattr(
+            inner, "__qualname__", repr(inner)
+        )
+        self.module: str = getattr(inner, "__module__", None) or ""
 
-def make_handler(function: Callable[..., Any], options: HandlerOptions) -> Handler:
-    if unknown := options.keys() - HandlerOptions.__optional_keys__:
-        known = ", ".join(sorted(HandlerOptions.__optional_keys__))
-        raise InvalidInput(f"Unknown handler option {brief(min(unknown))}. Use {known}.")
-    refuse_none(kind=options.get("kind", ""), where=options.get("where", {}))
-    guarantee = options.get("guarantee", "at_least_once")
-    if guarantee not in get_args(Guarantee):
-        known = ", ".join(get_args(Guarantee))
-        raise InvalidInput(f"guarantee must be one of {known}, not {brief(guarantee)}.")
-    backoff = check_backoff(options.get("backoff", exponential()))
-    faces = (function, type(function).__call__)
-    if not callable(function) or any(map(_is_generator, faces)):
-        raise InvalidInput("A handler is a function, or an async function, that does not yield.")
-    expected, batch = options.get("payload"), options.get("batch")
-    attempts, timeout = options.get("max_attempts"), options.get("timeout")
-    if expected is not None and not can_be_built(expected):
-        raise InvalidInput(f"payload={type_name(expected)} cannot be built from JSON.")
-    inner = innermost(function)
-    return Handler(
-        name=getattr(function, "__qualname__", None) or getattr(inner, "__qualname__", repr(inner)),
-        module=getattr(inner, "__module__", None) or "",
-        aliases=_check_aliases(options.get("aliases", ()), options.get("kind")),
-        call=function,
-        is_async=any(map(inspect.iscoroutinefunction, faces)),
-        kind=options.get("kind"),
-        where=parse_where(options.get("where")),
-        test=message_filter(options.get("kind"), options.get("where")),
-        decode=None if expected is None else lambda value: to_typed(value, expected, "Payload"),
-        result_type=cache(lambda: _result_type(function, batch)),
-        guarantee=guarantee,
-        batch=None if batch is None else check_integer(batch, "batch", 1, MAX_RECEIVE),
-        group_runs=_check_group_runs(options.get("group_runs", False), batch),
-        max_attempts=None if attempts is None else check_max_attempts(attempts),
-        backoff=backoff,
-        timeout=None if timeout is None else to_seconds(timeout, "timeout", positive=True),
-    )
+        self.kind: str | None = options.get("kind")
+        self.aliases = _check_aliases(options.get("aliases", ()), self.kind)  # Former kinds.
+        self.where = parse_where(options.get("where"))
+        self.test = message_filter(self.kind, options.get("where"))  # Both together.
+
+        self.decode: Callable[[Any], Any] | None = None
+        if (expected := options.get("payload")) is not None:
+            if not can_be_built(expected):
+                raise InvalidInput(f"payload={type_name(expected)} cannot be built from JSON.")
+            self.decode = lambda value: to_typed(value, expected, "Payload")
+        batch, attempts, limit = map(options.get, ("batch", "max_attempts", "timeout"))
+        self.batch = None if batch is None else check_integer(batch, "batch", 1, MAX_RECEIVE)
+        self.group_runs = check_flag(options.get("group_runs", False), "group_runs")
+        if self.group_runs and batch is None:
+            raise InvalidInput(
+                "group_runs gives one call several messages, so it needs batch= too."
+            )
+        self.max_attempts = None if attempts is None else check_max_attempts(attempts)
+        self.timeout = None if limit is None else to_seconds(limit, "timeout", positive=True)
+        # Read when it is needed, since it may be defined further down.
+        self.result_type: Callable[[], Any] = cache(lambda: _result_type(function, batch))
 
 
 def check_backoff(backoff: Backoff) -> Backoff:
@@ -119,14 +117,6 @@ def _result_type(function: Callable[..., Any], batch: int | None) -> Any:
     return next((item for one in lists for item in get_args(one)), Any)
 
 
-def _check_group_runs(group_runs: object, batch: int | None) -> bool:
-    if not isinstance(group_runs, bool):
-        raise InvalidInput(f"group_runs must be True or False, not {brief(group_runs)}.")
-    if group_runs and batch is None:
-        raise InvalidInput("group_runs gives several messages to one call, so it needs batch= too.")
-    return group_runs
-
-
 def _check_aliases(aliases: object, kind: str | None) -> tuple[str, ...]:
     if isinstance(aliases, str) or not isinstance(aliases, Iterable):
         raise InvalidInput(f"aliases must be a list of former kinds, not {brief(aliases)}.")
@@ -136,7 +126,7 @@ def _check_aliases(aliases: object, kind: str | None) -> tuple[str, ...]:
     return tuple(name for name in names if name != kind)
 
 
-def _is_generator(function: object) -> bool:
+def is_generator(function: object) -> bool:
     return inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function)
 
 
@@ -161,9 +151,8 @@ class Application:
         """The most specific come first, since a message goes to the first that matches."""
         handlers, added = self.handlers.get(queue, []), [new]
         for alias in new.aliases:
-            added.append(
-                replace(new, kind=alias, test=all_of(message_filter(alias, None), new.where))
-            )
+            added.append(former := copy.copy(new))
+            former.kind, former.test = alias, all_of(message_filter(alias, None), new.where)
         # By their text, since as values a filter on 1 would equal one on True.
         taken = {repr((one.kind, one.where)): one for one in handlers}
         for one in added:
@@ -185,36 +174,42 @@ class Application:
         self.changes += 1
 
     def add_lifespan(self, around: Callable[..., Any]) -> None:
-        if inspect.isgeneratorfunction(around):
-            self.lifespans.append(contextmanager(around))
-        elif inspect.isasyncgenfunction(around):
-            self.lifespans.append(asynccontextmanager(around))
-        elif callable(around) and not inspect.iscoroutinefunction(around):
-            self.lifespans.append(around)
-        else:
-            raise InvalidInput("A lifespan is a function, sync or async, that yields once.")
+        rule = "A lifespan is a function, sync or async, that yields once."
+        self.lifespans.append(_as_context(around, rule))
 
     def add_middleware(self, wrap: Callable[..., Any]) -> None:
-        if not callable(wrap) or inspect.iscoroutinefunction(wrap):
-            raise InvalidInput(
-                "Middleware is a function, sync or async, that takes the delivery and yields once."
-            )
-        if inspect.isgeneratorfunction(wrap):
-            wrap = contextmanager(wrap)
-        elif inspect.isasyncgenfunction(wrap):
-            wrap = asynccontextmanager(wrap)
-        self.middleware.append(wrap)
+        rule = "Middleware is a function, sync or async, that takes the delivery and yields once."
+        self.middleware.append(_as_context(wrap, rule))
         self.changes += 1
+
+
+def _as_context(function: Callable[..., Any], rule: str) -> Callable[..., Any]:
+    if not callable(function) or inspect.iscoroutinefunction(function):
+        raise InvalidInput(rule)
+    if inspect.isasyncgenfunction(function):
+        return asynccontextmanager(function)
+    return contextmanager(function) if inspect.isgeneratorfunction(function) else function
 
 
 def innermost(function: Any) -> Any:
     """The function inside any partials and decorators."""
     function = inspect.unwrap(function)
-    return innermost(function.func) if isinstance(function, functools.partial) else function
+    return innermost(function.func) if isinstance(function, partial) else function
 
 
-def return_type(function: Callable[..., Any], unreadable: object = Any) -> Any:
-    """Its return annotation, or `unreadable` if that cannot be read at run time."""
+def name_of_callable(function: object) -> str:
+    inner = innermost(function)
+    return getattr(function, "__name__", "") or getattr(inner, "__name__", type(inner).__name__)
+
+
+def read_annotation(annotation: object, namespace: dict[str, Any]) -> Any:
+    """Raises one of UNREADABLE for a name that is not defined, at least yet."""
+    holder = types.SimpleNamespace(__annotations__={"value": annotation})
+    return typing.get_type_hints(holder, namespace, include_extras=True)["value"]
+
+
+def return_type(function: Callable[..., Any]) -> Any:
+    """Its return annotation, or Any if that cannot be read at run time."""
     inner = innermost(function)
     if isinstance(inner, type):
         return inner
@@ -224,12 +219,6 @@ def return_type(function: Callable[..., Any], unreadable: object = Any) -> Any:
         annotation = getattr(inner, "__annotations__", {}).get("return", Any)
         if annotation is Any or isinstance(annotation, type):
             return annotation
-        holder = types.SimpleNamespace(__annotations__={"return": annotation})
-        namespace = getattr(inner, "__globals__", {})
-        return typing.get_type_hints(holder, namespace, include_extras=True)["return"]
-    except (NameError, AttributeError, TypeError, SyntaxError):
-        return unreadable
-
-
-def name_of_callable(function: object) -> str:
-    return getattr(function, "__name__", type(function).__name__)
+        return read_annotation(annotation, getattr(inner, "__globals__", {}))
+    except UNREADABLE:
+        return Any

@@ -7,6 +7,7 @@ import threading
 import weakref
 from collections.abc import Callable, Coroutine, Iterable
 from contextlib import AbstractContextManager, nullcontext
+from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple, Self, TypeVar, cast
 
 from msgspec import UNSET, UnsetType
@@ -28,7 +29,7 @@ from rowq.client.delivery import Assignment, Lease, settler_of
 from rowq.client.queue import AttachedTable, Queue, address_of
 from rowq.client.queue_admin import AsyncLimit, Limit
 from rowq.client.schedules import Schedule, Schedules, schedule_on
-from rowq.client.sending import Ticket, look_up, prepare_traced
+from rowq.client.sending import Sender, Ticket, look_up
 from rowq.client.settler import lease_lost, settle_each, settler_for
 from rowq.client.sql_backend import SqlBackend
 from rowq.client.tenant import AsyncBrokerTenant, BrokerTenant
@@ -62,37 +63,6 @@ if TYPE_CHECKING:
 M = TypeVar("M", bound=Callable[..., Any])
 
 
-def connect(
-    url: str | URL | Engine | None = None,
-    *,
-    pool_size: int = 10,
-    poll_interval: Duration | None = None,
-    notify: bool = True,
-    timeout: Duration | None = None,
-    schema_name: str | None = None,
-    token: str | None = None,
-) -> Broker:
-    """A broker on a URL, on a SQLAlchemy Engine, or else on $ROWQ_URL. It connects at first use.
-
-    `poll_interval` is the longest that an idle consumer sleeps: one second, or a quarter on MySQL
-    and MariaDB. `notify=False` turns off the wake-ups that cut such a sleep short.
-    `timeout` is how long a connection may stay silent: $ROWQ_DATABASE_TIMEOUT, or else 30 seconds.
-    `schema_name` is the PostgreSQL schema for rowq's tables; by default, $ROWQ_SCHEMA_NAME.
-
-    With the http or https URL of `rowq serve`, it needs no database access. `token` is then one of
-    that server's; by default, $ROWQ_CLIENT_TOKEN.
-    """
-    return Broker(
-        url,
-        pool_size=pool_size,
-        poll_interval=poll_interval,
-        notify=notify,
-        timeout=timeout,
-        schema_name=schema_name,
-        token=token,
-    )
-
-
 class Inline(NamedTuple):
     """How `drain` runs jobs in a test's thread."""
 
@@ -102,7 +72,17 @@ class Inline(NamedTuple):
 
 
 class Broker:
-    """Safe to share between threads and tasks, and across a fork."""
+    """A broker on a URL, on a SQLAlchemy Engine, or else on $ROWQ_URL. It connects at first use.
+    It is safe to share between threads and tasks, and across a fork.
+
+    `poll_interval` is the longest that an idle consumer sleeps: one second, or a quarter on MySQL
+    and MariaDB. `notify=False` turns off the wake-ups that cut such a sleep short.
+    `timeout` is how long a connection may stay silent: $ROWQ_DATABASE_TIMEOUT, or else 30 seconds.
+    `schema_name` is the PostgreSQL schema for rowq's tables; by default, $ROWQ_SCHEMA_NAME.
+
+    With the http or https URL of `rowq serve`, it needs no database access. `token` is then one of
+    that server's; by default, $ROWQ_CLIENT_TOKEN.
+    """
 
     def __init__(
         self,
@@ -188,12 +168,10 @@ class Broker:
             chosen = in_schema(dialect_named(dialect), name)
         else:
             chosen = yield from self._handle.database.identify()
-        steps = migrator.whole_script(chosen)
+        script, lacking = migrator.whole_script(chosen), partial(migrator.pending_script, chosen)
         if pending:
-            steps = yield from self._handle.database.inspect(
-                lambda: migrator.pending_script(chosen)
-            )
-        return "".join(f"{statement};\n\n" for statement in steps)
+            script = yield from self._handle.database.inspect(lacking)
+        return "".join(f"{statement};\n\n" for statement in script)
 
     def queue(self, name: str) -> Queue:
         """The queue of that name; `table:NAME` is an attached table."""
@@ -312,8 +290,7 @@ class Broker:
         definition = _definition(name, cron, draft, tz, queue, overlap)
         if name in self._application.schedules:
             raise InvalidInput(f"This program declares the schedule {name!r}. Use another name.")
-        # Like a send, it takes the tenant of the job that saves it.
-        definition.draft.tenant = prepare_traced(draft, definition.draft.queue).tenant
+        Sender().give_tenant(definition.draft, draft)
         saved = yield from Schedules(self._handle).save(name, definition, conn)
         return schedule_on(self._handle, saved)
 
@@ -325,9 +302,8 @@ class Broker:
     @blocking
     def schedules(self, *, tenant: str | UnsetType | None = UNSET) -> Flow[list[Schedule]]:
         """The saved schedules, and those that workers are running with."""
-        found = yield from Schedules(self._handle).listing(
-            {} if tenant is UNSET else {"tenant": tenant}
-        )
+        tests = {} if tenant is UNSET else {"tenant": tenant}
+        found = yield from Schedules(self._handle).listing(tests)
         return [schedule_on(self._handle, one) for one in found]
 
     @blocking
@@ -369,6 +345,9 @@ class Broker:
 
     def _inline(self, conn: Any) -> AbstractContextManager[Inline]:
         return nullcontext(Inline(self._backend(), conn, None))
+
+
+connect = Broker
 
 
 def _definition(

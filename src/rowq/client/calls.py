@@ -27,6 +27,7 @@ from rowq.store import attach
 from rowq.store.connections.database import Database
 from rowq.store.layouts.base import LiveLayout
 from rowq.store.layouts.own import LIVE
+from rowq.store.statement import Op, Tx
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -53,8 +54,8 @@ class Remote(ABC):
 
 
 class NeedsDatabase(InvalidInput):
-    def __init__(self, remote: Remote, what: str = "This") -> None:
-        super().__init__(needs_database(remote, what))
+    def __init__(self, remote: Remote) -> None:
+        super().__init__(needs_database(remote, "This"))
         self.remote = remote
 
 
@@ -87,7 +88,11 @@ def blocking(flow: Callable[Concatenate[S, P], Flow[T]]) -> Callable[Concatenate
     def call(self: S, /, *args: P.args, **kwargs: P.kwargs) -> T:
         return run(flow(self, *args, **kwargs))
 
-    return _showing_result(call, flow)
+    # `help()` should say what the call returns, and not that it is a flow.
+    signature = inspect.signature(flow)
+    result = str(signature.return_annotation).removeprefix("Flow[").removesuffix("]")
+    call.__signature__ = signature.replace(return_annotation=result)  # type: ignore[attr-defined]
+    return call
 
 
 def steps(method: Callable[P, T]) -> Callable[P, Flow[T]]:
@@ -113,14 +118,6 @@ def awaitable(
         result: T = await run_async(steps(getattr(self._owner, name))(*args, **kwargs))
         return result
 
-    return call
-
-
-def _showing_result(call: S, flow: Callable[..., Any]) -> S:
-    """`help()` should say what the call returns, and not that it is a flow."""
-    signature = inspect.signature(flow)
-    result = str(signature.return_annotation).removeprefix("Flow[").removesuffix("]")
-    call.__signature__ = signature.replace(return_annotation=result)  # type: ignore[attr-defined]
     return call
 
 
@@ -162,6 +159,8 @@ class DatabaseHandle:
 
 
 class Address:
+    """Where a queue is: its database, its name, and the layout that stores it."""
+
     def __init__(self, handle: DatabaseHandle, queue: str) -> None:
         self.handle, self.queue = handle, queue
         is_attached = queue.startswith(ATTACHED_PREFIX)
@@ -181,14 +180,20 @@ class Address:
             return LIVE
         database = self.database
         if self._described is None or self._described[0] is not database:
-            layout = yield from database.read(
-                lambda tx: attach.layout_of(
-                    tx, self.queue, table, delete_when_done=self.delete_when_done
-                ),
-                conn,
-            )
+            describing = functools.partial(attach.layout_of, delete_when_done=self.delete_when_done)
+            layout = yield from database.read(lambda tx: describing(tx, self.queue, table), conn)
             self._described = (database, layout)
         return self._described[1]
+
+    def read_by_index(
+        self,
+        op: Callable[Concatenate[Tx, LiveLayout, str, P], Op[T]],
+        *args: P.args,
+        **kwargs: P.kwargs,
+    ) -> Flow[T]:
+        """For the store's reads of one queue, which take its layout and its name first."""
+        layout, read = (yield from self.layout()), self.database.read_by_index
+        return (yield from read(lambda tx: op(tx, layout, self.queue, *args, **kwargs)))
 
     def forget_layout(self) -> None:
         self._described = None

@@ -11,7 +11,7 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from rowq.client.calls import Address
-from rowq.client.find.search import Search
+from rowq.client.find.search import LOCK_SECONDS, STATE_SETS, Search
 from rowq.client.find.selection import search_of
 from rowq.client.forms import selection
 from rowq.client.queue import Queue, address_of
@@ -31,22 +31,6 @@ from rowq.text.where import parse_value, split_assignment
 
 _PART_ROWS = 1_000
 _LISTED_ROWS = 20_000
-_LOCK_SECONDS = 2  # Claims and heartbeats lock a row for less. After this, it is skipped.
-
-# Each action's edit, from the answer that it was confirmed with.
-_EDITS: dict[str, Callable[[Answer], edit.Edit]] = {
-    "requeue": lambda answer: edit.Requeue(0, 0, answer.author),
-    "reschedule": lambda answer: edit.reschedule(
-        moment_to_micros(datetime.fromisoformat(answer.value), "at"), 0, answer.author
-    ),
-    "patch": lambda answer: edit.patch(read_patch(answer.value), answer.author),
-    "hold": lambda answer: edit.hold(answer.author),
-    "resume": lambda answer: edit.give_back(HOLD, "resumed", answer.author),
-    "assign": lambda answer: edit.assign(answer.value, answer.author),
-    "move": lambda answer: edit.move(answer.value, answer.author),
-    "cancel": lambda answer: edit.cancel(answer.author),
-    "delete": lambda _: edit.delete,
-}
 
 
 def read_patch(text: str) -> dict[Path, Any]:
@@ -65,12 +49,12 @@ def search_to_edit(queue: Queue, request: EditRequest) -> Search:
 
 
 _WAITING = ("scheduled", "ready", "retrying", "blocked")
-_SETS = {"live": LIVE_STATES, "finished": FINAL_STATES, "all": (*LIVE_STATES, *FINAL_STATES)}
 
 
 class EditAction(NamedTuple):
     past: str
     states: tuple[str, ...]
+    make: Callable[[Answer], edit.Edit]  # From the answer that it was confirmed with.
     effect: str
     asks: str | None = None
     suggests: str = ""
@@ -79,19 +63,21 @@ class EditAction(NamedTuple):
 
     def among(self, state: str) -> list[str]:
         """The states that it applies to, of those that a search's `state` stands for."""
-        return [one for one in _SETS.get(state, (state,)) if one in self.states]
+        return [one for one in STATE_SETS.get(state, (state,)) if one in self.states]
 
 
 ACTIONS = {
     "requeue": EditAction(
         "Requeued",
         FINAL_STATES,
+        lambda answer: edit.Requeue(0, 0, answer.author),
         "Finished messages become live again, with fresh attempts.",
         skips="has a key that a live message has, or a workflow that has gone on without it",
     ),
     "patch": EditAction(
         "Patched",
         (*_WAITING, "held", "assigned", "dead", "cancelled"),
+        lambda answer: edit.patch(read_patch(answer.value), answer.author),
         "These fields of the payload are set. A dead message stays dead until it is requeued.",
         asks="A line of field=value for each field. A value is JSON, or else text",
         skips="has a payload that cannot take the field, or is a workflow that has begun",
@@ -99,16 +85,30 @@ ACTIONS = {
     "reschedule": EditAction(
         "Rescheduled",
         (*_WAITING, "held"),
+        lambda answer: edit.reschedule(
+            moment_to_micros(datetime.fromisoformat(answer.value), "at"), 0, answer.author
+        ),
         "Waiting messages fall due at the time that you give. Held ones stay held.",
         asks="When: now, in 2h, 17:00, monday, or a date and time. Times are in UTC",
         suggests="now",
         skips="is a workflow that waits for a signal or for children",
     ),
-    "hold": EditAction("Held", _WAITING, "Nobody gets them until they are resumed."),
-    "resume": EditAction("Resumed", ("held",), "Held messages can be taken again."),
+    "hold": EditAction(
+        "Held",
+        _WAITING,
+        lambda answer: edit.hold(answer.author),
+        "Nobody gets them until they are resumed.",
+    ),
+    "resume": EditAction(
+        "Resumed",
+        ("held",),
+        lambda answer: edit.give_back(HOLD, "resumed", answer.author),
+        "Held messages can be taken again.",
+    ),
     "assign": EditAction(
         "Assigned",
         ("scheduled", "ready", "retrying", "held", "assigned"),
+        lambda answer: edit.assign(answer.value, answer.author),
         "They go to one person's inbox.",
         asks="The person's name",
         skips="is blocked, or needs a second person",
@@ -116,6 +116,7 @@ ACTIONS = {
     "move": EditAction(
         "Moved",
         (*_WAITING, "held", "assigned"),
+        lambda answer: edit.move(answer.value, answer.author),
         "They go to another queue, with fresh attempts.",
         asks="The queue to move them to",
         skips="has a key that is taken there, or needs a second person",
@@ -123,6 +124,7 @@ ACTIONS = {
     "cancel": EditAction(
         "Cancelled",
         LIVE_STATES,
+        lambda answer: edit.cancel(answer.author),
         "Waiting messages end as cancelled. The handlers of running ones are asked to stop, "
         "and a workflow that has begun cancels its children and runs its cleanup first.",
         is_final=True,
@@ -131,6 +133,7 @@ ACTIONS = {
     "delete": EditAction(
         "Deleted",
         (*_WAITING, "held", "assigned", *FINAL_STATES),
+        lambda answer: edit.delete,
         "They are removed for good. This cannot be undone.",
         is_final=True,
     ),
@@ -178,10 +181,9 @@ def count(search: Search, name: str) -> Flow[None]:
         for index, section in enumerate((yield from search.sections(None))):
             after = None
             while True:
-                listing = section.bound(
-                    confirmations.listing, search.address.queue, after=after, limit=_LISTED_ROWS
+                entries, found, after = yield from search.read(
+                    section, confirmations.listing, None, after=after, limit=_LISTED_ROWS
                 )
-                entries, found, after = yield from database.read(listing)
                 if new := [entries[n : n + _PART_ROWS] for n in range(0, len(entries), _PART_ROWS)]:
                     yield from write(confirmations.add_parts, first=parts, section=index, parts=new)
                 parts, counts = parts + len(new), counts + found
@@ -202,14 +204,13 @@ def examples(search: Search, name: str, limit: int) -> Flow[list[Message[Any]]]:
     sections = search.criteria.sections((yield from search.address.layout()))
     messages: list[Message[Any]] = []
     for part in (yield from database.read(partial(confirmations.parts_of, name=name)))[:limit]:
-        if len(messages) < limit:
-            keys = yield from database.read(
-                partial(confirmations.keys_in, name=name, part=part.number)
-            )
-            loading = partial(browse.load, layout=sections[part.section].layout, keys=keys[:limit])
-            rows = yield from database.read_by_index(loading)
-            # One may have moved to a queue that the reader is not allowed to see.
-            messages += [Message(row) for row in rows if row.queue == search.address.queue]
+        if len(messages) >= limit:
+            break
+        keys = yield from database.read(partial(confirmations.keys_in, name=name, part=part.number))
+        loading = partial(browse.load, layout=sections[part.section].layout, keys=keys[:limit])
+        rows = yield from database.read_by_index(loading)
+        # One may have moved to a queue that the reader is not allowed to see.
+        messages += [Message(row) for row in rows if row.queue == search.address.queue]
     return messages[:limit]
 
 
@@ -222,7 +223,7 @@ def apply(search: Search, confirmation: Confirmation) -> Flow[Answer]:
     database, queue, name = search.address.database, search.address.queue, confirmation.name
     confirming = partial(confirmations.confirm, name=name, answer=confirmation.answer or Answer())
     answer = yield from database.transaction(confirming, repeatable=True)
-    change = _EDITS[confirmation.request.action](answer)
+    change = ACTIONS[confirmation.request.action].make(answer)
     # They must still match, since an attached row's owner changes its columns. But their state
     # may differ: time alone makes a retrying message ready, and the stamps notice all else.
     sections = search.criteria.in_any_live_state().sections((yield from search.address.layout()))
@@ -230,19 +231,12 @@ def apply(search: Search, confirmation: Confirmation) -> Flow[Answer]:
     tallies = {part.number: part.tally for part in parts}
     for part in parts:
         is_left, pauses = not part.is_applied, GrowingPause(0.1)
-        deadline = time.monotonic() + _LOCK_SECONDS
+        deadline = time.monotonic() + LOCK_SECONDS
+        applying = partial(confirmations.apply_part, name=name, part=part.number, change=change)
         while is_left:
-            applying = sections[part.section].bound(
-                confirmations.apply_part,
-                queue,
-                name=name,
-                part=part.number,
-                change=change,
-                skips_locked=time.monotonic() > deadline,
-            )
-            tallies[part.number], is_left = yield from database.transaction(
-                applying, repeatable=True
-            )
+            is_late = time.monotonic() > deadline
+            build = sections[part.section].bound(applying, queue, skips_locked=is_late)
+            tallies[part.number], is_left = yield from database.transaction(build, repeatable=True)
             confirmation.tally.become_sum_of(tallies.values())
             if is_left:
                 yield from pause(pauses.next())

@@ -3,7 +3,6 @@
 Such a search answers in time: with what it has found so far, and where to go on from.
 """
 
-import base64
 import re
 import time
 from collections.abc import Mapping, Sequence
@@ -15,7 +14,7 @@ import msgspec
 
 from rowq.client.calls import steps
 from rowq.client.find.search import Search, resembling_error
-from rowq.client.find.selection import Selection, search_of
+from rowq.client.find.selection import Selection, from_token, search_of, to_token
 from rowq.client.queue import Queue, address_of
 from rowq.model.error_text import error_group
 from rowq.model.errors import InvalidInput
@@ -33,6 +32,9 @@ from rowq.text.where import parse_where_text
 FIELDS = ("state", "where", "kind", "key", "tenant", "error", "error_group", "id", "parent")
 STATES = ("live", *LIVE_STATES, "finished", *FINAL_STATES, "all")
 _WHOLE_NUMBER = re.compile("0|-?[1-9][0-9]{0,18}")
+_ORDER: list[str] = [*LIVE_RANGES, *FINAL_STATES]
+_LONGEST_STRETCH = 5_000
+_Rank = tuple[int, int]  # Ranges are searched in the order of their ranks.
 
 
 def read_id(text: str, queue: Queue | None = None) -> Any:
@@ -60,18 +62,11 @@ def selection(
     del options["queue"]
     if "where" in options:
         options["where"] = parse_where_text(options["where"])
-    if "id" in options:
-        options["id"] = read_id(options["id"], queue)
-    if "parent" in options:
-        options["parent"] = read_id(options["parent"])
+    for name in options.keys() & {"id", "parent"}:
+        options[name] = read_id(options[name], queue if name == "id" else None)
     error = options.pop("error", None)
     found = queue.find(**options)
     return Selection(search_of(found).with_error_like(error)) if error else found
-
-
-_ORDER: list[str] = [*LIVE_RANGES, *FINAL_STATES]
-_LONGEST_STRETCH = 5_000
-_Rank = tuple[int, int]  # Ranges are searched in the order of their ranks.
 
 
 @dataclass
@@ -104,16 +99,13 @@ def timed_search(
         stretch, is_whole = limit + 1, True
         while is_whole:
             if found.looked_at and time.monotonic() > deadline:
-                found.next, found.ran_out_of_time = _token(part, mark), True
+                found.next, found.ran_out_of_time = to_token(_rank(part), mark), True
                 return found
-            scanning = partial(
-                browse.scan, live=live, queue=address.queue, part=part, after=mark, rows=stretch
-            )
-            rows = yield from address.database.read_by_index(scanning)
+            rows = yield from address.read_by_index(browse.scan, part, mark, stretch)
             keys: list[PrimaryKey] = []
             for place_of_row, passes in rows:
                 if passes and len(found.messages) + len(keys) == limit:
-                    found.next = _token(part, mark)
+                    found.next = to_token(_rank(part), mark)
                     break
                 if passes:
                     keys.append(place_of_row.key)
@@ -121,11 +113,9 @@ def timed_search(
                 found.looked_at += 1
             if keys:
                 loading = partial(browse.load, layout=part.layout_in(live), keys=keys)
-                found.messages += [
-                    Message(row)
-                    for row in (yield from address.database.read_by_index(loading))
-                    if group is None or error_group(row.last_error or "") == group
-                ]
+                for row in (yield from address.database.read_by_index(loading)):
+                    if group is None or error_group(row.last_error or "") == group:
+                        found.messages.append(Message(row))
             if found.next:
                 return found
             is_whole, stretch = len(rows) == stretch, min(stretch * 4, _LONGEST_STRETCH)
@@ -142,9 +132,8 @@ def _ranges(wanted: Search, live: LiveLayout) -> Flow[list[IndexRange]]:
     ranges = []
     if len(sections) > len(finals):
         test = sections.pop(0).test
-        levels = yield from address.database.read_by_index(
-            lambda tx: browse.priorities(tx.dialect, live, address.queue)
-        )
+        read = address.database.read_by_index
+        levels = yield from read(lambda tx: browse.priorities(tx.dialect, live, address.queue))
         for live_range, states in LIVE_RANGES.items():
             if criteria.states.intersection(states):
                 ranges += [IndexRange(live_range, level, test) for level in levels]
@@ -157,14 +146,10 @@ def _rank(part: IndexRange) -> _Rank:
     return _ORDER.index(part.name), -part.priority
 
 
-def _token(part: IndexRange, mark: Mark | None) -> str:
-    return base64.urlsafe_b64encode(msgspec.json.encode([_rank(part), mark])).decode()
-
-
 def _parse(token: str, live: LiveLayout) -> tuple[_Rank, Mark | None]:
     shape = tuple[_Rank, tuple[int | None, tuple[int | str, ...]] | None]
     try:
-        rank, mark = msgspec.json.decode(base64.urlsafe_b64decode(token[:8192]), type=shape)
+        rank, mark = from_token(token, shape)
         if mark is None:
             return rank, None
         to_optional_moment(mark[0])

@@ -9,15 +9,15 @@ from typing import Any, Concatenate, ParamSpec, TypeVar, Unpack, cast, overload
 from msgspec import UNSET, UnsetType
 
 from rowq.client import queue_admin
-from rowq.client.application import Application, HandlerOptions, TaskOptions, make_handler
+from rowq.client.application import Application, Handler, HandlerOptions, TaskOptions
 from rowq.client.calls import Address, Awaitables, awaitable, blocking, steps
-from rowq.client.delivery import Assignment, Delivery, claim_now, claim_within, received
+from rowq.client.delivery import Assignment, Delivery, claim_now, claim_within, read_case, received
 from rowq.client.find.search import Criteria, FindOptions, Search, claim_filter
 from rowq.client.find.selection import AsyncSelection, Selection
 from rowq.client.sending import Ticket, prepare_many, send_all, send_one
 from rowq.client.settler import Recall, recall_paused, write_lasting
 from rowq.client.task import Task, handler_of
-from rowq.client.tenant import AsyncTenant, Tenant, list_tenants
+from rowq.client.tenant import AsyncTenant, Tenant
 from rowq.client.workflow import AnySteps, Workflow
 from rowq.model.claims import Claim
 from rowq.model.draft import SendOptions, to_draft
@@ -38,6 +38,7 @@ from rowq.model.settings import SettingChanges, Settings, check_changes
 from rowq.model.tenants import TenantStats
 from rowq.model.time import Duration, to_micros, to_seconds
 from rowq.store import attach, queues
+from rowq.store.gates import tenant_stats
 from rowq.store.layouts.attached import Attached
 from rowq.store.reads import select
 
@@ -149,8 +150,7 @@ class Queue:
         """Decorate a function that workers call with each delivery; it returns the result."""
 
         def register(function: F) -> F:
-            handler = make_handler(function, HandlerOptions(**options))  # type: ignore[typeddict-item]
-            self._application.add_handler(self.name, handler)
+            self._application.add_handler(self.name, Handler(function, options))
             return function
 
         if isinstance(first, str):
@@ -163,13 +163,7 @@ class Queue:
     def task(self, /, **options: Unpack[TaskOptions]) -> Callable[[Callable[P, R]], Task[P, R]]: ...
     def task(self, function: Any = None, /, **options: Any) -> Any:
         """Decorate a function so that `function.send(…)` has a worker call it."""
-
-        def register(function: Callable[P, R]) -> Task[P, R]:
-            task = Task(self._address, function, TaskOptions(**options))  # type: ignore[typeddict-item]
-            self._application.add_handler(self.name, handler_of(task))
-            return task
-
-        return register if function is None else register(function)
+        return self._declare(Task, options, function)
 
     @overload
     def workflow(self, function: Callable[Concatenate[AnySteps, P], R], /) -> Task[P, R]: ...
@@ -180,13 +174,14 @@ class Queue:
     def workflow(self, function: Any = None, /, **options: Any) -> Any:
         """Like `task`, for a function that takes `Steps` first. After a crash or a wait it runs
         again from the top, and its finished steps give their stored results."""
+        return self._declare(Workflow, options, function)
 
-        def register(function: Callable[..., Any]) -> Workflow:
-            workflow = Workflow(self._address, function, TaskOptions(**options))  # type: ignore[typeddict-item]
-            self._application.add_handler(self.name, handler_of(workflow))
-            return workflow
-
-        return register if function is None else register(function)
+    def _declare(self, kind: type[Task[..., Any]], options: dict[str, Any], function: Any) -> Any:
+        if function is None:
+            return partial(self._declare, kind, options)
+        task = kind(self._address, function, options)
+        self._application.add_handler(self.name, handler_of(task))
+        return task
 
     def find(
         self, state: str | Iterable[str] = "live", **options: Unpack[FindOptions]
@@ -196,16 +191,13 @@ class Queue:
 
     @blocking
     def get(self, id: Any) -> Flow[Message[Any] | None]:
-        layout = yield from self._address.layout()
-        row = yield from self._address.database.read(lambda tx: select.get(tx, layout, id))
+        row = yield from read_case(self._address, id)
         return Message(row) if row and row.queue == self.name else None
 
     @blocking
     def stats(self) -> Flow[Stats]:
-        layout = yield from self._address.layout()
-        return (
-            yield from self._address.database.read(lambda tx: select.stats(tx, layout, self.name))
-        )
+        layout, read = (yield from self._address.layout()), self._address.database.read
+        return (yield from read(lambda tx: select.stats(tx, layout, self.name)))
 
     def tenant(self, name: str) -> Tenant:
         return Tenant(self._address, name)
@@ -217,14 +209,13 @@ class Queue:
         This reads the whole queue.
         """
         most = None if limit is None else check_integer(limit, "limit", 1, MAX_ID)
-        return list_tenants(self._address, most)
+        queue_admin.check_has_tenants(self._address)
+        return self._address.database.read(lambda tx: tenant_stats.stats(tx, self.name, None, most))
 
     @blocking
     def settings(self) -> Flow[Settings]:
-        reading = self._address.database.read(
-            lambda tx: queues.settings_of(tx.dialect, [self.name])
-        )
-        return (yield from reading)[self.name]
+        read = self._address.database.read
+        return (yield from read(lambda tx: queues.settings_of(tx.dialect, [self.name])))[self.name]
 
     @blocking
     def configure(self, **changes: Unpack[SettingChanges]) -> Flow[Settings]:

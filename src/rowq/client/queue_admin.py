@@ -60,19 +60,23 @@ def find_for_pause(address: Address, tenant: str | None = None) -> Flow[None]:
         raise NothingToPause("tenant", tenant, names)
 
 
-def configure(
-    address: Address,
-    changes: dict[str, Any],
-    write: Callable[..., Flow[Settings]] = _write,
-) -> Flow[Settings]:
-    if address.table is not None and (refused := changes.keys() & _NOT_FOR_TABLES):
-        raise InvalidInput(f"An attached table keeps its own rows, so it has no {min(refused)}.")
-    if address.table is not None and changes.keys() & {"tenant_max_running", "tenant_rate"}:
+def check_has_tenants(address: Address) -> None:
+    if address.table is not None:
         raise InvalidInput("The rows of an attached table have no tenants.")
-    if address.table is not None and changes.get("limit"):
-        raise InvalidInput("An attached table cannot share a limit. Give it one of its own.")
-    if address.table is not None and changes.get("stages"):
-        raise InvalidInput("The rows of an attached table cannot move, so it has no stages.")
+
+
+def configure(
+    address: Address, changes: dict[str, Any], write: Callable[..., Flow[Settings]] = _write
+) -> Flow[Settings]:
+    if address.table is not None:
+        if names := changes.keys() & _NOT_FOR_TABLES:
+            raise InvalidInput(f"An attached table keeps its own rows, so it has no {min(names)}.")
+        if changes.keys() & {"tenant_max_running", "tenant_rate"}:
+            check_has_tenants(address)
+        if changes.get("limit"):
+            raise InvalidInput("An attached table cannot share a limit. Give it one of its own.")
+        if changes.get("stages"):
+            raise InvalidInput("The rows of an attached table cannot move, so it has no stages.")
     layout = yield from address.layout()
 
     def change(tx: Tx) -> Op[Settings]:
@@ -166,10 +170,9 @@ class Limit:
 
     @blocking
     def settings(self) -> Flow[LimitSettings]:
-        for found in (
-            yield from self._handle.database.read(lambda tx: limit_changes.shared(tx, self.name))
-        ):
-            return found
+        read = self._handle.database.read
+        if found := (yield from read(lambda tx: limit_changes.shared(tx, self.name))):
+            return found[0]
         raise NotFound(f"There is no shared limit {brief(self.name)}. Configure it to make it.")
 
 
@@ -179,11 +182,11 @@ class AsyncLimit(Awaitables[Limit]):
 
 
 def create_index(address: Address, field: str | Path) -> Flow[bool]:
-    return _change(address, field, field_indexes.create)
+    return _change_indexes(address, field, field_indexes.create)
 
 
 def drop_index(address: Address, field: str | Path) -> Flow[bool]:
-    return _change(address, field, field_indexes.drop)
+    return _change_indexes(address, field, field_indexes.drop)
 
 
 def index_sql(address: Address, field: str | Path, *, drop: bool = False) -> Flow[str]:
@@ -193,10 +196,10 @@ def index_sql(address: Address, field: str | Path, *, drop: bool = False) -> Flo
     return "".join(f"{step};\n" for index in indexes for step in write(index, dialect))
 
 
-def _change(address: Address, field: str | Path, change: Callable[..., Op[bool]]) -> Flow[bool]:
+def _change_indexes(address: Address, field: str | Path, op: Callable[..., Op[bool]]) -> Flow[bool]:
     database, changed = address.database, False
     for index in _indexes(address, field):
-        changing = partial(change, index=index)
+        changing = partial(op, index=index)
         changed |= yield from database.transaction(changing, mode=Mode.AUTOCOMMIT, repeatable=True)
     return changed
 
@@ -209,4 +212,4 @@ def _indexes(address: Address, field: str | Path) -> list[FieldIndex]:
             f"{brief('.'.join(path))} cannot be indexed. Each name may have up to 64 ASCII "
             "letters, digits, spaces, _, - and $."
         )
-    return [FieldIndex(table, address.queue, path) for table in field_indexes.TABLES]
+    return field_indexes.indexes_on(address.queue, path)

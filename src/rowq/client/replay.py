@@ -16,8 +16,9 @@ import sys
 import time
 from collections.abc import Awaitable, Callable, Coroutine, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
+from dataclasses import dataclass
 from functools import partial
-from typing import Any, NamedTuple, NoReturn, Protocol, TypeVar
+from typing import Any, NoReturn, Protocol, TypeVar
 
 from msgspec.structs import replace
 
@@ -75,7 +76,8 @@ class Unwinding(BaseException):
     """Ends an attempt at a workflow. Let it pass."""
 
 
-class StepOptions(NamedTuple):
+@dataclass
+class StepOptions:
     """Where one is None, the workflow's own applies."""
 
     max_attempts: int | None = None
@@ -200,7 +202,7 @@ class Replay:
         """A true answer is stored ahead of the next step, so that this call need not wait."""
         if self._error is not None or self.outcome is not None:
             raise Unwinding
-        with self._refusing(name):
+        with self.refusing(name):
             marker = f"changed: {check_name(name, 'its name', 100)}"
             if marker not in self._changes:
                 self._admit(marker)
@@ -217,7 +219,7 @@ class Replay:
         """The step's value, or in an async workflow an awaitable of it."""
         if self._error is not None or self.outcome is not None:
             raise Unwinding
-        with self._refusing(name):
+        with self.refusing(name):
             self._admit(name)
         self._current = self._last_called = name
         self._stop = 0 if self._is_interrupted else self.report.cancel_requested
@@ -273,7 +275,7 @@ class Replay:
             self._current = None
 
     def run(self, name: str, kind: StepKind, options: StepOptions, call: Call) -> Flow[Any]:
-        with self._refusing(name):
+        with self.refusing(name):
             expected = step_calls.result_type(call[0])
         stored = yield from self._look_up(name, kind)
         if stored is None and self._stop and not (kind == "run" and self._is_in_doubt()):
@@ -298,10 +300,10 @@ class Replay:
     def gather(
         self, name: str, kind: StepKind, drafts: object, timeout: object, tolerant: bool
     ) -> Flow[Any]:
-        with self._refusing(name):
+        with self.refusing(name):
             check_flag(tolerant, "return_exceptions")
         step = yield from self._look_up(name, kind)
-        with self._refusing(name):
+        with self.refusing(name):
             listed = step_calls.list_drafts(drafts)
         step = step or (yield from self._advance(name, kind, timeout, listed, tolerant))
         answers = self._decoded(name, partial(step_calls.answers_of_children, step, listed))
@@ -314,7 +316,7 @@ class Replay:
         return answers[0] if kind == "call" else answers
 
     def wait(self, name: str, kind: StepKind, timeout: object, signal: str | None) -> Flow[Any]:
-        with self._refusing(name):
+        with self.refusing(name):
             if kind == "sleep":
                 to_micros(timeout, "duration")
             else:
@@ -345,7 +347,7 @@ class Replay:
             if stored.state in FINISHED:
                 return stored
         self._settler.check()
-        with self._refusing(name):
+        with self.refusing(name):
             yield from self._surroundings.check()
         while self._unstored_changes:
             marker = StoredStep(self._unstored_changes.pop(0), self._newest + 1, "changed", "done")
@@ -426,7 +428,7 @@ class Replay:
         stored, room = self._stored.get(name), MAX_STORED_BYTES - self._size
         has_sent = stored is not None and stored.state in ("waiting", "stopping")
         position = stored.position if stored else self._newest + 1
-        with self._refusing(name):
+        with self.refusing(name):
             span = None if timeout is None else to_micros(timeout, "timeout")
             unsent = [] if has_sent or self._stop else drafts or []
             children = step_calls.prepare_children(unsent, self._row.queue)
@@ -503,7 +505,7 @@ class Replay:
             raise Unwinding from None
 
     @contextmanager
-    def _refusing(self, name: str) -> Iterator[None]:
+    def refusing(self, name: str) -> Iterator[None]:
         try:
             yield
         except InvalidInput as error:

@@ -25,7 +25,7 @@ from rowq.client.calls import (
 )
 from rowq.client.find.search import Criteria, Search
 from rowq.client.settler import running_job
-from rowq.model.draft import Draft, Prepared, check_destination, prepare
+from rowq.model.draft import Draft, Prepared, check_destination, prepare, to_draft
 from rowq.model.errors import InvalidInput, NotFound, WaitTimeout
 from rowq.model.figures import EditResult
 from rowq.model.flow import Flow, GrowingPause, pause, step
@@ -58,14 +58,18 @@ Callback = Callable[[Message[Any]], object]
 
 _LONGEST_POLL = 0.2
 _FAILURES = ("failed", "lapsed", "crashed")
+_IN_MEMORY_BYTES = 8 * 1024 * 1024
+CHUNK_LENGTH = struct.Struct("!I")
+_read_chunk = msgspec.msgpack.Decoder(list[Prepared]).decode
 
 
 class Ticket(Generic[R]):
-    def __init__(self, handle: DatabaseHandle, message_id: int, is_new: bool = False) -> None:
-        self._handle = handle
-        self.id = message_id
+    def __init__(
+        self, handle: DatabaseHandle, id: int, is_new: bool = False, result_type: Any = None
+    ) -> None:
+        self._handle, self.id = handle, id
         self.is_new = is_new  # False when the key was taken: `id` is then that message's.
-        self._result_type: Callable[[], Any] | None = None
+        self._result_type: Callable[[], Any] | None = result_type
 
     def __repr__(self) -> str:
         return f"Ticket(id={self.id}, is_new={self.is_new})"
@@ -177,10 +181,9 @@ class Ticket(Generic[R]):
         """
         name, token = check_name(name, "The signal's name"), new_token()
         text = encode_result(value, what="The signal's value")
+        sending = partial(waiting_steps.send_signal, name=name, value=text, token=token)
         is_first = yield from self._handle.database.transaction(
-            lambda tx: waiting_steps.send_signal(tx, self.id, name, text, token),
-            conn=conn,
-            repeatable=True,
+            lambda tx: sending(tx, self.id), conn=conn, repeatable=True
         )
         if is_first is None:
             raise NotFound(
@@ -193,11 +196,6 @@ class Ticket(Generic[R]):
     def steps(self, *, start: int = 0, conn: Any = None) -> Flow[list[Step]]:
         """A workflow's stored steps, in the order that it reached them, from index `start` on."""
         return (yield from timeline_of(self._handle, self.id, None, start, conn)).steps
-
-
-def expecting(ticket: Ticket, result_type: Callable[[], Any]) -> Ticket:
-    ticket._result_type = result_type  # noqa: SLF001
-    return ticket
 
 
 class AsyncTicket(Awaitables[Ticket[Any]], Generic[R]):
@@ -258,14 +256,9 @@ def _call(callback: Callback | None, message: Message[Any]) -> Flow[None]:
     yield from step(lambda: callback(message), call_async)
 
 
-_IN_MEMORY_BYTES = 8 * 1024 * 1024
-CHUNK_LENGTH = struct.Struct("!I")
-_read_chunk = msgspec.msgpack.Decoder(list[Prepared]).decode
-
-
-def send_one(address: Address, item: object, conn: Any) -> Flow[Ticket]:
-    draft = prepare_traced(item, check_destination(address.queue))
-    return Ticket(address.handle, *(yield from send_prepared(address, draft, conn)))
+def send_one(address: Address, item: object, conn: Any, result_type: Any = None) -> Flow[Ticket]:
+    draft = Sender().prepare(item, check_destination(address.queue))
+    return Ticket(address.handle, *(yield from send_prepared(address, draft, conn)), result_type)
 
 
 @forwardable
@@ -292,17 +285,12 @@ def send_all(
 ) -> Flow[int]:
     database = address.database
     with closing(Spool(drafts)) as spool:
-        return (
-            yield from database.transaction(
-                lambda tx: spool.send(tx, on_progress),
-                conn=conn,
-                sends=True,
-                lease=LONGEST_STALL if on_progress else None,  # It runs in the transaction.
-            )
-        )
+        sending = partial(spool.send, on_progress=on_progress)
+        lease = LONGEST_STALL if on_progress else None  # It runs in the transaction.
+        return (yield from database.transaction(sending, conn=conn, sends=True, lease=lease))
 
 
-class _Sender:
+class Sender:
     """Gives drafts what they take from the code that sends them: its trace, and its job's tenant.
     A draft that has the key of that job is marked as the job's successor."""
 
@@ -314,21 +302,34 @@ class _Sender:
         self._traces: dict[str, dict[str, str]] = {}
 
     def prepare(self, item: object, queue: str) -> Prepared:
-        if not _has_trace(item):
-            if queue not in self._traces:
-                self._traces[queue] = _trace_headers(queue)
-            item = _traced(item, self._traces[queue])
+        if sys.modules.get("opentelemetry.trace"):  # An application that traces has imported it.
+            item = self._traced(item, queue)
         draft = prepare(item, queue)
-        if self._tenants and (not isinstance(item, Draft) or item.tenant is msgspec.UNSET):
+        if self._tenants:
+            self.give_tenant(draft, item)
+        if self._tokens and not draft.key_window:
+            draft.follows = self._tokens.get(_key(draft))
+        return draft
+
+    def give_tenant(self, draft: Prepared, item: object) -> None:
+        """The job's, unless the item that the draft was prepared from names its own."""
+        if not isinstance(item, Draft) or item.tenant is msgspec.UNSET:
             if len(self._tenants) > 1:
                 raise InvalidInput(
                     "This batch has several tenants, so say whose message this is: "
                     "tenant=delivery.tenant, or tenant=None."
                 )
-            [draft.tenant] = self._tenants
-        if self._tokens and not draft.key_window:
-            draft.follows = self._tokens.get(_key(draft))
-        return draft
+            draft.tenant = next(iter(self._tenants), None)
+
+    def _traced(self, item: object, queue: str) -> object:
+        headers = item.headers if isinstance(item, Draft) and item.headers is not None else {}
+        if not isinstance(headers, Mapping) or "traceparent" in headers:
+            return item
+        if queue not in self._traces:
+            self._traces[queue] = _trace_headers(queue)
+        if not (trace := self._traces[queue]):
+            return item
+        return to_draft(item, {"headers": {**trace, **headers}})
 
 
 def _key(message: Row | Prepared) -> tuple[str | None, ...]:
@@ -336,28 +337,13 @@ def _key(message: Row | Prepared) -> tuple[str | None, ...]:
     return message.tenant, message.kind, message.dedupe_key
 
 
-def prepare_traced(item: object, queue: str) -> Prepared:
-    return _Sender().prepare(item, queue)
-
-
 def prepare_each(items: Iterable[object], queue: str) -> Iterator[Prepared]:
-    sender = _Sender()
+    sender = Sender()
     for index, item in enumerate(items):
         try:
             yield sender.prepare(item, queue)
         except InvalidInput as error:
             raise type(error)(f"Item {index}: {error}") from None
-
-
-def prepare_for_own_queues(drafts: Iterable[Draft], default: str) -> Iterator[Prepared]:
-    """Like `prepare_each`, but each draft goes to the queue that it names."""
-    sender = _Sender()
-    for index, draft in enumerate(drafts):
-        try:
-            queue = check_destination(default if draft.queue is None else draft.queue)
-            yield sender.prepare(draft, queue)
-        except InvalidInput as error:
-            raise type(error)(f"draft {index}: {error}") from None
 
 
 class Spool:
@@ -403,11 +389,9 @@ class Spool:
 
 
 def _trace_headers(queue: str) -> dict[str, str]:
-    """Names a new producer span. An application that traces has imported OpenTelemetry already."""
+    """Names a new producer span."""
+    trace = sys.modules["opentelemetry.trace"]
     carrier: dict[str, str] = {}
-    trace = sys.modules.get("opentelemetry.trace")
-    if trace is None:
-        return carrier
     attributes = {
         "messaging.system": "rowq",
         "messaging.operation.name": "create",
@@ -425,17 +409,3 @@ def _trace_headers(queue: str) -> dict[str, str]:
 
         inject(carrier, trace.set_span_in_context(span))
     return carrier
-
-
-def _has_trace(item: object) -> bool:
-    headers = item.headers if isinstance(item, Draft) else None
-    return isinstance(headers, Mapping) and "traceparent" in headers
-
-
-def _traced(item: object, trace: dict[str, str]) -> object:
-    if not trace:
-        return item
-    draft = item if isinstance(item, Draft) else Draft(item)
-    if not isinstance(draft.headers, Mapping | None):
-        return draft
-    return msgspec.structs.replace(draft, headers={**trace, **(draft.headers or {})})

@@ -8,8 +8,8 @@ from itertools import islice
 from typing import Any
 
 from rowq.client.application import innermost, return_type
-from rowq.client.sending import prepare_for_own_queues
-from rowq.model.draft import Draft, Prepared, TaskDraft
+from rowq.client.sending import Sender
+from rowq.model.draft import Draft, Prepared, TaskDraft, check_destination
 from rowq.model.errors import InvalidInput, StepFailed, StepTimeout
 from rowq.model.flow import Flow, run_async, step
 from rowq.model.limits import brief
@@ -95,8 +95,8 @@ def prepare_children(drafts: list[object], default_queue: str) -> list[Prepared]
         raise InvalidInput(
             f"it has more than {MAX_CHILDREN:,} children. Give each child a range of the work."
         )
-    checked = []
-    for draft in drafts:
+    sender, children = Sender(), []
+    for index, draft in enumerate(drafts):
         if not isinstance(draft, Draft):
             raise InvalidInput(f"a child is a task.draft(…) or a rowq.Draft, not {brief(draft)}.")
         if draft.key is not None:
@@ -104,8 +104,12 @@ def prepare_children(drafts: list[object], default_queue: str) -> list[Prepared]
                 "a child may have no key, since another message with that key would take its "
                 "place and never answer. A step sends its children only once in any case."
             )
-        checked.append(draft)
-    return list(prepare_for_own_queues(checked, default_queue))
+        try:
+            queue = check_destination(default_queue if draft.queue is None else draft.queue)
+            children.append(sender.prepare(draft, queue))
+        except InvalidInput as error:
+            raise type(error)(f"draft {index}: {error}") from None
+    return children
 
 
 def answers_of_children(step: StoredStep, drafts: Sequence[object]) -> list[Any]:

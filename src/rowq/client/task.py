@@ -8,25 +8,22 @@ would not arrive equal.
 from __future__ import annotations
 
 import copy
-import dataclasses
 import functools
 import inspect
 import sys
-import types
 import typing
-from collections.abc import Callable, Coroutine
-from typing import Any, Generic, ParamSpec, TypeVar, Unpack, cast, overload
+from collections.abc import Callable, Coroutine, Mapping
+from typing import Any, Generic, ParamSpec, TypeVar, Unpack, overload
 
 from rowq.client.application import (
+    UNREADABLE,
     Handler,
-    HandlerOptions,
-    TaskOptions,
     innermost,
-    make_handler,
     name_of_callable,
+    read_annotation,
 )
 from rowq.client.calls import Address
-from rowq.client.sending import Ticket, expecting, send_one
+from rowq.client.sending import Ticket, send_one
 from rowq.model.draft import SendOptions, TaskDraft, to_draft
 from rowq.model.errors import InvalidInput
 from rowq.model.flow import Flow, run, run_async
@@ -48,18 +45,16 @@ T = TypeVar("T")
 
 
 class Task(Generic[P, R]):
-    def __init__(self, address: Address, function: Callable[P, R], options: TaskOptions) -> None:
+    def __init__(
+        self, address: Address, function: Callable[P, R], options: Mapping[str, Any]
+    ) -> None:
         functools.update_wrapper(self, function)
-        self._address = address
-        self._function = function
-        self._arguments = Arguments(function)
+        self._address, self._function, self._arguments = address, function, Arguments(function)
         self._options: SendOptions = {"kind": options.get("kind") or self._arguments.name}
         self._conn: Any = None
-        self._handler: Handler = dataclasses.replace(
-            make_handler(function, cast(HandlerOptions, {**options, **self._options})),
-            call=lambda delivery: function(*delivery.payload.args, **delivery.payload.kwargs),
-            decode=self._arguments.decode,
-        )
+        self._handler = handler = Handler(function, {**options, **self._options})
+        handler.call = lambda delivery: function(*delivery.payload.args, **delivery.payload.kwargs)
+        handler.decode = self._arguments.decode
 
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
         """Run it here and now, as the plain function."""
@@ -104,8 +99,8 @@ class Task(Generic[P, R]):
         return run(self._sending(*args, **kwargs))
 
     def _sending(self, /, *args: P.args, **kwargs: P.kwargs) -> Flow[Ticket]:
-        ticket = yield from send_one(self._address, self.draft(*args, **kwargs), self._conn)
-        return expecting(ticket, self._handler.result_type)
+        draft = self.draft(*args, **kwargs)
+        return send_one(self._address, draft, self._conn, self._handler.result_type)
 
 
 class AsyncTask(Generic[P, R]):
@@ -138,8 +133,7 @@ class VersionSkew(InvalidInput):
 
 class Arguments:
     def __init__(self, function: Callable[..., Any]) -> None:
-        inner = innermost(function)
-        self.name: str = getattr(function, "__name__", None) or name_of_callable(inner)
+        inner, self.name = innermost(function), name_of_callable(function)
         try:
             self._signature = inspect.signature(function)
         except (TypeError, ValueError):
@@ -157,10 +151,9 @@ class Arguments:
         for name, parameter in self._signature.parameters.items():
             if parameter.annotation is parameter.empty:
                 continue
-            holder = types.SimpleNamespace(__annotations__={name: parameter.annotation})
             try:
-                hint = typing.get_type_hints(holder, self._namespace, include_extras=True)[name]
-            except (NameError, AttributeError, TypeError, SyntaxError) as error:
+                hint = read_annotation(parameter.annotation, self._namespace)
+            except UNREADABLE as error:
                 unread[name] = str(error)
                 continue
             if hint is Any:
@@ -204,7 +197,10 @@ class Arguments:
         for name, value in given.items():
             if name in expected:
                 if type(value) is not expected[name] or type(value) not in _SIMPLE:
-                    given[name] = self._encode_typed(name, value, members)
+                    what = self._what(name)
+                    check_value(plain := to_plain(value, what), what)
+                    check_faithful(value, plain, expected[name], what, name, members)
+                    given[name] = plain
                 continue
             if self._signature.parameters[name].kind is inspect.Parameter.VAR_POSITIONAL:
                 given[name] = list(value)
@@ -212,12 +208,6 @@ class Arguments:
                 why = f"{self._what(name)}, whose annotation cannot be read ({self._unread[name]}),"
                 check_value(given[name], why)
         return {**given, _MEMBERS: members} if members else given
-
-    def _encode_typed(self, name: str, value: object, members: dict[str, str]) -> Any:
-        what, expected = self._what(name), self._types[name]
-        check_value(plain := to_plain(value, what), what)
-        check_faithful(value, plain, expected, what, name, members)
-        return plain
 
     def decode(self, payload: object) -> inspect.BoundArguments:
         parameters, expected = self._signature.parameters, self._current_types()

@@ -5,12 +5,11 @@ from __future__ import annotations
 import time
 from collections.abc import Callable
 from functools import partial
-from typing import Unpack
+from typing import TypeVar, Unpack
 
 from rowq.client.calls import Address, Awaitables, DatabaseHandle, awaitable, blocking
-from rowq.client.queue_admin import find_for_pause
+from rowq.client.queue_admin import check_has_tenants, find_for_pause
 from rowq.client.settler import Recall, recall_paused, running_job, write_lasting
-from rowq.model.errors import InvalidInput
 from rowq.model.flow import Flow, GrowingPause, pause
 from rowq.model.limits import check_flag, check_name
 from rowq.model.row import STREAM
@@ -19,27 +18,24 @@ from rowq.model.time import Duration, to_micros, to_seconds
 from rowq.store import erasure
 from rowq.store.connections.database import Database
 from rowq.store.gates import limit_changes, tenant_stats
-from rowq.store.statement import Op, Tx
+from rowq.store.statement import Op
 from rowq.store.table import PrimaryKey
+
+T = TypeVar("T")
+
+_PAUSE_SECONDS = 0.05  # Between passes, so that a locked row is not asked for without a break.
+_FEWEST_PASSES = 3  # Before it gives up on rows that keep coming.
 
 
 class Tenant:
     """Get one from `Queue.tenant`. It needs no registration."""
 
     def __init__(self, address: Address, name: str) -> None:
-        self._address, self._name = address, check_name(name, "tenant")
-        _refuse_table(address)
+        self._address, self.queue, self.name = address, address.queue, check_name(name, "tenant")
+        check_has_tenants(address)
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__} {self.name!r} of {self.queue!r}>"
-
-    @property
-    def name(self) -> str:
-        return self._name
-
-    @property
-    def queue(self) -> str:
-        return self._address.queue
 
     @property
     def aio(self) -> AsyncTenant:
@@ -48,10 +44,7 @@ class Tenant:
     @blocking
     def configure(self, **changes: Unpack[LimitChanges]) -> Flow[None]:
         """Override the queue's `tenant_max_running` or `tenant_rate`. None restores the queue's."""
-        checked = check_overrides(changes)
-        return self._write(
-            lambda tx: limit_changes.configure_tenant(tx, self.queue, self.name, checked)
-        )
+        return self._write(limit_changes.configure_tenant, check_overrides(changes))
 
     @blocking
     def pause(self, duration: Duration | None = None, *, in_advance: bool = True) -> Flow[None]:
@@ -62,38 +55,25 @@ class Tenant:
         span = None if duration is None else to_micros(duration, "duration")
         if not check_flag(in_advance, "in_advance"):
             yield from find_for_pause(self._address, self.name)
-        yield from self._write(
-            lambda tx: limit_changes.pause_tenant(tx, self.queue, self.name, span, UNTIL_RESUMED)
-        )
+        yield from self._write(limit_changes.pause_tenant, span, UNTIL_RESUMED)
         recall_paused(Recall(self.queue, self.name))
 
     @blocking
     def resume(self) -> Flow[None]:
-        return self._write(lambda tx: limit_changes.resume_tenant(tx, self.queue, self.name))
+        return self._write(limit_changes.resume_tenant)
 
     @blocking
     def stats(self) -> Flow[TenantStats]:
-        reading = self._address.database.read(
-            lambda tx: tenant_stats.stats(tx, self.queue, self.name, None)
-        )
-        return (yield from reading)[0]
+        read = self._address.database.read
+        return (yield from read(lambda tx: tenant_stats.stats(tx, self.queue, self.name, None)))[0]
 
-    def _write(self, change: Callable[[Tx], Op[None]]) -> Flow[None]:
-        return write_lasting(self._address.database, change)
-
-
-def list_tenants(address: Address, limit: int | None) -> Flow[list[TenantStats]]:
-    _refuse_table(address)
-    return address.database.read(lambda tx: tenant_stats.stats(tx, address.queue, None, limit))
+    def _write(self, op: Callable[..., Op[None]], *args: object) -> Flow[None]:
+        database = self._address.database
+        return write_lasting(database, lambda tx: op(tx, self.queue, self.name, *args))
 
 
 def count_paused(address: Address) -> Flow[int]:
     return address.database.read(lambda tx: tenant_stats.count_paused(tx, address.queue))
-
-
-def _refuse_table(address: Address) -> None:
-    if address.table is not None:
-        raise InvalidInput("The rows of an attached table have no tenants.")
 
 
 class AsyncTenant(Awaitables[Tenant]):
@@ -101,10 +81,6 @@ class AsyncTenant(Awaitables[Tenant]):
     pause = awaitable(Tenant.pause)
     resume = awaitable(Tenant.resume)
     stats = awaitable(Tenant.stats)
-
-
-_PAUSE_SECONDS = 0.05  # Between passes, so that a locked row is not asked for without a break.
-_FEWEST_PASSES = 3  # Before it gives up on rows that keep coming.
 
 
 class BrokerTenant:
@@ -160,8 +136,8 @@ class _Eraser:
         self._has_ended = False  # By this process or another.
 
     def run(self, seconds: float) -> Flow[Erasure]:
-        database, tenant = self._database, self._tenant
-        self._removed = yield from database.read(partial(erasure.removed_so_far, tenant=tenant))
+        reading = partial(erasure.removed_so_far, tenant=self._tenant)
+        self._removed = yield from self._database.read(reading)
         deadline, passes = time.monotonic() + seconds, 0
         while True:
             self._has_found, passes = False, passes + 1
@@ -173,8 +149,7 @@ class _Eraser:
             for sweep in () if live else erasure.THE_REST:
                 yield from self._sweep(sweep)
             if not (self._has_ended or self._has_found):
-                ending = partial(erasure.end, tenant=tenant)
-                self._has_ended = yield from database.transaction(ending, repeatable=True)
+                self._has_ended = yield from self._write(erasure.end)
             if self._has_ended:
                 return (yield from self._report(0))
             running = yield from self._wait_for(live, deadline)
@@ -182,8 +157,7 @@ class _Eraser:
                 return (yield from self.leave(running))
 
     def leave(self, running: list[int]) -> Flow[Erasure]:
-        leaving = partial(erasure.leave_to_upkeep, tenant=self._tenant, running=running)
-        yield from self._database.transaction(leaving, repeatable=True)
+        yield from self._write(erasure.leave_to_upkeep, running)
         return (yield from self._report(len(running)))
 
     def _report(self, running: int) -> Flow[Erasure]:
@@ -199,18 +173,17 @@ class _Eraser:
             keys, after = yield from self._database.read(finding)
             self._has_found |= bool(keys) and sweep.is_exact
             for start in range(0, len(keys), sweep.batch_rows):
-                left += yield from self._remove(sweep, keys[start : start + sweep.batch_rows])
+                batch = keys[start : start + sweep.batch_rows]
+                answer = yield from self._write(erasure.remove, sweep, batch, self._spared)
+                self._has_ended |= answer is None
+                self._removed, staying = answer or (self._removed, [])
+                left += staying
             if after is None:
                 break
         return left
 
-    def _remove(self, sweep: erasure.Sweep, keys: list[PrimaryKey]) -> Flow[list[PrimaryKey]]:
-        answer = yield from self._database.transaction(
-            lambda tx: erasure.remove(tx, self._tenant, sweep, keys, self._spared), repeatable=True
-        )
-        self._has_ended |= answer is None
-        self._removed, left = answer or (self._removed, [])
-        return left
+    def _write(self, op: Callable[..., Op[T]], *args: object) -> Flow[T]:
+        return self._database.transaction(lambda tx: op(tx, self._tenant, *args), repeatable=True)
 
     def _wait_for(self, ids: list[int], deadline: float) -> Flow[list[int]]:
         """Wait for the jobs among these messages to end, and return those that have not."""

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+from functools import partial
 from typing import Any, Unpack
 
 from msgspec.structs import replace
 
 from rowq.client.calls import Awaitables, DatabaseHandle, awaitable, blocking, forwardable
-from rowq.client.sending import Sent, Ticket, prepare_traced
+from rowq.client.sending import Sender, Sent, Ticket
 from rowq.model.draft import Prepared, SendOptions, check_destination, to_draft
 from rowq.model.figures import Subscription
 from rowq.model.filters import EVERY_PAYLOAD, Where, parse_where, refuse_none
@@ -19,8 +20,7 @@ class Topic:
     """Copies what is published to each subscribed queue, whose consumers then compete for it."""
 
     def __init__(self, handle: DatabaseHandle, name: str) -> None:
-        self._handle = handle
-        self.name = name
+        self._handle, self.name = handle, name
 
     def __repr__(self) -> str:
         return f"<Topic {self.name!r}>"
@@ -41,11 +41,8 @@ class Topic:
         if (postponed := self._handle.postponed_setup()) is not None:
             postponed.subscriptions[self.name, name] = where
             return
-        yield from self._handle.database.transaction(
-            lambda tx: subscriptions.subscribe(tx, self.name, name, where),
-            conn=conn,
-            repeatable=True,
-        )
+        subscribing = partial(subscriptions.subscribe, topic=self.name, queue=name, where=where)
+        yield from self._handle.database.transaction(subscribing, conn=conn, repeatable=True)
 
     @blocking
     def unsubscribe(self, queue: str, *, conn: Any = None) -> Flow[bool]:
@@ -65,7 +62,7 @@ class Topic:
         self, payload: Any, *, conn: Any = None, **options: Unpack[SendOptions]
     ) -> Flow[dict[str, Ticket]]:
         """Send to every matching subscriber in one transaction. Returns a ticket by queue."""
-        draft = prepare_traced(replace(to_draft(payload, options), queue=None), self.name)
+        draft = Sender().prepare(replace(to_draft(payload, options), queue=None), self.name)
         sent = yield from publish_prepared(self._handle, draft, conn)
         return {queue: Ticket(self._handle, *one) for queue, one in sent.items()}
 

@@ -2,18 +2,17 @@
 
 from __future__ import annotations
 
-import dataclasses
+import copy
 import functools
 import inspect
-from collections.abc import Awaitable, Callable, Generator, Iterable
+from collections.abc import Awaitable, Callable, Generator, Iterable, Mapping
 from functools import partial
 from typing import Any, Concatenate, Literal, NoReturn, ParamSpec, Protocol, TypeVar, cast, overload
 
 from rowq.client.application import (
     Handler,
-    TaskOptions,
     check_backoff,
-    innermost,
+    is_generator,
     name_of_callable,
     return_type,
 )
@@ -31,6 +30,9 @@ from rowq.model.workflows import StepKind
 
 P = ParamSpec("P")
 R = TypeVar("R")
+Timeout = Duration | None
+Calls = Iterable[TaskDraft[R]]
+Drafts = Iterable[Draft]
 
 
 class _Answer(int):
@@ -53,21 +55,17 @@ class Steps:
         *,
         max_attempts: int | None = None,
         backoff: Backoff | None = None,
-        timeout: Duration | None = None,
+        timeout: Timeout = None,
     ) -> Steps:
         """The same steps, with these options in place of the workflow's."""
-        try:
-            options = StepOptions(
-                self._options.max_attempts
-                if max_attempts is None
-                else check_max_attempts(max_attempts),
-                self._options.backoff if backoff is None else check_backoff(backoff),
-                self._options.timeout
-                if timeout is None
-                else to_seconds(timeout, "timeout", positive=True),
-            )
-        except InvalidInput as error:
-            self._replay.refuse("using", str(error))
+        options = copy.copy(self._options)
+        with self._replay.refusing("using"):
+            if max_attempts is not None:
+                options.max_attempts = check_max_attempts(max_attempts)
+            if backoff is not None:
+                options.backoff = check_backoff(backoff)
+            if timeout is not None:
+                options.timeout = to_seconds(timeout, "timeout", positive=True)
         return Steps(self._replay, self._is_async, options)
 
     def changed(self, name: str) -> bool:
@@ -91,10 +89,10 @@ class Steps:
         return cast(R, self._calling(name, "transaction", (function, args, kwargs)))
 
     @overload
-    def call(self, name: str, draft: TaskDraft[R], *, timeout: Duration | None = None) -> R: ...
+    def call(self, name: str, draft: TaskDraft[R], *, timeout: Timeout = None) -> R: ...
     @overload
-    def call(self, name: str, draft: Draft, *, timeout: Duration | None = None) -> Any: ...
-    def call(self, name: str, draft: Draft, *, timeout: Duration | None = None) -> Any:
+    def call(self, name: str, draft: Draft, *, timeout: Timeout = None) -> Any: ...
+    def call(self, name: str, draft: Draft, *, timeout: Timeout = None) -> Any:
         """Send a child, wait until it has ended, and give its result."""
         return self._gathering(name, "call", [draft], timeout, False)
 
@@ -102,36 +100,21 @@ class Steps:
     def gather(
         self,
         name: str,
-        drafts: Iterable[TaskDraft[R]],
+        drafts: Calls[R],
         *,
-        timeout: Duration | None = None,
+        timeout: Timeout = None,
         return_exceptions: Literal[False] = False,
     ) -> list[R]: ...
     @overload
     def gather(
-        self,
-        name: str,
-        drafts: Iterable[TaskDraft[R]],
-        *,
-        timeout: Duration | None = None,
-        return_exceptions: bool,
+        self, name: str, drafts: Calls[R], *, timeout: Timeout = None, return_exceptions: bool
     ) -> list[R | StepFailed]: ...
     @overload
     def gather(
-        self,
-        name: str,
-        drafts: Iterable[Draft],
-        *,
-        timeout: Duration | None = None,
-        return_exceptions: bool = False,
+        self, name: str, drafts: Drafts, *, timeout: Timeout = None, return_exceptions: bool = False
     ) -> Any: ...
     def gather(
-        self,
-        name: str,
-        drafts: Iterable[Draft],
-        *,
-        timeout: Duration | None = None,
-        return_exceptions: bool = False,
+        self, name: str, drafts: Drafts, *, timeout: Timeout = None, return_exceptions: bool = False
     ) -> Any:
         """Send children, wait until all have ended, and give the list of their results.
 
@@ -146,9 +129,7 @@ class Steps:
         waiting = partial(self._replay.wait, name, "sleep", duration, None)
         return self._replay.perform(name, waiting)
 
-    def wait_for(
-        self, name: str, *, signal: str | None = None, timeout: Duration | None = None
-    ) -> Any:
+    def wait_for(self, name: str, *, signal: str | None = None, timeout: Timeout = None) -> Any:
         """Wait for a signal, by default of the step's name, and give its value."""
         timeout, signal = self._timeout_of_wait(name, timeout), name if signal is None else signal
         waiting = partial(self._replay.wait, name, "wait_for", timeout, signal)
@@ -159,13 +140,13 @@ class Steps:
         return self._replay.perform(name, calling)
 
     def _gathering(
-        self, name: str, kind: StepKind, drafts: object, timeout: Duration | None, tolerant: bool
+        self, name: str, kind: StepKind, drafts: object, timeout: Timeout, tolerant: bool
     ) -> Any:
         timeout = self._timeout_of_wait(name, timeout)
         gathering = partial(self._replay.gather, name, kind, drafts, timeout, tolerant)
         return self._replay.perform(name, gathering)
 
-    def _timeout_of_wait(self, name: str, timeout: Duration | None) -> Duration | None:
+    def _timeout_of_wait(self, name: str, timeout: Timeout) -> Timeout:
         if self._options.max_attempts or self._options.backoff:
             self._replay.refuse(
                 name, "only run and transaction take max_attempts or backoff. A child has its own."
@@ -181,7 +162,7 @@ class AsyncSteps(Protocol):
         *,
         max_attempts: int | None = None,
         backoff: Backoff | None = None,
-        timeout: Duration | None = None,
+        timeout: Timeout = None,
     ) -> AsyncSteps: ...
 
     def changed(self, name: str) -> bool: ...
@@ -215,39 +196,25 @@ class AsyncSteps(Protocol):
     ) -> R: ...
 
     @overload
-    async def call(
-        self, name: str, draft: TaskDraft[R], *, timeout: Duration | None = ...
-    ) -> R: ...
+    async def call(self, name: str, draft: TaskDraft[R], *, timeout: Timeout = ...) -> R: ...
     @overload
-    async def call(self, name: str, draft: Draft, *, timeout: Duration | None = ...) -> Any: ...
+    async def call(self, name: str, draft: Draft, *, timeout: Timeout = ...) -> Any: ...
 
     @overload
-    async def gather(
-        self, name: str, drafts: Iterable[TaskDraft[R]], *, timeout: Duration | None = ...
-    ) -> list[R]: ...
+    async def gather(self, name: str, drafts: Calls[R], *, timeout: Timeout = ...) -> list[R]: ...
     @overload
     async def gather(
-        self,
-        name: str,
-        drafts: Iterable[TaskDraft[R]],
-        *,
-        timeout: Duration | None = ...,
-        return_exceptions: bool,
+        self, name: str, drafts: Calls[R], *, timeout: Timeout = ..., return_exceptions: bool
     ) -> list[R | StepFailed]: ...
     @overload
     async def gather(
-        self,
-        name: str,
-        drafts: Iterable[Draft],
-        *,
-        timeout: Duration | None = ...,
-        return_exceptions: bool = ...,
+        self, name: str, drafts: Drafts, *, timeout: Timeout = ..., return_exceptions: bool = ...
     ) -> Any: ...
 
     async def sleep(self, name: str, duration: Duration) -> None: ...
 
     async def wait_for(
-        self, name: str, *, signal: str | None = None, timeout: Duration | None = None
+        self, name: str, *, signal: str | None = None, timeout: Timeout = None
     ) -> Any: ...
 
 
@@ -261,9 +228,9 @@ class _Attempt(Protocol):
 
 class Workflow(Task[..., Any]):
     def __init__(
-        self, address: Address, function: Callable[..., Any], options: TaskOptions
+        self, address: Address, function: Callable[..., Any], options: Mapping[str, Any]
     ) -> None:
-        name = getattr(function, "__name__", None) or name_of_callable(innermost(function))
+        name = name_of_callable(function)
         _check(address, function, name, options)
         _, *rest = (signature := inspect.signature(function)).parameters.values()
         awaits_steps = is_async(function)
@@ -285,16 +252,12 @@ class Workflow(Task[..., Any]):
         without_steps.__name__ = name
         without_steps.__signature__ = signature.replace(parameters=rest)  # type: ignore[attr-defined]
         super().__init__(address, without_steps, options)
-        self._handler = dataclasses.replace(
-            self._handler,
-            call=call,
-            is_async=inspect.iscoroutinefunction(function),
-            is_workflow=True,
-            result_type=functools.cache(lambda: return_type(function)),
-        )
+        self._handler.call, self._handler.is_workflow = call, True
+        self._handler.is_async = inspect.iscoroutinefunction(function)
+        self._handler.result_type = functools.cache(lambda: return_type(function))
 
 
-def _check(address: Address, function: Any, name: str, options: TaskOptions) -> None:
+def _check(address: Address, function: Any, name: str, options: Mapping[str, Any]) -> None:
     if address.table is not None:
         raise InvalidInput("An attached table has no room for workflows. Use a queue.")
     if "guarantee" in options or "batch" in options or "payload" in options:
@@ -302,8 +265,7 @@ def _check(address: Address, function: Any, name: str, options: TaskOptions) -> 
             f"The workflow {name} takes no guarantee, batch or payload. steps.run is at least "
             "once, and steps.transaction exactly once."
         )
-    yields = inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function)
-    if not callable(function) or yields:
+    if not callable(function) or is_generator(function):
         raise InvalidInput("A workflow is a function, or an async function, that does not yield.")
     first = next(iter(inspect.signature(function).parameters.values()), None)
     is_positional = first and first.kind in (first.POSITIONAL_ONLY, first.POSITIONAL_OR_KEYWORD)

@@ -1,23 +1,15 @@
-"""What a Selection stands for, in the form that rowq's own modules use.
-
-A search can be narrowed to one group of errors. SQL cannot work out an error's group. It can find
-the errors that contain the group's fixed words, and nearly all of those are members. So their
-distinct texts are read and sorted here, and the filter then names either the members or the others,
-whichever are fewer.
-
-An edit is applied to a search in bounded batches, beside running workers.
-"""
+"""Turns the arguments of `find` and `receive` into filters, and reads or edits what they match."""
 
 from __future__ import annotations
 
 import copy
 import time
-from collections import deque
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections import defaultdict, deque
+from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from datetime import datetime
 from functools import partial
-from typing import Any, NamedTuple, Self, TypedDict, TypeVar, cast
+from typing import Any, NamedTuple, Self, TypedDict, TypeVar
 
 import msgspec
 from msgspec import UNSET, UnsetType
@@ -34,8 +26,6 @@ from rowq.model.filters import (
     Filter,
     Indexed,
     Not,
-    Path,
-    Scalar,
     Where,
     all_of,
     equalities,
@@ -57,13 +47,21 @@ from rowq.model.row import FINAL_STATES, LIVE_STATES, PERSON, Row
 from rowq.model.time import moment_to_micros
 from rowq.store.layouts.base import Layout, LiveLayout, within_budget
 from rowq.store.messages import edit
+from rowq.store.messages.edit import Edit
 from rowq.store.reads import field_indexes, select
 from rowq.store.statement import Op, Tx
 from rowq.store.table import PrimaryKey
 
 T = TypeVar("T")
 
-_STATE_SETS: dict[str, tuple[str, ...]] = {
+_LONGEST_ERROR = 4 * MAX_ERROR_CHARS  # Bytes.
+_LONGEST_TYPED_ERROR = 1_000
+_MOST_TEXTS = 2_000
+_BATCH_ROWS = 1_000
+_BATCH_BYTES = 32 * 1024 * 1024
+LOCK_SECONDS = 2  # Claims and heartbeats lock a row for less. After this, an edit skips it.
+
+STATE_SETS: dict[str, tuple[str, ...]] = {
     **{state: (state,) for state in (*LIVE_STATES, *FINAL_STATES)},
     "live": LIVE_STATES,
     "finished": FINAL_STATES,
@@ -90,14 +88,25 @@ class FindOptions(TypedDict, total=False):
 
 
 _IS_ASSIGNED = Column("holder", "=", PERSON)
+# The options that compare one column: its name, the comparison, and the check of the value.
+_COMPARED: dict[str, tuple[Any, Any, Callable[[Any, str], Any]]] = {
+    "id": ("id", "=", lambda value, _: value),  # Only the queue's layout knows its form.
+    "key": ("dedupe_key", "=", check_key),
+    "group": ("group_key", "=", check_key),
+    "tenant": ("tenant", "=", check_name),
+    "parent": ("parent_id", "=", lambda n, what: check_integer(n, what, 0, MAX_ID)),
+    "assignee": ("holder_name", "=", check_name),
+    "error": ("last_error", "contains", lambda text, what: check_name(text, what, _LONGEST_ERROR)),
+    "min_attempts": ("attempts", ">=", lambda n, what: check_integer(n, what, 0, UNLIMITED)),
+    "kind": ("kind", "=", check_name),
+}
 _HAS_NONE: dict[str, Filter] = {
-    "kind": Column("kind", "is none", None),
-    "key": Column("dedupe_key", "is none", None),
-    "group": Column("group_key", "is none", None),
-    "tenant": Column("tenant", "is none", None),
-    "parent": Column("parent_id", "is none", None),
+    **{
+        name: Column(_COMPARED[name][0], "is none", None)
+        for name in ("kind", "key", "group", "tenant", "parent", "error")
+    },
+    "error_group": Column("last_error", "is none", None),
     "assignee": Not(_IS_ASSIGNED),
-    **dict.fromkeys(("error", "error_group"), Column("last_error", "is none", None)),
 }
 
 
@@ -106,6 +115,9 @@ class Section(NamedTuple):
 
     layout: Layout
     test: Filter | None
+
+    def narrowed(self, *tests: Filter | None) -> Section:
+        return Section(self.layout, all_of(self.test, *tests)) if tests else self
 
     def bound(self, op: Callable[..., T], queue: str, **more: Any) -> Callable[[Tx], T]:
         """An operation of the store, with this section as the rows that it is about."""
@@ -129,8 +141,7 @@ def claim_filter(
                 f"A list of kinds has from 1 to {MAX_CONDITIONS:,}; for any, leave it out."
             )
         among = Column("kind", "in", tuple(sorted({check_name(one, "kind") for one in kind})))
-    given = {name: value for name, value in options.items() if value is not UNSET}
-    return all_of(among, *_tests(cast(FindOptions, given)))
+    return all_of(among, *_tests({name: one for name, one in options.items() if one is not UNSET}))
 
 
 class Criteria:
@@ -141,10 +152,13 @@ class Criteria:
         self.options = options
         self.states = _parse_states(state)
         self.test = all_of(*_tests(options))
+        self.error_group = group = options.get("error_group")
+        if group is not None and not (isinstance(group, str) and group and is_storable(group)):
+            raise InvalidInput(
+                'error_group takes a group as count_by("error_group") gives it, '
+                f"not {brief(group)}."
+            )
         self.equalities = equalities(self.test)
-        self.error_group = options.get("error_group")
-        if self.error_group is not None:
-            _check_error_group(self.error_group)
         self._bounds = [
             (comparison, moment_to_micros(moment, name))
             for name, comparison in (("since", ">="), ("until", "<"))
@@ -179,51 +193,33 @@ class Criteria:
         return [Column(field, comparison, at) for comparison, at in self._bounds]  # type: ignore[arg-type]
 
 
-def _check_error_group(group: object) -> None:
-    if not isinstance(group, str) or not group or not is_storable(group):
-        raise InvalidInput(
-            f'error_group takes a group as count_by("error_group") gives it, not {brief(group)}.'
-        )
-
-
 def _parse_states(state: str | Iterable[str]) -> set[str]:
     names = list(state) if isinstance(state, list | tuple | set | frozenset) else [state]
     for name in names:
-        if not isinstance(name, str) or name not in _STATE_SETS:
-            raise InvalidInput(f"Unknown state {brief(name)}. Use {', '.join(_STATE_SETS)}.")
-    return {member for name in names for member in _STATE_SETS[str(name)]}
+        if not isinstance(name, str) or name not in STATE_SETS:
+            raise InvalidInput(f"Unknown state {brief(name)}. Use {', '.join(STATE_SETS)}.")
+    return {member for name in names for member in STATE_SETS[str(name)]}
 
 
-def _tests(options: FindOptions) -> list[Filter | None]:
+def _tests(options: Mapping[str, Any]) -> list[Filter | None]:
     refuse_none(**{name: value for name, value in options.items() if name not in _HAS_NONE})
     tests: list[Filter | None] = [_HAS_NONE[name] for name, one in options.items() if one is None]
-    if (message_id := options.get("id")) is not None:
-        tests.append(Column("id", "=", message_id))
-    if (key := options.get("key")) is not None:
-        tests.append(Column("dedupe_key", "=", check_key(key, "key")))
-    if (group := options.get("group")) is not None:
-        tests.append(Column("group_key", "=", check_key(group, "group")))
-    if (tenant := options.get("tenant")) is not None:
-        tests.append(Column("tenant", "=", check_name(tenant, "tenant")))
-    if (parent := options.get("parent")) is not None:
-        tests.append(Column("parent_id", "=", check_integer(parent, "parent", 0, MAX_ID)))
-    if (assignee := options.get("assignee")) is not None:
-        tests.append(_IS_ASSIGNED)
-        tests.append(Column("holder_name", "=", check_name(assignee, "assignee")))
-    if (error := options.get("error")) is not None:
-        text = check_name(error, "error", 4 * MAX_ERROR_CHARS)
-        tests.append(Column("last_error", "contains", text))
-    if (attempts := options.get("min_attempts")) is not None:
-        least = check_integer(attempts, "min_attempts", 0, UNLIMITED)
-        tests.append(Column("attempts", ">=", least))
-    return [*tests, message_filter(options.get("kind"), options.get("where"))]
+    for name, (column, comparison, check) in _COMPARED.items():
+        if (value := options.get(name)) is not None:
+            tests += [_IS_ASSIGNED] if name == "assignee" else []
+            tests.append(Column(column, comparison, check(value, name)))
+    return [*tests, parse_where(options.get("where"))]
 
 
-_LONGEST_TYPED_ERROR = 1_000
+def resembling_error(group: str) -> Filter | None:
+    """Passes every member of the group, and few others."""
+    return all_of(*(Column("last_error", "contains", part) for part in fixed_parts(group) or [""]))
 
 
 @dataclass(frozen=True)
 class Search:
+    """What a Selection stands for, in the form that rowq's own modules use."""
+
     address: Address
     criteria: Criteria
     newest: Mapping[str, Filter | None] = field(default_factory=dict)  # By table.
@@ -244,141 +240,103 @@ class Search:
     @forwardable
     def so_far(self) -> Flow[Self]:
         """Without the messages that are sent, or that end, from now on."""
-        live = yield from self.address.layout()
-        newest: dict[str, Filter | None] = {}
+        live, newest = (yield from self.address.layout()), {}
         for layout in (live, live.finished):
-            reading = partial(select.newest_key, layout=layout)
-            newest[layout.table.name] = yield from self.address.database.read_by_index(reading)
+            newest[layout.table.name] = yield from self._up_to_newest(layout, None)
         return replace(self, newest=newest)
+
+    def _up_to_newest(self, layout: Layout, conn: Any) -> Flow[Filter | None]:
+        database, reading = self.address.database, partial(select.newest_key, layout=layout)
+        return database.read_by_index(reading) if conn is None else database.read(reading, conn)
+
+    def read(self, section: Section, op: Callable[..., Op[T]], conn: Any, **more: Any) -> Flow[T]:
+        return self.address.database.read(section.bound(op, self.address.queue, **more), conn)
 
     def sections(self, conn: Any) -> Flow[list[Section]]:
         sections = yield from self.indexed_sections(conn)
         if (group := self.criteria.error_group) is not None:
             for n, section in enumerate(sections):
-                sections[n] = yield from narrowed_to_error(self.address, section, group, conn)
+                sections[n] = yield from self._narrowed_to_error(section, group, conn)
         return sections
 
     def indexed_sections(self, conn: Any) -> Flow[list[Section]]:
-        """As `sections`, but not yet narrowed to a group of errors."""
-        layouts = self.criteria.sections((yield from self.address.layout(conn)))
-        sections = [
-            Section(one, all_of(test, self.newest.get(one.table.name))) for one, test in layouts
-        ]
-        equalities = self.criteria.equalities
-        return (yield from with_indexes(self.address, sections, equalities, conn))
+        """As `sections`, but not yet narrowed to a group of errors. It asks for the field indexes
+        each time, since another process may have made or dropped one."""
+        address, values = self.address, self.criteria.equalities
+        tests: dict[str, list[Filter | None]] = defaultdict(list)
+        for table, newest in self.newest.items():
+            tests[table].append(newest)
+        if address.table is None and (paths := sorted(filter(field_indexes.can_index, values))):
+            finding = partial(field_indexes.usable, queue=address.queue, paths=paths)
+            for index in (yield from address.database.read(finding, conn)):
+                tests[index.table].append(Indexed(address.queue, index.path, values[index.path]))
+        sections = self.criteria.sections((yield from address.layout(conn)))
+        return [one.narrowed(*tests[one.layout.table.name]) for one in sections]
 
-    def edit(
-        self, change: edit.Edit, conn: Any = None, most: int | None = None
-    ) -> Flow[EditResult]:
-        sections = yield from self.sections(conn)
-        return (yield from apply_edit(self.address, sections, lambda _: change, conn, most))
+    def _narrowed_to_error(self, section: Section, group: str, conn: Any) -> Flow[Section]:
+        """SQL cannot work out an error's group. It can find the errors that contain the group's
+        fixed words, and nearly all of those are members. So their distinct texts are sorted here,
+        and the filter names either the members or the others, whichever are fewer."""
+        section = section.narrowed(resembling_error(group))
+        texts = yield from self.read(section, select.count_by, conn, field="last_error")
+        members = {text for text in map(str, texts) if error_group(text) == group}
+        others = set(map(str, texts)) - members
+        if len(fewer := min(members, others, key=len)) > _MOST_TEXTS:
+            raise InvalidInput(
+                "Too many other errors resemble this group to tell them apart in one search. "
+                "Narrow it with kind, since or until."
+            )
+        among = Column("last_error", "in", tuple(fewer))
+        return section.narrowed(among if fewer is members else Not(among))
 
     def bring_forward(self, micros: int | None) -> Flow[EditResult]:
         return self.edit(edit.bring_forward(micros))
 
+    def edit(self, change: Edit, conn: Any = None, most: int | None = None) -> Flow[EditResult]:
+        return self.edit_in_batches(lambda _: change, conn, most)
 
-_MOST_TEXTS = 2_000
+    def edit_in_batches(
+        self, edit_after: Callable[[int], Edit], conn: Any, most: int | None
+    ) -> Flow[EditResult]:
+        """`edit_after` gives the edit for the next batch, from how many have changed so far.
 
+        It leaves out messages that are sent, or that end, while it runs. And it lists the matches
+        first, since the edit itself can make more match: cancelling a group's ready message makes
+        its next one ready. If it skips some of the `most` that it wants, it lists as many more.
+        """
+        unread: deque[tuple[Section, PrimaryKey | None]] = deque()
+        for section in (yield from self.sections(conn)):
+            newest = yield from self._up_to_newest(section.layout, conn)
+            unread.append((section.narrowed(newest), None))
+        changed, seen, most = 0, 0, MAX_ID if most is None else most
+        while unread and changed < most:
+            for section, packed in (yield from self._list_keys(unread, most - changed, conn)):
+                keys = msgspec.msgpack.decode(packed, type=set[PrimaryKey])
+                change = edit_after(changed)
+                changed += yield from apply_to_keys(self.address, section, keys, change, conn)
+                seen += len(keys)
+        return EditResult(changed, seen - changed)
 
-def resembling_error(group: str) -> Filter | None:
-    """Passes every member of the group, and few others."""
-    return all_of(*(Column("last_error", "contains", part) for part in fixed_parts(group) or [""]))
-
-
-def narrowed_to_error(address: Address, section: Section, group: str, conn: Any) -> Flow[Section]:
-    candidates = Section(section.layout, all_of(section.test, resembling_error(group)))
-    counting = candidates.bound(select.count_by, address.queue, field="last_error")
-    members: list[str] = []
-    others: list[str] = []
-    for text in map(str, (yield from address.database.read(counting, conn))):
-        (members if error_group(text) == group else others).append(text)
-    if min(len(members), len(others)) > _MOST_TEXTS:
-        raise InvalidInput(
-            "Too many other errors resemble this group to tell them apart in one search. "
-            "Narrow it with kind, since or until."
-        )
-    test: Filter = Column("last_error", "in", tuple(members))
-    if len(others) < len(members):
-        test = Not(Column("last_error", "in", tuple(others)))
-    return Section(section.layout, all_of(candidates.test, test))
-
-
-_BATCH_ROWS = 1_000
-_BATCH_BYTES = 32 * 1024 * 1024
-_LOCK_SECONDS = 2  # Claims and heartbeats lock a row for less. After this, it is skipped.
-_unpack_keys = msgspec.msgpack.Decoder(list[PrimaryKey]).decode
-
-
-def apply_edit(
-    address: Address,
-    sections: Sequence[Section],
-    edit_after: Callable[[int], edit.Edit],
-    conn: Any,
-    most: int | None = None,
-) -> Flow[EditResult]:
-    """`edit_after` gives the edit for the next batch, from how many have changed so far."""
-    batches, changed, seen = _Batches(address, sections, conn), 0, 0
-    yield from batches.bound()
-    if most is None:
-        yield from batches.read_ahead()
-    while limit := _BATCH_ROWS if most is None else min(most - changed, _BATCH_ROWS):
-        if (batch := (yield from batches.next(limit))) is None:
-            break
-        section, keys = batch.section, set(_unpack_keys(batch.packed_keys))
-        changed += yield from apply_to_keys(address, section, keys, edit_after(changed), conn)
-        seen += len(keys)
-    return EditResult(changed, seen - changed)
-
-
-class _Batch(NamedTuple):
-    section: Section
-    packed_keys: bytes  # A few bytes a message, since millions may be read ahead.
-
-
-class _Batches:
-    def __init__(self, address: Address, sections: Sequence[Section], conn: Any) -> None:
-        self._address, self._conn = address, conn
-        self._sections = deque(sections)
-        self._position: PrimaryKey | None = None
-        self._ahead: deque[_Batch] = deque()
-
-    def bound(self) -> Flow[None]:
-        """Leave out messages that are sent, or that end, while the edit runs."""
-        for index, (layout, test) in enumerate(list(self._sections)):
-            reading = partial(select.newest_key, layout=layout)
-            database, conn = self._address.database, self._conn
-            by_index = database.read_by_index if conn is None else partial(database.read, conn=conn)
-            newest = yield from by_index(reading)
-            self._sections[index] = Section(layout, all_of(test, newest))
-
-    def read_ahead(self) -> Flow[None]:
-        """List every match first. The edit itself can make more messages match: cancelling a
-        group's ready message makes its next one ready."""
-        while batch := (yield from self._read(_BATCH_ROWS)):
-            self._ahead.append(batch)
-
-    def next(self, limit: int) -> Flow[_Batch | None]:
-        return self._ahead.popleft() if self._ahead else (yield from self._read(limit))
-
-    def _read(self, limit: int) -> Flow[_Batch | None]:
-        while self._sections:
-            section = self._sections[0]
-            reading = section.bound(
-                select.page, self._address.queue, limit=limit, after=self._position, content="none"
-            )
-            page = yield from self._address.database.read(reading, self._conn)
-            if rows := within_budget(page, _BATCH_BYTES):
-                self._position = section.layout.page_position(rows[-1])
-                return _Batch(section, msgspec.msgpack.encode(list(map(section.layout.key, rows))))
-            self._sections.popleft()
-            self._position = None
-        return None
+    def _list_keys(
+        self, unread: deque[tuple[Section, PrimaryKey | None]], most: int, conn: Any
+    ) -> Flow[list[tuple[Section, bytes]]]:
+        """Goes on from the places in `unread`. Batches are packed, since millions may be listed."""
+        batches = []
+        while unread and (limit := min(most, _BATCH_ROWS)):
+            section, after = unread.popleft()
+            paging = self.read(section, select.page, conn, limit=limit, after=after, content="none")
+            if rows := within_budget((yield from paging), _BATCH_BYTES):
+                keys = [section.layout.key(row) for row in rows]
+                batches.append((section, msgspec.msgpack.encode(keys)))
+                unread.appendleft((section, section.layout.page_position(rows[-1])))
+                most -= len(rows)
+        return batches
 
 
 def apply_to_keys(
-    address: Address, section: Section, keys: set[PrimaryKey], change: edit.Edit, conn: Any
+    address: Address, section: Section, keys: set[PrimaryKey], change: Edit, conn: Any
 ) -> Flow[int]:
-    changed, pauses, deadline = 0, GrowingPause(0.1), time.monotonic() + _LOCK_SECONDS
+    changed, pauses, deadline = 0, GrowingPause(0.1), time.monotonic() + LOCK_SECONDS
     stopped: set[Any] = set()
 
     def noting(tx: Tx, layout: Layout, rows: list[Row]) -> Op[edit.Edited]:
@@ -396,25 +354,3 @@ def apply_to_keys(
         if not keys or time.monotonic() > deadline:
             return changed
         yield from pause(pauses.next())
-
-
-def with_indexes(
-    address: Address, sections: list[Section], equalities: dict[Path, tuple[Scalar, ...]], conn: Any
-) -> Flow[list[Section]]:
-    """Asks each time: another process may have made or dropped an index."""
-    candidates = [
-        field_indexes.FieldIndex(table, address.queue, path)
-        for path in filter(field_indexes.can_index, equalities)
-        for table in field_indexes.TABLES
-    ]
-    if not candidates or address.table is not None:
-        return sections
-    found = yield from address.database.read(
-        partial(field_indexes.usable, indexes=candidates), conn
-    )
-
-    def tests(table: str) -> list[Indexed]:
-        paths = sorted(index.path for index in found if index.table == table)
-        return [Indexed(address.queue, path, equalities[path]) for path in paths]
-
-    return [Section(layout, all_of(test, *tests(layout.table.name))) for layout, test in sections]

@@ -9,12 +9,13 @@ import base64
 from collections import Counter
 from collections.abc import AsyncIterator, Iterable, Iterator, Mapping, Sequence
 from datetime import datetime
+from functools import partial
 from typing import Any, NamedTuple
 
 import msgspec
 
-from rowq.client.calls import Address, Awaitables, awaitable, blocking, steps
-from rowq.client.find.search import Search, Section, apply_edit
+from rowq.client.calls import Awaitables, awaitable, blocking, steps
+from rowq.client.find.search import Search, Section
 from rowq.model.draft import check_destination
 from rowq.model.error_text import count_groups
 from rowq.model.errors import InvalidInput
@@ -40,55 +41,6 @@ from rowq.store.reads import select
 from rowq.store.table import PrimaryKey
 
 _PAGE_BYTES = 8 * 1024 * 1024
-
-
-class Page(NamedTuple):
-    messages: list[Message[Any]]
-    next: str | None  # None on the last page.
-
-
-def read_page(
-    address: Address, sections: Sequence[Section], limit: int, after: str | None, conn: Any
-) -> Flow[Page]:
-    first, position = (0, None) if after is None else _parse(after, sections)
-    messages: list[Message[Any]] = []
-    mark: PrimaryKey = ()
-    mark_index = size = 0
-    for index, section in enumerate(sections[first:], first):
-        while True:
-            wanted = limit + 1 - len(messages)  # One more tells whether a next page exists.
-            reading = section.bound(select.page, address.queue, limit=wanted, after=position)
-            if not (rows := (yield from address.database.read(reading, conn))):
-                break
-            for row in rows:
-                if len(messages) == limit or size > _PAGE_BYTES:
-                    return Page(messages, _token(mark_index, mark))
-                messages.append(Message(row))
-                size += row.size
-                mark_index, mark = index, section.layout.page_position(row)
-            position = mark
-        position = None
-    return Page(messages, None)
-
-
-def _token(section: int, position: PrimaryKey) -> str:
-    return base64.urlsafe_b64encode(msgspec.json.encode([section, position])).decode()
-
-
-def _parse(token: str, sections: Sequence[Section]) -> tuple[int, PrimaryKey]:
-    try:
-        text = base64.urlsafe_b64decode(token[:8192])
-        index, position = msgspec.json.decode(text, type=tuple[int, tuple[int | str, ...]])
-        layout = sections[index].layout
-        if layout.is_attached:
-            return index, layout.key_of(position)
-        if index >= 0 and len(position) == len(layout.page_order()):
-            return index, tuple(layout.key_of(part)[0] for part in position)
-    except (ValueError, TypeError, IndexError, msgspec.MsgspecError):
-        pass
-    raise InvalidInput(f"{brief(token)} is not the `next` of a page of this search.")
-
-
 _COUNTED = {
     **{name: name for name in ("state", "kind", "priority", "attempts", "tenant")},
     "error": "last_error",
@@ -99,6 +51,33 @@ _COUNTED = {
 _LISTING_PAGE = 1_000
 
 
+class Page(NamedTuple):
+    messages: list[Message[Any]]
+    next: str | None  # None on the last page.
+
+
+def to_token(*place: object) -> str:
+    return base64.urlsafe_b64encode(msgspec.json.encode(place)).decode()
+
+
+def from_token(token: str, shape: Any) -> Any:
+    """Raises ValueError or MsgspecError for one of another shape."""
+    return msgspec.json.decode(base64.urlsafe_b64decode(token[:8192]), type=shape)
+
+
+def _parse(token: str, sections: Sequence[Section]) -> tuple[int, PrimaryKey]:
+    try:
+        index, position = from_token(token, tuple[int, tuple[int | str, ...]])
+        layout = sections[index].layout
+        if layout.is_attached:
+            return index, layout.key_of(position)
+        if index >= 0 and len(position) == len(layout.page_order()):
+            return index, tuple(layout.key_of(part)[0] for part in position)
+    except (ValueError, TypeError, IndexError, msgspec.MsgspecError):
+        pass
+    raise InvalidInput(f"{brief(token)} is not the `next` of a page of this search.")
+
+
 class Selection:
     """Live messages come in id order, then each final state in the order of ending.
 
@@ -107,34 +86,45 @@ class Selection:
     """
 
     def __init__(self, search: Search) -> None:
-        self._search, self._address = search, search.address
+        self._search = search
 
     @property
     def aio(self) -> AsyncSelection:
         return AsyncSelection(self)
 
     def __iter__(self) -> Iterator[Message[Any]]:
-        page = self.page(_LISTING_PAGE)
-        yield from page.messages
-        while page.next is not None:
-            page = self.page(_LISTING_PAGE, page.next)
+        page = None
+        while page is None or page.next is not None:
+            page = self.page(_LISTING_PAGE, page and page.next)
             yield from page.messages
 
     async def __aiter__(self) -> AsyncIterator[Message[Any]]:
-        after = None
-        while True:
-            page = await self.aio.page(_LISTING_PAGE, after)
+        page = None
+        while page is None or page.next is not None:
+            page = await self.aio.page(_LISTING_PAGE, page and page.next)
             for message in page.messages:
                 yield message
-            if (after := page.next) is None:
-                return
 
     @blocking
     def page(self, limit: int = 100, after: str | None = None, *, conn: Any = None) -> Flow[Page]:
         """Up to `limit` messages. Pass the page's `next` as `after` for the following ones."""
         limit = check_integer(limit, "limit", 1, MAX_RECEIVE)
         sections = yield from self._search.sections(conn)
-        return (yield from read_page(self._address, sections, limit, after, conn))
+        first, position = (0, None) if after is None else _parse(after, sections)
+        messages: list[Message[Any]] = []
+        size, last = 0, (first, position)
+        for index, section in enumerate(sections[first:], first):
+            paging = partial(self._search.read, section, select.page, conn)
+            # One more than is wanted tells whether a next page exists.
+            while rows := (yield from paging(limit=limit + 1 - len(messages), after=position)):
+                for row in rows:
+                    if len(messages) == limit or size > _PAGE_BYTES:
+                        return Page(messages, to_token(*last))
+                    messages.append(Message(row))
+                    position = section.layout.page_position(row)
+                    size, last = size + row.size, (index, position)
+            position = None
+        return Page(messages, None)
 
     @blocking
     def count(self, limit: int | None = None, *, conn: Any = None) -> Flow[int]:
@@ -143,8 +133,7 @@ class Selection:
         total = 0
         for section in (yield from self._search.sections(conn)):
             left = None if most is None else most - total
-            counting = section.bound(select.count, self._address.queue, most=left)
-            total += yield from self._address.database.read(counting, conn)
+            total += yield from self._search.read(section, select.count, conn, most=left)
         return total
 
     @blocking
@@ -156,10 +145,9 @@ class Selection:
         """
         if not isinstance(field, str) or field not in _COUNTED:
             raise InvalidInput(f"Cannot count by {brief(field)}. Use {', '.join(_COUNTED)}.")
-        counts: Counter[Any] = Counter()
+        counts, column = Counter[Any](), _COUNTED[field]
         for section in (yield from self._search.sections(conn)):
-            counting = section.bound(select.count_by, self._address.queue, field=_COUNTED[field])
-            counts += yield from self._address.database.read(counting, conn)
+            counts += yield from self._search.read(section, select.count_by, conn, field=column)
         if field == "error_group":
             counts = count_groups(counts)
         return dict(sorted(counts.items(), key=lambda item: (-item[1], str(item[0]))))
@@ -183,16 +171,10 @@ class Selection:
         author = check_author(by, comment)
         span = 0 if spread is None else to_micros(spread, "spread")
         gap = span / max((yield from steps(self.count)(most, conn=conn)), 1) if span else 0
-        sections = yield from self._search.sections(conn)
-        return (
-            yield from apply_edit(
-                self._address,
-                sections,
-                lambda done: edit.Requeue(round(done * gap), gap, author),
-                conn,
-                most,
-            )
+        requeuing = self._search.edit_in_batches(
+            lambda done: edit.Requeue(round(done * gap), gap, author), conn, most
         )
+        return (yield from requeuing)
 
     @blocking
     def reschedule(
@@ -273,11 +255,10 @@ class Selection:
         self, queue: str, *, by: str | None = None, comment: str | None = None, conn: Any = None
     ) -> Flow[EditResult]:
         """Hand them to another queue, with their ids and trails and fresh attempts."""
-        if self._address.table is not None:
+        if self._search.address.table is not None:
             raise InvalidInput("The rows of an attached table cannot move to another queue.")
-        return self._search.edit(
-            edit.move(check_destination(queue), check_author(by, comment)), conn
-        )
+        moving = edit.move(check_destination(queue), check_author(by, comment))
+        return self._search.edit(moving, conn)
 
     @blocking
     def assign(

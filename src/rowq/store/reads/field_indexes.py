@@ -22,8 +22,6 @@ _COLUMNS = {
     "rowq_messages": "{token}, id",
     "rowq_history": "{token}, state, withdrawn, finished_at, history_id",
 }
-TABLES = tuple(_COLUMNS)
-
 _SIMPLE_NAME = re.compile(r"[A-Za-z0-9_ $-]{1,64}")
 _LOCK_SECONDS = 1
 
@@ -68,9 +66,13 @@ class FieldIndex:
         return parts | {name: (building, ddl.drop_index(table, name, online=True))}
 
 
-def usable(tx: Tx, indexes: Iterable[FieldIndex]) -> Op[set[FieldIndex]]:
+def usable(tx: Tx, queue: str, paths: Iterable[Path]) -> Op[list[FieldIndex]]:
     present = yield from ddl_of(tx.dialect).index_names()
-    return {index for index in indexes if index.name in present}
+    return [index for path in paths for index in indexes_on(queue, path) if index.name in present]
+
+
+def indexes_on(queue: str, path: Path) -> list[FieldIndex]:
+    return [FieldIndex(table, queue, path) for table in _COLUMNS]
 
 
 def create(tx: Tx, index: FieldIndex) -> Op[bool]:
