@@ -10,7 +10,6 @@ from .client.task import Task as Task
 from .client.tenant import BrokerTenant as BrokerTenant, Tenant as Tenant
 from .client.topic import Topic as Topic
 from .client.workflow import AsyncSteps as AsyncSteps, Steps as Steps
-from .model.backoff import exponential as exponential, fixed as fixed
 from .model.draft import Draft as Draft
 from .model.errors import (
     Cancelled as Cancelled,
@@ -34,21 +33,19 @@ from .model.errors import (
 )
 from .model.figures import (
     EditResult as EditResult,
+    Erasure as Erasure,
     ScheduleInfo as ScheduleInfo,
     Stats as Stats,
     Subscription as Subscription,
+    TenantStats as TenantStats,
     WorkerInfo as WorkerInfo,
 )
 from .model.limits import UNLIMITED as UNLIMITED
 from .model.message import Message as Message, MessageFailed as MessageFailed, Progress as Progress
+from .model.outcome import exponential as exponential, fixed as fixed
 from .model.payload import Verbatim as Verbatim
-from .model.settings import Rate as Rate, Settings as Settings
-from .model.tenants import (
-    Erasure as Erasure,
-    LimitSettings as LimitSettings,
-    TenantStats as TenantStats,
-)
-from .model.timeline import Step as Step
+from .model.settings import LimitSettings as LimitSettings, Rate as Rate, Settings as Settings
 from .model.trail import TrailEntry as TrailEntry
+from .model.workflows import Step as Step
 from .worker.job import current_delivery as current_delivery
 from .worker.worker import Worker as Worker

@@ -17,8 +17,8 @@ from rowq.client import confirmed_edits
 from rowq.client.broker import handle_of
 from rowq.client.find.selection import search_of
 from rowq.client.queue import address_of
-from rowq.model.confirmation import EditRequest
 from rowq.model.draft import Prepared
+from rowq.model.figures import EditRequest
 from rowq.model.filters import Column
 from rowq.model.flow import run
 from rowq.model.streaming import Offset

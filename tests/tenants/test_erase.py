@@ -11,8 +11,8 @@ import rowq
 import rowq.testing
 from rowq.client.broker import database_of, handle_of
 from rowq.client.queue import address_of
-from rowq.model.confirmation import EditRequest
 from rowq.model.draft import Prepared
+from rowq.model.figures import EditRequest
 from rowq.model.flow import run
 from rowq.model.payload import write_json
 from rowq.server.database.cases import Inbox

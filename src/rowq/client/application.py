@@ -16,7 +16,6 @@ from functools import cache, partial
 from typing import Any, Literal, TypedDict, get_args, get_origin
 
 from rowq.client.find.search import message_filter
-from rowq.model.backoff import Backoff, exponential
 from rowq.model.cron import Definition
 from rowq.model.errors import InvalidInput
 from rowq.model.filters import Where, all_of, parse_where, refuse_none
@@ -28,6 +27,7 @@ from rowq.model.limits import (
     check_max_attempts,
     check_name,
 )
+from rowq.model.outcome import Backoff, exponential
 from rowq.model.time import Duration, to_seconds
 from rowq.model.values import can_be_built, to_typed, type_name
 

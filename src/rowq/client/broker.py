@@ -44,8 +44,7 @@ from rowq.model.limits import check_integer, check_name
 from rowq.model.message import Message, row_of
 from rowq.model.outcome import Receipt
 from rowq.model.row import PERSON
-from rowq.model.settings import Setup, new_temporary_name
-from rowq.model.tenants import LimitSettings
+from rowq.model.settings import LimitSettings, Setup, new_temporary_name
 from rowq.model.time import Duration, to_seconds
 from rowq.store import queues, subscriptions, workers
 from rowq.store.connections.database import Database, default_timeout

@@ -15,8 +15,8 @@ from rowq.client.find.search import LOCK_SECONDS, STATE_SETS, Search
 from rowq.client.find.selection import search_of
 from rowq.client.forms import selection
 from rowq.client.queue import Queue, address_of
-from rowq.model.confirmation import Answer, Confirmation, EditRequest
 from rowq.model.errors import DatabaseUnavailable, InvalidInput, RowqError
+from rowq.model.figures import Answer, Confirmation, EditRequest
 from rowq.model.filters import Path, parse_path
 from rowq.model.flow import Flow, GrowingPause, pause
 from rowq.model.limits import brief

@@ -21,7 +21,7 @@ from rowq.client.tenant import AsyncTenant, Tenant
 from rowq.client.workflow import AnySteps, Workflow
 from rowq.model.claims import Claim
 from rowq.model.draft import SendOptions, to_draft
-from rowq.model.figures import EditResult, Stats
+from rowq.model.figures import EditResult, Stats, TenantStats
 from rowq.model.filters import EVERY_PAYLOAD, Where, parse_where, refuse_none
 from rowq.model.flow import Flow
 from rowq.model.limits import (
@@ -35,7 +35,6 @@ from rowq.model.limits import (
 from rowq.model.message import Message, row_of
 from rowq.model.row import PERSON, RECEIVER
 from rowq.model.settings import SettingChanges, Settings, check_changes
-from rowq.model.tenants import TenantStats
 from rowq.model.time import Duration, to_micros, to_seconds
 from rowq.store import attach, queues
 from rowq.store.gates import tenant_stats

@@ -16,8 +16,7 @@ from rowq.model.flow import Flow
 from rowq.model.limits import brief, check_name
 from rowq.model.message import Message, row_of
 from rowq.model.people import no_such
-from rowq.model.settings import Description, Settings
-from rowq.model.tenants import LimitChanges, LimitSettings, check_overrides
+from rowq.model.settings import Description, LimitChanges, LimitSettings, Settings, check_overrides
 from rowq.model.time import SECOND, to_moment
 from rowq.model.trail import arrived_at
 from rowq.store import queues, workers

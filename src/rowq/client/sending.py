@@ -25,19 +25,18 @@ from rowq.client.calls import (
 )
 from rowq.client.find.search import Criteria, Search
 from rowq.client.settler import running_job
+from rowq.model.claims import new_token
 from rowq.model.draft import Draft, Prepared, check_destination, prepare, to_draft
 from rowq.model.errors import InvalidInput, NotFound, WaitTimeout
 from rowq.model.figures import EditResult
 from rowq.model.flow import Flow, GrowingPause, pause, step
 from rowq.model.limits import brief, check_flag, check_integer, check_name
 from rowq.model.message import Message, MessageFailed, row_of
-from rowq.model.outcome import new_token
 from rowq.model.payload import decode_result, encode_result
 from rowq.model.row import Row
 from rowq.model.time import Duration, to_seconds
-from rowq.model.timeline import Step, Timeline
 from rowq.model.trail import TrailEntry
-from rowq.model.workflows import MAX_STEPS
+from rowq.model.workflows import MAX_STEPS, Step, Timeline
 from rowq.store.connections.pool import Mode
 from rowq.store.dialects.base import LONGEST_STALL
 from rowq.store.layouts.own import LIVE

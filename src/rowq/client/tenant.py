@@ -10,10 +10,11 @@ from typing import TypeVar, Unpack
 from rowq.client.calls import Address, Awaitables, DatabaseHandle, awaitable, blocking
 from rowq.client.queue_admin import check_has_tenants, find_for_pause
 from rowq.client.settler import Recall, recall_paused, running_job, write_lasting
+from rowq.model.figures import Erasure, TenantStats
 from rowq.model.flow import Flow, GrowingPause, pause
 from rowq.model.limits import check_flag, check_name
 from rowq.model.row import STREAM
-from rowq.model.tenants import UNTIL_RESUMED, Erasure, LimitChanges, TenantStats, check_overrides
+from rowq.model.settings import UNTIL_RESUMED, LimitChanges, check_overrides
 from rowq.model.time import Duration, to_micros, to_seconds
 from rowq.store import erasure
 from rowq.store.connections.database import Database

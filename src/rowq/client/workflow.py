@@ -21,10 +21,10 @@ from rowq.client.delivery import Delivery, settler_of
 from rowq.client.replay import Call, Replay, StepOptions
 from rowq.client.step_calls import is_async
 from rowq.client.task import Task
-from rowq.model.backoff import Backoff
 from rowq.model.draft import Draft, TaskDraft
 from rowq.model.errors import InvalidInput, StepFailed
 from rowq.model.limits import check_max_attempts
+from rowq.model.outcome import Backoff
 from rowq.model.time import Duration, to_seconds
 from rowq.model.workflows import StepKind
 

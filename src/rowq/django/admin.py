@@ -28,8 +28,8 @@ from rowq.client.forms import STATES, read_id, selection, timed_search
 from rowq.client.queue import address_of
 from rowq.django import models
 from rowq.django.project import broker
-from rowq.model.confirmation import Answer, Confirmation, EditRequest
 from rowq.model.draft import ATTACHED_PREFIX
+from rowq.model.figures import Answer, Confirmation, EditRequest
 from rowq.model.flow import run
 from rowq.model.row import FINAL_STATES
 from rowq.model.trail import Author

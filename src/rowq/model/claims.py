@@ -15,6 +15,7 @@ a *shared trial*. A crash there ends no suspect. It only allows fewer beside it 
 it is alone.
 """
 
+import os
 from collections.abc import Callable, Container, Sequence
 from itertools import groupby
 from typing import Any, NamedTuple
@@ -22,11 +23,12 @@ from typing import Any, NamedTuple
 import msgspec
 
 from rowq.model.filters import Filter, matches
-from rowq.model.outcome import new_token
 from rowq.model.row import Row
 from rowq.model.settings import Settings
 
 SUSPECT_CRASHES = 2
+LARGEST_CLAIM = 2_000  # Messages, for a worker.
+LONGEST_CLAIM_SECONDS = 30
 
 
 class Route(msgspec.Struct, frozen=True):
@@ -190,8 +192,8 @@ class Intake:
         return candidates[-1]
 
 
-LARGEST_CLAIM = 2_000  # Messages, for a worker.
-LONGEST_CLAIM_SECONDS = 30
+def new_token() -> int:
+    return int.from_bytes(os.urandom(8)) >> 1
 
 
 class Position(NamedTuple):

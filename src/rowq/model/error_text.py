@@ -1,4 +1,4 @@
-"""An exception as the text that a message keeps, and the groups that such texts fall into.
+"""A message's error as the text that it keeps, as a log record, and as one of a group.
 
 The text has little room, and the real error is often the innermost. So each exception gets an equal
 share, where cutting Python's own report to length would drop some of them whole.
@@ -8,13 +8,16 @@ repeats. An error's group is its first line with each particular replaced by `*`
 fault from another stays: the exception's type, a status code, and a name in the program.
 """
 
+import logging
 import re
 import traceback
 from collections import Counter
 from collections.abc import Mapping
 from types import TracebackType
+from typing import Any, NamedTuple
 
 from rowq.model.limits import MAX_ERROR_CHARS, fit_text, is_storable
+from rowq.model.row import Row
 
 TRACEBACK_CHARS = 3_000
 _MOST_EXCEPTIONS = 10
@@ -59,7 +62,7 @@ def traceback_of(error: BaseException) -> str | None:
     return "\n".join(reversed(parts)) if has_frames else None
 
 
-def is_fit_for_logs(error: BaseException) -> bool:
+def _is_fit_for_logs(error: BaseException) -> bool:
     """Python's own report would not be huge, nor hold text that a log file cannot encode."""
     texts = [_text(one, _MOST_LOGGED_CHARS) for _, one in _related(error, with_context=True)]
     return all(len(text) < _MOST_LOGGED_CHARS and is_storable(text) for text in texts)
@@ -113,6 +116,62 @@ def _text(error: BaseException, most: int = MAX_ERROR_CHARS) -> str:
         return str(error)[:most]
     except Exception:
         return "(its text could not be read)"
+
+
+# The prefix keeps them apart from an application's `extra=`, which may not overwrite an attribute.
+RECORD_FIELDS = ("rowq_id", "rowq_queue", "rowq_kind", "rowq_attempt")
+
+
+class Subject(NamedTuple):
+    """The message that a log record is about, in attributes for collectors to index."""
+
+    id: Any
+    queue: str
+    kind: str | None
+    attempt: int
+
+    @classmethod
+    def of(cls, row: Row) -> "Subject":
+        return cls(row.id, row.queue, row.kind, row.attempts)
+
+    def mark(self, record: logging.LogRecord) -> None:
+        record.__dict__.update(zip(RECORD_FIELDS, self, strict=True))
+
+    def log(
+        self,
+        logger: logging.Logger,
+        level: int,
+        text: str,
+        *values: object,
+        error: BaseException | None = None,
+    ) -> None:
+        """`text` goes on from the message's name."""
+        if not logger.isEnabledFor(level):
+            return
+        info = None if error is None else (type(error), error, own_frames(error.__traceback__))
+        path, line, function, _ = logger.findCaller(stacklevel=2)
+        text, values = f"Message %r in %r {text}", (self.id, self.queue, *values)
+        record = logger.makeRecord(logger.name, level, path, line, text, values, info, function)
+        if error is not None and not _is_fit_for_logs(error):
+            record.exc_text = traceback_of(error) or summary_of(error)  # Formatters prefer this.
+        self.mark(record)
+        logger.handle(record)
+
+
+class Death(NamedTuple):
+    """Noted as a transaction stores it, and logged once that has committed."""
+
+    subject: Subject
+    error: str | None
+    dead_letter: str | None
+
+    def log(self) -> None:
+        text, logger = "%s: %r", logging.getLogger("rowq")
+        self.subject.log(logger, logging.ERROR, text, fate(self.dead_letter), self.error)
+
+
+def fate(dead_letter: str | None) -> str:
+    return "is dead" if dead_letter is None else f"is dead, and moves to {dead_letter!r}"
 
 
 WILDCARD = "*"

@@ -13,7 +13,7 @@ from typing import Any, Literal, cast
 import msgspec
 
 from rowq.model.errors import InvalidInput
-from rowq.model.limits import MAX_ID, MAX_NESTING, brief, is_storable
+from rowq.model.limits import MAX_ID, MAX_NESTING, brief, check_name, is_storable
 from rowq.model.payload import to_plain
 
 Path = tuple[str, ...]
@@ -78,6 +78,9 @@ class AnyOf(msgspec.Struct, frozen=True, tag=True):
 
 Filter = Field | Exists | Column | Indexed | Not | AllOf | AnyOf
 
+TENANT_IS_PAUSED = Column("tenant_pause", "=", "any")
+TENANT_AWAITS_RESUME = Column("tenant_pause", "=", "until resumed")
+
 
 @dataclass(frozen=True)
 class Typed:
@@ -102,6 +105,10 @@ class Typed:
 def all_of(*parts: Filter | None) -> Filter | None:
     given = tuple(part for part in parts if part is not None)
     return AllOf(given) if len(given) > 1 else next(iter(given), None)
+
+
+def tenant_filter(tenant: str | None) -> Column | None:
+    return None if tenant is None else Column("tenant", "=", check_name(tenant, "tenant"))
 
 
 def equalities(test: Filter | None) -> dict[Path, tuple[Scalar, ...]]:

@@ -1,7 +1,8 @@
 """The read-only view of a message that users see."""
 
 from datetime import datetime
-from typing import Any, Generic, TypeVar, cast
+from operator import attrgetter
+from typing import Any, Final, Generic, TypeVar
 
 import msgspec
 
@@ -21,8 +22,37 @@ class Progress(msgspec.Struct, frozen=True):
     note: str | None = None
 
 
+def _column(name: str) -> Any:
+    return property(attrgetter(f"_row.{name}"))
+
+
+def _moment(name: str) -> Any:
+    return property(lambda message: to_optional_moment(getattr(row_of(message), name)))
+
+
 class Message(Generic[PayloadT]):
     """A message as it was when it was read."""
+
+    state: Final[State] = _column("state")
+    kind: Final[str | None] = _column("kind")
+    key: Final[str | None] = _column("dedupe_key")
+    group: Final[str | None] = _column("group_key")
+    tenant: Final[str | None] = _column("tenant")
+    priority: Final[int] = _column("priority")
+    encoding: Final[str] = _column("encoding")  # `json`, `text` or `bytes`.
+    reply_to: Final[str | None] = _column("reply_to")
+    parent: Final[int | None] = _column("parent_id")  # The workflow that sent it as a child.
+    moved_from: Final[str | None] = _column("moved_from")  # At its last move or dead-lettering.
+    died_in: Final[str | None] = _column("died_in")  # A queue, while it is a dead letter.
+    attempts: Final[int] = _column("attempts")  # Those started, counting a running one.
+    max_attempts: Final[int | None] = _column("max_attempts")
+    crashes: Final[int] = _column("crashes")  # How often a worker died or froze while holding it.
+    last_error: Final[str | None] = _column("last_error")
+    sent_at: Final[datetime | None] = _moment("sent_at")
+    first_attempt_at: Final[datetime | None] = _moment("first_attempt_at")
+    last_attempt_at: Final[datetime | None] = _moment("last_attempt_at")
+    expires_at: Final[datetime | None] = _moment("expires_at")
+    finished_at: Final[datetime | None] = _moment("finished_at")
 
     def __init__(self, row: Row) -> None:
         self._row = row
@@ -41,35 +71,6 @@ class Message(Generic[PayloadT]):
         return self._row.queue
 
     @property
-    def state(self) -> State:
-        return cast(State, self._row.state)
-
-    @property
-    def kind(self) -> str | None:
-        return self._row.kind
-
-    @property
-    def key(self) -> str | None:
-        return self._row.dedupe_key
-
-    @property
-    def group(self) -> str | None:
-        return self._row.group_key
-
-    @property
-    def tenant(self) -> str | None:
-        return self._row.tenant
-
-    @property
-    def priority(self) -> int:
-        return self._row.priority
-
-    @property
-    def encoding(self) -> str:
-        """`json`, `text` or `bytes`."""
-        return self._row.encoding
-
-    @property
     def body(self) -> str:
         """The payload as text: its JSON as sent, its plain text, or its bytes in base64."""
         row = self._row
@@ -84,47 +85,14 @@ class Message(Generic[PayloadT]):
         return read_json(self._row.headers) if self._row.headers else {}
 
     @property
-    def reply_to(self) -> str | None:
-        return self._row.reply_to
-
-    @property
     def correlation_id(self) -> int | None:
         """On a reply, the id of the request."""
         return self.headers.get(CORRELATION_HEADER)
 
     @property
-    def parent(self) -> int | None:
-        """The id of the workflow that sent it as a child."""
-        return self._row.parent_id
-
-    @property
     def waiting_for(self) -> str | None:
         """The step at which a workflow waits, until `due_at` at the latest."""
         return self._row.waits_for if self.state in ("scheduled", "held") else None
-
-    @property
-    def moved_from(self) -> str | None:
-        """The queue that it was last moved or dead-lettered from."""
-        return self._row.moved_from
-
-    @property
-    def died_in(self) -> str | None:
-        """While it is a dead letter, the queue that it died in."""
-        return self._row.died_in
-
-    @property
-    def attempts(self) -> int:
-        """Attempts started, counting a running one."""
-        return self._row.attempts
-
-    @property
-    def max_attempts(self) -> int | None:
-        return self._row.max_attempts
-
-    @property
-    def crashes(self) -> int:
-        """How often a worker died or froze while holding it."""
-        return self._row.crashes
 
     @property
     def assignee(self) -> str | None:
@@ -133,10 +101,6 @@ class Message(Generic[PayloadT]):
     @property
     def cancel_requested(self) -> bool:
         return bool(self._row.cancel_requested)
-
-    @property
-    def sent_at(self) -> datetime | None:
-        return to_optional_moment(self._row.sent_at)
 
     @property
     def due_at(self) -> datetime | None:
@@ -149,26 +113,6 @@ class Message(Generic[PayloadT]):
     def first_due_at(self) -> datetime | None:
         first = self._row.first_due_at
         return self.due_at if first is None else to_optional_moment(first)
-
-    @property
-    def first_attempt_at(self) -> datetime | None:
-        return to_optional_moment(self._row.first_attempt_at)
-
-    @property
-    def last_attempt_at(self) -> datetime | None:
-        return to_optional_moment(self._row.last_attempt_at)
-
-    @property
-    def expires_at(self) -> datetime | None:
-        return to_optional_moment(self._row.expires_at)
-
-    @property
-    def finished_at(self) -> datetime | None:
-        return to_optional_moment(self._row.finished_at)
-
-    @property
-    def last_error(self) -> str | None:
-        return self._row.last_error
 
     @property
     def last_progress(self) -> Progress | None:

@@ -1,15 +1,22 @@
-"""What a holder says about its message, and the receipt that proves it is the holder."""
+"""What a holder says about its message, and the receipt that proves it is the holder.
+
+A backoff says how long a failed message waits. One that returns None gives up.
+"""
 
 import base64
 import enum
 import random
+from collections.abc import Callable
 from typing import Any, Literal
 
 import msgspec
 
+from rowq.model.claims import new_token as new_token
 from rowq.model.error_text import summary_of, traceback_of
 from rowq.model.errors import InvalidInput
 from rowq.model.limits import MAX_ID, brief, fit_text, is_storable
+from rowq.model.message import Message
+from rowq.model.time import Duration, to_seconds
 from rowq.model.workflows import ReplayReport, StoredStep
 
 Action = Literal[
@@ -18,12 +25,7 @@ Action = Literal[
 ]  # fmt: skip
 LeaseId = tuple[Any, int]  # A message's id, and its holder's token.
 RETURNING = ("retry", "release")  # After these, a message may run again in its queue.
-
-_tokens = random.SystemRandom()
-
-
-def new_token() -> int:
-    return _tokens.getrandbits(63)
+Backoff = Callable[[Message[Any], BaseException], Duration | None]
 
 
 class LeaseStatus(enum.Enum):
@@ -95,3 +97,21 @@ def describe(error: object) -> dict[str, Any]:
     if not isinstance(error, BaseException):
         return {"error": None if error is None else fit_text(str(error))}
     return {"error": summary_of(error), "traceback": traceback_of(error)}
+
+
+def exponential(base: Duration = 1, cap: Duration = 3600, *, jitter: bool = True) -> Backoff:
+    """Double from `base` up to `cap`. Jitter takes off up to half, to spread a wave of retries."""
+    first, longest = to_seconds(base, "base"), to_seconds(cap, "cap")
+    return lambda message, error: exponential_delay(message.attempts, first, longest, jitter)
+
+
+def fixed(delay: Duration) -> Backoff:
+    seconds = to_seconds(delay, "delay")
+    return lambda message, error: seconds
+
+
+def exponential_delay(
+    attempt: int, base: float = 1, cap: float = 3600, jitter: bool = True
+) -> float:
+    delay = min(cap, base * 2.0 ** min(max(attempt - 1, 0), 64))
+    return delay * random.uniform(0.5, 1) if jitter else delay

@@ -14,26 +14,10 @@ from typing import Any, Literal, TypeVar
 
 import msgspec
 
+from rowq.model import values
 from rowq.model.errors import InvalidInput, TooLarge
 from rowq.model.limits import MAX_NESTING, MAX_PAYLOAD_BYTES, brief, fit_text, is_storable
-from rowq.model.values import (
-    annotation_for,
-    can_be_built,
-    check_faithful,
-    fields_of,
-    is_lazy_text,
-    is_model,
-    losses,
-    named_members,
-    noting_members,
-    refusal,
-    to_builtin,
-    to_faithful,
-    to_plain as to_plain,
-    to_typed,
-    type_name,
-    walk,
-)
+from rowq.model.values import to_plain as to_plain
 
 Text = TypeVar("Text", bound=Sized)
 
@@ -112,7 +96,7 @@ def check_value(whole: object, what: str) -> None:
                     room -= len(names)
                     below += value.values()
             elif value is not None and not (isinstance(value, float) and math.isfinite(value)):
-                if not is_lazy_text(value):
+                if not values.is_lazy_text(value):
                     raise _refusal(what, _why_not_json(value), value, levels)
                 check_value(str(value), what)
         if below:
@@ -185,7 +169,7 @@ def _parent_of(index: int, above: list[Any]) -> tuple[int, object]:
 
 Encoding = Literal["json", "text", "bytes"]
 
-_write_json = msgspec.json.Encoder(enc_hook=to_builtin).encode
+_write_json = msgspec.json.Encoder(enc_hook=values.to_builtin).encode
 read_json = msgspec.json.Decoder().decode
 
 
@@ -210,15 +194,15 @@ def write_json(value: object) -> str:
 
 def encode_payload(payload: object) -> tuple[str, Encoding]:
     """The stored text, which is valid JSON under every encoding so that no filter can fail."""
-    if type(payload) is not dict:
+    if type(payload) not in (dict, list, str, int):
         if isinstance(payload, (bytes, bytearray, memoryview)):
             check_size(memoryview(payload).nbytes, "Payload")
             return f'"{base64.b64encode(bytes(payload)).decode()}"', "bytes"
         if isinstance(payload, Verbatim):
             is_checked = type(payload) is Portable
             return (payload.text, "json") if is_checked else _encode_verbatim(payload.text)
-        if is_model(payload):
-            payload = to_faithful(payload, type(payload), "Payload")
+        if values.is_model(payload):
+            payload = values.model_to_plain(payload, "Payload")
     return encode_json(payload, "Payload"), "json"
 
 
@@ -255,8 +239,8 @@ def encode_result(
     """
     if result is None and (expected in (Any, NoneType) or not is_strict):
         return None
-    if expected is Any and is_model(result) and not is_strict:
-        return encode_json(to_faithful(result, type(result), what), what)
+    if expected is Any and values.is_model(result) and not is_strict:
+        return encode_json(values.model_to_plain(result, what), what)
     members: dict[str, str] = {}
     plain, text = result, None
     try:
@@ -269,9 +253,9 @@ def encode_result(
         return text
     if plain is result and not is_strict:
         with suppress(InvalidInput):
-            to_typed(plain, expected, what, "$", noting_members(result, "$", members))
-    elif is_strict or can_be_built(expected):
-        check_faithful(result, plain, expected, what, "$", members)
+            values.to_typed(plain, expected, what, "$", values.noting_members(result, "$", members))
+    elif is_strict or values.can_be_built(expected):
+        values.check_faithful(result, plain, expected, what, "$", members)
     if not members:
         return None if result is None else text
     fields = plain if isinstance(plain, dict) else {_WRAPPED: plain}
@@ -296,14 +280,16 @@ def encode_refused(result: object, expected: Any, error: InvalidInput) -> str:
     so do its models' names, since that annotation may be a union."""
     reason = fit_text(str(error))
     note = {_REFUSED: f"{reason} Declare its function with `-> None` to go on without it."}
-    note[_UNFIT] = type_name(expected)
+    note[_UNFIT] = values.type_name(expected)
     if isinstance(error, TooLarge):
         return write_json(note)
     try:
         plain = read_json(encode_converted(result, "Result"))
-        advice = f" Declare its function with `-> {annotation_for(result)}`." * (expected is Any)
-        models = {path: type(part).__name__ for path, part in walk(result, "$") if fields_of(part)}
-        whole = {**note, _REFUSED: reason + advice, _WRAPPED: plain, _MEMBERS: models}
+        if expected is Any:
+            reason += f" Declare its function with `-> {values.annotation_for(result)}`."
+        parts = values.walk(result, "$")
+        models = {path: type(part).__name__ for path, part in parts if values.fields_of(part)}
+        whole = {**note, _REFUSED: reason, _WRAPPED: plain, _MEMBERS: models}
         return encode_json(whole, "Result")
     except InvalidInput:
         return write_json(note)
@@ -315,10 +301,10 @@ def decode_result(text: str | None, expected: Any = Any, what: str = "The result
         return None
     value, members = _read_result(text)
     is_plain = expected in (Any, NoneType) or (
-        type(value) is not expected and not can_be_built(expected)
+        type(value) is not expected and not values.can_be_built(expected)
     )
     if isinstance(value, dict) and _REFUSED in value:
-        is_mended = value.get(_UNFIT) != type_name(expected)
+        is_mended = value.get(_UNFIT) != values.type_name(expected)
         if is_mended and expected is NoneType:
             return None
         if is_plain or _WRAPPED not in value or not is_mended:
@@ -326,7 +312,7 @@ def decode_result(text: str | None, expected: Any = Any, what: str = "The result
         value = value[_WRAPPED]
     if is_plain or type(value) is expected:
         return value
-    return to_typed(value, expected, what, "$", named_members(members))
+    return values.to_typed(value, expected, what, "$", values.named_members(members))
 
 
 def shown_result(text: str | None) -> Any:
@@ -352,8 +338,7 @@ def encode_converted(value: object, what: str) -> str:
     except InvalidInput:
         pass
     text = encode_json(plain := to_plain(value, what), what)
-    for loss in losses(value, plain, "$"):
-        raise refusal(what, loss)
+    values.check_lossless(value, plain, what)
     return text
 
 

@@ -9,40 +9,14 @@ from typing import Any
 
 import msgspec
 
-from rowq.model.draft import check_destination
 from rowq.model.errors import InvalidInput, LeaseLost
-from rowq.model.limits import brief, check_name
-from rowq.model.payload import encode_converted, read_json, write_json
+from rowq.model.limits import brief
+from rowq.model.payload import read_json, write_json
 from rowq.model.row import Row
 from rowq.model.trail import Author, TrailEntry, barred_by, read_trail
 
-_MOST_CHOICES = 50
-_LONGEST_OUTCOME = 2_000  # Every claim reads the settings, so they are kept small.
 # The events that take a case from whoever holds it.
 _ENDINGS = ("assigned", "unassigned", "deferred", "moved", "finished", "cancelled")
-
-
-def check_outcomes(given: object) -> dict[str, Any]:
-    """Results by name. In a list, each name is its own result."""
-    if isinstance(given, list | tuple):
-        given = {check_name(name, "An outcome's name"): name for name in given}
-    if given is not None and (not isinstance(given, Mapping) or len(given) > _MOST_CHOICES):
-        raise InvalidInput(
-            f"outcomes is a list of up to {_MOST_CHOICES} names, or a dict from names to results."
-        )
-    outcomes = {}
-    for name, result in (given or {}).items():
-        text = encode_converted(result, f"The result of the outcome {brief(name)}")
-        if len(text) > _LONGEST_OUTCOME:
-            raise InvalidInput(f"An outcome's result is over {_LONGEST_OUTCOME:,} characters.")
-        outcomes[check_name(name, "An outcome's name")] = read_json(text)
-    return outcomes
-
-
-def check_stages(given: object) -> list[str]:
-    if given is not None and (not isinstance(given, list | tuple) or len(given) > _MOST_CHOICES):
-        raise InvalidInput(f"stages is a list of up to {_MOST_CHOICES} queues.")
-    return list(dict.fromkeys(check_destination(one, "A stage") for one in given or ()))
 
 
 def result_of(outcomes: Mapping[str, Any], name: str | None, result: str | None) -> str | None:

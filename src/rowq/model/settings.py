@@ -1,24 +1,29 @@
-"""A queue's settings, which live in the database and bind every process."""
+"""The settings of a queue, a tenant and a shared limit. In the database, they bind everyone."""
 
 import os
 import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, TypedDict
+from datetime import UTC, datetime
+from functools import partial
+from types import NoneType
+from typing import Any, TypedDict, get_args
 
 import msgspec
 
 from rowq.model.draft import check_destination
 from rowq.model.errors import InvalidInput
 from rowq.model.filters import Where
-from rowq.model.limits import UNLIMITED, brief, check_integer, check_max_attempts, check_name
-from rowq.model.payload import encode_json
-from rowq.model.people import check_outcomes, check_stages
-from rowq.model.time import Duration, to_seconds
+from rowq.model.limits import UNLIMITED, brief, check_flag, check_integer, check_name
+from rowq.model.payload import encode_converted, encode_json, read_json
+from rowq.model.time import Duration, moment_to_micros, to_seconds
 
 TEMPORARY_PREFIX = "temporary-"
 _TEMPORARY_NAME = re.compile(TEMPORARY_PREFIX + "[0-9a-f]{32}")
-MOST_RUNNING = 10_000
+# The end of a tenant's pause that lasts until `resume`.
+UNTIL_RESUMED = moment_to_micros(datetime(9000, 1, 1, tzinfo=UTC), "A pause's end")
+_MOST_CHOICES = 50
+_LONGEST_OUTCOME = 2_000  # Every claim reads the settings, so they are kept small.
 
 
 @dataclass(frozen=True, init=False)
@@ -92,6 +97,30 @@ class SettingChanges(TypedDict, total=False):
     limit: str | None
 
 
+class Overrides(msgspec.Struct, frozen=True, omit_defaults=True):
+    """Each that is None leaves the queue's setting for its tenants in force."""
+
+    max_running: int | None = None
+    rate: Rate | None = None
+
+    def applied_to(self, settings: Settings) -> tuple[int | None, Rate | None]:
+        return self.max_running or settings.tenant_max_running, self.rate or settings.tenant_rate
+
+
+class LimitSettings(msgspec.Struct, frozen=True):
+    """A limit that counts the messages of all the queues that name it."""
+
+    name: str
+    max_running: int | None = None
+    rate: Rate | None = None
+    queues: list[str] = []
+
+
+class LimitChanges(TypedDict, total=False):
+    max_running: int | None
+    rate: Rate | None
+
+
 def new_temporary_name() -> str:
     return TEMPORARY_PREFIX + os.urandom(16).hex()
 
@@ -104,7 +133,7 @@ def check_changes(queue: str, changes: Mapping[str, Any]) -> dict[str, Any]:
     if unknown := changes.keys() - _CHECKS.keys():
         known = ", ".join(_CHECKS)
         raise InvalidInput(f"Unknown setting {brief(min(unknown))}. The settings are {known}.")
-    checked = {name: _CHECKS[name](value) for name, value in changes.items()}
+    checked = {name: _check(name, value) for name, value in changes.items()}
     if checked.get("dead_letter") == queue:
         raise InvalidInput("A queue cannot be its own dead-letter queue.")
     if queue in checked.get("stages", ()):
@@ -112,53 +141,72 @@ def check_changes(queue: str, changes: Mapping[str, Any]) -> dict[str, Any]:
     return checked
 
 
-def check_max_running(value: object, what: str) -> int | None:
-    return None if value is None else check_integer(value, what, 1, MOST_RUNNING)
+def check_overrides(changes: Mapping[str, Any], whose: str = "A tenant") -> dict[str, Any]:
+    if unknown := changes.keys() - LimitChanges.__optional_keys__:
+        raise InvalidInput(f"{whose} has no setting {brief(min(unknown))}. Use max_running, rate.")
+    return {name: _check(name, value) for name, value in changes.items()}
 
 
-def check_rate(value: object, what: str) -> Rate | None:
-    if value is not None and not isinstance(value, Rate):
+def _check(name: str, value: object) -> Any:
+    may_be_none = NoneType in get_args(Settings.__annotations__[name])
+    return None if value is None and may_be_none else _CHECKS[name](value, name)
+
+
+def _check_rate(value: object, what: str) -> Rate:
+    if not isinstance(value, Rate):
         raise InvalidInput(f"{what} must be a Rate, not {brief(value)}.")
     return value
 
 
-def _optional(check: Callable[[Any], Any]) -> Callable[[Any], Any]:
-    return lambda value: None if value is None else check(value)
-
-
-def _instance_of(expected: type, what: str) -> Callable[[Any], Any]:
-    def check(value: object) -> object:
-        if not isinstance(value, expected):
-            raise InvalidInput(f"{what} must be a {expected.__name__}, not {brief(value)}.")
-        return value
-
-    return check
-
-
-def _check_tags(tags: object) -> dict[str, str]:
+def _check_tags(tags: object, what: str) -> dict[str, str]:
     if not isinstance(tags, Mapping) or not all(isinstance(tag, str) for tag in tags.values()):
-        raise InvalidInput("tags must be a dict of strings.")
-    encode_json(dict(tags), "tags")
+        raise InvalidInput(f"{what} must be a dict of strings.")
+    encode_json(dict(tags), what)
     return dict(tags)
 
 
-_CHECKS: dict[str, Callable[[Any], Any]] = {
-    "max_attempts": check_max_attempts,
-    "max_crashes": lambda value: check_integer(value, "max_crashes", 1, UNLIMITED),
-    "max_running": lambda value: check_max_running(value, "max_running"),
-    "rate": lambda value: check_rate(value, "rate"),
-    "dead_letter": _optional(lambda value: check_destination(value, "dead_letter")),
-    "history": _instance_of(bool, "history"),
-    "retention": _optional(lambda value: to_seconds(value, "retention")),
-    "dedupe_window": lambda value: to_seconds(value, "dedupe_window"),
-    "max_age": _optional(lambda value: to_seconds(value, "max_age", positive=True)),
+def _check_outcomes(given: object, what: str) -> dict[str, Any]:
+    """Results by name. In a list, each name is its own result."""
+    if isinstance(given, list | tuple):
+        given = {check_name(name, "An outcome's name"): name for name in given}
+    if given is not None and (not isinstance(given, Mapping) or len(given) > _MOST_CHOICES):
+        raise InvalidInput(
+            f"{what} is a list of up to {_MOST_CHOICES} names, or a dict from names to results."
+        )
+    outcomes = {}
+    for name, result in (given or {}).items():
+        text = encode_converted(result, f"The result of the outcome {brief(name)}")
+        if len(text) > _LONGEST_OUTCOME:
+            raise InvalidInput(f"An outcome's result is over {_LONGEST_OUTCOME:,} characters.")
+        outcomes[check_name(name, "An outcome's name")] = read_json(text)
+    return outcomes
+
+
+def _check_stages(given: object, what: str) -> list[str]:
+    if given is not None and (not isinstance(given, list | tuple) or len(given) > _MOST_CHOICES):
+        raise InvalidInput(f"{what} is a list of up to {_MOST_CHOICES} queues.")
+    return list(dict.fromkeys(check_destination(one, "A stage") for one in given or ()))
+
+
+_check_count = partial(check_integer, low=1, high=UNLIMITED)
+_check_slots = partial(check_integer, low=1, high=10_000)
+_CHECKS: dict[str, Callable[[Any, str], Any]] = {
+    "max_attempts": _check_count,
+    "max_crashes": _check_count,
+    "max_running": _check_slots,
+    "rate": _check_rate,
+    "dead_letter": check_destination,
+    "history": check_flag,
+    "retention": to_seconds,
+    "dedupe_window": to_seconds,
+    "max_age": partial(to_seconds, positive=True),
     "tags": _check_tags,
-    "tenant_max_running": lambda value: check_max_running(value, "tenant_max_running"),
-    "tenant_rate": lambda value: check_rate(value, "tenant_rate"),
-    "outcomes": check_outcomes,
-    "stages": check_stages,
-    "limit": _optional(lambda value: check_name(value, "limit")),
-    "second_person": _instance_of(bool, "second_person"),
+    "tenant_max_running": _check_slots,
+    "tenant_rate": _check_rate,
+    "outcomes": _check_outcomes,
+    "stages": _check_stages,
+    "limit": check_name,
+    "second_person": check_flag,
 }
 
 

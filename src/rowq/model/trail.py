@@ -6,6 +6,7 @@ from typing import NamedTuple
 import msgspec
 from msgspec.structs import replace
 
+from rowq.model.error_text import TRACEBACK_CHARS
 from rowq.model.errors import InvalidInput
 from rowq.model.limits import brief, check_name, fit_text, is_storable
 from rowq.model.payload import write_json
@@ -15,7 +16,6 @@ from rowq.model.time import moment_to_micros, to_moment
 TRAIL_LENGTH = 20
 ARRIVALS = ("moved", "dead-lettered", "requeued")
 _COMMENT_CHARS = 2_000
-_TRACEBACK_CHARS = 3_000
 
 
 class TrailEntry(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -124,7 +124,7 @@ def record(
         row.last_error = error = fit_text(error)
     if traceback is not None:
         # The innermost frames, at the end, say the most.
-        traceback = fit_text(traceback[-_TRACEBACK_CHARS:], 2 * _TRACEBACK_CHARS)
+        traceback = fit_text(traceback[-TRACEBACK_CHARS:], 2 * TRACEBACK_CHARS)
     note = None if note is None else fit_text(note)
     entry = TrailEntry(to_moment(row.now), event, row.attempts, error, traceback, note, *author)
     trail = [*read_trail(row.trail), entry]

@@ -7,11 +7,10 @@ ends the message sets a final `state`. docs/architecture.md has the diagram.
 from collections.abc import Iterable
 
 from rowq.model import people
-from rowq.model.backoff import exponential_delay
 from rowq.model.claims import Claim
 from rowq.model.draft import Prepared
 from rowq.model.errors import InvalidInput
-from rowq.model.outcome import Outcome
+from rowq.model.outcome import Outcome, exponential_delay
 from rowq.model.row import (
     BEHIND_GROUP,
     BEHIND_KEY,

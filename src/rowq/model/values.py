@@ -9,8 +9,8 @@ which member of a union was meant, as in `UUID | str` or a union of models. It r
 such an annotation is taken apart down to the union, and each member is tried. Where several fit, a
 `Chooser` decides.
 
-`to_plain` gives a value its JSON form, and `to_faithful` does so only if the value can be built
-from that form again.
+`to_plain` gives a value its JSON form, and `check_faithful` refuses it unless it can be built from
+that form again.
 """
 
 import collections.abc as abc
@@ -394,33 +394,28 @@ def to_builtin(value: Any) -> Any:
     return value.model_dump(mode="json", by_alias=True)
 
 
-def losses(value: object, plain: object, path: str) -> Iterator[Difference]:
-    """What `plain`, the value's JSON form, has lost whatever type it is read as."""
+def check_lossless(value: object, plain: object, what: str, path: str = "$") -> None:
+    """Refuse a value if `plain`, its JSON form, has lost something whatever type it is read as."""
     for where, part in walk(value, path):
         if isinstance(part, Mapping):
-            if any(type(key) is not str for key in part) and len(part) > len(
-                to_plain(dict.fromkeys(part), where)
-            ):
-                yield Difference(where, "has two keys that are the same text in JSON")
+            has_odd_keys = any(type(key) is not str for key in part)
+            if has_odd_keys and len(part) > len(to_plain(dict.fromkeys(part), where)):
+                raise _refusal(what, where, "has two keys that are the same text in JSON")
         elif is_secret(part) and part.get_secret_value() and _MASK in msgspec.json.encode(plain):
-            yield Difference(where, SECRET)
+            raise _refusal(what, where, SECRET)
 
 
-def to_faithful(value: object, expected: Any, what: str) -> Any:
-    """The value's JSON form, if reading that as `expected` gives the value again."""
-    plain = to_plain(value, what)
-    for loss in losses(value, plain, "$"):
-        raise refusal(what, loss)
+def model_to_plain(model: object, what: str) -> Any:
+    """Its JSON form, if reading that as its own class gives it again."""
+    check_lossless(model, plain := to_plain(model, what), what)
     try:
-        arrived = _convert(plain, expected, "$", first_member)
+        arrived = _convert(plain, type(model), "$", first_member)
     except msgspec.ValidationError as error:
-        raise InvalidInput(
-            f"{what} could not be read back as {type_name(expected)}: {error}"
-        ) from None
+        raise InvalidInput(f"{what} could not be read back as {_name(model)}: {error}") from None
     except (TypeError, NameError):  # Nothing can build that type, so only its JSON is ever read.
         return plain
-    for difference in differences(value, arrived, "$"):
-        raise refusal(what, difference)
+    for difference in differences(model, arrived, "$"):
+        raise _refusal(what, *difference)
     return plain
 
 
@@ -429,17 +424,16 @@ def check_faithful(
 ) -> None:
     """Refuse a value unless its JSON form, `plain`, gives it again when it is read as `expected`.
     Where that takes a later member of a union, its name is added to `members`."""
-    for loss in losses(value, plain, path):
-        raise refusal(what, loss)
+    check_lossless(value, plain, what, path)
     arrived = to_typed(plain, expected, what, path, noting_members(value, path, members))
     if members:
         arrived = to_typed(plain, expected, what, path, named_members(members))
     for difference in differences(value, arrived, path):
-        raise refusal(what, difference)
+        raise _refusal(what, *difference)
 
 
-def refusal(what: str, loss: Difference) -> InvalidInput:
-    return InvalidInput(f"{what} would not come back equal: {loss.path} {loss.change}.")
+def _refusal(what: str, path: str, change: str) -> InvalidInput:
+    return InvalidInput(f"{what} would not come back equal: {path} {change}.")
 
 
 def _untuple(value: Any) -> Any:

@@ -5,9 +5,9 @@ from contextlib import suppress
 from functools import partial
 
 from rowq.client.broker import Broker
+from rowq.model.claims import new_token
 from rowq.model.draft import Prepared
 from rowq.model.errors import RowqError
-from rowq.model.outcome import new_token
 from rowq.model.payload import write_json
 from rowq.pipeline.outages import read, write
 from rowq.store.messages.send import CHUNK_ROWS, in_chunks

@@ -10,11 +10,11 @@ from typing import TypeVar
 
 from rowq.client.broker import Broker, database_of, handle_of
 from rowq.client.upkeep import Upkeep
+from rowq.model.claims import new_token
 from rowq.model.errors import NotFound
 from rowq.model.filters import Column, Filter, all_of
 from rowq.model.flow import GrowingPause, run
 from rowq.model.limits import MAX_ID, brief, check_name, fit_text
-from rowq.model.outcome import new_token
 from rowq.model.streaming import BatchPlan, ExportInfo, Lag, Offset, StreamInfo
 from rowq.pipeline.outages import OUTAGE, OUTAGE_SECONDS, read, write
 from rowq.store.layouts.own import LIVE

@@ -34,8 +34,8 @@ from rowq.model.payload import write_json
 from rowq.model.people import needs_sign_in
 from rowq.model.row import Row
 from rowq.model.settings import Settings, check_changes
-from rowq.model.timeline import Timeline
 from rowq.model.trail import ARRIVALS, Author, TrailEntry, check_author, read_trail
+from rowq.model.workflows import Timeline
 from rowq.server.problems import Forbidden, logger
 from rowq.server.tokens import Scope, Token
 from rowq.store.messages.leases import queues_of

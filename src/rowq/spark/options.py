@@ -12,9 +12,8 @@ from rowq.client.broker import Broker, connect, database_of
 from rowq.client.find.search import FindOptions, message_filter
 from rowq.model.draft import ATTACHED_PREFIX
 from rowq.model.errors import InvalidInput
-from rowq.model.filters import Filter, Where, all_of
+from rowq.model.filters import Filter, Where, all_of, tenant_filter
 from rowq.model.limits import brief, check_integer, check_name
-from rowq.model.tenants import tenant_filter
 from rowq.text.times import parse_moment
 from rowq.text.where import parse_where_text
 

@@ -11,7 +11,7 @@ import time
 from collections.abc import Callable, Collection, Sequence
 from typing import NamedTuple
 
-from rowq.model.outcome import new_token
+from rowq.model.claims import new_token
 from rowq.store.dialects.base import Dialect, ValueType
 from rowq.store.statement import Binder, Op, Tx
 from rowq.store.table import Table

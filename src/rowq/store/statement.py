@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, Literal, TypeVar
 import msgspec
 
 if TYPE_CHECKING:
-    from rowq.model.message_log import Death
+    from rowq.model.error_text import Death
     from rowq.store.dialects.base import Dialect
 
 T = TypeVar("T")

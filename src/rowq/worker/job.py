@@ -21,9 +21,9 @@ from rowq.client.application import Handler
 from rowq.client.delivery import Delivery
 from rowq.client.replay import Replay
 from rowq.client.settler import Interruption, Settler, running_job
+from rowq.model.error_text import Subject, fate
 from rowq.model.errors import Interrupted, InvalidInput, Retry
 from rowq.model.flow import Flow
-from rowq.model.message_log import Subject, fate
 from rowq.model.outcome import Action, Outcome, describe
 from rowq.model.row import Row
 from rowq.model.settings import Settings

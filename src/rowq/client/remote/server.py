@@ -41,13 +41,13 @@ from rowq.client.remote.values import (
 )
 from rowq.client.sending import Sent, Spool, prepare_many
 from rowq.client.settler import Recall, recall
-from rowq.model.claims import Claim, Claimed
+from rowq.model.claims import Claim, Claimed, new_token
 from rowq.model.cron import Definition
 from rowq.model.draft import Prepared
 from rowq.model.errors import InvalidInput, RowqError
 from rowq.model.figures import ScheduleInfo
 from rowq.model.flow import Flow
-from rowq.model.outcome import LeaseId, LeaseStatus, Outcome, new_token
+from rowq.model.outcome import LeaseId, LeaseStatus, Outcome
 from rowq.model.row import Row
 from rowq.model.settings import Settings
 

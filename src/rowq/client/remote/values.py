@@ -29,15 +29,22 @@ from rowq.client.sending import Ticket
 from rowq.client.tenant import BrokerTenant, Tenant
 from rowq.client.topic import Topic
 from rowq.model.errors import InvalidInput
-from rowq.model.figures import EditResult, ScheduleInfo, Stats, Subscription, WorkerInfo
+from rowq.model.figures import (
+    EditResult,
+    Erasure,
+    ScheduleInfo,
+    Stats,
+    Subscription,
+    TenantStats,
+    WorkerInfo,
+)
 from rowq.model.filters import Column, Typed
 from rowq.model.limits import MAX_ID, brief, check_integer, is_storable
 from rowq.model.message import Message
 from rowq.model.payload import to_plain
 from rowq.model.row import Row
-from rowq.model.settings import Rate, Settings
-from rowq.model.tenants import Erasure, LimitSettings, TenantStats
-from rowq.model.timeline import Child, Signal, Step, Timeline
+from rowq.model.settings import LimitSettings, Rate, Settings
+from rowq.model.workflows import Child, Signal, Step, Timeline
 
 # Packs what is not plain data, as [its type's name, *its parts]. That name's builder undoes it.
 Packer = Callable[[Any], list[Any]]

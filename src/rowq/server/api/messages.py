@@ -27,7 +27,7 @@ from rowq.model.payload import (
     read_json,
     too_large,
 )
-from rowq.model.timeline import Timeline
+from rowq.model.workflows import Timeline
 from rowq.server.api.operation import (
     BATCH,
     MOST_ITEMS,

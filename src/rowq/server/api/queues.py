@@ -8,11 +8,10 @@ from msgspec import UNSET, UnsetType
 from rowq.model.cron import define
 from rowq.model.draft import check_destination, prepare
 from rowq.model.errors import NotFound
-from rowq.model.figures import ScheduleInfo, Stats, WorkerInfo
+from rowq.model.figures import Erasure, ScheduleInfo, Stats, TenantStats, WorkerInfo
 from rowq.model.flow import run_async
 from rowq.model.limits import brief
-from rowq.model.settings import PUBLIC_FIELDS, Rate, Settings
-from rowq.model.tenants import Erasure, LimitSettings, TenantStats
+from rowq.model.settings import PUBLIC_FIELDS, LimitSettings, Rate, Settings
 from rowq.server.api.messages import ApiSent, Send
 from rowq.server.api.operation import (
     MOST_ITEMS,

@@ -16,9 +16,9 @@ from starlette.responses import Response
 
 from rowq.client import confirmed_edits, forms
 from rowq.client.queue import address_of
-from rowq.model.confirmation import Answer, Confirmation, EditRequest
 from rowq.model.draft import check_destination
 from rowq.model.errors import DatabaseError, InvalidInput, NotFound
+from rowq.model.figures import Answer, Confirmation, EditRequest
 from rowq.model.flow import run_async
 from rowq.model.limits import check_name
 from rowq.server.dashboard import login, queues, team

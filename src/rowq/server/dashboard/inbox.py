@@ -14,11 +14,12 @@ from rowq.client.delivery import read_case
 from rowq.client.forms import write_id
 from rowq.client.queue import address_of
 from rowq.model import people
+from rowq.model.claims import new_token
 from rowq.model.errors import InvalidInput, RowqError
 from rowq.model.flow import run_async
 from rowq.model.limits import MAX_ID
 from rowq.model.message import Message, row_of
-from rowq.model.outcome import Receipt, new_token
+from rowq.model.outcome import Receipt
 from rowq.model.row import Row
 from rowq.server.dashboard import login, team
 from rowq.server.dashboard.visit import Visit

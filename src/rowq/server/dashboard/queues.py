@@ -12,10 +12,9 @@ from rowq.client.find.selection import search_of
 from rowq.client.queue import Queue, address_of
 from rowq.model.draft import ATTACHED_PREFIX
 from rowq.model.errors import InvalidInput, NotFound
-from rowq.model.figures import Count
+from rowq.model.figures import Count, TenantStats
 from rowq.model.flow import run_async
 from rowq.model.limits import brief
-from rowq.model.tenants import TenantStats
 from rowq.server.dashboard import attention, login, rendering
 from rowq.server.dashboard.background import background_of
 from rowq.server.dashboard.visit import Visit

@@ -12,10 +12,9 @@ from rowq.model import transitions
 from rowq.model.error_text import count_groups
 from rowq.model.errors import DatabaseUnavailable, RowqError
 from rowq.model.figures import Activity, Depth, Endings, ErrorGroups
-from rowq.model.filters import Column, Filter, all_of
+from rowq.model.filters import TENANT_IS_PAUSED, Column, Filter, all_of
 from rowq.model.flow import Flow, run_async
 from rowq.model.message import Message, row_of
-from rowq.model.tenants import TENANT_IS_PAUSED
 from rowq.store.connections.database import Database
 from rowq.store.gates import tenant_stats
 from rowq.store.layouts.own import LIVE

@@ -6,12 +6,11 @@ from typing import Any
 import msgspec
 
 from rowq.model.errors import InvalidInput
-from rowq.model.filters import Column, Filter, all_of
+from rowq.model.filters import Column, Filter, all_of, tenant_filter
 from rowq.model.limits import UNLIMITED, brief
 from rowq.model.payload import read_json, write_json
 from rowq.model.row import LEASED, STREAM, Row
-from rowq.model.settings import Settings
-from rowq.model.tenants import UNTIL_RESUMED, LimitSettings, tenant_filter
+from rowq.model.settings import UNTIL_RESUMED, LimitSettings, Settings
 from rowq.model.throttle import Throttle
 from rowq.model.time import SECOND
 from rowq.store import notes, queues

@@ -16,8 +16,7 @@ from rowq.model.claims import Claim
 from rowq.model.limits import UNLIMITED
 from rowq.model.payload import write_json
 from rowq.model.row import PERSON, Row
-from rowq.model.settings import Settings, is_limited
-from rowq.model.tenants import Overrides
+from rowq.model.settings import Overrides, Settings, is_limited
 from rowq.model.throttle import Throttle, Usage, start_within
 from rowq.model.time import SECOND
 from rowq.store import notes, queues

@@ -2,9 +2,9 @@
 
 from typing import Any
 
+from rowq.model.figures import TenantStats
 from rowq.model.row import LIVE_STATES
-from rowq.model.settings import Rate
-from rowq.model.tenants import UNTIL_RESUMED, TenantStats
+from rowq.model.settings import UNTIL_RESUMED, Rate
 from rowq.model.throttle import Throttle, Usage
 from rowq.model.time import SECOND, to_moment
 from rowq.store import queues

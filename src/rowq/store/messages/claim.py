@@ -20,11 +20,10 @@ from msgspec import structs
 
 from rowq.model import people, transitions
 from rowq.model.claims import Claim, Claimed, Position
-from rowq.model.filters import Not, all_of
+from rowq.model.filters import TENANT_IS_PAUSED, Not, all_of
 from rowq.model.outcome import LeaseId, LeaseStatus, Outcome
 from rowq.model.row import BEHIND_GROUP, PERSON, STREAM, Row
 from rowq.model.settings import Settings
-from rowq.model.tenants import TENANT_IS_PAUSED
 from rowq.model.time import SECOND
 from rowq.store import notes, queues
 from rowq.store.gates import groups, lanes

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from rowq.model import people, transitions
+from rowq.model.claims import new_token
 from rowq.model.draft import Prepared
 from rowq.model.filters import Filter, Path, without_indexes
-from rowq.model.outcome import new_token
 from rowq.model.row import BEHIND_GROUP, HOLD, PERSON, STEP, STREAM, Row
 from rowq.model.trail import NOBODY, Author, arrived_at, record
 from rowq.store import queues

@@ -9,7 +9,7 @@ from functools import partial
 from typing import NamedTuple
 
 from rowq.model import transitions
-from rowq.model.message_log import Death, Subject
+from rowq.model.error_text import Death, Subject
 from rowq.model.row import PERSON, Row
 from rowq.model.settings import Settings
 from rowq.model.trail import NOBODY, Author

@@ -7,7 +7,7 @@ order. Every export reads the same stamps, and remembers the last that it has ta
 import msgspec
 
 from rowq.model import streaming
-from rowq.model.outcome import new_token
+from rowq.model.claims import new_token
 from rowq.model.streaming import ExportInfo, Offset
 from rowq.model.time import to_moment
 from rowq.store.layouts.own import EXPORTED, HISTORY

@@ -24,8 +24,9 @@ from typing import NamedTuple
 import msgspec
 
 from rowq.model import streaming
+from rowq.model.claims import new_token
 from rowq.model.filters import Filter
-from rowq.model.outcome import LeaseId, LeaseStatus, Outcome, new_token
+from rowq.model.outcome import LeaseId, LeaseStatus, Outcome
 from rowq.model.payload import read_json, write_json
 from rowq.model.row import Row
 from rowq.model.streaming import BatchPlan, Offset, StreamError, StreamInfo

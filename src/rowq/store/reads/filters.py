@@ -2,8 +2,18 @@
 
 from collections.abc import Sequence
 
-from rowq.model.filters import AllOf, AnyOf, Column, Exists, Field, Filter, Indexed, Not
-from rowq.model.tenants import TENANT_IS_PAUSED, UNTIL_RESUMED
+from rowq.model.filters import (
+    TENANT_IS_PAUSED,
+    AllOf,
+    AnyOf,
+    Column,
+    Exists,
+    Field,
+    Filter,
+    Indexed,
+    Not,
+)
+from rowq.model.settings import UNTIL_RESUMED
 from rowq.model.time import SECOND
 from rowq.store.dialects.base import Dialect
 from rowq.store.layouts.base import TIME_FIELDS, Layout
