@@ -13,7 +13,7 @@ from rowq.model.errors import InvalidInput
 from rowq.model.filters import Exists, Field, Path, json_type
 from rowq.model.limits import MAX_ID, brief, is_storable
 from rowq.model.payload import write_json
-from rowq.model.row import FINAL_STATES, Row
+from rowq.model.row import FINAL_STATES, TRIAL, WORKER, Row
 from rowq.model.settings import Settings
 from rowq.store.dialects.base import Dialect, UserColumn, ValueType
 from rowq.store.layouts.base import Content, FinishedLayout, Layout, LiveLayout
@@ -136,6 +136,9 @@ ADDED_COLUMNS = {
     "lease_token": "bigint",
 }
 _STATUS = f"m.{PREFIX}status"
+# Schema version 1 ended a worker's name with this. No upgrade writes to a user's table, which the
+# migrator may not know of or have a right to, so it is read as the holder that it stood for.
+_IN_TRIAL = " (shared trial)"
 
 
 class _UserRows(Layout):
@@ -201,6 +204,8 @@ class _UserRows(Layout):
             row, key = Row(*record[:key_start]), tuple(record[key_start:own_start])
             row.id = key if len(key) > 1 else key[0]
             row.queue, row.encoding = self.queue, "json"
+            if row.holder_name and row.holder_name.endswith(_IN_TRIAL) and row.holder == WORKER:
+                row.holder, row.holder_name = TRIAL, row.holder_name.removesuffix(_IN_TRIAL)
             row.value = {
                 column.name: read_value(column, value)
                 for column, value in zip(columns, record[own_start:], strict=True)
