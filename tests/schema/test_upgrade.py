@@ -171,8 +171,10 @@ def test_an_upgrade_that_cannot_get_a_table_names_the_blocker(old_url, database,
 
 
 def test_a_long_upgrade_says_how_far_it_is(old_url, monkeypatch, caplog):
-    def statements(dialect):
-        return ["UPDATE rowq_messages SET crashes = crashes + 100 WHERE TRUE"]
+    def moves(dialect, present):
+        yield from upgrade.moves(dialect, present)
+        marking = "UPDATE rowq_messages SET crashes = crashes + 100 WHERE TRUE"
+        yield upgrades.Change("marking messages", [marking], paged="rowq_messages")
 
     def after_a_report(text):
         said = len(caplog.records)
@@ -183,8 +185,7 @@ def test_a_long_upgrade_says_how_far_it_is(old_url, monkeypatch, caplog):
         return rewritten(apply(dialect, changes), after_a_report)
 
     upgrade = upgrades.UPGRADES[2]
-    marking = upgrades.Move("marking messages", statements, paged="rowq_messages")
-    monkeypatch.setitem(upgrades.UPGRADES, 2, upgrade._replace(moves=[*upgrade.moves, marking]))
+    monkeypatch.setitem(upgrades.UPGRADES, 2, upgrade._replace(moves=moves))
     engine = plain_engine(old_url)
     [(count,)] = rows(engine, "SELECT COUNT(*) FROM rowq_messages")
     monkeypatch.setattr(migrator, "PAGE_ROWS", count // 2 + 1)
@@ -266,7 +267,7 @@ def test_an_older_worker_stops_an_upgrade_and_an_older_sender_loses_nothing(
         assert len(jobs.receive(10)) == 1 + sum("delay" not in one for one in sent)
 
 
-def test_each_key_goes_to_its_messages_tenant_however_often_that_is_done(old_url, database):
+def test_each_key_goes_to_its_messages_tenant_however_often_that_is_done(old_url):
     migrate(old_url)
     with autocommit(old_url) as conn:
         for _ in range(2):
@@ -280,7 +281,7 @@ def test_each_key_goes_to_its_messages_tenant_however_often_that_is_done(old_url
                 ("shared", "globex", True),
                 ("window", "globex", True),
             ]
-            for statement in upgrades._give_keys_to_tenants(DIALECTS[database]):
+            for statement in upgrades._give_keys_to_tenants():
                 conn.exec_driver_sql(statement)
 
 
@@ -297,7 +298,7 @@ def test_settings_keep_their_text_and_order_however_often_they_are_moved(old_url
             text = json.dumps(settings, separators=(",", ":"), ensure_ascii=False)
             insert = sa.text("INSERT INTO rowq_queues (name, settings) VALUES (:name, :text)")
             conn.execute(insert, {"name": name, "text": text})
-        [lifting] = upgrades._lift_extensions(DIALECTS[database])
+        lifting = upgrades._lift_extensions(DIALECTS[database])
         conn.exec_driver_sql(lifting, execution_options={"no_parameters": True})
     with rowq.connect(old_url) as broker:
         broker.migrate()
@@ -315,6 +316,23 @@ def test_waiting_workflows_and_shared_trials_get_holders_of_their_own(old_url):
         assert ["trial" in name for (name,) in conn.exec_driver_sql(in_trial)] == [False] * 2
 
 
+def test_an_attached_row_that_crashed_in_a_shared_trial_runs_again(old_url):
+    """Its third crash would make it dead, had it been running alone."""
+    with autocommit(old_url) as conn:
+        suspect = "SELECT holder, holder_name FROM rowq_messages WHERE queue = 'suspects'"
+        holder, name = conn.exec_driver_sql(suspect).first()
+        copying = "rowq_holder = :holder, rowq_holder_name = :name, rowq_lease_token = 7"
+        counts = "rowq_attempts = 1, rowq_crashes = 2"
+        update = sa.text(f"UPDATE invoices SET {copying}, {counts} WHERE id = 2")
+        conn.execute(update, {"holder": holder, "name": name})
+    with rowq.connect(old_url) as broker:
+        broker.migrate()
+        invoices = broker.attach("invoices")
+        invoices.handler(lambda delivery: "innocent")
+        rowq.testing.drain(broker)
+        assert [(one.result, one.crashes) for one in invoices.find("done")] == [("innocent", 3)]
+
+
 def test_an_upgrade_tells_dead_letters_from_messages_that_were_moved(broker, engine, database):
     jobs, failed = broker.queue("jobs"), broker.queue("failed")
     jobs.configure(dead_letter="failed")
@@ -327,8 +345,6 @@ def test_an_upgrade_tells_dead_letters_from_messages_that_were_moved(broker, eng
     jobs.find(id=moved.id).move("failed")
     jobs.receive()[0].fail("no")
     rows(engine, "UPDATE rowq_messages SET died_in = NULL")
-    [move] = [one for one in upgrades.UPGRADES[2].moves if "dead letters" in one.what]
     with engine.begin() as conn:
-        for statement in move.statements(DIALECTS[database]):
-            conn.exec_driver_sql(statement)
+        conn.exec_driver_sql(upgrades._mark_dead_letters(DIALECTS[database]))
     assert [one.get().died_in for one in (once, twice, back, moved)] == ["jobs", "jobs", None, None]

@@ -92,7 +92,13 @@ def _set_read_only(url: str, value: str) -> None:
 
 
 def _end_sessions(condition: str) -> str:
-    return f"SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE {condition}"
+    """It returns once they have gone. A statement that met a dying one would be in doubt."""
+    return (
+        f"DO $$ DECLARE pids int[] := ARRAY(SELECT pid FROM pg_stat_activity WHERE {condition}); "
+        "BEGIN PERFORM pg_terminate_backend(one) FROM unnest(pids) one; "
+        "WHILE EXISTS (SELECT FROM pg_stat_activity WHERE pid = ANY (pids)) "
+        "LOOP PERFORM pg_sleep(0.01), pg_stat_clear_snapshot(); END LOOP; END $$"
+    )
 
 
 def _account(user_url: str) -> str:

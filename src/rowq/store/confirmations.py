@@ -63,9 +63,9 @@ class KeyPart(NamedTuple):
 
 
 def create(tx: Tx, name: str, request: EditRequest) -> Op[None]:
-    bind = Binder()
-    values = {"name": name, "request": msgspec.json.encode(request).decode(), "counts": "{}"}
-    return CONFIRMATIONS.put(tx.dialect, bind, {key: bind(one) for key, one in values.items()})
+    return CONFIRMATIONS.put(
+        tx.dialect, {"name": name, "request": write_json(request), "counts": "{}"}
+    )
 
 
 def listing(
@@ -93,19 +93,15 @@ def add_parts(
     tx: Tx, name: str, first: int, section: int, parts: Sequence[Sequence[Entry]]
 ) -> Op[None]:
     for number, entries in enumerate(parts, first):
-        bind = Binder()
         values = {"confirmation": name, "part": number, "section": section}
-        values["entries"] = write_json(entries)
-        yield from PARTS.put(tx.dialect, bind, {key: bind(one) for key, one in values.items()})
+        yield from PARTS.put(tx.dialect, values | {"entries": write_json(entries)})
 
 
 def note_count(
     tx: Tx, name: str, counts: dict[str, int], is_counted: bool = False, error: str | None = None
 ) -> Op[None]:
-    bind = Binder()
-    changes = {"counts": bind(write_json(counts)), "is_counted": str(int(is_counted))}
-    changes |= {"error": bind(error), "counted_at": tx.dialect.now}
-    return CONFIRMATIONS.update(tx.dialect, [(name,)], changes, bind)
+    values = {"counts": write_json(counts), "is_counted": int(is_counted), "error": error}
+    return CONFIRMATIONS.save(tx.dialect, (name,), values, counted_at=tx.dialect.now)
 
 
 def get(tx: Tx, name: str) -> Op[Confirmation | None]:
@@ -148,7 +144,7 @@ def keys_in(tx: Tx, name: str, part: int) -> Op[list[PrimaryKey]]:
 def confirm(tx: Tx, name: str, answer: Answer) -> Op[Answer]:
     """Returns the answer that holds, which is the first that was given."""
     bind = Binder()
-    changes = {"answer": f"COALESCE(m.answer, {bind(msgspec.json.encode(answer).decode())})"}
+    changes = {"answer": f"COALESCE(m.answer, {bind(write_json(answer))})"}
     yield from CONFIRMATIONS.update(tx.dialect, [(name,)], changes, bind)
     [(first,)] = yield from CONFIRMATIONS.select(tx.dialect, [(name,)], "m.answer")
     return _read_answer(first)
@@ -191,18 +187,18 @@ def apply_part(
         left = set()
     tally.changed += changed
     tally.skipped += len(stamps) - changed - len(left)
-    bind = Binder()
     rest = write_json([(key, stamps[key]) for key in left]) if left else None
-    changes = {"entries": bind(rest), "changed": str(tally.changed), "skipped": str(tally.skipped)}
-    changes["aftermath"] = bind(msgspec.json.encode(tally.aftermath).decode())
-    yield from PARTS.update(dialect, [(name, part)], changes, bind)
+    values = {"changed": tally.changed, "skipped": tally.skipped, "entries": rest}
+    yield from PARTS.save(
+        dialect, (name, part), values | {"aftermath": write_json(tally.aftermath)}
+    )
     return tally, bool(left)
 
 
 def sweep(tx: Tx) -> Op[bool]:
     """Forget old confirmations, parts first. Returns whether any may be left."""
     dialect = tx.dialect
-    is_old = f"m.counted_at < {dialect.after(f'({-KEPT_SECONDS * SECOND})')}"
+    is_old = f"m.counted_at < {dialect.from_now(-KEPT_SECONDS)}"
     old = f"SELECT m.name FROM {CONFIRMATIONS.name} m WHERE {is_old}"
     for table, where in ((PARTS, f"m.confirmation IN ({old})"), (CONFIRMATIONS, is_old)):
         keys = yield from table.lock_matching(dialect, Binder(), where, f"LIMIT {_SWEPT_AT_ONCE}")

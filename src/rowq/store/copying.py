@@ -5,8 +5,8 @@ It knows the tables only from their declaration, so a new one needs nothing here
 
 from collections.abc import Sequence
 
-from rowq.store.dialects.base import Dialect, ValueType
-from rowq.store.schema.tables import TABLES
+from rowq.store.dialects.base import Dialect
+from rowq.store.schema.tables import TABLES, TRAVELS_AS, kinds_of, table_named
 from rowq.store.statement import Binder, Op, Statement
 from rowq.store.table import STATEMENT_CHARS, Records
 
@@ -20,29 +20,18 @@ NUMBERED = {
 SETTINGS = ("rowq_queues", "rowq_subscriptions", "rowq_limits")
 MOST_ROWS = 5_000
 
-_TRAVELS_AS: dict[str, ValueType] = {
-    **dict.fromkeys(("serial", "bigint", "int", "time"), "int"),
-    **dict.fromkeys(("word", "name", "key"), "name"),
-    "text": "text",
-}
-
-
-def _kinds(table: str) -> dict[str, str]:
-    return {column: spec.partition(" ")[0] for column, spec in TABLES[table].columns.items()}
-
 
 def read_page(
     dialect: Dialect, table: str, after: Sequence[object] | None, most: int
 ) -> Op[Records]:
     """The rows that follow the row `after`: at most `most`, and no more than fit one statement."""
-    kinds, key, bind = _kinds(table), TABLES[table].key.split(", "), Binder()
-    rest = f"FROM {table} m"
+    kinds, bind, keyed = kinds_of(table), Binder(), table_named(table)
+    rest, key = f"FROM {table} m", [f"m.{one}" for one in keyed.key_columns]
     if after is not None:
-        last = dict(zip(kinds, after, strict=True))
-        values = [dialect.typed(bind(last[one]), _TRAVELS_AS[kinds[one]]) for one in key]
-        rest += f" WHERE {dialect.beyond([f'm.{one}' for one in key], values)}"
-    rest += f" ORDER BY {', '.join(f'm.{one}' for one in key)}"
-    texts = [f"m.{column}" for column, kind in kinds.items() if _TRAVELS_AS[kind] != "int"]
+        last = tuple(after[list(kinds).index(one)] for one in keyed.key_columns)
+        rest += f" WHERE {dialect.beyond(key, keyed.bind_key(dialect, bind, last))}"
+    rest += f" ORDER BY {', '.join(key)}"
+    texts = [f"m.{column}" for column, kind in kinds.items() if TRAVELS_AS[kind] != "int"]
     size = " + ".join(f"COALESCE({dialect.byte_length(one)}, 0)" for one in texts) or "0"
     count = total = 0
     for (length,) in (yield from bind.fetch(f"SELECT {size} {rest} LIMIT {most:d}")):
@@ -55,8 +44,8 @@ def read_page(
 
 
 def write_page(dialect: Dialect, table: str, rows: Records) -> Op[None]:
-    kinds, bind = _kinds(table), Binder()
-    given = {f"c{place}": _TRAVELS_AS[kind] for place, kind in enumerate(kinds.values())}
+    kinds, bind = kinds_of(table), Binder()
+    given = {f"c{place}": TRAVELS_AS[kind] for place, kind in enumerate(kinds.values())}
     values = [
         dialect.moment(f"g.{name}") if kind == "time" else f"g.{name}"
         for name, kind in zip(given, kinds.values(), strict=True)

@@ -11,11 +11,11 @@ from collections.abc import Iterable, Mapping
 
 import msgspec
 
-from rowq.model.time import SECOND
 from rowq.store.statement import Binder, Op, Tx
 from rowq.store.table import Table
 
 INBOXES = Table("rowq_inboxes", person="name", lease_token="int")
+LOGOUTS = Table("rowq_logouts", login="name")
 _HELD_SECONDS = 90 * 86_400  # Longer than most absences. A later visit remembers the case anew.
 _SETTLED_SECONDS = 3_600
 
@@ -34,8 +34,7 @@ def lock(tx: Tx, person: str, token: int) -> Op[Entry]:
 
 def save(tx: Tx, person: str, token: int, entry: Entry) -> Op[None]:
     seconds = _HELD_SECONDS if entry.report is None else _SETTLED_SECONDS
-    keep_until = tx.dialect.after(f"({seconds * SECOND})")
-    return INBOXES.save(tx.dialect, (person, token), entry, keep_until=keep_until)
+    return INBOXES.save(tx.dialect, (person, token), entry, keep_until=tx.dialect.from_now(seconds))
 
 
 def get(tx: Tx, person: str, token: int) -> Op[Entry]:
@@ -58,17 +57,14 @@ def unsettled(tx: Tx, person: str) -> Op[list[str]]:
 def remember(tx: Tx, person: str, receipts: Mapping[int, str]) -> Op[None]:
     rows = sorted((person, token, receipt) for token, receipt in receipts.items())
     yield from INBOXES.ensure(tx.dialect, [row[:2] for row in rows])
-    keep_until = tx.dialect.after(f"({_HELD_SECONDS * SECOND})")
-    changes = {"receipt": "g.receipt", "keep_until": keep_until}
+    changes = {"receipt": "g.receipt", "keep_until": tx.dialect.from_now(_HELD_SECONDS)}
     yield from INBOXES.update(tx.dialect, rows, changes, receipt="text")
 
 
 def note_person(tx: Tx, person: str) -> Op[None]:
     """A row of no case, by which the person is known before they have held one."""
-    bind = Binder()
-    keep_until = tx.dialect.after(f"({_HELD_SECONDS * SECOND})")
-    values = {"person": bind(person), "lease_token": "0", "keep_until": keep_until}
-    return INBOXES.put(tx.dialect, bind, values)
+    until = tx.dialect.from_now(_HELD_SECONDS)
+    return INBOXES.put(tx.dialect, {"person": person, "lease_token": 0}, keep_until=until)
 
 
 def is_known(tx: Tx, person: str) -> Op[bool]:
@@ -91,13 +87,8 @@ def forget(tx: Tx, person: str, tokens: Iterable[int]) -> Op[None]:
     yield from INBOXES.delete(tx.dialect, keys)
 
 
-LOGOUTS = Table("rowq_logouts", login="name")
-
-
 def add_logout(tx: Tx, login: str, seconds: int) -> Op[None]:
-    bind = Binder()
-    values = {"login": bind(login), "keep_until": tx.dialect.after(bind(seconds * SECOND))}
-    return LOGOUTS.put(tx.dialect, bind, values)
+    return LOGOUTS.put(tx.dialect, {"login": login}, keep_until=tx.dialect.from_now(seconds))
 
 
 def has_logout(tx: Tx, login: str) -> Op[bool]:

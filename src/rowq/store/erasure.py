@@ -21,13 +21,12 @@ from rowq.model.outcome import LeaseId, Receipt
 from rowq.model.payload import read_json, write_json
 from rowq.model.row import Row
 from rowq.model.tenants import UNTIL_RESUMED
-from rowq.model.time import SECOND
 from rowq.store import workers
-from rowq.store.dialects.base import Dialect, ValueType
+from rowq.store.dialects.base import Dialect
 from rowq.store.gates.limits import LIMITS, Owner
 from rowq.store.layouts.own import HISTORY, LIVE
 from rowq.store.messages import edit
-from rowq.store.schema.tables import TABLES
+from rowq.store.schema.tables import TABLES, table_named
 from rowq.store.statement import Binder, Op, Tx
 from rowq.store.table import PrimaryKey, Table
 from rowq.store.workflows.tables import STEPS, listed
@@ -35,7 +34,7 @@ from rowq.store.workflows.tables import STEPS, listed
 ERASURES = Table("rowq_erasures", name="name")
 WINDOW_ROWS = 10_000
 
-_SILENCE = 60 * SECOND  # After this long without a batch, upkeep takes an erasure over.
+_SILENT_SECONDS = 60  # After this long without a batch, upkeep takes an erasure over.
 _read_drafts = msgspec.json.Decoder(list[Prepared]).decode
 
 
@@ -59,9 +58,8 @@ class Sweep(NamedTuple):
 
 
 def begin(tx: Tx, tenant: str) -> Op[None]:
-    bind = Binder()
-    values = {"name": bind(tenant), "due_at": tx.dialect.after(bind(_SILENCE))}
-    yield from ERASURES.put(tx.dialect, bind, values)
+    due_at = tx.dialect.from_now(_SILENT_SECONDS)
+    yield from ERASURES.put(tx.dialect, {"name": tenant}, due_at=due_at)
     yield from _pause(tx, tenant, (yield from workers.known_queues(tx)))
 
 
@@ -84,9 +82,8 @@ def end(tx: Tx, tenant: str) -> Op[bool]:
 
 
 def leave_to_upkeep(tx: Tx, tenant: str, running: Sequence[int]) -> Op[None]:
-    bind = Binder()
-    changes = {"due_at": tx.dialect.now, "running": bind(write_json(running))}
-    return ERASURES.update(tx.dialect, [(tenant,)], changes, bind)
+    values = {"running": write_json(running)}
+    return ERASURES.save(tx.dialect, (tenant,), values, due_at=tx.dialect.now)
 
 
 def left_to_upkeep(tx: Tx) -> Op[list[str]]:
@@ -146,44 +143,30 @@ def remove(
 ) -> Op[tuple[dict[str, int], list[PrimaryKey]] | None]:
     """Gives all that the erasure has removed so far, and those of the rows that are still there.
     None if the erasure has ended."""
-    dialect, table = tx.dialect, sweep.table
-    if not (
-        stored := (yield from ERASURES.select(dialect, [(tenant,)], "m.removed", lock="update"))
-    ):
+    dialect, table, key = tx.dialect, sweep.table, sweep.table.key_list(tx.dialect)
+    stored = yield from ERASURES.select(dialect, [(tenant,)], "m.removed", lock="update")
+    if not stored:
         return None
 
     def matching(among: Sequence[PrimaryKey]) -> Op[list[PrimaryKey]]:
         bind = Binder()
-        test, key = sweep.test(dialect, bind, tenant), table.key_list(dialect)
-        return list(
-            map(tuple, (yield from table.select(dialect, among, key, where=test, bind=bind)))
-        )
+        test = sweep.test(dialect, bind, tenant)
+        records = yield from table.select(dialect, among, key, where=test, bind=bind)
+        return list(map(tuple, records))
 
-    locked = yield from table.select(
-        dialect, keys, table.key_list(dialect), lock="update", skip=True
-    )
+    locked = yield from table.select(dialect, keys, key, lock="update", skip=True)
     removed = Counter(read_json(stored[0][0] or "{}"))
     # The test is a statement of its own, so that it sees all that was committed before the locks.
     if found := (yield from matching(list(map(tuple, locked)))):
         yield from sweep.remove(tx, Batch(tenant, table, found, removed, spared))
-    bind = Binder()
-    changes = {"removed": bind(write_json(dict(+removed))), "due_at": dialect.after(bind(_SILENCE))}
-    yield from ERASURES.update(dialect, [(tenant,)], changes, bind)
+    values = {"removed": write_json(dict(+removed))}
+    yield from ERASURES.save(dialect, (tenant,), values, due_at=dialect.from_now(_SILENT_SECONDS))
     passed_over = set(keys) - set(map(tuple, locked))
     return dict(+removed), (yield from matching(keys if sweep.is_exact else list(passed_over)))
 
 
-def _table(name: str) -> Table:
-    key, columns = TABLES[name]
-    is_number = {
-        one: columns[one].startswith(("int", "bigint", "serial")) for one in key.split(", ")
-    }
-    kinds: dict[str, ValueType] = {one: "int" if it else "name" for one, it in is_number.items()}
-    return Table(name, **kinds)
-
-
 def _tables_with(column: str) -> list[Table]:
-    return [_table(name) for name, spec in TABLES.items() if column in spec.columns]
+    return [table_named(name) for name, spec in TABLES.items() if column in spec.columns]
 
 
 def _delete(tx: Tx, batch: Batch) -> Op[None]:
@@ -239,7 +222,7 @@ def _remove_belongings(tx: Tx, batch: Batch, rows: Sequence[Row]) -> Op[None]:
             for key, one in receipts
             if type(one.id) is int and one.id in ids and not one.queue.startswith(ATTACHED_PREFIX)
         ]
-        yield from _delete(tx, batch._replace(table=_table("rowq_inboxes"), keys=keys))
+        yield from _delete(tx, batch._replace(table=table_named("rowq_inboxes"), keys=keys))
 
 
 def _empty_answers(tx: Tx, batch: Batch) -> Op[None]:
@@ -279,7 +262,7 @@ def _searches_for_tenant(dialect: Dialect, bind: Binder, tenant: str) -> str:
 def _remove_confirmations(tx: Tx, batch: Batch) -> Op[None]:
     bind = Binder()
     theirs = f"m.confirmation IN ({', '.join(bind(name) for (name,) in batch.keys)})"
-    yield from _delete_where(tx, batch, _table("rowq_confirmation_parts"), bind, theirs)
+    yield from _delete_where(tx, batch, table_named("rowq_confirmation_parts"), bind, theirs)
     yield from _delete(tx, batch)
 
 
@@ -293,10 +276,7 @@ def _remove_staged_drafts(tx: Tx, batch: Batch) -> Op[None]:
     drafts = _read_drafts(body)
     if len(others := [one for one in drafts if one.tenant != batch.tenant]) < len(drafts):
         batch.removed[batch.table.name] += len(drafts) - len(others)
-        bind = Binder()
-        yield from batch.table.update(
-            tx.dialect, batch.keys, {"body": bind(write_json(others))}, bind
-        )
+        yield from batch.table.save(tx.dialect, batch.keys[0], {"body": write_json(others)})
 
 
 def _has_no_member(dialect: Dialect, bind: Binder, tenant: str) -> str:
@@ -325,18 +305,18 @@ _OWN_WAYS = {"rowq_messages", "rowq_history", "rowq_children", "rowq_schedules",
 
 # These turn into messages, so they go first. One that is locked may be doing so just now.
 SOURCES = [
-    Sweep(_table("rowq_schedules"), _is_theirs, _delete),
-    Sweep(_table("rowq_staged"), _may_have_their_drafts, _remove_staged_drafts, False, 1),
+    Sweep(table_named("rowq_schedules"), _is_theirs, _delete),
+    Sweep(table_named("rowq_staged"), _may_have_their_drafts, _remove_staged_drafts, False, 1),
 ]
 LIVE_MESSAGES = Sweep(LIVE.table, _is_theirs, _remove_live)
 ENDED_MESSAGES = Sweep(HISTORY.table, _is_theirs, _remove_history)
 # Live messages need their keys and their tenant's pause, so these wait until none is left.
 THE_REST = [
-    Sweep(_table("rowq_confirmations"), _searches_for_tenant, _remove_confirmations),
+    Sweep(table_named("rowq_confirmations"), _searches_for_tenant, _remove_confirmations),
     # Of messages that were deleted earlier, so that nothing says whose they were.
     *(Sweep(table, _has_no_workflow(table), _delete, False) for table in _OF_WORKFLOWS),
-    Sweep(_table("rowq_groups"), _has_no_member, _delete, False),
-    Sweep(_table("rowq_children"), _is_theirs, _empty_answers),
+    Sweep(table_named("rowq_groups"), _has_no_member, _delete, False),
+    Sweep(table_named("rowq_children"), _is_theirs, _empty_answers),
     *(
         Sweep(one, _is_theirs, _delete)
         for one in _tables_with("tenant")

@@ -52,13 +52,12 @@ def describe(tx: Tx, queue: str) -> Op[Description | None]:
 
 
 def configure(tx: Tx, queue: str, changes: Mapping[str, Any]) -> Op[Settings]:
-    dialect, bind = tx.dialect, Binder()
+    dialect = tx.dialect
     yield from QUEUES.ensure(dialect, [(queue,)])
     [(text,)] = yield from QUEUES.select(dialect, [(queue,)], "m.settings")
     settings = msgspec.structs.replace(parse_settings(text), **changes)
-    written = write_json(msgspec.to_builtins(settings))
-    values = {"settings": bind(written), "keeps_history": str(int(settings.history))}
-    yield from QUEUES.update(dialect, [(queue,)], values, bind)
+    values = {"settings": write_json(msgspec.to_builtins(settings))}
+    yield from QUEUES.save(dialect, (queue,), values | {"keeps_history": int(settings.history)})
     yield from keep_alive(dialect, queue, settings)
     tx.woken.add(queue)
     return settings
@@ -66,14 +65,13 @@ def configure(tx: Tx, queue: str, changes: Mapping[str, Any]) -> Op[Settings]:
 
 def note_declared(tx: Tx, queue: str, values: Mapping[str, Any]) -> Op[set[str]]:
     """Remember what a program declares for a queue. Returns the names whose values are new."""
-    dialect, bind = tx.dialect, Binder()
+    dialect = tx.dialect
     yield from QUEUES.ensure(dialect, [(queue,)])
     [(stored,)] = yield from QUEUES.select(dialect, [(queue,)], "m.declared", lock="update")
     known = read_json(stored or "{}")
     texts = {name: _in_fixed_order(one).decode() for name, one in values.items()}
     if new := {name for name, text in texts.items() if known.get(name) != text}:
-        changes = {"declared": bind(write_json(known | texts))}
-        yield from QUEUES.update(dialect, [(queue,)], changes, bind)
+        yield from QUEUES.save(dialect, (queue,), {"declared": write_json(known | texts)})
     return new
 
 

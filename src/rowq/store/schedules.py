@@ -12,7 +12,7 @@ it as removed. Workers of other queues may be another application's, and have no
 
 import logging
 from collections.abc import Callable, Collection, Sequence, Set
-from itertools import accumulate, takewhile
+from itertools import accumulate
 from typing import Any
 
 import msgspec
@@ -123,11 +123,9 @@ def _define(tx: Tx, row: _Stored, definition: Definition, **more: Scalar) -> Op[
     cron, draft, row.overlap = definition
     row.cron, row.time_zone, row.removed_at = cron.expression, cron.tz, None
     row.queue, row.tenant = draft.queue, draft.tenant
-    names, bind = ("cron", "time_zone", "queue", "tenant", "overlap", "is_saved"), Binder()
-    values = {name: getattr(row, name) for name in names} | more
-    values["draft"] = msgspec.json.encode(draft).decode()
-    changes = {name: bind(value) for name, value in values.items()}
-    yield from SCHEDULES.update(tx.dialect, [(row.name,)], changes, bind)
+    names = ("cron", "time_zone", "queue", "tenant", "overlap", "is_saved")
+    values = {name: getattr(row, name) for name in names} | more | {"draft": write_json(draft)}
+    yield from SCHEDULES.save(tx.dialect, (row.name,), values)
     yield from _save_progress(tx, [row])
 
 
@@ -245,18 +243,16 @@ def fire_due(tx: Tx, declared: Collection[str]) -> Op[int]:
             f"AND m.next_at <= {dialect.now} ORDER BY m.next_at LIMIT {_FIRED_AT_ONCE} "
             + dialect.lock("update", skip=True)
         )
-    before = accumulate((size or 0 for _, size in found), initial=0)
-    fitting = takewhile(
-        lambda pair: pair[1] < 8 * STATEMENT_CHARS, zip(found, before, strict=False)
-    )
+    sizes = accumulate((size or 0 for _, size in found), initial=0)
+    names = [name for name, _ in found if next(sizes) < 8 * STATEMENT_CHARS]
     rows, ticks = [], []
-    for row in (yield from _lock(tx, [name for (name, _), _ in fitting])):
+    for row in (yield from _lock(tx, names)):
         try:
             first = row.following()
         except InvalidInput as error:  # As for a zone that only the saver's machine knows.
             logger.error("The schedule %r cannot be sent from here. %s", row.name, error)
-            later = {"next_at": dialect.after(f"{CHECK_SECONDS * SECOND}")}
-            yield from SCHEDULES.update(dialect, [(row.name,)], later)
+            later = dialect.from_now(CHECK_SECONDS)
+            yield from SCHEDULES.update(dialect, [(row.name,)], {"next_at": later})
             continue
         rows.append(row)
         if row.cron and first is not None and first <= row.now:
@@ -330,7 +326,7 @@ def page(
 
 def overdue(tx: Tx) -> Op[list[ScheduleInfo]]:
     """The declared schedules that should have fired a while ago, and the first few saved ones."""
-    late = f"m.next_at < {tx.dialect.after(f'({-CHECK_SECONDS * SECOND})')} ORDER BY m.next_at"
+    late = f"m.next_at < {tx.dialect.from_now(-CHECK_SECONDS)} ORDER BY m.next_at"
     declared = yield from _read(tx, Binder(), f"m.is_saved = 0 AND {late}", _FIRED_AT_ONCE)
     saved = yield from _read(tx, Binder(), f"m.is_saved = 1 AND {late}", _MOST_OVERDUE)
     return [

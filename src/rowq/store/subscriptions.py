@@ -17,9 +17,7 @@ def subscribe(tx: Tx, topic: str, queue: str, where: Where | None) -> Op[None]:
     # Pairs, since a path may be a tuple, which a JSON object cannot have as a name.
     pairs = [(parse_path(name), wanted) for name, wanted in (where or {}).items()]
     stored = write_json(to_plain(pairs, "where")) if pairs else None
-    bind = Binder()
-    values = {"topic": bind(topic), "queue": bind(queue), "payload_filter": bind(stored)}
-    yield from SUBSCRIPTIONS.put(tx.dialect, bind, values)
+    return SUBSCRIPTIONS.put(tx.dialect, {"topic": topic, "queue": queue, "payload_filter": stored})
 
 
 def unsubscribe(tx: Tx, topic: str, queue: str) -> Op[bool]:

@@ -13,6 +13,7 @@ from rowq.store.statement import Binder, Op
 S = TypeVar("S", bound=Struct)
 PrimaryKey = tuple[Any, ...]
 Records = Sequence[Sequence[Any]]
+Values = Mapping[str, object]  # By column.
 
 # Characters of text in one statement. At four bytes each, and escaped twice, they still fit
 # MariaDB's default max_allowed_packet.
@@ -100,10 +101,12 @@ class Table:
         records = yield from self.select(dialect, [key], columns, lock="update")
         return kind(*records[0]) if records else None
 
-    def save(self, dialect: Dialect, key: PrimaryKey, fields: Struct, **more: str) -> Op[None]:
-        bind = Binder()
-        changes = {name: bind(value) for name, value in asdict(fields).items()}
-        return self.update(dialect, [key], changes | more, bind)
+    def save(
+        self, dialect: Dialect, key: PrimaryKey, values: Struct | Values, /, **sql: str
+    ) -> Op[None]:
+        """Change one row. `sql` gives more columns, as expressions."""
+        bind, plain = Binder(), asdict(values) if isinstance(values, Struct) else values
+        return self.update(dialect, [key], {n: bind(one) for n, one in plain.items()} | sql, bind)
 
     def ensure(self, dialect: Dialect, keys: Iterable[PrimaryKey]) -> Op[None]:
         """Insert the rows that are missing, and lock them all."""
@@ -115,11 +118,13 @@ class Table:
                 + dialect.upsert(self.name, self.key_columns, {})
             )
 
-    def put(self, dialect: Dialect, bind: Binder, values: Mapping[str, str]) -> Op[None]:
+    def put(self, dialect: Dialect, values: Values, /, **sql: str) -> Op[None]:
         """Insert one row, or overwrite the named columns of the row with its key."""
-        changes = {name: value for name, value in values.items() if name not in self.key_columns}
+        bind = Binder()
+        row = {name: bind(value) for name, value in values.items()} | sql
+        changes = {name: value for name, value in row.items() if name not in self.key_columns}
         yield bind.statement(
-            f"INSERT INTO {self.name} ({', '.join(values)}) VALUES ({', '.join(values.values())}) "
+            f"INSERT INTO {self.name} ({', '.join(row)}) VALUES ({', '.join(row.values())}) "
             + dialect.upsert(self.name, self.key_columns, changes)
         )
 

@@ -7,20 +7,26 @@ from rowq.model import transitions
 from rowq.model.settings import TEMPORARY_PREFIX, is_temporary_name
 from rowq.model.time import SECOND
 from rowq.store import queues
-from rowq.store.dashboard import INBOXES, LOGOUTS
 from rowq.store.gates.groups import GROUPS
 from rowq.store.gates.keys import KEYS, unpark
 from rowq.store.layouts.own import EXPORTED, HISTORY, LIVE
 from rowq.store.messages import ending
+from rowq.store.schema.tables import table_named
 from rowq.store.statement import Binder, Op, Tx
 from rowq.store.table import PrimaryKey, Table
-from rowq.store.workers import WORKERS
 from rowq.store.workflows import endings
 
-_WAITERS = Table("rowq_waiters", queue="name")
 BATCH = 500
 # Several times what a worker finishes in one commit, so that pruning keeps up when they take turns.
 _PRUNED_AT_ONCE = 4_000
+# A table's rows are deleted so many seconds after the time in one of their columns.
+_STALE_AFTER = (
+    ("rowq_keys", "keep_until", 0),
+    ("rowq_inboxes", "keep_until", 0),
+    ("rowq_logouts", "keep_until", 0),
+    ("rowq_waiters", "waiting_until", 3_600),
+    ("rowq_workers", "seen_at", 86_400),  # Until then it is listed as lost.
+)
 
 
 def expire(tx: Tx) -> Op[bool]:
@@ -61,13 +67,10 @@ def prune_history(tx: Tx, queue: str) -> Op[bool]:
 
 
 def forget_stale(tx: Tx) -> Op[bool]:
-    now, hour_ago = tx.dialect.now, tx.dialect.after(f"({-3600 * SECOND})")
-    more = yield from _delete(tx, KEYS, f"m.keep_until <= {now}", "m.keep_until")
-    day_ago = tx.dialect.after(f"({-86_400 * SECOND})")  # Until then it is listed as lost.
-    more |= yield from _delete(tx, WORKERS, f"m.seen_at < {day_ago}", "m.name")
-    more |= yield from _delete(tx, _WAITERS, f"m.waiting_until < {hour_ago}", "m.queue")
-    for table in (INBOXES, LOGOUTS):
-        more |= yield from _delete(tx, table, f"m.keep_until <= {now}", "m.keep_until")
+    more = False
+    for name, column, seconds in _STALE_AFTER:
+        where = f"m.{column} <= {tx.dialect.from_now(-seconds)}"
+        more |= yield from _delete(tx, table_named(name), where, f"m.{column}")
     return more
 
 
@@ -109,15 +112,11 @@ def repair(tx: Tx) -> Op[bool]:
     return more or BATCH in (len(groups), len(unmet), len(keys))
 
 
-def _delete(tx: Tx, table: Table, where: str, order: str, bind: Binder | None = None) -> Op[bool]:
-    keys = yield from _find_and_lock(tx, table, where, order, bind)
+def _delete(tx: Tx, table: Table, where: str, order: str) -> Op[bool]:
+    keys = yield from _find_and_lock(tx, table, where, order)
     yield from table.delete(tx.dialect, keys)
     return len(keys) == BATCH
 
 
-def _find_and_lock(
-    tx: Tx, table: Table, where: str, order: str, bind: Binder | None = None
-) -> Op[list[PrimaryKey]]:
-    return table.lock_matching(
-        tx.dialect, bind or Binder(), where, f"ORDER BY {order} LIMIT {BATCH}"
-    )
+def _find_and_lock(tx: Tx, table: Table, where: str, order: str) -> Op[list[PrimaryKey]]:
+    return table.lock_matching(tx.dialect, Binder(), where, f"ORDER BY {order} LIMIT {BATCH}")

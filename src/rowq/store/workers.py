@@ -6,24 +6,22 @@ import msgspec
 
 from rowq.model.figures import REPORT_SECONDS, Declared, WorkerInfo, WorkerReport
 from rowq.model.payload import read_json, write_json
-from rowq.model.time import SECOND, to_moment
+from rowq.model.time import to_moment
 from rowq.store import queues
 from rowq.store.statement import Binder, Op, Tx
 from rowq.store.table import Table
 
 WORKERS = Table("rowq_workers", name="name")
-_SILENT_SECONDS = 3 * REPORT_SECONDS
+SILENT_SECONDS = 3 * REPORT_SECONDS
 _MOST_LOST = 100
 
 
 def report(tx: Tx, worker: WorkerReport, schedules: Sequence[str] = ()) -> Op[None]:
-    bind = Binder()
     facts = msgspec.structs.asdict(worker)
-    facts |= {"queues": write_json(worker.queues)}
+    facts["queues"] = write_json(worker.queues)
     tests = dict.fromkeys(worker.queues) | facts.pop("tests")
     facts["declared"] = msgspec.json.encode(Declared(tests, list(schedules))).decode()
-    values = {column: bind(value) for column, value in facts.items()}
-    yield from WORKERS.put(tx.dialect, bind, values | {"seen_at": tx.dialect.now})
+    return WORKERS.put(tx.dialect, facts, seen_at=tx.dialect.now)
 
 
 def sign_off(tx: Tx, name: str) -> Op[None]:
@@ -33,13 +31,13 @@ def sign_off(tx: Tx, name: str) -> Op[None]:
 def declarations(tx: Tx) -> Op[list[Declared]]:
     """Of the live workers."""
     records = yield from Binder().fetch(
-        f"SELECT declared FROM rowq_workers WHERE seen_at > {_silent_since(tx)}"
+        f"SELECT declared FROM rowq_workers WHERE seen_at > {tx.dialect.from_now(-SILENT_SECONDS)}"
     )
     return [msgspec.json.decode(declared, type=Declared) for (declared,) in records]
 
 
 def alive(tx: Tx) -> Op[list[WorkerInfo]]:
-    return _listed(tx, f"seen_at > {_silent_since(tx)} ORDER BY name")
+    return _listed(tx, f"seen_at > {tx.dialect.from_now(-SILENT_SECONDS)} ORDER BY name")
 
 
 def known_queues(tx: Tx) -> Op[set[str]]:
@@ -50,11 +48,8 @@ def known_queues(tx: Tx) -> Op[set[str]]:
 
 def lost(tx: Tx) -> Op[list[WorkerInfo]]:
     """The latest of those that stopped reporting and did not sign off, as when they are killed."""
-    return _listed(tx, f"seen_at <= {_silent_since(tx)} ORDER BY seen_at DESC LIMIT {_MOST_LOST}")
-
-
-def _silent_since(tx: Tx) -> str:
-    return tx.dialect.after(f"({-_SILENT_SECONDS * SECOND})")
+    since = tx.dialect.from_now(-SILENT_SECONDS)
+    return _listed(tx, f"seen_at <= {since} ORDER BY seen_at DESC LIMIT {_MOST_LOST}")
 
 
 def _listed(tx: Tx, where: str) -> Op[list[WorkerInfo]]:

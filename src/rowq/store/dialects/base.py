@@ -9,6 +9,7 @@ from typing import Any, Literal, NamedTuple, TypeVar
 
 from rowq.model.claims import LARGEST_CLAIM
 from rowq.model.filters import Comparison, Path, Scalar
+from rowq.model.time import SECOND
 from rowq.store.statement import Binder, Op, Statement, rewritten
 
 ValueType = Literal["int", "name", "text"]
@@ -72,6 +73,9 @@ class Dialect(ABC):
     @abstractmethod
     def after(self, micros: str) -> str:
         """Now, plus some microseconds."""
+
+    def from_now(self, seconds: float) -> str:
+        return self.after(f"({round(seconds * SECOND)})")
 
     @abstractmethod
     def byte_length(self, text: str) -> str: ...

@@ -70,7 +70,7 @@ def advance(
 def _begin(
     tx: Tx, row: Row, earlier: StoredStep | None, wait: Wait, drafts: Sequence[Prepared]
 ) -> Op[StoredStep]:
-    dialect, bind = tx.dialect, Binder()
+    dialect = tx.dialect
     step = StoredStep(wait.name, wait.position, wait.kind, "waiting", wait.signal)
     step.deadline = None if wait.timeout is None else row.now + wait.timeout
     had_children = earlier is not None and wait.kind in WITH_CHILDREN
@@ -78,18 +78,11 @@ def _begin(
         step.deadline = earlier.deadline
     elif had_children and not wait.stop and (yield from _has_open(row, step, dialect, _IS_TOLD)):
         step.state = "reopened"  # A child that is still stopping must end before it runs again.
-    values = {
-        "workflow_id": bind(row.id),
-        "name": bind(step.name),
-        "place": bind(step.position),
-        "kind": bind(step.kind),
-        "state": bind(step.state),
-        "signal_name": bind(step.signal),
-        "started_at": dialect.now,
-        **dict.fromkeys(("result", "error", "finished_at"), "NULL"),
-        "deadline": "NULL" if step.deadline is None else dialect.moment(bind(step.deadline)),
-    }
-    yield from STEPS.put(dialect, bind, values)
+    values = {"workflow_id": row.id, "name": step.name, "place": step.position, "kind": step.kind}
+    values |= {"state": step.state, "signal_name": step.signal}
+    values |= dict.fromkeys(("result", "error", "finished_at"))
+    deadline = "NULL" if step.deadline is None else dialect.moment(f"({step.deadline:d})")
+    yield from STEPS.put(dialect, values, started_at=dialect.now, deadline=deadline)
     if step.state == "waiting" and not wait.stop:
         unsent = dict(enumerate(drafts))
         if had_children:

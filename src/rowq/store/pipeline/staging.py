@@ -25,7 +25,6 @@ from rowq.model.draft import Prepared
 from rowq.model.filters import matches, parse_where
 from rowq.model.payload import decode_payload, read_json
 from rowq.model.streaming import StreamError
-from rowq.model.time import SECOND
 from rowq.store import subscriptions
 from rowq.store.messages.send import in_chunks, send
 from rowq.store.statement import Binder, Op, Tx
@@ -34,7 +33,7 @@ from rowq.store.table import PrimaryKey, Table
 STAGED = Table("rowq_staged", attempt="int", chunk="int")
 WRITERS = Table("rowq_writers", name="name")
 
-_KEPT = 7 * 86_400 * SECOND
+_KEPT_SECONDS = 7 * 86_400
 _read_drafts = msgspec.json.Decoder(list[Prepared]).decode
 
 
@@ -136,7 +135,7 @@ def sweep(tx: Tx) -> Op[bool]:
     """Drop what killed jobs left behind. Returns whether there may be more."""
     dialect, more = tx.dialect, False
     for table, stale in (
-        (STAGED, f"m.staged_at < {dialect.after(f'({-_KEPT})')}"),
+        (STAGED, f"m.staged_at < {dialect.from_now(-_KEPT_SECONDS)}"),
         (WRITERS, f"m.keep_until < {dialect.now}"),
     ):
         keys = yield from table.lock_matching(dialect, Binder(), stale, "LIMIT 100")
@@ -146,9 +145,9 @@ def sweep(tx: Tx) -> Op[bool]:
 
 
 def _lock_is_closed(tx: Tx, batch: StagedBatch) -> Op[bool]:
-    dialect, bind = tx.dialect, Binder()
-    keep_until = "NULL" if batch.recurs else dialect.after(bind(_KEPT))
-    yield from WRITERS.put(dialect, bind, {"name": bind(batch.writer), "keep_until": keep_until})
+    dialect = tx.dialect
+    keep_until = "NULL" if batch.recurs else dialect.from_now(_KEPT_SECONDS)
+    yield from WRITERS.put(dialect, {"name": batch.writer}, keep_until=keep_until)
     [(closed,)] = yield from WRITERS.select(dialect, [(batch.writer,)], "m.closed_batch")
     return bool(closed >= batch.number)
 

@@ -8,23 +8,16 @@ each change of a table by itself, and there a migration that was killed goes on 
 import logging
 import threading
 import time
-from collections.abc import Iterator, Sequence
-from contextlib import suppress
-from typing import NamedTuple
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 
 from rowq.model.errors import DatabaseError, SchemaError
-from rowq.model.time import SECOND
+from rowq.store import workers
 from rowq.store.dialects.base import Dialect
 from rowq.store.dialects.ddl import ddl_of
-from rowq.store.schema.tables import (
-    INDEXES,
-    TABLES,
-    VIEW,
-    column_definition,
-    table_creation,
-    view_creation,
-)
-from rowq.store.schema.upgrades import UPGRADES, VERSION
+from rowq.store.schema import tables
+from rowq.store.schema.tables import INDEXES, TABLES, VIEW
+from rowq.store.schema.upgrades import UPGRADES, VERSION, Change
 from rowq.store.statement import Op, Statement
 
 logger = logging.getLogger("rowq")
@@ -34,17 +27,11 @@ PAGE_ROWS = 50_000
 PROGRESS_SECONDS = 3.0
 # Each kind of process that reports, and the seconds after which its silence means that it is gone.
 _REPORTING = {
-    "worker": ("rowq_workers", 30),
+    "worker": ("rowq_workers", workers.SILENT_SECONDS),
     "stream": ("rowq_streams", 60),
     "export": ("rowq_exports", 60),
     "mirror": ("rowq_mirrors", 60),
 }
-
-
-class Change(NamedTuple):
-    what: str
-    statements: Sequence[str]
-    paged: str | None = None  # As in `Move`.
 
 
 def installed(dialect: Dialect) -> Op[int]:
@@ -67,9 +54,8 @@ def installed(dialect: Dialect) -> Op[int]:
 
 def shortfall(dialect: Dialect) -> Op[SchemaError | None]:
     """The error to raise if this release cannot run on the database as it is."""
-    if (version := (yield from installed(dialect))) == VERSION:
-        return None
-    return not_migrated(version)
+    version = yield from installed(dialect)
+    return None if version == VERSION else not_migrated(version)
 
 
 def not_migrated(version: int = 0) -> SchemaError:
@@ -111,13 +97,13 @@ def migrate(dialect: Dialect) -> Op[bool]:
     ddl = ddl_of(dialect)
     yield from ddl.lock()
     try:
-        changes = yield from pending(dialect)
-        is_upgrade = 0 < (yield from installed(dialect)) < VERSION
+        version = yield from installed(dialect)
         # They check the schema only at their start, and would misread what the upgrade writes.
-        if is_upgrade and (live := (yield from live_processes(dialect))):
+        if 0 < version < VERSION and (live := (yield from live_processes(dialect))):
             raise SchemaError(
                 f"The database cannot be upgraded while an older rowq uses it: {live}"
             )
+        changes = list(_changes(dialect, version, (yield from ddl.catalogue())))
         yield from ddl.changing(_apply(dialect, changes), LOCK_SECONDS)
     except GeneratorExit:
         raise
@@ -152,15 +138,14 @@ def _changes(dialect: Dialect, version: int, present: set[str]) -> Iterator[Chan
             present = present | {f"{table}.{new_name}"}
     for table, spec in TABLES.items():
         if table not in present:
-            yield Change(f"creating {table}", table_creation(dialect, table))
+            yield Change(f"creating {table}", tables.table_creation(dialect, table))
         elif added := [one for one in spec.columns if f"{table}.{one}" not in present]:
-            definitions = [column_definition(dialect, table, one) for one in added]
+            definitions = [tables.column_definition(dialect, table, one) for one in added]
             yield Change(f"adding columns to {table}", ddl.add_columns(table, definitions))
     for table in (table for upgrade in upgrades for table in upgrade.rekeyed if table in present):
         yield Change(f"changing the primary key of {table}", _key_change(dialect, table))
-    for move in (move for upgrade in upgrades for move in upgrade.moves):
-        if present.issuperset(move.needs) and (statements := move.statements(dialect)):
-            yield Change(move.what, statements, move.paged)
+    for upgrade in upgrades:
+        yield from upgrade.moves(dialect, present)
     for name, (table, columns, where) in INDEXES.items():
         if name not in present:
             yield Change(f"building {name}", [ddl.create_index(table, name, columns, where)])
@@ -168,11 +153,11 @@ def _changes(dialect: Dialect, version: int, present: set[str]) -> Iterator[Chan
         # SQLite cannot replace a view. Nor can it alter a table while a user's view of this one is
         # broken, so it is made again at once.
         dropping = [f"DROP VIEW {VIEW}"] * (dialect.family == "sqlite" and VIEW in present)
-        yield Change(f"creating {VIEW}", [*dropping, view_creation(dialect)])
+        yield Change(f"creating {VIEW}", [*dropping, tables.view_creation(dialect)])
     for name in (name for upgrade in upgrades for name in upgrade.dropped if name in present):
         yield Change(f"dropping {name}", [_removal(dialect, name, present)])
     if upgrades and dialect.name == "mysql":  # Dropping a column alters the types of a view.
-        yield Change(f"creating {VIEW} again", [view_creation(dialect)])
+        yield Change(f"creating {VIEW} again", [tables.view_creation(dialect)])
     if version < VERSION:
         yield Change("recording the version", [_recording(dialect, dialect.now)])
 
@@ -188,7 +173,7 @@ def _key_change(dialect: Dialect, table: str) -> list[str]:
     return [
         f"CREATE TABLE {table}_copy AS SELECT {names} FROM {table}",
         f"DROP TABLE {table}",
-        *table_creation(dialect, table),
+        *tables.table_creation(dialect, table),
         f"INSERT INTO {table} ({names}) SELECT {names} FROM {table}_copy",
         f"DROP TABLE {table}_copy",
         *(ddl_of(dialect).create_index(table, name, *spec[1:]) for name, spec in indexes),
@@ -211,9 +196,7 @@ def _recording(dialect: Dialect, time: str) -> str:
 
 
 def _script(dialect: Dialect, changes: Sequence[Change]) -> list[str]:
-    statements = (statement for change in changes for statement in change.statements)
-    # A lock outside a transaction is an error, and whoever runs the script may have none.
-    return ddl_of(dialect).script([one for one in statements if not one.startswith("LOCK")])
+    return ddl_of(dialect).script([one for change in changes for one in change.statements])
 
 
 def live_processes(dialect: Dialect) -> Op[str]:
@@ -222,7 +205,7 @@ def live_processes(dialect: Dialect) -> Op[str]:
     for kind, (table, seconds) in _REPORTING.items():
         if not (yield from dialect.table_exists(table)):
             continue
-        lately = f"seen_at > {dialect.after(f'({-seconds * SECOND})')}"
+        lately = f"seen_at > {dialect.from_now(-seconds)}"
         names = (yield Statement(f"SELECT name FROM {table} WHERE {lately} ORDER BY name")).rows
         live += [f"{kind} {name!r}" for (name,) in names]
         longest = max(longest, seconds * bool(names))
@@ -234,14 +217,14 @@ def live_processes(dialect: Dialect) -> Op[str]:
 
 
 def _apply(dialect: Dialect, changes: Sequence[Change]) -> Op[None]:
-    with _Progress() as progress:
+    doing = ""
+    with _reporting(lambda: doing):
         for number, (what, statements, paged) in enumerate(changes, 1):
-            step = f"step {number} of {len(changes)}, {what}"
-            progress.doing = step
+            doing = step = f"step {number} of {len(changes)}, {what}"
             pages = (yield from _pages(paged)) if paged else [""]
             for done, page in enumerate(pages):
                 if len(pages) > 1:
-                    progress.doing = f"{step}, {done / len(pages):.0%} done"
+                    doing = f"{step}, {done / len(pages):.0%} done"
                 for statement in statements:
                     yield Statement(statement + page)
                 if dialect.family == "mysql":
@@ -261,21 +244,18 @@ def _pages(table: str) -> Op[list[str]]:
     return [*pages, f" AND {after}"]
 
 
-class _Progress:
+@contextmanager
+def _reporting(doing: Callable[[], str]) -> Iterator[None]:
     """Says every few seconds what a long migration is doing. A thread does, since one statement
     can take minutes. It logs warnings, which show under every migration tool's default settings."""
+    ended, started = threading.Event(), time.monotonic()
 
-    doing = ""
+    def report() -> None:
+        while not ended.wait(PROGRESS_SECONDS):
+            logger.warning("Migrating for %.0f s: %s.", time.monotonic() - started, doing())
 
-    def __enter__(self) -> "_Progress":
-        self._ended = threading.Event()
-        threading.Thread(target=self._report, name="rowq-migration", daemon=True).start()
-        return self
-
-    def __exit__(self, *error: object) -> None:
-        self._ended.set()
-
-    def _report(self) -> None:
-        started = time.monotonic()
-        while not self._ended.wait(PROGRESS_SECONDS):
-            logger.warning("Migrating for %.0f s: %s.", time.monotonic() - started, self.doing)
+    threading.Thread(target=report, name="rowq-migration", daemon=True).start()
+    try:
+        yield
+    finally:
+        ended.set()

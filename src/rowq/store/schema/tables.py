@@ -1,17 +1,24 @@
 """The current schema: every table, index and view of rowq's.
 
 A new database gets exactly this, and an upgrade adds whatever of it is missing. The columns are
-explained in docs/architecture.md. A column's first word is a key of `Ddl.types`.
+explained in docs/architecture.md. A column's first word is its kind (see dialects/ddl.py).
 """
 
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from rowq.store.dialects.base import Dialect
+from rowq.store.dialects.base import Dialect, ValueType
 from rowq.store.dialects.ddl import ddl_of
 from rowq.store.layouts.own import HISTORY, LIVE, WAITING_TENANT
+from rowq.store.table import Table
 
 VIEW = "rowq_all"
+# The form in which a statement is given each kind of column. A time is its microseconds.
+TRAVELS_AS: dict[str, ValueType] = {
+    **dict.fromkeys(("serial", "bigint", "int", "time"), "int"),
+    **dict.fromkeys(("word", "name", "key"), "name"),
+    "text": "text",
+}
 
 
 class IndexSpec(NamedTuple):
@@ -421,6 +428,15 @@ _POSTGRESQL_TUNING = {
     "EXCEPTION WHEN syntax_error OR feature_not_supported "
     "THEN ALTER TABLE {0} ALTER COLUMN body SET STORAGE EXTERNAL; END $$",
 }
+
+
+def kinds_of(table: str) -> dict[str, str]:
+    return {column: spec.partition(" ")[0] for column, spec in TABLES[table].columns.items()}
+
+
+def table_named(name: str) -> Table:
+    kinds = kinds_of(name)
+    return Table(name, **{one: TRAVELS_AS[kinds[one]] for one in TABLES[name].key.split(", ")})
 
 
 def column_definition(dialect: Dialect, table: str, column: str) -> str:

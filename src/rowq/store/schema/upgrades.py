@@ -7,19 +7,19 @@ nothing the second time.
 Things are named as `Ddl.catalogue` names them: a table, an index, or `table.column`.
 """
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence, Set
 from typing import NamedTuple
 
 from rowq.store.dialects.base import Dialect
 from rowq.store.dialects.ddl import ddl_of
 from rowq.store.schema.tables import INDEXES
 
+_MESSAGE_TABLES = ("rowq_messages", "rowq_history")
 
-class Move(NamedTuple):
+
+class Change(NamedTuple):
     what: str  # For the progress report.
-    statements: Callable[[Dialect], Sequence[str]]
-    # What it reads that tables.py does not declare. A database that lacks any of it is skipped.
-    needs: Sequence[str] = ()
+    statements: Sequence[str]
     # A large table that the statements go through a page of ids at a time. Each of them then ends
     # in a WHERE clause, to which a test of that table's key can be added with AND.
     paged: str | None = None
@@ -28,25 +28,52 @@ class Move(NamedTuple):
 class Upgrade(NamedTuple):
     renamed: Mapping[str, str]  # Columns, and their new names. This is done before all else.
     rekeyed: Sequence[str]  # Tables whose primary key has changed. The new one must hold already.
-    moves: Sequence[Move]
+    moves: Callable[[Dialect, Set[str]], Iterator[Change]]  # Given all that the database has.
     dropped: Sequence[str]  # In order: an index comes before its columns.
 
 
-def _on(family: str, *statements: str) -> Callable[[Dialect], Sequence[str]]:
-    return lambda dialect: statements if dialect.family == family else ()
+def _moves_to_2(dialect: Dialect, present: Set[str]) -> Iterator[Change]:
+    """Version 1 was released twice. The second had tables and columns that the first lacked."""
+    yield Change("rewriting the queues' settings", [_lift_extensions(dialect)])
+    yield Change("updating live messages", _mend_messages(dialect), paged="rowq_messages")
+    yield Change("marking dead letters", [_mark_dead_letters(dialect)], paged="rowq_messages")
+    yield Change("updating history", _mend_history(dialect), paged="rowq_history")
+    yield Change("updating workflows", _mend_workflows(dialect))
+    yield Change("giving keys to their tenants", _give_keys_to_tenants())
+    yield Change("updating schedules", _MEND_SCHEDULES)
+    if "rowq_wakeups" in present:
+        yield Change("turning wake-ups into notes", [_WAKEUPS_AS_NOTES])
+    if "rowq_queues.limit_usage" in present:
+        yield Change("moving the queues' limits", [_MOVE_QUEUES_LIMITS])
+    if "rowq_tenants" in present:
+        yield Change("moving the tenants' limits", [_MOVE_TENANTS_LIMITS])
+    if dialect.family != "sqlite":  # 32 bits hold neither every id nor a job of 36 minutes.
+        how = "MODIFY {} BIGINT" if dialect.family == "mysql" else "ALTER {} TYPE bigint"
+        for table, column in (("rowq_groups", "run_end_id"), ("rowq_history", "run_micros")):
+            yield Change(f"widening {column}", [f"ALTER TABLE {table} {how.format(column)}"])
+    if dialect.family == "postgresql":  # These have gained a condition.
+        for name in ("rowq_messages_due", "rowq_history_finished"):
+            ddl, (table, columns, where) = ddl_of(dialect), INDEXES[name]
+            building = ddl.create_index(table, name, columns, where)
+            yield Change(f"rebuilding {name}", [ddl.drop_index(table, name), building])
+    if "rowq_messages: MERGE_THRESHOLD=10" in present:
+        yield Change("letting InnoDB merge pages", ["ALTER TABLE rowq_messages COMMENT = ''"])
 
 
-def _lift_extensions(dialect: Dialect) -> list[str]:
+def _joined(dialect: Dialect, *texts: str) -> str:
+    return f"concat({', '.join(texts)})" if dialect.family == "mysql" else " || ".join(texts)
+
+
+def _lift_extensions(dialect: Dialect) -> str:
     """`{…,"extensions":{…}}` becomes `{…,…}`. This edits the text, since a server's JSON functions
     would reorder a queue's outcomes. An outcome may have that name too, and is left alone."""
-    find, opening = "strpos" if dialect.family == "postgresql" else "instr", '"extensions":{'
-    at, outcomes = f"{find}(settings, '{opening}')", f"""{find}(settings, '"outcomes":{{')"""
+    opening = '"extensions":{'
+    at, outcomes = (dialect.position("settings", f"'{one}'") for one in (opening, '"outcomes":{'))
     length = "char_length" if dialect.family == "mysql" else "length"
     head = f"substr(settings, 1, {at} - 1)"
     tail = f"substr(settings, {at} + {len(opening)}, {length}(settings) - {at} - {len(opening)})"
-    joined = f"concat({head}, {tail})" if dialect.family == "mysql" else f"{head} || {tail}"
     where = f"{at} > 0 AND {outcomes} NOT BETWEEN 1 AND {at}"
-    return [f"UPDATE rowq_queues SET settings = {joined} WHERE {where}"]
+    return f"UPDATE rowq_queues SET settings = {_joined(dialect, head, tail)} WHERE {where}"
 
 
 def _year_9000(dialect: Dialect) -> str:
@@ -87,61 +114,41 @@ def _mend_history(dialect: Dialect) -> list[str]:
     ]
 
 
-def _mark_dead_letters(dialect: Dialect) -> list[str]:
+def _mark_dead_letters(dialect: Dialect) -> str:
     """Version 1 told a dead letter only by its trail. One that has also been moved is taken for a
     dead letter if it came from a queue whose dead letters go where it is."""
-    find = "strpos" if dialect.family == "postgresql" else "instr"
-    death = f"""{find}(trail, '"event":"dead-lettered"')"""
-    was_moved = f"""{find}(substr(trail, {death} + 1), '"event":"moved"') > 0"""
-    parts = ("""'"dead_letter":"'""", "rowq_messages.queue", """'"'""")
-    setting = f"concat({', '.join(parts)})" if dialect.family == "mysql" else " || ".join(parts)
-    is_configured = (
-        "EXISTS (SELECT 1 FROM rowq_queues q WHERE q.name = rowq_messages.moved_from "
-        f"AND {find}(q.settings, {setting}) > 0)"
+    death = dialect.position("trail", """'"event":"dead-lettered"'""")
+    was_moved = dialect.contains(f"substr(trail, {death} + 1)", """'"event":"moved"'""")
+    setting = _joined(dialect, """'"dead_letter":"'""", "rowq_messages.queue", """'"'""")
+    return (
+        "UPDATE rowq_messages SET died_in = moved_from, waits_for = NULL WHERE died_in IS NULL "
+        f"AND {death} > 0 AND (NOT {was_moved} OR EXISTS (SELECT 1 FROM rowq_queues q "
+        f"WHERE q.name = rowq_messages.moved_from AND {dialect.contains('q.settings', setting)}))"
     )
-    return [
-        "UPDATE rowq_messages SET died_in = moved_from, waits_for = NULL "
-        f"WHERE died_in IS NULL AND {death} > 0 AND (NOT {was_moved} OR {is_configured})"
-    ]
 
 
-def _mend_steps(dialect: Dialect) -> list[str]:
-    return [
+def _mend_workflows(dialect: Dialect) -> list[str]:
+    statements = [
         "UPDATE rowq_steps SET signal_name = name WHERE kind = 'wait_for' AND signal_name IS NULL",
         "UPDATE rowq_children SET state = 'open', was_told = 1 WHERE state = 'cancelling'",
     ]
+    # The first release dropped `parent_id` when it ended or requeued a child.
+    how = ", rowq_children c {}" if dialect.family == "mysql" else " {} FROM rowq_children c"
+    for table in _MESSAGE_TABLES:
+        statements += [
+            f"UPDATE {table} AS m{how.format('SET parent_id = c.workflow_id')} "
+            "WHERE m.id = c.child_id AND m.parent_id IS NULL",
+            f"UPDATE rowq_children SET tenant = (SELECT MAX(o.tenant) FROM {table} o "
+            "WHERE o.id = rowq_children.child_id) WHERE tenant IS NULL",
+        ]
+    return statements
 
 
-def _restore_parents(dialect: Dialect) -> list[str]:
-    """The first release dropped `parent_id` when it ended or requeued a child."""
-    change = "SET parent_id = c.workflow_id"
-    join = (
-        f", rowq_children c {change}"
-        if dialect.family == "mysql"
-        else f" {change} FROM rowq_children c"
-    )
-    return [
-        f"UPDATE {table} AS m{join} WHERE m.id = c.child_id AND m.parent_id IS NULL"
-        for table in ("rowq_messages", "rowq_history")
-    ]
-
-
-def _note_tenants_of_children(dialect: Dialect) -> list[str]:
-    return [
-        f"UPDATE rowq_children SET tenant = (SELECT MAX(o.tenant) FROM {table} o "
-        "WHERE o.id = rowq_children.child_id) WHERE tenant IS NULL"
-        for table in ("rowq_messages", "rowq_history")
-    ]
-
-
-def _give_keys_to_tenants(dialect: Dialect) -> list[str]:
+def _give_keys_to_tenants() -> list[str]:
     """A key goes to its newest message's tenant. If that message waits behind another tenant's,
     each gets a key of its own, and the wait is over."""
     owner = "o.id = COALESCE(rowq_keys.message_id, rowq_keys.kept_for)"
-    live, ended = (
-        f"(SELECT MAX(o.tenant) FROM {table} o WHERE {owner})"
-        for table in ("rowq_messages", "rowq_history")
-    )
+    live, ended = (f"(SELECT MAX(o.tenant) FROM {one} o WHERE {owner})" for one in _MESSAGE_TABLES)
     shared = "o.id = rowq_keys.previous_id AND COALESCE(o.tenant, '') <> rowq_keys.tenant"
     pairs = f"FROM rowq_keys JOIN rowq_messages o ON {shared}"
     return [
@@ -159,86 +166,38 @@ def _give_keys_to_tenants(dialect: Dialect) -> list[str]:
     ]
 
 
-def _wakeups_as_notes(dialect: Dialect) -> list[str]:
-    queue = "COALESCE((SELECT o.queue FROM rowq_messages o WHERE o.id = w.workflow_id), '')"
-    return [
-        "INSERT INTO rowq_notes (queue, noted_at, token, workflow_id, cancels) "
-        f"SELECT {queue}, 0, w.workflow_id, w.workflow_id, MAX(w.cancels) FROM rowq_wakeups w "
-        "WHERE w.workflow_id NOT IN (SELECT n.token FROM rowq_notes n) GROUP BY w.workflow_id"
-    ]
+_MEND_SCHEDULES = (
+    # The first release ran a schedule without writing either of these columns.
+    "UPDATE rowq_schedules SET removed_at = NULL WHERE removed_at < seen_at",
+    "UPDATE rowq_schedules SET worker_queues = '[]' WHERE worker_queues IS NULL",
+    # The next worker that declares it works out its real next tick.
+    "UPDATE rowq_schedules SET next_at = counted_until WHERE removed_at IS NULL",
+)
+_WAKEUPS_AS_NOTES = (
+    "INSERT INTO rowq_notes (queue, noted_at, token, workflow_id, cancels) "
+    "SELECT COALESCE((SELECT o.queue FROM rowq_messages o WHERE o.id = w.workflow_id), ''), 0, "
+    "w.workflow_id, w.workflow_id, MAX(w.cancels) FROM rowq_wakeups w "
+    "WHERE w.workflow_id NOT IN (SELECT n.token FROM rowq_notes n) GROUP BY w.workflow_id"
+)
+_MOVE_QUEUES_LIMITS = (
+    "INSERT INTO rowq_limits (queue, tenant, name, used) "
+    "SELECT o.name, '', '', o.limit_usage FROM rowq_queues o WHERE o.limit_usage IS NOT NULL "
+    "AND NOT EXISTS (SELECT 1 FROM rowq_limits n WHERE n.queue = o.name AND n.tenant = '')"
+)
+# Shelved messages need no move: they have kept their due times, so claims will park them.
+_MOVE_TENANTS_LIMITS = (
+    "INSERT INTO rowq_limits (queue, tenant, name, settings, paused_until, used) "
+    "SELECT o.queue, o.tenant, '', o.settings, o.paused_until, o.limit_usage "
+    "FROM rowq_tenants o WHERE o.tenant <> '' AND NOT EXISTS "
+    "(SELECT 1 FROM rowq_limits n WHERE n.queue = o.queue AND n.tenant = o.tenant)"
+)
 
-
-def _move_queues_limits(dialect: Dialect) -> list[str]:
-    return [
-        "INSERT INTO rowq_limits (queue, tenant, name, used) "
-        "SELECT o.name, '', '', o.limit_usage FROM rowq_queues o WHERE o.limit_usage IS NOT NULL "
-        "AND NOT EXISTS (SELECT 1 FROM rowq_limits n WHERE n.queue = o.name AND n.tenant = '')"
-    ]
-
-
-def _move_tenants_limits(dialect: Dialect) -> list[str]:
-    """Shelved messages need no move: they have kept their due times, so claims will park them."""
-    return [
-        "INSERT INTO rowq_limits (queue, tenant, name, settings, paused_until, used) "
-        "SELECT o.queue, o.tenant, '', o.settings, o.paused_until, o.limit_usage "
-        "FROM rowq_tenants o WHERE o.tenant <> '' AND NOT EXISTS "
-        "(SELECT 1 FROM rowq_limits n WHERE n.queue = o.queue AND n.tenant = o.tenant)"
-    ]
-
-
-def _widen_columns(dialect: Dialect) -> list[str]:
-    """32 bits hold neither every id nor a job of 36 minutes. On SQLite every integer has 64."""
-    how = {"postgresql": "ALTER {} TYPE bigint", "mysql": "MODIFY {} BIGINT"}.get(dialect.family)
-    columns = {"rowq_groups": "run_end_id", "rowq_history": "run_micros"}
-    return [f"ALTER TABLE {table} {how.format(one)}" for table, one in columns.items() if how]
-
-
-def _rebuild_indexes(dialect: Dialect) -> list[str]:
-    """On PostgreSQL they have gained a condition."""
-    ddl, statements = ddl_of(dialect), []
-    for name in ("rowq_messages_due", "rowq_history_finished"):
-        table, columns, where = INDEXES[name]
-        statements += [ddl.drop_index(table, name), ddl.create_index(table, name, columns, where)]
-    return statements if dialect.family == "postgresql" else []
-
-
-def _mend_schedules(dialect: Dialect) -> list[str]:
-    """The first release ran a schedule without writing either of these columns."""
-    return [
-        "UPDATE rowq_schedules SET removed_at = NULL WHERE removed_at < seen_at",
-        "UPDATE rowq_schedules SET worker_queues = '[]' WHERE worker_queues IS NULL",
-        # The next worker that declares it works out its real next tick.
-        "UPDATE rowq_schedules SET next_at = counted_until WHERE removed_at IS NULL",
-    ]
-
-
-# Version 1 was released twice. The second release had tables and columns that the first lacked.
 _TO_2 = Upgrade(
     # An older sender would take one tenant's key for another's. It reads this column at each keyed
     # send, so from the rename on that fails, whatever MySQL's sql_mode lets pass.
     renamed={"rowq_keys.ended_id": "kept_for"},
     rekeyed=["rowq_keys"],
-    moves=[
-        Move("rewriting the queues' settings", _lift_extensions),
-        Move("updating live messages", _mend_messages, paged="rowq_messages"),
-        Move("marking dead letters", _mark_dead_letters, paged="rowq_messages"),
-        Move("updating history", _mend_history, paged="rowq_history"),
-        Move("updating the steps of workflows", _mend_steps),
-        Move("linking children to their workflows", _restore_parents),
-        Move("noting the tenants of children", _note_tenants_of_children),
-        Move("giving keys to their tenants", _give_keys_to_tenants),
-        Move("turning wake-ups into notes", _wakeups_as_notes, needs=["rowq_wakeups"]),
-        Move("widening columns", _widen_columns),
-        Move("rebuilding indexes", _rebuild_indexes),
-        Move("updating schedules", _mend_schedules),
-        Move("moving the queues' limits", _move_queues_limits, needs=["rowq_queues.limit_usage"]),
-        Move("moving the tenants' limits", _move_tenants_limits, needs=["rowq_tenants"]),
-        Move(
-            "letting InnoDB merge pages as usual",
-            _on("mysql", "ALTER TABLE rowq_messages COMMENT = ''"),
-            needs=["rowq_messages: MERGE_THRESHOLD=10"],
-        ),
-    ],
+    moves=_moves_to_2,
     dropped=[
         *("rowq_streams.warning", "rowq_workers.revision", "rowq_revisions", "rowq_wakeups"),
         *("rowq_tenants", "rowq_shelves", "rowq_turns", "rowq_wake_notes", "rowq_messages_tenant"),
