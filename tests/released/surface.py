@@ -30,7 +30,7 @@ from rowq.model.row import State
 from rowq.model.settings import SettingChanges
 from rowq.server import monitoring, problems, tokens
 from rowq.server.api import openapi
-from rowq.server.sqs.endpoint import ACTIONS
+from rowq.server.sqs import ACTIONS
 from rowq.spark import columns, jobs, loading, readers, reporting, writers
 
 ROOT = Path(__file__).parents[2]

@@ -19,7 +19,7 @@ from rowq.server.api import OPERATIONS
 from rowq.server.api.operation import route
 from rowq.server.dashboard.visit import PageRoute
 from rowq.server.database.cases import fingerprint
-from rowq.server.sqs.endpoint import ACTIONS, SqsAction
+from rowq.server.sqs import ACTIONS, SqsAction
 from rowq.server.tokens import Tokens
 from tests.server.pages import count
 from tests.server.serving import client

@@ -1,9 +1,11 @@
+import asyncio
 import hashlib
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 from rowq import Draft, Verbatim
+from rowq.server.shared_transactions import give_back
 from rowq.server.sqs import sending
 from tests.sqs.clients import SqsQueue, refused
 from tests.support.waiting import wait_until
@@ -31,6 +33,15 @@ def test_a_receive_takes_all_it_can_of_one_group_before_the_next(fifo):
     assert numbers == sorted(set(numbers))
     assert (found["SequenceNumber"], found["MessageGroupId"]) == (numbers[2], "a")
     assert found["MessageDeduplicationId"] == hashlib.sha256(b"a2").hexdigest()
+
+
+def test_a_run_that_is_given_back_for_a_caller_who_hung_up_returns_whole(fifo, broker):
+    send_all(fifo, "a1 a2 a3")
+    handles = [one["ReceiptHandle"] for one in fifo.receive(VisibilityTimeout=600)]
+
+    asyncio.run(give_back([broker.lease(one.partition(".")[0]) for one in handles]))
+
+    assert (len(handles), bodies(fifo.receive())) == (3, "a1 a2 a3")
 
 
 def test_a_group_waits_for_its_earliest_message_in_flight(fifo):

@@ -5,7 +5,7 @@ import pytest
 
 import rowq
 from rowq.server import create_app
-from rowq.server.sqs.endpoint import ACTIONS
+from rowq.server.sqs import ACTIONS
 from tests.server.serving import client, serving
 from tests.sqs.clients import NO_QUEUE, UNSUPPORTED, SqsQueue, connect, refused
 

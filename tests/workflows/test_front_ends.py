@@ -11,7 +11,7 @@ import pytest
 
 import rowq
 from rowq.model.flow import run
-from rowq.server.database.on_behalf import resend_waiting
+from rowq.server.sqs.move_tasks import resend_waiting
 from tests.cli.conftest import cli  # noqa: F401
 from tests.server.conftest import http, serve  # noqa: F401
 from tests.server.serving import client

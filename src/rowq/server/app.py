@@ -11,7 +11,7 @@ from urllib.parse import unquote
 import uvicorn
 from fastapi import FastAPI
 from starlette.exceptions import HTTPException
-from starlette.requests import ClientDisconnect, HTTPConnection, Request
+from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
 from starlette.routing import Route
 from starlette.types import ASGIApp, Receive, Scope, Send
@@ -87,7 +87,7 @@ def create_app(
         *dashboard.routes(service),
     ]
     app.add_exception_handler(HTTPException, _refuse)
-    app.add_middleware(_Guard, service=service, sqs_endpoint=sqs.SqsEndpoint(service, account_id))
+    app.add_middleware(_Guard, service=service, account_id=account_id)
     app.state.service, app.state.background = service, Background(service)
     return app
 
@@ -95,32 +95,29 @@ def create_app(
 class _Guard:
     """Guards every request, hands SQS's to its endpoint, and turns errors into problems."""
 
-    def __init__(self, app: ASGIApp, service: Service, sqs_endpoint: ASGIApp) -> None:
+    def __init__(self, app: ASGIApp, service: Service, account_id: str) -> None:
         # Older versions of Starlette pass `app` by that name.
-        self._routes, self._service, self._sqs = app, service, sqs_endpoint
+        self._routes, self._service, self._account_id = app, service, account_id
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
-            await self._routes(scope, receive, send)
-            return
-        try:
-            with suppress(ClientDisconnect):
-                await self._admit(scope, receive, send)
-        except Exception as error:
-            await problem_response(error)(scope, receive, send)
-
-    async def _admit(self, scope: Scope, receive: Receive, send: Send) -> None:
+            return await self._routes(scope, receive, send)
         self._service.start()
-        request = HTTPConnection(scope)
-        if not self._service.tokens:
-            _check_local(request)
-        if _is_sqs(request):
-            await self._sqs(scope, receive, send)
-        else:
-            await self._routes(_keeping_slashes(scope), receive, send)
+        request = Request(scope, receive)
+        try:
+            if not self._service.tokens:
+                _check_local(request)
+            if not sqs.is_for_sqs(request):
+                return await self._routes(_keeping_slashes(scope), receive, send)
+            response = await sqs.answer(self._service, self._account_id, request)
+        except ClientDisconnect:
+            return None
+        except Exception as error:
+            response = problem_response(error)
+        return await response(scope, receive, send)
 
 
-def _check_local(request: HTTPConnection) -> None:
+def _check_local(request: Request) -> None:
     """For a server with no token: refuse other machines, and other sites' pages in a browser."""
     host = _HOST.fullmatch(request.headers.get("host", ""))
     peer = request.client
@@ -148,14 +145,6 @@ def _keeping_slashes(scope: Scope) -> Scope:
     text = re.sub("%(?![0-9A-Fa-f]{2})", "%25", raw.decode(errors="surrogateescape"))
     path = unquote(_ESCAPED_SLASH_OR_PERCENT.sub(r"%25\1", text), errors="surrogateescape")
     return {**scope, "path": path}
-
-
-def _is_sqs(request: HTTPConnection) -> bool:
-    scope, headers = request.scope, request.headers
-    if "x-amz-target" in headers or headers.get("authorization", "").startswith("AWS4-HMAC-SHA256"):
-        return True
-    path = scope["path"].removeprefix(scope.get("root_path", ""))
-    return scope["method"] == "POST" and path in ("", "/")
 
 
 async def _describe(request: Request) -> Response:

@@ -4,7 +4,7 @@ import asyncio
 import contextvars
 from collections.abc import Awaitable, Callable, Coroutine
 from dataclasses import dataclass
-from typing import Any, Self, TypeVar
+from typing import Any, Concatenate, ParamSpec, Self, TypeVar
 
 from starlette.requests import Request
 
@@ -20,8 +20,11 @@ from rowq.server.shared_transactions import Shared
 from rowq.server.sign_in import Identify
 from rowq.server.tokens import Scope, Tokens, TokenSpec
 from rowq.store.connections.database import Database
+from rowq.store.statement import Op, Tx
 
+P = ParamSpec("P")
 T = TypeVar("T")
+_Statements = Callable[Concatenate[Tx, P], Op[T]]
 
 # Room for a payload of 1 MiB whose every letter is written as a \u escape.
 MAX_BODY_BYTES = 4 * 1024 * 1024
@@ -42,6 +45,10 @@ class Service:
         self.shared = Shared()
         self._upkeep: asyncio.Task[None] | None = None
         self._tasks: set[asyncio.Task[Any]] = set()
+
+    @property
+    def database(self) -> Database:
+        return database_of(self.broker)
 
     def start(self) -> None:
         """Safe to repeat. Each request calls it, since a mounted app is told of no start-up."""
@@ -64,12 +71,24 @@ class Service:
         if not task.cancelled() and (error := task.exception()):
             logger.error("Work in the background failed: %s", error)
 
+    async def read(self, op: _Statements[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
+        """Runs an operation of the store, for what the public API does not give."""
+        return await run_async(self.database.read(lambda tx: op(tx, *args, **kwargs)))
+
+    async def read_by_index(self, op: _Statements[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
+        return await run_async(self.database.read_by_index(lambda tx: op(tx, *args, **kwargs)))
+
+    async def write(self, op: _Statements[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
+        """The operation must be one that is safe to repeat."""
+        writing = self.database.transaction(lambda tx: op(tx, *args, **kwargs), repeatable=True)
+        return await run_async(writing)
+
     async def _keep_up(self) -> None:
         upkeep = Upkeep(handle_of(self.broker))
         while True:
             try:
                 await run_async(upkeep.run(_UPKEEP_SECONDS))
-                wait = await run_async(Scheduler(database_of(self.broker), {}, ()).firing())
+                wait = await run_async(Scheduler(self.database, {}, ()).firing())
                 await asyncio.sleep(0 if upkeep.is_behind else min(wait, _UPKEEP_SECONDS))
             except RowqError as error:
                 logger.warning("Upkeep failed, and will be tried again: %s", error)
@@ -93,10 +112,6 @@ class Call:
     @property
     def broker(self) -> Broker:
         return self.service.broker
-
-    @property
-    def database(self) -> Database:
-        return database_of(self.broker)
 
     async def while_connected(
         self, work: Coroutine[Any, Any, T], undo: Callable[[T], Awaitable[object]] | None = None

@@ -169,7 +169,9 @@ async def _exchange(call: Call, layouts: _Layouts, given: ExchangeRequest) -> Ex
         return claiming.exchange(tx, layouts, *work, is_repeat=given.is_repeat)
 
     lease = given.claim.lease / SECOND if given.claim and given.claim.lease else None
-    return await run_async(call.database.transaction(exchanging, repeatable=True, lease=lease))
+    return await run_async(
+        call.service.database.transaction(exchanging, repeatable=True, lease=lease)
+    )
 
 
 async def _give_back(call: Call, layouts: _Layouts, claim: Claim, rows: list[Row]) -> None:
@@ -185,17 +187,16 @@ async def renew(call: Call, given: RenewRequest) -> Statuses:
         for queue, theirs in given.leases.items()
     }
     await call.access.check_leases(leases)
-    for_each = partial(settle.by_queue, layouts=layouts, items=leases)
     if given.duration is None and progress is None:
-        return await run_async(call.database.read(partial(for_each, op=settle.check)))
-    renewing = partial(for_each, op=partial(settle.renew, lease=given.duration, progress=progress))
-    return await run_async(call.database.transaction(renewing, repeatable=True))
+        return await call.service.read(settle.by_queue, layouts, settle.check, leases)
+    renewing = partial(settle.renew, lease=given.duration, progress=progress)
+    return await call.service.write(settle.by_queue, layouts, renewing, leases)
 
 
 async def wait(call: Call, given: QueueNames) -> list[str]:
     """The queues that were signalled first, or none if the time runs out."""
     queues, signalled = {call.access.queue(name).name for name in given}, set[str]()
-    database, alarm, deadline = call.database, Alarm(), time.monotonic() + LONGEST_WAIT
+    database, alarm, deadline = call.service.database, Alarm(), time.monotonic() + LONGEST_WAIT
 
     def ring(queue: str) -> None:
         signalled.add(queue)
@@ -227,8 +228,7 @@ async def has_work(call: Call, given: HasWorkRequest) -> bool:
 
 
 async def seconds_until_due(call: Call, given: QueueNames) -> dict[str, float]:
-    reading = partial(next_due.seconds_until_due, layouts=await _layouts(call, given))
-    return await run_async(call.database.read_by_index(reading))
+    return await call.service.read_by_index(next_due.seconds_until_due, await _layouts(call, given))
 
 
 async def report(call: Call, given: WorkerReport) -> None:
@@ -248,7 +248,7 @@ async def _as_worker(call: Call, name: str, write: Callable[[Tx], Op[None]]) -> 
     for worker in await call.broker.aio.workers() if call.access.token.is_limited else ():
         for queue in worker.queues if worker.name == name else ():
             call.access.queue(queue)
-    await run_async(call.database.transaction(write, repeatable=True))
+    await call.service.write(write)
 
 
 async def _layouts(call: Call, names: Iterable[str]) -> _Layouts:

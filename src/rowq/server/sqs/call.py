@@ -1,13 +1,8 @@
-"""One request: its parameters, its batch entries, and the queues that its URLs and ARNs name.
-
-SQS keeps some facts about a queue that mean nothing to the core. Their times are microseconds.
-"""
-
-from __future__ import annotations
+"""One request: its parameters and batch entries, the queues that it names, and SQS's errors."""
 
 import json
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, TypeVar
 from urllib.parse import quote, unquote
@@ -24,10 +19,118 @@ from rowq.model.limits import MAX_PAYLOAD_BYTES
 from rowq.model.payload import build
 from rowq.model.settings import Description, Settings
 from rowq.server.service import Call
-from rowq.server.sqs.errors import SqsError, invalid, invalid_value, missing, no_such_queue, shown
-from rowq.server.sqs.signature import region_of
 
 T = TypeVar("T")
+Reply = dict[str, Any]
+
+_MOST_ENTRIES = 10
+_MOST_ITEMS = 1_000  # Far more than any action has a use for.
+_MOST_MARKS = 2 * MAX_PAYLOAD_BYTES
+_ID = re.compile(r"[\w-]{1,80}", re.ASCII)
+_OLD = "AWS.SimpleQueueService."
+_CODED_AS_OLD = (
+    *("BatchEntryIdsNotDistinct", "BatchRequestTooLong", "EmptyBatchRequest"),
+    *("InvalidBatchEntryId", "MessageNotInflight", "PurgeQueueInProgress"),
+    *("TooManyEntriesInBatchRequest", "UnsupportedOperation"),
+)
+_LEGACY_CODES = {shape: _OLD + shape for shape in _CODED_AS_OLD} | {
+    "QueueDoesNotExist": _OLD + "NonExistentQueue",
+    "QueueNameExists": "QueueAlreadyExists",
+    "InvalidParameterValueException": "InvalidParameterValue",
+    "MissingRequiredParameterException": "MissingParameter",
+    "UnknownOperationException": "InvalidAction",
+    "SerializationException": "MalformedInput",
+    "AccessDeniedException": "AccessDenied",
+    "IncompleteSignatureException": "IncompleteSignature",
+    "InvalidSignatureException": "SignatureDoesNotMatch",
+    "MissingAuthenticationTokenException": "MissingAuthenticationToken",
+}
+_STATUSES = {
+    "AccessDeniedException": 403,
+    "InvalidSignatureException": 403,
+    "MissingAuthenticationTokenException": 403,
+    "PurgeQueueInProgress": 403,
+    "ReceiptHandleIsInvalid": 404,
+    "ResourceNotFoundException": 404,
+    "RequestEntityTooLarge": 413,
+    "InternalFailure": 500,
+    "ServiceUnavailable": 503,
+}
+
+
+class SqsError(Exception):
+    """An SDK picks its exception class by the shape, and reports the legacy code."""
+
+    def __init__(self, shape: str, message: str) -> None:
+        super().__init__(message)
+        self.shape, self.code = shape, _LEGACY_CODES.get(shape, shape)
+        self.status = _STATUSES.get(shape, 400)
+
+
+def invalid(message: str) -> SqsError:
+    return SqsError("InvalidParameterValueException", message)
+
+
+def invalid_value(name: str, value: object, reason: str) -> SqsError:
+    return invalid(f"Value {shown(value)} for parameter {name} is invalid. Reason: {reason}")
+
+
+def missing(name: str) -> SqsError:
+    message = f"The request must contain the parameter {name}."
+    return SqsError("MissingRequiredParameterException", message)
+
+
+def no_such_queue() -> SqsError:
+    return SqsError("QueueDoesNotExist", "The specified queue does not exist.")
+
+
+def unsupported(what: str, advice: str) -> SqsError:
+    return SqsError("UnsupportedOperation", f"rowq does not support {what}. {advice}")
+
+
+def shown(value: object) -> str:
+    """A caller's value, cut so that an error stays small."""
+    text = str(value)
+    return text if len(text) <= 300 else text[:300] + "…"
+
+
+class Params:
+    def __init__(self, fields: dict[str, Any]) -> None:
+        self._fields = fields
+
+    @classmethod
+    def parse(cls, body: bytes) -> "Params":
+        # Parsed JSON can take 25 times the memory, and no valid request has this many values.
+        if len(body) > _MOST_MARKS and sum(map(body.count, b"[]{},")) > _MOST_MARKS:
+            raise SqsError("RequestEntityTooLarge", "The request holds too many values.")
+        # Unlike msgspec, json lets a lone surrogate through, to be refused by SQS's own error.
+        try:
+            return cls(msgspec.convert(build(json.loads, body or b"{}"), dict))
+        except (ValueError, RecursionError, msgspec.MsgspecError):
+            raise SqsError("SerializationException", "The request is not a JSON object.") from None
+
+    def optional(self, name: str, kind: type[T]) -> T | None:
+        if isinstance(value := self._fields.get(name), list | dict) and len(value) > _MOST_ITEMS:
+            raise invalid(f"{name} has more than {_MOST_ITEMS:,} items.")
+        try:
+            return None if value is None else msgspec.convert(value, kind)
+        except msgspec.ValidationError as error:
+            raise SqsError("SerializationException", f"{name}: {error}.") from None
+
+    def get(self, name: str, kind: type[T]) -> T:
+        """One that is missing is empty."""
+        return self.optional(name, kind) or kind()
+
+    def text(self, name: str) -> str:
+        if not (value := self.optional(name, str)):
+            raise missing(name)
+        return value
+
+    def integer(self, name: str, low: int, high: int) -> int | None:
+        value = self.optional(name, int)
+        if value is not None and not low <= value <= high:
+            raise invalid_value(name, value, f"Must be between {low} and {high}, if provided.")
+        return value
 
 
 class MoveTask(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -43,6 +146,8 @@ class MoveTask(msgspec.Struct, frozen=True, omit_defaults=True):
 
 
 class Stored(msgspec.Struct, frozen=True, omit_defaults=True):
+    """What SQS keeps about a queue that means nothing to the core. Times are microseconds."""
+
     attributes: dict[str, str] = {}
     modified_at: int | None = None  # None until SQS creates or changes the queue; 0 when new.
     purged_at: int | None = None
@@ -59,89 +164,13 @@ def storing(settings: Settings, **fields: Any) -> dict[str, Any]:
     return {"sqs": msgspec.to_builtins(stored)}
 
 
-_MOST_ITEMS = 1_000  # Far more than any action has a use for.
-_MOST_MARKS = 2 * MAX_PAYLOAD_BYTES
-_JSON_NAMES = {str: "a string", int: "an integer", list: "a list", dict: "an object"}
-
-
-class Params:
-    def __init__(self, fields: object, what: str = "The request") -> None:
-        self._fields: dict[str, Any] = _of_type(fields, dict, what)
-
-    @classmethod
-    def parse(cls, body: bytes) -> Params:
-        # Parsed JSON can take 25 times the memory, and no valid request has this many values.
-        if len(body) > _MOST_MARKS and sum(map(body.count, b"[]{},")) > _MOST_MARKS:
-            raise SqsError("RequestEntityTooLarge", "The request holds too many values.")
-        # Unlike msgspec, json lets a lone surrogate through, to be refused by SQS's own error.
-        try:
-            return cls(build(json.loads, body or b"{}"))
-        except (ValueError, RecursionError):
-            raise SqsError("SerializationException", "The request is not valid JSON.") from None
-
-    def optional(self, name: str, kind: type[T]) -> T | None:
-        value = self._fields.get(name)
-        return None if value is None else _of_type(value, kind, name)
-
-    def text(self, name: str) -> str:
-        if not (value := self.optional(name, str)):
-            raise missing(name)
-        return value
-
-    def integer(self, name: str, low: int, high: int) -> int | None:
-        value = self.optional(name, int)
-        if value is not None and not low <= value <= high:
-            raise invalid_value(name, value, f"Must be between {low} and {high}, if provided.")
-        return value
-
-    def texts(self, name: str) -> list[str]:
-        return [_of_type(item, str, f"Each of {name}") for item in self.optional(name, list) or []]
-
-    def text_map(self, name: str) -> dict[str, str]:
-        items = (self.optional(name, dict) or {}).items()
-        return {key: _of_type(value, str, f"Each value of {name}") for key, value in items}
-
-    def structures(self, name: str) -> list[Params]:
-        return [Params(item, f"Each of {name}") for item in self.optional(name, list) or []]
-
-    def structure_map(self, name: str) -> dict[str, Params]:
-        items = (self.optional(name, dict) or {}).items()
-        return {key: Params(value, f"Each value of {name}") for key, value in items}
-
-
-def _of_type(value: Any, kind: type[T], what: str) -> T:
-    if type(value) is not kind:
-        raise SqsError("SerializationException", f"{shown(what)} must be {_JSON_NAMES[kind]}.")
-    if isinstance(value, list | dict) and len(value) > _MOST_ITEMS:
-        raise invalid(f"{shown(what)} has more than {_MOST_ITEMS:,} items.")
-    return value
-
-
-Reply = dict[str, Any]
-
-
-@dataclass(frozen=True)
 class SqsQueue:
     """A queue that exists, as it was when the request came."""
 
-    queue: Queue
-    described: Description
-
-    @property
-    def name(self) -> str:
-        return self.queue.name
-
-    @property
-    def is_fifo(self) -> bool:
-        return is_fifo(self.name)
-
-    @property
-    def settings(self) -> Settings:
-        return self.described.settings
-
-    @property
-    def stored(self) -> Stored:
-        return stored_in(self.settings)
+    def __init__(self, queue: Queue, described: Description) -> None:
+        self.queue, self.name, self.is_fifo = queue, queue.name, is_fifo(queue.name)
+        self.described, self.settings = described, described.settings
+        self.stored = stored_in(self.settings)
 
     async def revise(self, decide: Callable[[Description], dict[str, Any]]) -> Settings:
         """Change its settings from what they are by then, unless it has been deleted since."""
@@ -156,15 +185,17 @@ class SqsQueue:
 
 @dataclass
 class SqsCall(Call):
+    action: str
     params: Params
     account_id: str
+    region: str
 
     def url_of(self, name: str) -> str:
         url, mount = self.request.url, quote(self.request.scope.get("root_path", ""))
         return f"{url.scheme}://{url.netloc}{mount}/{self.account_id}/{quote(name, safe='')}"
 
     def arn_of(self, name: str) -> str:
-        return f"arn:aws:sqs:{region_of(self.request)}:{self.account_id}:{self.access.name(name)}"
+        return f"arn:aws:sqs:{self.region}:{self.account_id}:{self.access.name(name)}"
 
     async def queue(self) -> SqsQueue:
         """The one that QueueUrl names. Any host will do, and so will a bare name, as on AWS."""
@@ -190,11 +221,59 @@ class SqsCall(Call):
         described = await run_async(queue_admin.describe(address_of(queue)))
         return None if described is None else SqsQueue(queue, described)
 
-    async def sources_of(self, dead_letter_queue: str) -> list[str]:
+    async def sources_of(self, dead_letter: str) -> list[str]:
         everything = await run_async(queue_admin.all_settings(handle_of(self.broker)))
-        return sorted(
-            n for n, found in everything.items() if found.dead_letter == dead_letter_queue
-        )
+        return sorted(name for name, one in everything.items() if one.dead_letter == dead_letter)
+
+    def entries(self) -> dict[str, Params]:
+        """A batch's, by their ids."""
+        if not (entries := self.params.get("Entries", list[dict[str, Any]])):
+            reason = f"There should be at least one {self.action}RequestEntry in the request."
+            raise SqsError("EmptyBatchRequest", reason)
+        if len(entries) > _MOST_ENTRIES:
+            raise SqsError(
+                "TooManyEntriesInBatchRequest",
+                f"Maximum number of entries per request are {_MOST_ENTRIES}. "
+                f"You have sent {len(entries)}.",
+            )
+        by_id: dict[str, Params] = {}
+        for entry in map(Params, entries):
+            if not _ID.fullmatch(entry_id := entry.get("Id", str)):
+                raise SqsError(
+                    "InvalidBatchEntryId",
+                    "A batch entry id can only contain alphanumeric characters, hyphens and "
+                    "underscores. It can be at most 80 letters long.",
+                )
+            if entry_id in by_id:
+                raise SqsError("BatchEntryIdsNotDistinct", f"Id {entry_id} repeated.")
+            by_id[entry_id] = entry
+        return by_id
+
+    async def for_each(
+        self,
+        read: Callable[[Params], T],
+        act: Callable[[list[T]], Awaitable[Sequence[Reply | SqsError]]],
+    ) -> Reply:
+        """Acts on the request itself, or else on those entries of its batch that can be read."""
+        if not self.action.endswith("Batch"):
+            [outcome] = await act([read(self.params)])
+            if isinstance(outcome, SqsError):
+                raise outcome
+            return outcome
+        found, outcomes = {}, dict[str, Reply | SqsError]()
+        for entry_id, entry in self.entries().items():
+            try:
+                found[entry_id] = read(entry)
+            except SqsError as error:
+                outcomes[entry_id] = error
+        outcomes |= zip(found, await act(list(found.values())), strict=True)
+        failed = [
+            {"Id": entry_id, "SenderFault": True, "Code": one.code, "Message": str(one)}
+            for entry_id, one in outcomes.items()
+            if isinstance(one, SqsError)
+        ]
+        done = [{"Id": id_, **one} for id_, one in outcomes.items() if isinstance(one, dict)]
+        return {"Successful": done, "Failed": failed}
 
 
 def is_fifo(name: str) -> bool:
@@ -207,58 +286,3 @@ def split_arn(arn: object) -> tuple[str, str] | None:
         case ["arn", _, "sqs", _, account, name] if name:
             return account, name
     return None
-
-
-_MOST_ENTRIES = 10
-_ID = re.compile(r"[\w-]{1,80}", re.ASCII)
-
-
-class EntryBatch:
-    def __init__(self, params: Params, action: str) -> None:
-        entries = params.structures("Entries")
-        if not entries:
-            raise SqsError(
-                "EmptyBatchRequest",
-                f"There should be at least one {action}RequestEntry in the request.",
-            )
-        if len(entries) > _MOST_ENTRIES:
-            raise SqsError(
-                "TooManyEntriesInBatchRequest",
-                f"Maximum number of entries per request are {_MOST_ENTRIES}. "
-                f"You have sent {len(entries)}.",
-            )
-        self._entries: dict[str, Params] = {}
-        self._failed: list[Reply] = []
-        for entry in entries:
-            if not _ID.fullmatch(entry_id := entry.optional("Id", str) or ""):
-                raise SqsError(
-                    "InvalidBatchEntryId",
-                    "A batch entry id can only contain alphanumeric characters, hyphens and "
-                    "underscores. It can be at most 80 letters long.",
-                )
-            if entry_id in self._entries:
-                raise SqsError("BatchEntryIdsNotDistinct", f"Id {entry_id} repeated.")
-            self._entries[entry_id] = entry
-
-    @property
-    def entries(self) -> list[Params]:
-        return list(self._entries.values())
-
-    def read(self, read_entry: Callable[[Params], T]) -> dict[str, T]:
-        """The entries that can be read, by id. The others have failed."""
-        found = {}
-        for entry_id, entry in self._entries.items():
-            try:
-                found[entry_id] = read_entry(entry)
-            except SqsError as error:
-                self._failed.append(error.as_batch_entry(entry_id))
-        return found
-
-    def reply(self, outcomes: Mapping[str, Reply | SqsError]) -> Reply:
-        successful, failed = [], list(self._failed)
-        for entry_id, outcome in outcomes.items():
-            if isinstance(outcome, SqsError):
-                failed.append(outcome.as_batch_entry(entry_id))
-            else:
-                successful.append({"Id": entry_id, **outcome})
-        return {"Successful": successful, "Failed": failed}

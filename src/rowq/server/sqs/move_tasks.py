@@ -5,8 +5,6 @@ cancel it.
 """
 
 import asyncio
-import base64
-import json
 import uuid
 from collections.abc import Callable
 from contextlib import suppress
@@ -14,20 +12,32 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from rowq.client.find.selection import search_of
+from rowq.client.queue import Queue
 from rowq.model.errors import RowqError
-from rowq.model.flow import run_async
+from rowq.model.flow import Flow, run_async
 from rowq.model.settings import Description
 from rowq.model.time import SECOND
-from rowq.server.database import on_behalf
 from rowq.server.problems import logger
-from rowq.server.sqs.call import MoveTask, Reply, SqsCall, SqsQueue, split_arn, stored_in, storing
-from rowq.server.sqs.errors import SqsError, invalid, invalid_value, no_such_queue
+from rowq.server.sqs.call import (
+    MoveTask,
+    Reply,
+    SqsCall,
+    SqsError,
+    SqsQueue,
+    invalid,
+    invalid_value,
+    no_such_queue,
+    split_arn,
+    stored_in,
+    storing,
+)
+from rowq.store.messages.edit import resend
 
 _FASTEST = 500
 _TASKS_KEPT = 10
 _ABANDONED_AFTER = 60 * SECOND
 _ACTIVE = ("RUNNING", "CANCELLING")
-_running: set[asyncio.Task[None]] = set()  # The event loop holds its tasks only weakly.
 
 
 async def start_message_move_task(call: SqsCall) -> Reply:
@@ -55,9 +65,7 @@ async def start_message_move_task(call: SqsCall) -> Reply:
         return storing(current.settings, move_tasks=[task, *tasks][:_TASKS_KEPT])
 
     await source.revise(add)
-    runner = asyncio.create_task(_run(call, source, task))
-    _running.add(runner)
-    runner.add_done_callback(_running.discard)
+    call.service.spawn(_run(call, source, task))
     return {"TaskHandle": _handle(call, source, task)}
 
 
@@ -68,12 +76,9 @@ async def list_message_move_tasks(call: SqsCall) -> Reply:
 
 
 async def cancel_message_move_task(call: SqsCall) -> Reply:
-    handle = call.params.text("TaskHandle")
-    try:
-        fields = json.loads(base64.b64decode(handle))
-        task_id, arn = fields["taskId"], fields["sourceArn"]
-    except (ValueError, TypeError, KeyError, RecursionError):
-        raise invalid("Value for parameter TaskHandle is invalid.") from None
+    task_id, _, arn = call.params.text("TaskHandle").partition("@")
+    if split_arn(arn) is None:
+        raise invalid("Value for parameter TaskHandle is invalid.")
     if (source := await call.at_arn(arn)) is None:
         raise _not_found("SourceArn")
 
@@ -114,9 +119,20 @@ async def _move_some(call: SqsCall, source: SqsQueue, task: MoveTask) -> MoveTas
 
     # No more than were there at the start, or a message that fails again would go round for ever.
     wanted = min(task.rate or _FASTEST, task.to_move - task.moved)
-    moved = await run_async(on_behalf.resend_waiting(source.queue, wanted, destination_of))
+    moved = await run_async(resend_waiting(source.queue, wanted, destination_of))
     is_over = moved < wanted or task.moved + moved == task.to_move
     return await _update(source, task.id, lambda one: _advanced(one, moved, is_over=is_over))
+
+
+def resend_waiting(
+    queue: Queue, limit: int, destination_of: Callable[[str | None], str]
+) -> Flow[int]:
+    """Send the oldest messages anew, and delete them here, atomically. Returns how many.
+
+    `destination_of` is given the queue that each came from. If it raises, its batch stays.
+    """
+    waiting = search_of(queue.find(("ready", "blocked")))
+    return (yield from waiting.edit(resend(destination_of), most=limit)).changed
 
 
 def _advanced(task: MoveTask, moved: int, *, is_over: bool) -> MoveTask:
@@ -167,8 +183,7 @@ def _not_found(parameter: str) -> SqsError:
 
 
 def _handle(call: SqsCall, source: SqsQueue, task: MoveTask) -> str:
-    fields = {"taskId": task.id, "sourceArn": call.arn_of(source.name)}
-    return base64.b64encode(json.dumps(fields, separators=(",", ":")).encode()).decode()
+    return f"{task.id}@{call.arn_of(source.name)}"
 
 
 def _to_wire(call: SqsCall, source: SqsQueue, task: MoveTask) -> Reply:
