@@ -2,12 +2,12 @@
 
 import os
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from functools import partial
 from types import NoneType
-from typing import Any, TypedDict, get_args
+from typing import Annotated, Any, TypedDict, get_args
 
 import msgspec
 
@@ -78,25 +78,6 @@ class Description(msgspec.Struct, frozen=True):
     now: int
 
 
-class SettingChanges(TypedDict, total=False):
-    max_attempts: int
-    max_crashes: int
-    max_running: int | None
-    rate: Rate | None
-    dead_letter: str | None
-    history: bool
-    retention: Duration | None
-    dedupe_window: Duration
-    max_age: Duration | None
-    tags: Mapping[str, str]
-    tenant_max_running: int | None
-    tenant_rate: Rate | None
-    outcomes: Mapping[str, Any] | Sequence[str] | None
-    stages: Sequence[str] | None
-    second_person: bool
-    limit: str | None
-
-
 class Overrides(msgspec.Struct, frozen=True, omit_defaults=True):
     """Each that is None leaves the queue's setting for its tenants in force."""
 
@@ -130,8 +111,8 @@ def is_temporary_name(queue: str) -> bool:
 
 
 def check_changes(queue: str, changes: Mapping[str, Any]) -> dict[str, Any]:
-    if unknown := changes.keys() - _CHECKS.keys():
-        known = ", ".join(_CHECKS)
+    if unknown := changes.keys() - SettingChanges.__optional_keys__:
+        known = ", ".join(SettingChanges.__annotations__)
         raise InvalidInput(f"Unknown setting {brief(min(unknown))}. The settings are {known}.")
     checked = {name: _check(name, value) for name, value in changes.items()}
     if checked.get("dead_letter") == queue:
@@ -149,7 +130,8 @@ def check_overrides(changes: Mapping[str, Any], whose: str = "A tenant") -> dict
 
 def _check(name: str, value: object) -> Any:
     may_be_none = NoneType in get_args(Settings.__annotations__[name])
-    return None if value is None and may_be_none else _CHECKS[name](value, name)
+    _, check = get_args(SettingChanges.__annotations__[name])
+    return None if value is None and may_be_none else check(value, name)
 
 
 def _check_rate(value: object, what: str) -> Rate:
@@ -190,24 +172,27 @@ def _check_stages(given: object, what: str) -> list[str]:
 
 _check_count = partial(check_integer, low=1, high=UNLIMITED)
 _check_slots = partial(check_integer, low=1, high=10_000)
-_CHECKS: dict[str, Callable[[Any, str], Any]] = {
-    "max_attempts": _check_count,
-    "max_crashes": _check_count,
-    "max_running": _check_slots,
-    "rate": _check_rate,
-    "dead_letter": check_destination,
-    "history": check_flag,
-    "retention": to_seconds,
-    "dedupe_window": to_seconds,
-    "max_age": partial(to_seconds, positive=True),
-    "tags": _check_tags,
-    "tenant_max_running": _check_slots,
-    "tenant_rate": _check_rate,
-    "outcomes": _check_outcomes,
-    "stages": _check_stages,
-    "limit": check_name,
-    "second_person": check_flag,
-}
+
+
+class SettingChanges(TypedDict, total=False):
+    """What `configure` takes, each with its check."""
+
+    max_attempts: Annotated[int, _check_count]
+    max_crashes: Annotated[int, _check_count]
+    max_running: Annotated[int | None, _check_slots]
+    rate: Annotated[Rate | None, _check_rate]
+    dead_letter: Annotated[str | None, check_destination]
+    history: Annotated[bool, check_flag]
+    retention: Annotated[Duration | None, to_seconds]
+    dedupe_window: Annotated[Duration, to_seconds]
+    max_age: Annotated[Duration | None, partial(to_seconds, positive=True)]
+    tags: Annotated[Mapping[str, str], _check_tags]
+    tenant_max_running: Annotated[int | None, _check_slots]
+    tenant_rate: Annotated[Rate | None, _check_rate]
+    outcomes: Annotated[Mapping[str, Any] | Sequence[str] | None, _check_outcomes]
+    stages: Annotated[Sequence[str] | None, _check_stages]
+    limit: Annotated[str | None, check_name]
+    second_person: Annotated[bool, check_flag]
 
 
 @dataclass

@@ -3,7 +3,7 @@
 import math
 import time
 from collections import deque
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from itertools import groupby
 from operator import attrgetter
@@ -164,7 +164,7 @@ class Consumer:
 
     def jobs(self, claimed: Claimed, safe_for: float = math.inf) -> list[Job]:
         """Nobody else can have their messages for `safe_for` seconds from the request."""
-        now, settings = time.monotonic(), claimed.settings
+        now, settings, address = time.monotonic(), claimed.settings, self._address
         self._plan_next_claim(claimed, now)
         may_prefetch = allows_prefetch(settings)
         expected = [self._quick_seconds(one) if may_prefetch else None for one in self.handlers]
@@ -178,9 +178,7 @@ class Consumer:
             # Its tenant may come to wait for its slot while it runs.
             dependents = row.has_dependents or (None if row.tenant else False)
             token = row.lease_token or 0
-            one = [
-                Attempt(self._address, row.id, token, dependents, row, row.value, handler, settings)
-            ]
+            one = [Attempt(address, row.id, token, dependents, row, handler, settings)]
             batches = handler.batch and not row.crashes
             job = open_batches.get(route) if batches else None
             if job is not None and len(job.attempts) != handler.batch:
@@ -242,9 +240,7 @@ def consumers_of(
     """A consumer for each wanted queue, or else for each that has a handler."""
     handled = application_of(broker).handlers
     wanted = [wanted] if isinstance(wanted, str | Queue) else wanted
-    names = (
-        [check_name(name_of(one), "A queue's name") for one in wanted] if wanted else list(handled)
-    )
+    names = [check_name(name_of(one), "A queue's name") for one in wanted or list(handled)]
     for name in names:
         if name not in handled:
             known = ", ".join(map(repr, handled)) or "no queue"
@@ -306,10 +302,8 @@ class Floor:
 
     def note(self, claimed: Claimed) -> float:
         """Returns the seconds until a whole scan should look for what it may have missed."""
-        seconds, now = (
-            max(claimed.scan_seconds - len(claimed.rows) * _ROW_SECONDS, 0),
-            time.monotonic(),
-        )
+        now = time.monotonic()
+        seconds = max(claimed.scan_seconds - len(claimed.rows) * _ROW_SECONDS, 0)
         self._position, self._has_backlog = claimed.floor, claimed.has_more
         if not self._is_in_use:
             self._read_whole_at = now
@@ -333,12 +327,6 @@ class Rota:
 
     def __init__(self, backend: WorkerBackend, consumers: Iterable[Consumer]) -> None:
         self._backend, self._consumers = backend, deque(consumers)
-
-    def __iter__(self) -> Iterator[Consumer]:
-        return iter(self._consumers)
-
-    def __len__(self) -> int:
-        return len(self._consumers)
 
     def add(self, consumer: Consumer) -> None:
         self._consumers.append(consumer)
@@ -408,11 +396,10 @@ class Suspects:
 
     def note(self, claimed: Claimed, capacity: Capacity, *, skipped: bool) -> bool:
         """Returns whether the claim left a suspect waiting, so that its queue is still due."""
+        if claimed.met_suspect or not skipped:
+            self._clearing_until, self._full_at = -math.inf, math.inf
         if not claimed.met_suspect:
-            if not skipped:
-                self._clearing_until, self._full_at = -math.inf, math.inf
             return False
-        self._clearing_until, self._full_at = -math.inf, math.inf
         suspects = [row for row in claimed.rows if row.crashes >= SUSPECT_CRASHES]
         if suspects and suspects[0].holder != TRIAL:
             self._runs_alone = True

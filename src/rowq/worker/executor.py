@@ -15,6 +15,7 @@ from types import AsyncGeneratorType, GeneratorType
 
 from rowq.client.application import Middleware
 from rowq.client.backend import HandlerTransaction, WorkerBackend
+from rowq.client.delivery import Delivery
 from rowq.client.replay import Replay
 from rowq.client.settler import in_transaction, repeat_lasting_writes, running_job
 from rowq.client.task import VersionSkew
@@ -106,9 +107,7 @@ class Executor:
             running_job.reset(token)
             job.argument = ()  # Each of these may refer back to the job.
             for attempt in job.attempts:
-                attempt.payload = attempt.replay = None
-                if attempt.row.payload is not None:  # An attached row has no other copy.
-                    attempt.row.value = None
+                attempt.given = attempt.replay = None
         if (
             handler.guarantee == "at_most_once"
         ):  # Messages that its handler never got may still run.
@@ -195,9 +194,7 @@ class Executor:
 
     def _call(self, job: Job) -> Flow[list[Outcome]]:
         handler, attempts = job.handler, job.in_call
-        job.argument = (
-            list(map(Attempt.delivery, attempts)) if handler.batch else attempts[0].delivery()
-        )
+        job.argument = list(map(Attempt.delivery, attempts)) if handler.batch else attempts[0].given
         if handler.timeout is not None:
             job.deadline = time.monotonic() + handler.timeout
         now = time.perf_counter_ns()
@@ -222,11 +219,14 @@ def _read_payload(job: Job, attempt: Attempt) -> Outcome | None:
     except MemoryError:  # Later, or in another process, there may be room.
         reason = "MemoryError: the worker ran out of memory while it decoded the message"
         return attempt.failed("retry", reason, is_last=not attempt.has_attempts_left())
-    # A failed call may have changed it, and an attached row has no text to decode again.
-    attempt.payload = deepcopy(row.value) if handler.batch and row.payload is None else row.value
+    attempt.given = given = Delivery(row, row.value, attempt)
+    if row.payload is not None:
+        row.value = None
+    elif handler.batch:  # A call that fails may change it, and an attached row has no other copy.
+        given.payload = deepcopy(row.value)
     try:
         if handler.decode is not None:
-            attempt.payload = handler.decode(attempt.payload)
+            given.payload = handler.decode(given.payload)
     except VersionSkew as error:  # Another release may run it, whatever the backoff makes of this.
         delay = None
         with suppress(Exception):
@@ -326,7 +326,7 @@ def _delay(job: Job, attempt: Attempt, error: BaseException) -> int | None:
         return None
     asked = error.delay if isinstance(error, Retry) else None
     backoff = (attempt.replay and attempt.replay.options.backoff) or job.handler.backoff
-    delay = backoff(job.delivery_of(attempt), error) if asked is None else asked
+    delay = backoff(attempt.delivery(), error) if asked is None else asked
     return None if delay is None else to_micros(delay, "The delay")
 
 

@@ -39,9 +39,9 @@ class Attempt(Settler, gc=False):
     """One message in a worker's hands, from its claim until it is settled."""
 
     row: Row
-    payload: Any  # As the handler gets it, once it has been read.
     handler: Handler
     settings: Settings  # The queue's, as of the claim.
+    given: Delivery[Any] | None = None  # What the handler gets, until the job has ended.
     conn: Any = None
     interruption: Interruption | None = None
     has_seen_interruption: bool = False
@@ -56,10 +56,9 @@ class Attempt(Settler, gc=False):
     _sleeper: threading.Event | None = None
 
     def delivery(self) -> Delivery[Any]:
-        return Delivery(self.row, self.payload, self)
-
-    def late_delivery(self) -> Delivery[Any]:
-        """For code that outlives its handler. The payload has been dropped, so it is read again."""
+        """For code that outlives its handler, the payload is read again."""
+        if (given := self.given) is not None:
+            return given
         row, decode = replace(self.row), self.handler.decode
         row.decode()
         return Delivery(row, row.value if decode is None else decode(row.value), self)
@@ -281,11 +280,6 @@ class Job(msgspec.Struct, eq=False, gc=False):
     def leave_out(self, attempt: Attempt) -> None:
         self.in_call = [other for other in self.in_call if other is not attempt]
 
-    def delivery_of(self, attempt: Attempt) -> Delivery[Any]:
-        """The very object that the handler was given, which may have set attributes on it."""
-        given = self.argument if isinstance(self.argument, list) else [self.argument]
-        return next((d for d in given if d and d.id == attempt.id), None) or attempt.delivery()
-
     @contextmanager
     def waiting(self) -> Iterator[None]:
         self.waits += 1
@@ -354,9 +348,7 @@ def current_delivery() -> Delivery[Any]:
     job = running_job.get()
     if not isinstance(job, Job) or job.argument is None:
         raise InvalidInput("current_delivery() works only inside a handler or a task.")
-    if job.argument == ():
-        return job.in_call[0].late_delivery()
-    return job.delivery_of(job.in_call[0])
+    return job.in_call[0].delivery()
 
 
 def _note_fork() -> None:

@@ -66,7 +66,7 @@ class Bell:
 @dataclass(eq=False)
 class Loop:
     _backend: WorkerBackend
-    _by_queue: Mapping[str, Consumer]
+    _consumers: Mapping[str, Consumer]
     _slots: Slots
     _bell: Bell
     _name: str
@@ -74,8 +74,8 @@ class Loop:
     _counter: JobCounter | None
 
     def __post_init__(self) -> None:
-        self._consumers = Rota(self._backend, self._by_queue.values())
-        self._completer = Completer(self._backend, self._by_queue, self._bell.ring)
+        self._rota = Rota(self._backend, self._consumers.values())
+        self._completer = Completer(self._backend, self._consumers, self._bell.ring)
         self._lease = round(self._heartbeat.lease * SECOND)
         self._after_errors = GrowingPause(min(_LONGEST_PAUSE, self._heartbeat.lease / 2))
         self._suspects = Suspects()
@@ -87,7 +87,7 @@ class Loop:
         return self._completer.is_idle and self._slots.is_idle
 
     def add(self, consumer: Consumer) -> None:
-        self._consumers.add(consumer)
+        self._rota.add(consumer)
 
     def wake(self, consumer: Consumer) -> None:
         """Its queue may have new work. Any thread may call this."""
@@ -108,7 +108,7 @@ class Loop:
                 self._counter.note(ended)
             completer.add(ended)
             capacity = self._capacity() if claims else None
-            consumer = self._consumers.next() if capacity else None
+            consumer = self._rota.next() if capacity else None
             batch = completer.next_batch(consumer, self._slots.has_backlog)
             if consumer and capacity:
                 self._claim(consumer, capacity, batch)
@@ -130,7 +130,7 @@ class Loop:
 
     def has_work(self) -> bool:
         # Twice, since a job elsewhere may send to a queue that was just looked at, and then end.
-        consumers = [*self._consumers] * min(len(self._consumers), 2)
+        consumers = [*self._consumers.values()] * min(len(self._consumers), 2)
         try:
             return any(self._backend.has_work(one.queue, one.test) for one in consumers)
         except DatabaseError:
@@ -157,10 +157,10 @@ class Loop:
             if jobs and time.monotonic() - jobs[0].renewed_at > self._heartbeat.lease / 2:
                 self._heartbeat.confirm(jobs)
             if self._suspects.note(claimed, capacity, skipped=skips):
-                self._consumers.repeat_last()
+                self._rota.repeat_last()
                 consumer.expect_work_in(0)
             is_unhindered = claimed.at_once is None or len(claimed.rows) == request.limit
-            claims_again = is_unhindered and self._consumers.next_expects_work
+            claims_again = is_unhindered and self._rota.next_expects_work
             self._slots.dispatch(
                 jobs,
                 are_brief=consumer.are_brief(claimed),
@@ -184,7 +184,7 @@ class Loop:
         now, looks_soon = time.monotonic(), self._slots.has_backlog or not self._completer.is_idle
         wake_at = now + (_GATHER_SECONDS if looks_soon else longest)
         if polls:
-            for consumer in self._consumers:
+            for consumer in self._consumers.values():
                 self._backend.expect(consumer.queue)
                 wake_at = min(wake_at, consumer.poll_at)
         self._bell.wait(min(wake_at - now, longest))

@@ -91,7 +91,7 @@ class _Child:
                 has_ended = bool(wait([ending], _PULSE_SECONDS).done)
                 self._talk()
             if ending.exception() is not None or self._supervision.is_stuck:
-                _exit_without_threads(STUCK_EXIT if self._supervision.is_stuck else 1)
+                _exit(STUCK_EXIT if self._supervision.is_stuck else 1, waits_for_threads=False)
             if self._supervision.is_retiring:
                 self._pipe.send((RETIRED, None))
             elif not self._was_stopped:
@@ -129,20 +129,13 @@ def _die_with_parent() -> None:
         os._exit(1)
 
 
-def _exit(status: int) -> NoReturn:
-    _limit_exit(status)
-    sys.exit(status)
-
-
-def _exit_without_threads(status: int) -> NoReturn:
-    """It waits for no thread, but exit hooks run: an error reporter sends its last events there."""
-    _limit_exit(status)
-    atexit._run_exitfuncs()  # noqa: SLF001 - there is no public way
-    exit_at_once(status)
-
-
-def _limit_exit(status: int) -> None:
+def _exit(status: int, *, waits_for_threads: bool = True) -> NoReturn:
+    """Exit hooks always run: an error reporter sends its last events there."""
     signal.signal(signal.SIGTERM, signal.SIG_IGN)  # A late stop must not cut the hooks short.
     timer = threading.Timer(_EXIT_SECONDS, exit_at_once, [status])
     timer.daemon = True
     timer.start()
+    if waits_for_threads:
+        sys.exit(status)
+    atexit._run_exitfuncs()  # noqa: SLF001 - there is no public way
+    exit_at_once(status)
