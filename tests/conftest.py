@@ -1,7 +1,6 @@
 """Runs each test that touches a database on each kind. CONTRIBUTING.md gives the rules."""
 
 import compileall
-import functools
 import gc
 import os
 import re
@@ -16,7 +15,6 @@ from unittest import mock
 
 import pytest
 import sqlalchemy as sa
-import typer.testing
 from hypothesis import HealthCheck, settings
 
 from tests.support.databases import DatabaseHost, plain_engine
@@ -65,8 +63,6 @@ def pytest_configure(config: pytest.Config) -> None:
     signal.signal(signal.SIGINT, signal.default_int_handler)
     if in_memory := folder_in_memory():  # For `tmp_path`, where SQLite flushes each commit.
         os.environ.setdefault("PYTEST_DEBUG_TEMPROOT", in_memory)
-    # Typer's runner would build every command afresh for each call.
-    typer.testing._get_command = functools.cache(typer.testing._get_command)
 
 
 # First, because xdist reads the groups in its own implementation of this hook.

@@ -16,12 +16,10 @@ from contextlib import ExitStack, closing
 from pathlib import Path
 
 import pytest
-import typer
-from typer.testing import CliRunner
+from click.testing import CliRunner
 
 import rowq
 from rowq.cli.app import app
-from rowq.cli.pipeline_options import Cluster
 from rowq.cli.processes import LogOptions
 from rowq.server import create_app
 from tests.server.serving import serving
@@ -49,7 +47,7 @@ class Terminal:
         self._copied = {}
         self.printed = ""
         monkeypatch.setattr("rowq.server.app.serve", self._serve)
-        monkeypatch.setattr(Cluster, "running", self._stop_before_spark)
+        monkeypatch.setattr("rowq.cli.pipeline.running", self._stop_before_spark)
 
     def type(self, line):
         for name, value in self._copied.items():
@@ -93,8 +91,8 @@ class Terminal:
         own = self._servers.enter_context(rowq.connect(broker.url))
         self._address = self._servers.enter_context(serving(create_app(own)))
 
-    def _stop_before_spark(self, _url):
-        raise typer.Exit
+    def _stop_before_spark(self, _cluster, _url):
+        raise SystemExit(0)
 
 
 def _sh(script):

@@ -5,8 +5,6 @@ import sys
 
 import pytest
 import sqlalchemy as sa
-import typer.main
-import typer.testing
 
 import rowq
 from rowq.cli.app import app
@@ -15,7 +13,7 @@ on_sqlite = pytest.mark.databases("sqlite")
 
 HOSTILE = "\x1b]0;t\x07\x9b2J\r\n\u202e[bold]x[/red]"
 CONTROLS = re.compile("[\x00-\x09\x0b-\x1f\x7f-\x9f\u202e]")
-COMMANDS = typer.main.get_command(app).commands
+COMMANDS = app.commands
 
 
 @on_sqlite
@@ -49,12 +47,11 @@ def test_no_argument_of_any_command_can_drive_the_terminal(cli, broker, tmp_path
     monkeypatch.chdir(tmp_path)
     leaves = {(name,): command for name, command in COMMANDS.items()}
     leaves |= {("pipeline", name): leaf for name, leaf in COMMANDS["pipeline"].commands.items()}
-    root, outputs = typer.main.get_command(app), []
-    monkeypatch.setattr(typer.testing, "_get_command", lambda _: root)  # Built once, not each time.
+    outputs = []
     # Those that keep running stop at their first log record or session; their logs have own tests.
     for slow in (
         "rowq.cli.processes.LogOptions.apply",
-        "rowq.cli.pipeline_options.Cluster.running",
+        "rowq.cli.pipeline.running",
     ):
         monkeypatch.setattr(slow, lambda *_: _raise(rowq.RowqError(HOSTILE)))
     for path, command in leaves.items():

@@ -9,7 +9,7 @@ import sys
 import psycopg
 import pytest
 import sqlalchemy as sa
-from typer.testing import CliRunner
+from click.testing import CliRunner
 
 import rowq
 from rowq.cli.app import app

@@ -17,8 +17,6 @@ import typing
 from collections import defaultdict
 from pathlib import Path
 
-import typer
-
 import rowq
 import rowq.django
 from rowq.cli.app import app as command_line
@@ -73,7 +71,7 @@ def released():
 def today():
     """Each subject's words, by name. It includes what the manual does not show."""
     found = defaultdict(dict)
-    commands = _commands(typer.main.get_command(command_line), "rowq")
+    commands = _commands(command_line, "rowq")
     for subject, words in (*_python(), *commands, *_http(), *_spark()):
         words = (one if isinstance(one, Word) else Word(one) for one in words)
         found[subject] |= {word.name: word for word in words}

@@ -2,9 +2,8 @@
 
 import copy
 import shutil
-from typing import Annotated
 
-import typer
+import click
 
 import rowq
 from rowq.cli.app import app
@@ -18,8 +17,7 @@ def test_the_released_surface_is_still_there():
 
 
 def test_each_kind_of_breaking_change_is_noticed(monkeypatch):
-    def pause(queue: str, why: Annotated[str, typer.Option()]): ...
-
+    pause = [click.Argument(["queue"]), click.Option(["--why"], required=True)]
     document = copy.deepcopy(openapi.document())
     del document["paths"]["/v1/workers"]
     document["components"]["schemas"]["Receive"]["required"] = ["limit"]
@@ -29,8 +27,7 @@ def test_each_kind_of_breaking_change_is_noticed(monkeypatch):
     monkeypatch.setattr(rowq.Broker, "ticket", lambda self, queue, id: None)
     monkeypatch.setattr(rowq.Broker, "temporary_queue", lambda self, idle=1: None)
     monkeypatch.setattr(readers, "_BATCH_FILTERS", set(readers._BATCH_FILTERS) - {"since"})
-    [command] = [info for info in app.registered_commands if info.name == "pause"]
-    monkeypatch.setattr(command, "callback", pause)
+    monkeypatch.setattr(app.commands["pause"], "params", pause)
     assert set(surface.breaks()) >= {
         "rowq.Queue has lost purge",
         "rowq.Broker.topic() has lost name@0!",

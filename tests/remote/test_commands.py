@@ -7,7 +7,7 @@ import subprocess
 import sys
 
 import pytest
-from typer.testing import CliRunner
+from click.testing import CliRunner
 
 from rowq.cli.app import app
 from tests.remote.conftest import TOKEN

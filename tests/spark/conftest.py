@@ -8,8 +8,8 @@ from contextlib import suppress
 from pathlib import Path
 
 import pytest
+from click.testing import CliRunner
 from pyspark.logger import PySparkLogger
-from typer.testing import CliRunner
 
 import rowq.spark
 from rowq.cli.app import app

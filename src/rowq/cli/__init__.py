@@ -1,6 +1,6 @@
 """The command line: arguments in, text out.
 
-`rowq --help` imports every module here, so they load SQLAlchemy, Rich, Spark and the server only
+`rowq --help` imports every module here, so they load the client, Rich, Spark and the server only
 inside the commands that need them.
 """
 

@@ -4,123 +4,115 @@ import getpass
 import sys
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass, fields, replace
 from datetime import datetime
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Any
 
-import typer
+import click
 
 import rowq
-from rowq.cli.filter_options import Filters
-from rowq.cli.options import (
-    Json,
-    QueueName,
-    Url,
-    absence_of_queue,
-    connected,
-    count_option,
-    duration_option,
-    flag,
-    grouped,
-    moment_option,
-    option,
+from rowq.cli import options
+from rowq.cli.options import JSON, QUEUE, Given, absence_of_queue, command, connect, flag, option
+from rowq.cli.output import (
+    WrongUsage,
+    plural,
+    printable,
+    remark,
+    report,
+    say,
+    say_json,
+    say_table,
+    wants_json,
 )
-from rowq.cli.output import WrongUsage, plural, printable, remark, report, say, say_json, say_table
-from rowq.cli.people import Comment
+from rowq.cli.people import COMMENT
+from rowq.cli.read import FILTERS, select
 from rowq.model.errors import NotFound
-from rowq.text.where import parse_value
-
-if TYPE_CHECKING:
-    from rowq import EditResult, Queue, Selection
+from rowq.model.people import similar_name
+from rowq.text.where import parse_value, split_assignment
 
 _DESTRUCTIVE = ("cancel", "delete", "patch")
+_DEFAULT_STATES = {"requeue": "dead", "resume": "held", "unassign": "assigned"}
 _IDS_AT_ONCE = 500
 
+_YES = flag("--yes", "Do not ask first.")
+_DRY_RUN = flag("--dry-run", "Only count what matches.")
+_BY = option("--as", "NAME", "For the trail; else your login name.", name="by")
+_EDIT = (QUEUE, _YES, _DRY_RUN, _BY, COMMENT, JSON, FILTERS)
 
-@dataclass
-class Edit(Filters):
-    yes: Annotated[bool, flag("--yes", "Do not ask first.")] = False
-    dry_run: Annotated[bool, flag("--dry-run", "Only count what matches.")] = False
-    by: Annotated[
-        str | None, option("--as", metavar="NAME", help="For the trail; else your login name.")
-    ] = None
-    comment: Comment = None
-    url: Url = None
-    as_json: Json = False
 
-    @property
-    def author(self) -> dict[str, Any]:
-        name = self.by
-        with suppress(OSError, KeyError):  # A container's user may have no name.
-            name = getpass.getuser() if name is None else name
-        return {"by": name, "comment": self.comment}
+class Edit:
+    """What every edit does with the options in `_EDIT`: it counts, asks, changes and reports."""
+
+    def __init__(
+        self, verb: str, queue: str, filters: Given, yes: bool, dry_run: bool, **author: Any
+    ) -> None:
+        self.verb, self.yes, self.dry_run = verb, yes, dry_run
+        self.states: list[str] = filters.get("state") or [_DEFAULT_STATES.get(verb, "live")]
+        self.filters, self.author = filters, author
+        if author["by"] is None:
+            with suppress(OSError, KeyError):  # A container's user may have no name.
+                author["by"] = getpass.getuser()
+        self.broker = connect()
+        self.queue = self.broker.queue(queue)
 
     def apply(
-        self,
-        queue: str,
-        verb: str,
-        change: Callable[["Selection"], "EditResult"],
-        default_state: str = "live",
-        limit: int | None = None,
+        self, change: Callable[["rowq.Selection"], "rowq.EditResult"], limit: int | None = None
     ) -> None:
         from rowq.client.find.selection import so_far
 
-        with connected(self.url) as broker:
-            # What arrives while the question waits was not counted, so it is left alone.
-            found = so_far(self.select(broker.queue(queue), default_state))
-            if self.dry_run:
-                matched = found.count(limit)
-                text = f"Would {verb} {self._describe(matched, queue, default_state)}."
-                report(text, {"matched": matched}, self.as_json)
-                return
-            if verb == "requeue" and not self.yes:
-                self._ask_about_done(found, queue, limit)
-            if verb not in _DESTRUCTIVE or self.yes:
-                result = change(found)
-            elif matched := found.count():
-                parts = self._as_counted(broker.queue(queue), found, default_state)
-                _ask(f"{verb} {self._describe(matched, queue, default_state)}")
-                results = list(map(change, parts))
-                changed = sum(one.changed for one in results)
-                result = rowq.EditResult(changed, sum(one.skipped for one in results))
-            else:
-                result = rowq.EditResult()
-            # A running message is only asked to stop, and a blocked one goes on waiting.
-            state, unmoved = {"cancel": "running", "reschedule": "blocked"}.get(verb), 0
-            if state and not self.as_json and {state, "live", "all"} & {*self.states("live")}:
-                left = replace(self, state=[state]).select(broker.queue(queue))
-                unmoved = left.count(result.changed)
-        report(_outcome(verb, result, unmoved), result, self.as_json)
+        # What arrives while the question waits was not counted, so it is left alone.
+        verb, found = self.verb, so_far(self._select(self.states))
+        if self.dry_run:
+            matched = found.count(limit)
+            report(f"Would {self._describe(matched)}.", {"matched": matched})
+            return
+        if verb == "requeue" and not self.yes:
+            self._ask_about_done(found, limit)
+        results = []
+        if verb not in _DESTRUCTIVE or self.yes:
+            results = [change(found)]
+        elif matched := found.count():
+            parts = self._as_counted(found)
+            _ask(self._describe(matched))
+            results = list(map(change, parts))
+        changed = sum(one.changed for one in results)
+        result = rowq.EditResult(changed, sum(one.skipped for one in results))
+        # A running message is only asked to stop, and a blocked one goes on waiting.
+        state, unmoved = {"cancel": "running", "reschedule": "blocked"}.get(verb), 0
+        if state and not wants_json() and {state, "live", "all"} & set(self.states):
+            unmoved = self._select([state]).count(changed)
+        report(_outcome(verb, result, unmoved), result)
 
-    def _ask_about_done(self, found: "Selection", queue: str, limit: int | None) -> None:
-        may_match = limit != 0 and {"done", "finished", "all"} & set(self.states("dead"))
+    def _select(self, states: list[str]) -> "rowq.Selection":
+        return select(self.queue, self.filters | {"state": states})
+
+    def _ask_about_done(self, found: "rowq.Selection", limit: int | None) -> None:
+        may_match = limit != 0 and {"done", "finished", "all"} & set(self.states)
         if may_match and (done := found.count_by("state").get("done")):
-            _ask(f"run {plural(min(done, limit or done), 'done message')} of {queue} again")
+            _ask(
+                f"run {plural(min(done, limit or done), 'done message')} of {self.queue.name} again"
+            )
 
-    def _as_counted(
-        self, queue: "Queue", found: "Selection", default_state: str
-    ) -> list["Selection"]:
+    def _as_counted(self, found: "rowq.Selection") -> list["rowq.Selection"]:
         """Messages may fall due while the question waits. They are still those that were meant."""
         from rowq.client.find.selection import with_ids
 
-        states = self.states(default_state)
-        if not sys.stdin.isatty() or not {"retrying", "scheduled"} & set(states):
+        if not sys.stdin.isatty() or not {"retrying", "scheduled"} & set(self.states):
             return [found]
-        ids, wider = [one.id for one in found], replace(self, state=[*states, "ready"])
+        ids, wider = [one.id for one in found], self._select([*self.states, "ready"])
         starts = range(0, len(ids), _IDS_AT_ONCE)
-        return [with_ids(wider.select(queue), ids[n : n + _IDS_AT_ONCE]) for n in starts]
+        return [with_ids(wider, ids[n : n + _IDS_AT_ONCE]) for n in starts]
 
-    def _describe(self, count: int, queue: str, default_state: str) -> str:
-        return f"{plural(count)} of {queue} (state: {', '.join(self.states(default_state))})"
+    def _describe(self, count: int) -> str:
+        return f"{self.verb} {plural(count)} of {self.queue.name} (state: {', '.join(self.states)})"
 
 
 def _ask(action: str) -> None:
     if not sys.stdin.isatty():
         raise WrongUsage(f"This would {action}. Pass --yes to go ahead.")
-    typer.confirm(printable(f"{action[0].upper()}{action[1:]}?"), abort=True, err=True)
+    click.confirm(printable(f"{action[0].upper()}{action[1:]}?"), abort=True, err=True)
 
 
-def _outcome(verb: str, result: "EditResult", unmoved: int) -> str:
+def _outcome(verb: str, result: "rowq.EditResult", unmoved: int) -> str:
     past = {"hold": "held", "cancel": "cancelled"}.get(verb, verb.removesuffix("e") + "ed")
     text = f"{past.capitalize()} {plural(result.changed)}."
     if unmoved and verb == "cancel":
@@ -147,162 +139,130 @@ def _outcome(verb: str, result: "EditResult", unmoved: int) -> str:
     return f"{text} Skipped {result.skipped:,}: {reason}."
 
 
-@grouped
-def requeue(
-    queue: QueueName,
-    *,
-    limit: Annotated[int | None, count_option("--limit", "At most this many.", low=0)] = None,
-    spread: Annotated[
-        float | None, duration_option("--spread", "Space them over this long.")
-    ] = None,
-    edit: Edit,
-) -> None:
+@command(
+    options.bounded("--limit", "At most this many.", low=0),
+    options.duration("--spread", "Space them over this long."),
+    *_EDIT,
+)
+def requeue(limit: int | None, spread: float | None, **given: Any) -> None:
     """Run dead messages, or other ended ones, again."""
-    edit.apply(
-        queue, "requeue", lambda found: found.requeue(limit, spread, **edit.author), "dead", limit
-    )
+    edit = Edit("requeue", **given)
+    edit.apply(lambda found: found.requeue(limit, spread, **edit.author), limit)
 
 
-@grouped
-def patch(
-    queue: QueueName,
-    assignments: Annotated[
-        list[str],
-        option("--set", metavar="FIELD=VALUE", help="The value is JSON, or else text. Repeatable."),
-    ],
-    edit: Edit,
-) -> None:
+@command(
+    options.repeated(
+        "--set", "FIELD=VALUE", "The value is JSON, or else text. Repeatable.", required=True
+    ),
+    *_EDIT,
+)
+def patch(set: list[str], **given: Any) -> None:
     """Set fields of payloads."""
-    from rowq.text.where import split_assignment
-
-    values = {
-        path: parse_value(text, "The value") for path, text in map(split_assignment, assignments)
-    }
-    edit.apply(queue, "patch", lambda found: found.patch(values, **edit.author))
+    values = {path: parse_value(text, "The value") for path, text in map(split_assignment, set)}
+    edit = Edit("patch", **given)
+    edit.apply(lambda found: found.patch(values, **edit.author))
 
 
-@grouped
-def reschedule(
-    queue: QueueName,
-    *,
-    at: Annotated[
-        datetime | None, moment_option("--at", "Make them due at this time.", ahead=True)
-    ] = None,
-    delay: Annotated[float | None, duration_option("--delay", "Or after this long.")] = None,
-    edit: Edit,
-) -> None:
+@command(
+    options.moment("--at", "Make them due at this time.", ahead=True),
+    options.duration("--delay", "Or after this long."),
+    *_EDIT,
+)
+def reschedule(at: datetime | None, delay: float | None, **given: Any) -> None:
     """Make messages due now, or at another time."""
-    edit.apply(queue, "reschedule", lambda found: found.reschedule(at, delay=delay, **edit.author))
+    edit = Edit("reschedule", **given)
+    edit.apply(lambda found: found.reschedule(at, delay=delay, **edit.author))
 
 
-@grouped
-def prioritize(
-    queue: QueueName,
-    priority: Annotated[int, option("--to", metavar="N", help="From -100 to 100.")],
-    edit: Edit,
-) -> None:
+@command(options.integer("--to", "From -100 to 100.", required=True), *_EDIT)
+def prioritize(to: int, **given: Any) -> None:
     """Change the priority of messages."""
-    edit.apply(queue, "prioritize", lambda found: found.prioritize(priority, **edit.author))
+    edit = Edit("prioritize", **given)
+    edit.apply(lambda found: found.prioritize(to, **edit.author))
 
 
-@grouped
-def hold(queue: QueueName, edit: Edit) -> None:
+@command(*_EDIT)
+def hold(**given: Any) -> None:
     """Keep messages from being claimed."""
-    edit.apply(queue, "hold", lambda found: found.hold(**edit.author))
+    edit = Edit("hold", **given)
+    edit.apply(lambda found: found.hold(**edit.author))
 
 
-@grouped
-def resume(queue: QueueName, edit: Edit) -> None:
+@command(*_EDIT)
+def resume(**given: Any) -> None:
     """Resume a paused queue or, given a filter, held messages."""
-    if any(getattr(edit, one.name) is not None for one in fields(Filters)):
-        edit.apply(queue, "resume", lambda found: found.resume(**edit.author), "held")
-        if edit.tenant is not None:
+    edit = Edit("resume", **given)
+    if edit.filters:
+        edit.apply(lambda found: found.resume(**edit.author))
+        if "tenant" in edit.filters:
             remark("That is for held messages. To end a pause: rowq tenants QUEUE TENANT --resume")
         return
-    with connected(edit.url) as broker:
-        chosen = broker.queue(queue)
-        stats = chosen.stats()
-        if not stats.paused and (absence := absence_of_queue(broker, queue)):
-            raise NotFound(absence)
-        if stats.paused and not edit.dry_run:
-            chosen.resume()
+    queue, stats = edit.queue.name, edit.queue.stats()
+    if not stats.paused and (absence := absence_of_queue(edit.broker, queue)):
+        raise NotFound(absence)
+    if stats.paused and not edit.dry_run:
+        edit.queue.resume()
     text = f"{'Would resume' if edit.dry_run else 'Resumed'} {queue}."
     data = {"queue": queue, "paused": stats.paused and edit.dry_run}
-    report(text if stats.paused else f"{queue} is not paused.", data, edit.as_json)
+    report(text if stats.paused else f"{queue} is not paused.", data)
     if stats.held:
         remark(f"It has {plural(stats.held, 'held message')}; to resume those, add --state held.")
 
 
-@grouped
-def cancel(
-    queue: QueueName,
-    edit: Edit,
-    force: Annotated[bool, flag("--force", "End workflows with no cleanup.")] = False,
-) -> None:
+@command(flag("--force", "End workflows with no cleanup."), *_EDIT)
+def cancel(force: bool, **given: Any) -> None:
     """Cancel messages, and tell the handlers of running ones."""
-    edit.apply(queue, "cancel", lambda found: found.cancel(force=force, **edit.author))
+    edit = Edit("cancel", **given)
+    edit.apply(lambda found: found.cancel(force=force, **edit.author))
 
 
-@grouped
-def delete(queue: QueueName, edit: Edit) -> None:
+@command(*_EDIT)
+def delete(**given: Any) -> None:
     """Delete messages for good."""
-    edit.apply(queue, "delete", lambda found: found.delete())
+    Edit("delete", **given).apply(lambda found: found.delete())
 
 
-@grouped
-def move(
-    queue: QueueName,
-    destination: Annotated[str, option("--to", metavar="QUEUE", help="The other queue.")],
-    edit: Edit,
-) -> None:
+@command(option("--to", "QUEUE", "The other queue.", required=True), *_EDIT)
+def move(to: str, **given: Any) -> None:
     """Move messages to another queue."""
-    if not (edit.yes or edit.dry_run):
-        with connected(edit.url) as broker:
-            if absence := absence_of_queue(broker, destination):
-                remark(absence)
-                _ask(f"make a new queue, {destination!r}, for the messages")
-    edit.apply(queue, "move", lambda found: found.move(destination, **edit.author))
+    edit = Edit("move", **given)
+    if not (edit.yes or edit.dry_run) and (absence := absence_of_queue(edit.broker, to)):
+        remark(absence)
+        _ask(f"make a new queue, {to!r}, for the messages")
+    edit.apply(lambda found: found.move(to, **edit.author))
 
 
-@grouped
-def assign(
-    queue: QueueName,
-    name: Annotated[str, option("--to", metavar="NAME", help="The person.")],
-    edit: Edit,
-) -> None:
+@command(option("--to", "NAME", "The person.", required=True), *_EDIT)
+def assign(to: str, **given: Any) -> None:
     """Give messages to a person."""
-    from rowq.model.people import similar_name
-
+    edit = Edit("assign", **given)
     if not (edit.yes or edit.dry_run):
-        with connected(edit.url) as broker:
-            holders = filter(None, broker.queue(queue).find("assigned").count_by("assignee"))
-        if meant := similar_name(name, list(holders)):
-            _ask(f"assign to {name!r}, who holds nothing in {queue}, and not to {meant!r}")
-    edit.apply(queue, "assign", lambda found: found.assign(name, **edit.author))
+        holders = filter(None, edit.queue.find("assigned").count_by("assignee"))
+        if meant := similar_name(to, list(holders)):
+            _ask(f"assign to {to!r}, who holds nothing in {edit.queue.name}, and not to {meant!r}")
+    edit.apply(lambda found: found.assign(to, **edit.author))
 
 
-@grouped
-def unassign(queue: QueueName, edit: Edit) -> None:
+@command(*_EDIT)
+def unassign(**given: Any) -> None:
     """Take messages back from people."""
-    edit.apply(queue, "unassign", lambda found: found.unassign(**edit.author), "assigned")
+    edit = Edit("unassign", **given)
+    edit.apply(lambda found: found.unassign(**edit.author))
 
 
-def erase(
-    tenant: Annotated[str, typer.Argument(metavar="TENANT")],
-    wait: Annotated[
-        float, duration_option("--wait", "How long to wait for its running jobs.")
-    ] = 20,
-    yes: Annotated[bool, flag("--yes", "Do not ask first.")] = False,
-    url: Url = None,
-    as_json: Json = False,
-) -> None:
+@command(
+    options.argument("tenant"),
+    options.duration("--wait", "How long to wait for its running jobs.", default="20s"),
+    _YES,
+    JSON,
+)
+def erase(tenant: str, wait: float, yes: bool) -> None:
     """Remove all that is stored of a tenant, in every queue."""
-    with connected(url) as broker:
-        chosen = broker.tenant(tenant)
-        if not yes:
-            _ask(f"erase the tenant {tenant!r} from every queue, for good")
-        erased = chosen.erase(wait)
-    if as_json:
+    chosen = connect().tenant(tenant)
+    if not yes:
+        _ask(f"erase the tenant {tenant!r} from every queue, for good")
+    erased = chosen.erase(wait)
+    if wants_json():
         say_json(erased)
     elif erased.removed:
         say_table(("table", "removed"), sorted(erased.removed.items()))
@@ -316,4 +276,4 @@ def erase(
         if erased.running:
             why = f"A job or a stream still holds {plural(erased.running)}."
         remark(f"Not finished. {why} Run this again, or leave the rest to a worker or a server.")
-        raise typer.Exit(1)
+        raise SystemExit(1)

@@ -3,19 +3,21 @@
 Users' text is escaped here and never passes through a markup parser, so it cannot drive a terminal.
 """
 
+import os
 import re
 import sys
-import traceback
 import unicodedata
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from datetime import datetime
-from typing import Any, TextIO
+from typing import TextIO, TypeVar
 
-import typer
-from typer.core import TyperGroup
+import click
+import msgspec
 
 from rowq.model.errors import RowqError
+
+T = TypeVar("T")
 
 # C0 and C1 controls, line separators, what reorders text, and lone surrogates.
 _UNSAFE = re.compile(
@@ -25,6 +27,10 @@ _UNSAFE = re.compile(
 _URL_PASSWORD = re.compile(r"(://[^\s:/]*+:)\S{1,2048}@")
 _NAMED_PASSWORD = re.compile(r"((?:password|passwd|pwd)=)[^\s&]+", re.IGNORECASE)
 _UNITS = (("d", 86_400), ("h", 3600), ("m", 60), ("s", 1))
+
+
+class WrongUsage(RowqError):
+    """The arguments contradict each other, or leave something out."""
 
 
 def printable(text: str) -> str:
@@ -48,13 +54,11 @@ def say_lines(text: str) -> None:
     _write(sys.stdout, printable_lines(text.rstrip("\n")))
 
 
-def remark(text: str) -> None:
-    _write(sys.stderr, printable_lines(without_passwords(text), "  "))
+def remark(text: str, indent: str = "  ") -> None:
+    _write(sys.stderr, printable_lines(without_passwords(text), indent))
 
 
 def json_text(value: object) -> str:
-    import msgspec
-
     text = msgspec.json.encode(value, enc_hook=str).decode()
     return _UNSAFE.sub(lambda found: f"\\u{ord(found[0]):04x}", text)
 
@@ -65,16 +69,31 @@ def say_json(value: object) -> None:
     sys.stdout.buffer.flush()
 
 
-def report(text: str, data: object, as_json: bool) -> None:
-    if as_json:
+def wants_json() -> bool:
+    return bool(click.get_current_context().params.get("as_json"))
+
+
+def report(text: str, data: object) -> None:
+    if wants_json():
         say_json(data)
     else:
         say(text)
 
 
-def say_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-    for line in table_lines(header, rows):
-        say(line)
+def report_each(
+    records: Sequence[T],
+    header: Sequence[str],
+    row: Callable[[T], Sequence[object]],
+    none: str = "",
+) -> None:
+    """As lines of JSON, or else as a table. `none` is said in place of an empty table."""
+    if wants_json():
+        for record in records:
+            say_json(record)
+    elif none and not records:
+        remark(none)
+    else:
+        say_table(header, map(row, records))
 
 
 def say_fields(fields: Mapping[str, object]) -> None:
@@ -83,7 +102,7 @@ def say_fields(fields: Mapping[str, object]) -> None:
         say(f"{name:{width}}  {cell(value)}")
 
 
-def table_lines(header: Sequence[str], rows: Iterable[Sequence[object]]) -> list[str]:
+def say_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     """Columns of integers are aligned to the right."""
     values = list(rows)
     columns = []
@@ -93,7 +112,8 @@ def table_lines(header: Sequence[str], rows: Iterable[Sequence[object]]) -> list
         is_numeric = all(type(row[index]) is int for row in values)
         gaps = ((text, " " * (width - _width(text))) for text in texts)
         columns.append([gap + text if is_numeric else text + gap for text, gap in gaps])
-    return ["  ".join(line).rstrip() for line in zip(*columns, strict=True)]
+    for line in zip(*columns, strict=True):
+        say("  ".join(line).rstrip())
 
 
 def cell(value: object) -> str:
@@ -114,8 +134,10 @@ def plural(count: int, noun: str = "message") -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
-def span(seconds: float) -> str:
+def span(seconds: float | None) -> str | None:
     """A duration in its two largest units, as options accept it."""
+    if seconds is None:
+        return None
     if seconds < 60:
         return f"{round(seconds, 3 if seconds < 1 else 1):g}s"
     parts, left = [], round(seconds)
@@ -139,39 +161,22 @@ def _write(stream: TextIO, text: str) -> None:
     stream.flush()
 
 
-class WrongUsage(RowqError):
-    """The arguments contradict each other, or leave something out."""
-
-
-class ExplainingGroup(TyperGroup):
-    """Every command runs inside this group, so none needs to catch a RowqError."""
-
-    def make_context(self, *args: Any, **kwargs: Any) -> Any:
-        with _explained():
-            return super().make_context(*args, **kwargs)
-
-    def invoke(self, ctx: Any) -> Any:
-        with _explained():
-            return super().invoke(ctx)
-
-
 @contextmanager
-def _explained() -> Iterator[None]:
-    try:
-        yield
-    except BrokenPipeError:  # As after `| head`; Typer ends quietly.
-        raise
-    except (RowqError, OSError) as error:
-        remark(f"Error: {error}")
-        raise typer.Exit(2 if isinstance(error, WrongUsage) else 1) from None
-    except Exception as error:
-        # The parser quotes arguments that it does not expect, and one may be a URL.
-        message = getattr(error, "message", None)
-        if isinstance(message, str) and hasattr(error, "format_message"):
-            lines = without_passwords(message).split("\n")
-            vars(error)["message"] = "\n".join(map(printable, lines))
-            raise
-        if isinstance(error, typer.Exit | typer.Abort):
-            raise
-        remark(traceback.format_exc().rstrip())  # A fault of ours, whose text may quote a user's.
-        raise typer.Exit(1) from None
+def progress(first_stage: str) -> Iterator[Callable[[str, int, int | None], None]]:
+    """A bar, on a terminal. What it gives takes the stage, how much is done, and of how much."""
+    if not sys.stderr.isatty():
+        yield lambda *_: None
+        return
+    from rich.console import Console
+    from rich.progress import Progress, TimeElapsedColumn
+
+    columns = *Progress.get_default_columns(), TimeElapsedColumn()
+    # Its own descriptor, since standard error points elsewhere while Spark's JVM starts.
+    with (
+        open(os.dup(sys.stderr.fileno()), "w", encoding=sys.stderr.encoding) as terminal,
+        Progress(*columns, console=Console(file=terminal), transient=True) as bar,
+    ):
+        task = bar.add_task(first_stage, total=None)
+        yield lambda stage, done, total: bar.update(
+            task, description=stage, completed=done, total=total
+        )

@@ -1,93 +1,144 @@
 """The commands under `rowq pipeline`: the jobs that run on Spark, and their streams."""
 
-from datetime import datetime
+import logging
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Any
 
-import typer
+import msgspec
 
-from rowq.cli.options import (
-    CommandWithHeadings,
-    Json,
-    ReaderOptions,
-    Url,
-    connected,
-    database_url,
-    duration_option,
-    flag,
-    grouped,
-    moment_option,
-    option,
-    with_schema_name,
-)
+import rowq
+from rowq.cli import options
+from rowq.cli.options import JSON, Given, OptionGroup, argument, command, connect, flag, option
 from rowq.cli.output import (
     WrongUsage,
     cut,
     json_text,
     plural,
+    progress,
     remark,
     report,
     say,
     say_json,
+    say_lines,
     say_table,
     span,
+    wants_json,
 )
-from rowq.cli.pipeline_options import (
-    Backfilling,
-    Choosing,
-    Cluster,
-    Consuming,
-    Forwarding,
-    Partitions,
-    Queue,
-    Replacing,
-    Shaping,
-    Sizing,
-    Trigger,
-    Writing,
-    names_of,
-    warnings_shown,
-)
-from rowq.cli.send import DraftOptions, FieldOptions, sending_report
+from rowq.cli.send import DRAFT, FIELDS, READING, drafter_of, sending_report
+from rowq.files import ReadOptions
+from rowq.model.draft import SendOptions
+from rowq.text.where import parse_where_text
 
 if TYPE_CHECKING:
+    import click
+    from pyspark.sql import SparkSession
+
     from rowq.spark.streaming.sources import Preview
 
+_CELL_WIDTH = 40
 
-@grouped
+
+def _columns(flag: str, help: str) -> "click.Option":
+    """An option that takes names with commas, or repeated."""
+
+    def names_in(texts: list[str]) -> list[str]:
+        names = (name.strip(" `") for text in texts for name in text.split(","))
+        return list(filter(None, names))
+
+    return options.repeated(flag, "COLUMNS", help, names_in)
+
+
+def _one_filter(texts: list[str]) -> str:
+    parse_where_text(texts)
+    return " and ".join(texts)
+
+
+_TRIGGER = options.duration("--trigger", "Go on, with a micro-batch this often.")
+_PARTITIONS = options.bounded(
+    "--partitions", "The most tasks, each with one connection.", high=1_000, default=4
+)
+_WRITING = (
+    option(
+        "--checkpoint", "DIR", "Spark's record of progress; else _checkpoint in the output folder."
+    ),
+    option("--format", "NAME", "parquet, delta, or another of Spark's formats."),
+    _columns("--partition-by", "A subfolder for each value of these."),
+    options.repeated(
+        "--option",
+        "NAME=VALUE",
+        "An option of the writer. Repeatable.",
+        options.pairs,
+        name="options",
+    ),
+)
+_CLUSTER = OptionGroup(
+    "cluster",
+    "Where Spark runs",
+    option("--master", "URL", "Spark's master; else local[*]."),
+    option("--remote", "URL", "A Spark Connect server, as in sc://host."),
+    options.repeated("--conf", "NAME=VALUE", "A Spark setting. Repeatable.", options.pairs),
+    flag("--verbose", "Show Spark's own log."),
+)
+
+
+class _Remarks(logging.Handler):
+    """Shows the pipeline's warnings on standard error, with users' text made printable."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        remark(f"Warning: {record.getMessage()}")
+
+
+@contextmanager
+def running(
+    cluster: Given, url: str | None
+) -> Iterator[tuple["SparkSession", Callable[[int], None]]]:
+    """A session and a meter of rows. The database is tried first: Spark starts slowly."""
+    from rowq.pipeline.streams import list_streams
+    from rowq.spark import sessions
+
+    if url is not None:
+        master = cluster.get("master") or cluster.get("conf", {}).get("spark.master")
+        sessions.check_reach(url, master, cluster.get("remote"))
+        with rowq.connect(url) as broker:
+            list_streams(broker)
+    logger, handler = logging.getLogger("rowq.spark"), _Remarks(logging.WARNING)
+    with progress("Starting Spark") as show, ExitStack() as stack:
+        logger.addHandler(handler)
+        stack.callback(logger.removeHandler, handler)
+        spark = sessions.session(**cluster)
+        stack.callback(spark.stop)
+        show("Working", 0, None)
+        yield spark, lambda rows: show(f"Working: {plural(rows, 'row')} so far", rows, None)
+
+
+@command(
+    argument("queue"),
+    argument("path", "A file or a folder: CSV, JSON, .xlsx, Parquet or Delta."),
+    flag("--again", "Also send files that were loaded before."),
+    flag("--watch", "Go on, and load new files as they arrive."),
+    options.duration("--settle", "How long a watched file must stay unchanged.", default="10s"),
+    *(_PARTITIONS, JSON, DRAFT, FIELDS, READING, _CLUSTER),
+)
 def load(
-    queue: Queue,
-    path: Annotated[
-        str,
-        typer.Argument(
-            metavar="PATH", help="A file or a folder: CSV, JSON, .xlsx, Parquet or Delta."
-        ),
-    ],
-    *,
-    again: Annotated[bool, flag("--again", "Also send files that were loaded before.")] = False,
-    watch: Annotated[bool, flag("--watch", "Go on, and load new files as they arrive.")] = False,
-    settle: Annotated[
-        float, duration_option("--settle", "How long a watched file must stay unchanged.")
-    ] = 10,
-    fields: FieldOptions,
-    draft: DraftOptions,
-    reader: ReaderOptions,
-    partitions: Partitions = 4,
-    cluster: Cluster,
-    url: Url = None,
-    as_json: Json = False,
+    queue: str,
+    path: str,
+    watch: bool,
+    settle: float,
+    draft: SendOptions,
+    fields: Given,
+    reading: Given,
+    cluster: Given,
+    **keywords: Any,
 ) -> None:
     """Send the records of a file or a folder, all or none, and each file once."""
     from rowq.spark.loading import Load, executors_of
 
-    url = database_url(url, creates=True)
-    job = Load(
-        *(queue, path, url, fields.drafter(draft), reader.read_options()),
-        partitions=partitions,
-        again=again,
-        settle=settle if watch else None,
-    )
-    with cluster.running(url) as (spark, _):
+    url, drafter = options.database_url(creates=True), drafter_of(draft, fields)
+    keywords["settle"] = settle if watch else None
+    job = Load(queue, path, url, drafter, ReadOptions(**reading), **keywords)
+    with running(cluster, url) as (spark, _):
         if watch:
             remark(f"Watching {path}. Stop it with Ctrl-C.")
         for read, sent, files, skipped in job.rounds(executors_of(spark)):
@@ -96,70 +147,96 @@ def load(
             if skipped:
                 text += f" Skipped {plural(skipped, 'file')} already loaded; see --again."
             if files or skipped:
-                report(text, data | {"files": files, "skipped": skipped}, as_json)
+                report(text, data | {"files": files, "skipped": skipped})
 
 
-_CELL_WIDTH = 40
-
-
-@grouped
+@command(
+    argument("queue"),
+    option("--to", "TARGET", "A folder, queue:NAME or topic:NAME."),
+    flag("--dry-run", "Show a sample and what would be rejected. Consume nothing."),
+    _PARTITIONS,
+    JSON,
+    OptionGroup(
+        "keywords",
+        "Output",
+        options.switch("--envelope", "Send each message on with its options; the default."),
+        option("--on-duplicate", "ignore|replace", "If its key is taken; else stop."),
+        *_WRITING,
+    ),
+    OptionGroup(
+        "keywords",
+        "Replacing rows of a Delta table",
+        _columns("--merge-key", "Keep only the latest row for each key."),
+        _columns("--sequence-by", "The latest has the highest; else by id."),
+        option("--delete-when", "SQL", "Such a change deletes its key."),
+        option("--replace-where", "SQL", "A backfill replaces such rows."),
+    ),
+    OptionGroup(
+        "keywords",
+        "Which messages",
+        option("--kind", "NAME", "Only this kind."),
+        option("--tenant", "NAME", "Only this tenant's."),
+        options.repeated("--where", "TEST", options.WHERE_HELP, _one_filter),
+    ),
+    OptionGroup(
+        "keywords",
+        "Columns",
+        option("--schema", "DDL|auto", "Payload fields as columns. Misfits go dead."),
+        options.switch("--rescue", "Keep other fields in _rescued; the default."),
+        option("--decimal", "MARK", "In numbers sent as text: '.' or ','."),
+        option("--date-order", "dmy|mdy", "In dates such as 01/02/2024."),
+        options.bounded("--max-rejects", "Stop if more messages do not fit.", low=0),
+        option("--query", "SQL", "A SELECT from the view messages."),
+    ),
+    OptionGroup(
+        "keywords",
+        "Consuming the queue",
+        flag("--once", "End when what is due now has been taken."),
+        _TRIGGER,
+        options.bounded("--max-rows", "The most messages in a micro-batch.", high=200_000),
+        option("--stream", "NAME", "The stream's name; else the queue's."),
+        flag("--turns", "Let tenants take turns; else the oldest go first."),
+        options.switch("--group-runs", "Take many of a group at once; the default."),
+    ),
+    OptionGroup(
+        "keywords",
+        "Backfilling, which consumes nothing",
+        flag("--from-history", "Read the messages that are done, and end."),
+        option("--since", "TIME", "Those done from then on."),
+        option("--until", "TIME", "Those done before then."),
+    ),
+    _CLUSTER,
+)
 def run(
-    queue: Queue,
-    *,
-    forwarding: Forwarding,
-    writing: Writing,
-    replacing: Replacing,
-    choosing: Choosing,
-    shaping: Shaping,
-    consuming: Consuming,
-    backfilling: Backfilling,
-    sizing: Sizing,
-    cluster: Cluster,
-    dry_run: Annotated[
-        bool, flag("--dry-run", "Show a sample and what would be rejected. Consume nothing.")
-    ] = False,
-    url: Url = None,
-    as_json: Json = False,
+    queue: str, to: str | None, dry_run: bool, partitions: int, keywords: Given, cluster: Given
 ) -> None:
     """Stream a queue to a folder, another queue or a topic, exactly once."""
-    given: dict[str, Any] = {}
-    for group in (
-        forwarding,
-        writing,
-        replacing,
-        choosing,
-        shaping,
-        consuming,
-        backfilling,
-        sizing,
-    ):
-        given |= group.keywords()
-    to, from_history = given.pop("to"), backfilling.from_history
     if to is None and not dry_run:
         raise WrongUsage("Pass --to DIR or --to queue:NAME, or look first with --dry-run.")
     from rowq.spark.streaming.runs import PREFIXES, Run
 
-    if writing.checkpoint is None and to is not None and to.startswith(PREFIXES):
+    if "checkpoint" not in keywords and to is not None and to.startswith(PREFIXES):
         raise WrongUsage("A stream to a queue or a topic needs --checkpoint DIR.")
-    url = database_url(url)
-    job = Run(queue, to, url, **given)
-    with warnings_shown(), cluster.running(url) as (spark, meter):
+    url = options.database_url()
+    job = Run(queue, to, url, partitions=partitions, **keywords)
+    with running(cluster, url) as (spark, meter):
         if dry_run:
-            return _show(job.preview(spark), as_json)
+            _show(job.preview(spark))
+            return
         if not job.once:
             remark(f"Streaming {queue} to {to}. Stop it with Ctrl-C.")
         rows = job.run(spark, meter)
-    origin = f"the history of {queue}" if from_history else queue
+    origin = f"the history of {queue}" if job.from_history else queue
     text = f"Streamed {plural(rows.read)} from {origin} to {to}."
-    if rows.rejected and from_history:
+    if rows.rejected and job.from_history:
         text += f" Left out {rows.rejected:,} that did not fit the schema: see --dry-run."
     elif rows.rejected:
         text += f" {rows.rejected:,} more did not fit the schema: `rowq list {queue} --state dead`."
-    return report(text, rows._asdict(), as_json)
+    report(text, rows._asdict())
 
 
-def _show(preview: "Preview", as_json: bool) -> None:
-    if as_json:
+def _show(preview: "Preview") -> None:
+    if wants_json():
         say_json(preview._asdict())
         return
     names = [name for name in preview.columns if name != "_message"]
@@ -180,140 +257,108 @@ def _cell(value: object) -> str:
     return json_text(value) if isinstance(value, dict | list | bool | None) else str(value)
 
 
-@grouped
+@command(
+    argument("table"),
+    option("--to", "DIR", "The Delta table."),
+    _columns("--columns", "Only these, and the primary key."),
+    flag("--once", "End when it has caught up."),
+    options.duration("--trigger", "Merge the changes this often; else each 10s."),
+    flag("--sql", "Print the triggers' SQL, and change nothing."),
+    flag("--drop", "Remove the triggers. The Delta table stays."),
+    *(_PARTITIONS, JSON, _CLUSTER),
+)
 def mirror(
-    table: Annotated[str, typer.Argument(metavar="TABLE")],
-    *,
-    to: Annotated[str | None, option("--to", metavar="DIR", help="The Delta table.")] = None,
-    columns: Annotated[
-        list[str] | None,
-        option("--columns", metavar="COLUMNS", help="Only these, and the primary key."),
-    ] = None,
-    once: Annotated[bool, flag("--once", "End when it has caught up.")] = False,
-    trigger: Annotated[
-        float | None, duration_option("--trigger", "Merge the changes this often; else each 10s.")
-    ] = None,
-    sql: Annotated[bool, flag("--sql", "Print the triggers' SQL, and change nothing.")] = False,
-    drop: Annotated[bool, flag("--drop", "Remove the triggers. The Delta table stays.")] = False,
-    partitions: Partitions = 4,
-    cluster: Cluster,
-    url: Url = None,
-    as_json: Json = False,
+    table: str,
+    to: str | None,
+    columns: list[str] | None,
+    once: bool,
+    trigger: float | None,
+    sql: bool,
+    drop: bool,
+    partitions: int,
+    cluster: Given,
 ) -> None:
     """Keep a Delta table equal to one of the database's tables."""
     from rowq.pipeline import mirrors
 
-    if (drop and sql) or (to is None and not (drop or sql)):
+    if drop and not sql:
+        mirrors.drop(connect(), table)
+        report(f"Dropped the mirror of {table}.", {"dropped": table})
+        return
+    if sql and not drop:
+        broker = connect()
+        for step in mirrors.installation(broker, mirrors.describe(broker, table, columns or [])):
+            say_lines(f"{step};")
+        return
+    if drop or to is None:
         raise WrongUsage("Pass --to DIR, or one of --sql and --drop.")
-    if sql or drop or to is None:
-        with connected(url) as broker:
-            if drop:
-                mirrors.drop(broker, table)
-                return report(f"Dropped the mirror of {table}.", {"dropped": table}, as_json)
-            steps = mirrors.installation(broker, mirrors.describe(broker, table, names_of(columns)))
-        for line in "".join(f"{step};\n" for step in steps).splitlines():
-            say(line)
-        return None
     from rowq.spark.mirroring import Mirror
 
-    url = database_url(url)
-    job = Mirror(table, to, url, names_of(columns), trigger, partitions)
-    with warnings_shown(), cluster.running(url) as (spark, meter):
+    url = options.database_url()
+    job = Mirror(table, to, url, columns or [], trigger, partitions)
+    with running(cluster, url) as (spark, meter):
         if not once:
             remark(f"Mirroring {table} to {to}. Stop it with Ctrl-C.")
         done = job.run(spark, once, meter)
     text = f"Copied {plural(done.copied, 'row')} and merged {plural(done.merged, 'changed key')}"
-    return report(f"{text} from {table} to {to}.", done._asdict(), as_json)
+    report(f"{text} from {table} to {to}.", done._asdict())
 
 
-@grouped
-def export(
-    *,
-    to: Annotated[
-        str, option("--to", metavar="DIR", help="A folder; by default Parquet, by date.")
-    ],
-    name: Annotated[
-        str, option("--name", metavar="NAME", help="Tells one export from another.")
-    ] = "history",
-    prune: Annotated[
-        bool, flag("--prune", "Delete what every export has taken, unless it is dead.")
-    ] = False,
-    trigger: Trigger = None,
-    writing: Writing,
-    partitions: Partitions = 4,
-    cluster: Cluster,
-    url: Url = None,
-    as_json: Json = False,
-) -> None:
+@command(
+    option("--to", "DIR", "A folder; by default Parquet, by date.", required=True),
+    option("--name", "NAME", "Tells one export from another.", default="history"),
+    flag("--prune", "Delete what every export has taken, unless it is dead."),
+    *(_TRIGGER, _PARTITIONS, JSON, OptionGroup("writing", "Output", *_WRITING), _CLUSTER),
+)
+def export(to: str, writing: Given, cluster: Given, **keywords: Any) -> None:
     """Copy the history that is new since the last export to a folder."""
     from rowq.spark import jobs, versions
 
     versions.check_streaming()
-    url = database_url(url)
-    keywords = writing.keywords()
-    with warnings_shown(), cluster.running(url) as (spark, meter):
-        rows = jobs.export(
-            spark,
-            to,
-            url=url,
-            trigger=trigger,
-            name=name,
-            prune=prune,
-            partitions=partitions,
-            on_progress=meter,
-            **keywords,
-        )
-    pruned = f" Pruned {rows.pruned:,}." if prune else ""
-    report(f"Exported {plural(rows.exported, 'row')} to {to}.{pruned}", rows._asdict(), as_json)
+    url = options.database_url()
+    with running(cluster, url) as (spark, meter):
+        rows = jobs.export(spark, to, url=url, on_progress=meter, **writing, **keywords)
+    pruned = f" Pruned {rows.pruned:,}." if keywords["prune"] else ""
+    report(f"Exported {plural(rows.exported, 'row')} to {to}.{pruned}", rows._asdict())
 
 
-@grouped
-def write_report(
-    path: Annotated[
-        str | None, typer.Argument(metavar="[DIR]", help="An export; else the database's history.")
-    ] = None,
-    *,
-    out: Annotated[
-        Path | None,
-        option("--out", metavar="FILE", help="The page; else report.html, or none with --json."),
-    ] = None,
-    queue: Annotated[str | None, option("--queue", metavar="NAME", help="Only this queue.")] = None,
-    since: Annotated[
-        datetime | None, moment_option("--since", "Only what finished at or after this.")
-    ] = None,
-    cluster: Cluster,
-    url: Url = None,
-    as_json: Json = False,
-) -> None:
+@command(
+    argument("path", "An export; else the database's history.", metavar="[DIR]", required=False),
+    option("--out", "FILE", "The page; else report.html, or none with --json.", type=Path),
+    option("--queue", "NAME", "Only this queue."),
+    options.moment("--since", "Only what finished at or after this."),
+    *(JSON, _CLUSTER),
+    name="report",
+)
+def write_report(path: str | None, out: Path | None, cluster: Given, **keywords: Any) -> None:
     """Sum up history for each queue, kind and tenant, as a page with charts."""
     from rowq.spark import reporting
     from rowq.spark.report_page import problems_of
 
-    page = out or (None if as_json else Path("report.html"))
+    page = out or (None if wants_json() else Path("report.html"))
     if page is not None and not page.parent.is_dir():
         raise WrongUsage(f"The folder {page.parent} does not exist.")
-    url = database_url(url) if path is None else url
-    with warnings_shown(), cluster.running(url if path is None else None) as (spark, _):
-        figures = reporting.report(spark, path, url=url, queue=queue, since=since)
+    url = options.database_url() if path is None else options.shared_option("url")
+    with running(cluster, url if path is None else None) as (spark, _):
+        figures = reporting.report(spark, path, url=url, **keywords)
     if page is not None:
         page.write_text(figures.to_html(), encoding="utf-8")
-    report(f"Wrote {page}.", figures.to_dict(), as_json)
-    for problem in () if as_json else problems_of(figures):
+    report(f"Wrote {page}.", figures.to_dict())
+    for problem in () if wants_json() else problems_of(figures):
         remark(f"Unhealthy: {problem}")
 
 
-def streams(url: Url = None, as_json: Json = False) -> None:
+@command(JSON)
+def streams() -> None:
     """List the streams, exports and mirrors, with what they have yet to take."""
-    import msgspec
-
     from rowq.pipeline.mirrors import list_mirrors
     from rowq.pipeline.streams import export_lag, list_exports, list_streams, stream_lag
 
-    with connected(url) as broker:
-        found = [(one, stream_lag(broker, one.name)) for one in list_streams(broker)]
-        exports = [(one, export_lag(broker, one.name)) for one in list_exports(broker)]
-        mirrors = list_mirrors(broker)
-    if as_json:
+    broker = connect()
+    found = [(one, stream_lag(broker, one.name)) for one in list_streams(broker)]
+    exports = [(one, export_lag(broker, one.name)) for one in list_exports(broker)]
+    mirrors = list_mirrors(broker)
+    if wants_json():
         for kind, records in (("stream", found), ("export", exports)):
             for record, lag in records:
                 say_json({"type": kind, **msgspec.structs.asdict(record), **lag._asdict()})
@@ -324,56 +369,32 @@ def streams(url: Url = None, as_json: Json = False) -> None:
         say_table(
             ("stream", "queue", "batch", "held", "rejected", "backlog", "oldest", "last seen"),
             [
-                (s.name, s.queue, s.batch, s.held, s.rejected, backlog, _age(age), s.seen_at)
+                (s.name, s.queue, s.batch, s.held, s.rejected, backlog, span(age), s.seen_at)
                 for s, (backlog, age) in found
             ],
         )
     if exports:
         say_table(
             ("export", "batch", "pending", "oldest", "last seen"),
-            [(e.name, e.batch, e.pending, _age(age), e.seen_at) for e, (_, age) in exports],
+            [(e.name, e.batch, e.pending, span(age), e.seen_at) for e, (_, age) in exports],
         )
     if mirrors:
         say_table(
             ("mirror", "to", "backlog", "oldest", "last seen"),
-            [(m.name, m.location, m.backlog, _age(m.oldest_age), m.seen_at) for m in mirrors],
+            [(m.name, m.location, m.backlog, span(m.oldest_age), m.seen_at) for m in mirrors],
         )
     if not (found or exports or mirrors):
         say("There is no stream or export.")
 
 
-def _age(seconds: float | None) -> str | None:
-    return None if seconds is None else span(seconds)
-
-
-def release(
-    name: Annotated[str, typer.Argument(metavar="NAME")], url: Url = None, as_json: Json = False
-) -> None:
+@command(argument("name"), JSON)
+def release(name: str) -> None:
     """Give a stream's messages back, or drop an export. Its checkpoint is then of no use."""
     from rowq.pipeline.streams import release as release_stream
 
-    with connected(url) as broker:
-        count = release_stream(broker, name)
+    count = release_stream(connect(), name)
     text = f"Released {name}, which held {plural(count)}."
     if count:
         text += " Its last batch may be in its output already."
-    report(
-        f"{text} Start it again with a new checkpoint, and a new folder or txnAppId.",
-        {"released": count},
-        as_json,
-    )
-
-
-pipeline_app = typer.Typer(
-    help="Load, stream, export and analyse messages with Spark.",
-    no_args_is_help=True,
-    rich_markup_mode=None,
-)
-
-pipeline_app.command(cls=CommandWithHeadings)(with_schema_name(load))
-pipeline_app.command(cls=CommandWithHeadings)(with_schema_name(run))
-pipeline_app.command()(with_schema_name(mirror))
-pipeline_app.command()(with_schema_name(export))
-pipeline_app.command("report")(with_schema_name(write_report))
-pipeline_app.command()(with_schema_name(streams))
-pipeline_app.command()(with_schema_name(release))
+    text += " Start it again with a new checkpoint, and a new folder or txnAppId."
+    report(text, {"released": count})

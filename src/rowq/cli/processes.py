@@ -1,6 +1,5 @@
 """The commands that keep running, `rowq worker` and `rowq serve`, and their logging."""
 
-import enum
 import importlib
 import logging
 import operator
@@ -11,61 +10,40 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from datetime import UTC, datetime
-from typing import TYPE_CHECKING, Annotated
+from pkgutil import resolve_name
+from typing import Any
 
-import typer
+import click
 
 import rowq
-from rowq.cli.options import (
-    DEFAULT_URL,
-    OptionGroup,
-    SchemaName,
-    Url,
-    count_option,
-    database_url,
-    duration_option,
-    flag,
-    grouped,
-    option,
-    parsed_option,
-)
+from rowq.cli import options
+from rowq.cli.options import Given, OptionGroup, bounded, command, duration, flag, option
 from rowq.cli.output import WrongUsage, json_text, printable_lines, without_passwords
+from rowq.model.error_text import RECORD_FIELDS
 from rowq.model.errors import InvalidInput
-from rowq.model.message_log import RECORD_FIELDS
 from rowq.worker.supervision import Limits, parse_size
 
-if TYPE_CHECKING:
-    from rowq import Worker
 logger = logging.getLogger("rowq.worker")
 
-
-class Level(enum.StrEnum):
-    debug = "debug"
-    info = "info"
-    warning = "warning"
-    error = "error"
+_LEVELS = click.Choice(("debug", "info", "warning", "error"), case_sensitive=False)
+_LOGS = OptionGroup(
+    "logs",
+    "Logging",
+    click.Option(["--log-level"], type=_LEVELS, help="The least that is logged; else info."),
+    flag("--log-json", "Log one JSON object a line."),
+)
 
 
 @dataclass
-class LogOptions(OptionGroup):
-    """For a command decorated with `grouped`."""
-
-    log_level: Annotated[
-        Level | None,
-        typer.Option(
-            "--log-level",
-            case_sensitive=False,
-            show_default="info",
-            help="The least that is logged.",
-        ),
-    ] = None
-    log_json: Annotated[bool, flag("--log-json", "Log one JSON object a line.")] = False
+class LogOptions:
+    log_level: str | None = None
+    log_json: bool = False
 
     def apply(self) -> None:
         """Log to standard error. The handlers and levels that the application has set stay, but
         for what an option that was given asks for."""
         root, own = logging.getLogger(), logging.getLogger("rowq")
-        level = (self.log_level or Level.info).upper()
+        level = (self.log_level or "info").upper()
         if not root.handlers and (self.log_level or root.level == logging.WARNING):
             root.setLevel(level)
         if self.log_level or not (own.level or root.isEnabledFor(logging.INFO)):
@@ -134,60 +112,51 @@ def _time(record: logging.LogRecord) -> str:
     return moment.isoformat(timespec="milliseconds").replace("+00:00", "Z")
 
 
-@grouped
+@command(
+    options.argument("app", "As in app:broker.", metavar="MODULE:BROKER"),
+    options.repeated("--queue", "QUEUE", "Only this one. Repeatable.", name="queues"),
+    bounded("--concurrency", "Jobs at once in each process.", default=8),
+    bounded("--processes", "Worker processes.", high=1024, default=1),
+    duration("--lease", "How soon a dead worker's messages return.", default="30s"),
+    duration("--grace", "How long jobs get to finish after SIGTERM.", default="25s"),
+    flag("--until-empty", "End when there is no more to do."),
+    flag("--reload", "Start again when a Python file changes."),
+    option("--health-port", "PORT", "For /live, /ready, /metrics.", type=click.IntRange(0, 65_535)),
+    option("--health-host", "HOST", "Its address.", default="127.0.0.1"),
+    bounded("--max-jobs", "Replace a process after this many jobs."),
+    option("--max-memory", "SIZE", "Replace a larger process, as in 512M.", type=parse_size),
+    option("--url", "URL", "Use this database, not the broker's own."),
+    _LOGS,
+)
 def worker(
-    app: Annotated[str, typer.Argument(metavar="MODULE:BROKER", help="As in app:broker.")],
-    *,
-    queues: Annotated[
-        list[str] | None, option("--queue", metavar="QUEUE", help="Only this one. Repeatable.")
-    ] = None,
-    concurrency: Annotated[int, count_option("--concurrency", "Jobs at once in each process.")] = 8,
-    processes: Annotated[int, count_option("--processes", "Worker processes.", high=1024)] = 1,
-    lease: Annotated[
-        float, duration_option("--lease", "How soon a dead worker's messages return.")
-    ] = 30,
-    grace: Annotated[
-        float, duration_option("--grace", "How long jobs get to finish after SIGTERM.")
-    ] = 25,
-    until_empty: Annotated[bool, flag("--until-empty", "End when there is no more to do.")] = False,
-    max_jobs: Annotated[
-        int | None, count_option("--max-jobs", "Replace a process after this many jobs.")
-    ] = None,
-    max_memory: Annotated[
-        int | None,
-        parsed_option("--max-memory", "SIZE", parse_size, "Replace a larger process, as in 512M."),
-    ] = None,
-    reload: Annotated[bool, flag("--reload", "Start again when a Python file changes.")] = False,
-    health_port: Annotated[
-        int | None,
-        typer.Option(min=0, max=65535, metavar="PORT", help="For /live, /ready, /metrics."),
-    ] = None,
-    health_host: Annotated[
-        str, option("--health-host", metavar="HOST", help="Its address.")
-    ] = "127.0.0.1",
-    logs: LogOptions,
-    url: Annotated[
-        str | None, option("--url", metavar="URL", help="Use this database, not the broker's own.")
-    ] = None,
-    schema_name: SchemaName = None,
+    processes: int,
+    until_empty: bool,
+    reload: bool,
+    health_port: int | None,
+    health_host: str,
+    max_jobs: int | None,
+    max_memory: int | None,
+    logs: Given,
+    **for_each_process: Any,
 ) -> None:
     """Run handlers and schedules, in supervised processes."""
     from rowq.worker.process.child import ProcessPlan
     from rowq.worker.process.supervisor import Supervisor, watching_sources
 
+    url, schema_name = options.shared_option("url"), options.shared_option("schema_name")
     if url == "":
         raise WrongUsage("--url is empty. Give a URL, or leave it out to use the broker's own.")
-    logs.apply()
-    recipe = _Recipe(app, url, queues, concurrency, lease, grace, logs, schema_name)
+    recipe = _Recipe(url, schema_name, LogOptions(**logs), **for_each_process)
+    recipe.logs.apply()
     plan = ProcessPlan(
         recipe.build, until_empty, Limits(max_jobs, max_memory), health_port is not None
     )
-    supervisor = Supervisor(plan, processes, lease=lease, grace=grace, reloads=reload)
+    supervisor = Supervisor(plan, processes, lease=recipe.lease, grace=recipe.grace, reloads=reload)
     with ExitStack() as stack:
         if reload:
             # Python takes cached bytecode for current if the file's size and second are the same.
             os.environ["PYTHONDONTWRITEBYTECODE"] = "1"
-            folders = [os.curdir, os.path.dirname(app) or os.curdir]
+            folders = [os.curdir, os.path.dirname(recipe.app) or os.curdir]
             stack.enter_context(watching_sources(folders, supervisor.reload))
         if health_port is not None:
             from rowq.worker.process.probes import serving_probes
@@ -200,16 +169,16 @@ def worker(
 class _Recipe:
     """Travels to each process through a pipe, so no password shows in a list of processes."""
 
-    app: str
     url: str | None
+    schema_name: str | None
+    logs: LogOptions
+    app: str
     queues: list[str] | None
     concurrency: int
     lease: float
     grace: float
-    logs: LogOptions
-    schema_name: str | None
 
-    def build(self) -> "Worker":
+    def build(self) -> "rowq.Worker":
         from rowq.client.broker import handle_of
 
         if self.url is not None:
@@ -219,8 +188,8 @@ class _Recipe:
         if self.url is not None:
             broker.bind(self.url)
         elif handle_of(broker).bound is None and not os.environ.get("ROWQ_URL"):
-            logger.warning("Using ./rowq.db. Pass --url or set ROWQ_URL for another database.")
-            broker.bind(DEFAULT_URL)
+            logger.warning(options.USING_DEFAULT_URL)
+            broker.bind(options.DEFAULT_URL)
         own = (bound := handle_of(broker).bound) and bound.schema_name
         if own and self.schema_name not in (None, own):
             raise WrongUsage(f"The application names the schema {own!r}. Leave out --schema-name.")
@@ -262,38 +231,24 @@ def _explained(failure: str) -> Iterator[None]:
         raise InvalidInput(f"{failure}: {type(error).__name__}: {error}{place}.") from None
 
 
-@grouped
-def serve(
-    logs: LogOptions,
-    url: Url = None,
-    host: Annotated[
-        str, option("--host", metavar="ADDRESS", help="Any but loopback needs ROWQ_TOKEN.")
-    ] = "127.0.0.1",
-    port: Annotated[int, count_option("--port", "0 takes a free one.", low=0, high=65_535)] = 8000,
-    account_id: Annotated[
-        str, option("--account-id", metavar="DIGITS", help="The account in SQS's queue URLs.")
-    ] = "000000000000",
-    root_path: Annotated[
-        str, option("--root-path", metavar="/PREFIX", help="What a proxy strips from each path.")
-    ] = "",
-    pool_size: Annotated[int, count_option("--pool-size", "Database connections.", high=1000)] = 10,
-    access_log: Annotated[bool, flag("--access-log", "Log every request.")] = False,
-    identify: Annotated[
-        str | None,
-        option("--identify", metavar="MODULE:FUNCTION", help="Tells who is logged in to your app."),
-    ] = None,
-    login_url: Annotated[
-        str | None, option("--login-url", metavar="URL", help="That application's login page.")
-    ] = None,
-) -> None:
+@command(
+    option("--host", "ADDRESS", "Any but loopback needs ROWQ_TOKEN.", default="127.0.0.1"),
+    bounded("--port", "0 takes a free one.", 0, 65_535, default=8000),
+    option("--account-id", "DIGITS", "The account in SQS's queue URLs.", default="000000000000"),
+    option("--root-path", "/PREFIX", "What a proxy strips from each path.", default=""),
+    bounded("--pool-size", "Database connections.", high=1000, default=10),
+    flag("--access-log", "Log every request."),
+    option("--identify", "MODULE:FUNCTION", "Tells who is logged in to your app."),
+    option("--login-url", "URL", "That application's login page."),
+    _LOGS,
+)
+def serve(pool_size: int, identify: str | None, logs: Given, **serving: Any) -> None:
     """Serve the REST API, the SQS protocol, the dashboard and metrics.
 
     ROWQ_TOKEN may do everything. ROWQ_SEND_TOKEN, ROWQ_WORK_TOKEN and ROWQ_READ_TOKEN may do only
     that, and ROWQ_LIMITED_TOKENS only on some queues. With no token, only this machine is answered.
     ROWQ_OIDC_ISSUER and its like let people sign in with OpenID Connect.
     """
-    from pkgutil import resolve_name
-
     from rowq.server import app
 
     try:
@@ -303,16 +258,6 @@ def serve(
         raise WrongUsage(f"--identify {identify} cannot be imported: {error}") from None
     if identify and not callable(function):
         raise WrongUsage(f"--identify {identify} is no function. Write MODULE:FUNCTION.")
-
-    logs.apply()
-    with rowq.connect(database_url(url, creates=True), pool_size=pool_size) as broker:
-        app.serve(
-            broker,
-            host,
-            port,
-            account_id,
-            access_log=access_log,
-            root_path=root_path,
-            identify=function,
-            login_url=login_url,
-        )
+    LogOptions(**logs).apply()
+    with rowq.connect(options.database_url(creates=True), pool_size=pool_size) as broker:
+        app.serve(broker, identify=function, **serving)

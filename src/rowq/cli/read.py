@@ -1,142 +1,162 @@
-"""Commands that read messages: list, count, and show with a workflow's steps."""
+"""The options that choose messages, and the commands that read them: list, count and show."""
 
+import contextlib
+import json
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import replace
 from itertools import islice
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Any
 
-import typer
+import msgspec
 
-from rowq.cli.filter_options import Filters, message_id
-from rowq.cli.options import Json, Url, connected, count_option, grouped, option
+from rowq.cli import options
+from rowq.cli.options import JSON, WHERE, Given, OptionGroup, command, connect, option
 from rowq.cli.output import (
     cell,
     cut,
     json_text,
     remark,
     report,
+    report_each,
     say,
     say_fields,
     say_json,
     say_table,
     span,
+    wants_json,
 )
+from rowq.model.draft import ATTACHED_PREFIX
 from rowq.model.errors import NotFound
+from rowq.model.flow import run
+from rowq.model.people import describe
 
 if TYPE_CHECKING:
-    from rowq import Broker, Message, Selection
-    from rowq.model.timeline import Step, Timeline
-
-MessageId = Annotated[str, typer.Argument(metavar="ID")]
-AnyQueue = Annotated[str | None, typer.Argument(metavar="[QUEUE]", help="Leave it out for all.")]
+    from rowq import Broker, Message, Queue, Selection
+    from rowq.model.workflows import Step, Timeline
 
 _SHOWN = 100
 _PAGE = 1_000
 _ALWAYS_LISTED = ("id", "state", "attempts", "time", "payload")
+_CHILDREN_SHOWN = 5
+_DETAIL_CHARS = 100
 
 
-@grouped
-def list_messages(
-    queue: AnyQueue = None,
-    *,
-    filters: Filters,
-    limit: Annotated[
-        int | None,
-        count_option("--limit", f"At most this many; else {_SHOWN}, or all with --json."),
-    ] = None,
-    url: Url = None,
-    as_json: Json = False,
-) -> None:
+def _states(texts: list[str]) -> list[str]:
+    return [name.strip().lower() for text in texts for name in text.split(",")]
+
+
+_ANY_QUEUE = options.argument("queue", "Leave it out for all.", required=False)
+KIND = option("--kind", "NAME", "Of this kind.")
+TENANT = option("--tenant", "NAME", "Of this tenant.")
+FILTERS = OptionGroup(
+    "filters",
+    "Which messages",
+    options.repeated("--state", "STATE", "A state, or live, finished or all. Repeatable.", _states),
+    WHERE,
+    options.repeated("--id", "ID", "With this id. Repeatable."),
+    KIND,
+    option("--key", "KEY", "With this key."),
+    option("--group", "KEY", "In this group."),
+    TENANT,
+    option("--parent", "ID", "Children of this workflow.", type=int),
+    option("--assignee", "NAME", "Assigned to this person."),
+    option("--error", "TEXT", "Whose last error contains this."),
+    option("--error-group", "GROUP", "As `count --by error_group` shows it."),
+    options.integer("--min-attempts", "Tried at least this often."),
+    options.moment("--since", "Sent, or in history ended, at or after this."),
+    options.moment("--until", "Sent, or in history ended, before this."),
+)
+
+
+def select(queue: "Queue", filters: Given) -> "Selection":
+    from rowq.client.find.selection import with_ids
+
+    keywords: Given = {"state": "live"} | filters
+    ids = list(map(message_id, keywords.pop("id", ())))
+    found = queue.find(**keywords)
+    return with_ids(found, ids) if ids else found
+
+
+def message_id(text: str) -> Any:
+    """A number, or an attached table's key: text, or a JSON array if it has several parts."""
+    with contextlib.suppress(ValueError, RecursionError):
+        value = json.loads(text)
+        if type(value) is list:
+            return tuple(value)
+        if type(value) is int and str(value) == text:
+            return value
+    return text
+
+
+@command(
+    _ANY_QUEUE,
+    options.bounded("--limit", f"At most this many; else {_SHOWN}, or all with --json."),
+    JSON,
+    FILTERS,
+    name="list",
+)
+def list_messages(queue: str | None, limit: int | None, filters: Given) -> None:
     """List messages; the live ones unless --state is given."""
-    most = limit or (None if as_json else _SHOWN)
-    with connected(url) as broker:
-        messages = _messages(_selections(broker, queue, filters), min(most or _PAGE, _PAGE) + 1)
-        wanted = islice(messages, most)
-        if as_json:
-            for message in wanted:
-                say_json(message.to_dict())
-        elif page := list(islice(wanted, _PAGE)):
-            while page:
-                _say_messages(page, queue is None)
-                page = list(islice(wanted, _PAGE))
-        else:
-            states = " or ".join(filters.states("live"))
-            remark(f"No {states} message of {queue or 'any queue'} matches.")
-            for state in ("live", "dead", "cancelled", "done"):
-                others = _selections(broker, queue, replace(filters, state=[state]))
-                if any(one.count(1) for one in others.values()):
-                    remark(f"There are matches with --state {state}.")
-        if limit is None and next(messages, None):
-            remark("There are more. Raise --limit, or use --json for all.")
+    broker, most = connect(), limit or (None if wants_json() else _SHOWN)
+    messages = _messages(_selections(broker, queue, filters), min(most or _PAGE, _PAGE) + 1)
+    wanted = islice(messages, most)
+    if wants_json():
+        for message in wanted:
+            say_json(message.to_dict())
+    elif page := list(islice(wanted, _PAGE)):
+        while page:
+            _say_messages(page, queue is None)
+            page = list(islice(wanted, _PAGE))
+    else:
+        states = " or ".join(filters.get("state", ["live"]))
+        remark(f"No {states} message of {queue or 'any queue'} matches.")
+        for state in ("live", "dead", "cancelled", "done"):
+            others = _selections(broker, queue, filters | {"state": state})
+            if any(one.count(1) for one in others.values()):
+                remark(f"There are matches with --state {state}.")
+    if limit is None and next(messages, None):
+        remark("There are more. Raise --limit, or use --json for all.")
 
 
-def show(
-    id: MessageId,
-    queue: Annotated[
-        str | None, option("--queue", metavar="QUEUE", help="Needed for table:NAME.")
-    ] = None,
-    url: Url = None,
-    as_json: Json = False,
-) -> None:
+_COUNTED_BY = (
+    "queue, error, error_group, state, kind, group, tenant, assignee, priority or attempts."
+)
+
+
+@command(_ANY_QUEUE, option("--by", "WHAT", _COUNTED_BY), JSON, FILTERS)
+def count(queue: str | None, by: str | None, filters: Given) -> None:
+    """Count messages; the live ones unless --state is given."""
+    selections = _selections(connect(), queue, filters)
+    if by is None:
+        total = sum(found.count() for found in selections.values())
+        report(str(total), {"count": total})
+        return
+    totals = Counter[Any]()
+    for name, found in selections.items():
+        totals += Counter({name: found.count()} if by == "queue" else found.count_by(by))
+    counts = [{by: label, "count": total} for label, total in totals.most_common()]
+    report_each(counts, ("count", by), lambda one: (one["count"], cut(cell(one[by]), 300)))
+
+
+@command(options.argument("id"), option("--queue", "QUEUE", "Needed for table:NAME."), JSON)
+def show(id: str, queue: str | None) -> None:
     """Show one message, with its trail and a workflow's steps."""
-    with connected(url) as broker:
-        message = (broker if queue is None else broker.queue(queue)).get(message_id(id))
-        if message is None:
-            raise NotFound(f"There is no message {id}, live or in history.")
-        timeline = timeline_of_message(broker, message)
-    if timeline and as_json:
-        import msgspec
-
+    broker = connect()
+    message = (broker if queue is None else broker.queue(queue)).get(message_id(id))
+    if message is None:
+        raise NotFound(f"There is no message {id}, live or in history.")
+    timeline = _timeline(broker, message)
+    if timeline and wants_json():
         say_json(message.to_dict() | msgspec.to_builtins(timeline))
         return
-    say_message(message, as_json)
+    say_message(message)
     if timeline:
-        say_timeline(timeline)
+        _say_timeline(timeline)
 
 
-@grouped
-def count(
-    queue: AnyQueue = None,
-    *,
-    filters: Filters,
-    by: Annotated[
-        str | None,
-        option(
-            "--by",
-            metavar="WHAT",
-            help="queue, error, error_group, state, kind, group, tenant, assignee, priority or "
-            "attempts.",
-        ),
-    ] = None,
-    url: Url = None,
-    as_json: Json = False,
-) -> None:
-    """Count messages; the live ones unless --state is given."""
-    with connected(url) as broker:
-        selections = _selections(broker, queue, filters)
-        if by is None:
-            total = sum(found.count() for found in selections.values())
-            report(str(total), {"count": total}, as_json)
-            return
-        totals = Counter[Any]()
-        for name, found in selections.items():
-            totals += Counter({name: found.count()} if by == "queue" else found.count_by(by))
-    counts = dict(totals.most_common())
-    if as_json:
-        for label, total in counts.items():
-            say_json({by: label, "count": total})
-    else:
-        say_table(
-            ["count", by], [(total, cut(cell(label), 300)) for label, total in counts.items()]
-        )
-
-
-def say_message(message: "Message[Any]", as_json: bool) -> None:
-    from rowq.model.people import describe
-
+def say_message(message: "Message[Any]") -> None:
     fields = message.to_dict()
-    if as_json:
+    if wants_json():
         say_json(fields)
         return
     del fields["trail"], fields["payload"]
@@ -154,14 +174,12 @@ def say_message(message: "Message[Any]", as_json: bool) -> None:
             say(f"    {line}")
 
 
-def _selections(broker: "Broker", queue: str | None, filters: Filters) -> dict[str, "Selection"]:
+def _selections(broker: "Broker", queue: str | None, filters: Given) -> dict[str, "Selection"]:
     """By queue. An attached table has ids and fields of its own, so it is searched only by name."""
-    from rowq.model.draft import ATTACHED_PREFIX
-
     if queue is not None:
-        return {queue: filters.select(broker.queue(queue))}
+        return {queue: select(broker.queue(queue), filters)}
     own = [one for one in broker.queues() if not one.name.startswith(ATTACHED_PREFIX)]
-    return {one.name: filters.select(one) for one in own}
+    return {one.name: select(one, filters) for one in own}
 
 
 def _messages(selections: dict[str, "Selection"], page_size: int) -> Iterator["Message[Any]"]:
@@ -195,16 +213,10 @@ def _say_messages(messages: list["Message[Any]"], names_queue: bool) -> None:
     say_table(names, [[row[name] for name in names] for row in rows])
 
 
-_CHILDREN_SHOWN = 5
-_DETAIL_CHARS = 100
-
-
-def timeline_of_message(broker: "Broker", message: "Message[Any]") -> "Timeline | None":
+def _timeline(broker: "Broker", message: "Message[Any]") -> "Timeline | None":
     """None if it has neither steps nor signals."""
     from rowq.client.broker import handle_of
-    from rowq.client.ticket import timeline_of
-    from rowq.model.draft import ATTACHED_PREFIX
-    from rowq.model.flow import run
+    from rowq.client.sending import timeline_of
 
     if message.queue.startswith(ATTACHED_PREFIX):
         return None
@@ -212,7 +224,7 @@ def timeline_of_message(broker: "Broker", message: "Message[Any]") -> "Timeline 
     return timeline if timeline.steps or timeline.unread_signals or timeline.running_step else None
 
 
-def say_timeline(timeline: "Timeline") -> None:
+def _say_timeline(timeline: "Timeline") -> None:
     rows: list[list[object]] = []
     for step in timeline.steps:
         duration = None

@@ -1,62 +1,41 @@
 """Commands about tables: rowq's own, their indexes, and attached ones."""
 
 import time
-from typing import Annotated
-
-import typer
 
 import rowq
-from rowq.cli.options import (
-    Json,
-    QueueName,
-    Url,
-    WhereTexts,
-    connected,
-    duration_option,
-    flag,
-    option,
-    where_of,
-)
+from rowq.cli import options
+from rowq.cli.options import JSON, QUEUE, WHERE, Given, argument, command, connect, flag, option
 from rowq.cli.output import WrongUsage, plural, remark, report, say, say_lines
+from rowq.model.flow import run
+from rowq.text.where import parse_field_text
 
-TableName = Annotated[str, typer.Argument(metavar="TABLE")]
-Sql = Annotated[bool, flag("--sql", "Print the statements instead of running them.")]
+_SQL = flag("--sql", "Print the statements instead of running them.")
 
 
-def migrate(
-    sql: Sql = False,
-    pending: Annotated[
-        bool, flag("--pending", "With --sql: only what the database lacks.")
-    ] = False,
-    dialect: Annotated[
-        str | None,
-        option(
-            "--dialect", metavar="NAME", help="With --sql: sqlite, postgresql, mysql or mariadb."
-        ),
-    ] = None,
-    url: Url = None,
-) -> None:
+@command(
+    _SQL,
+    flag("--pending", "With --sql: only what the database lacks."),
+    option("--dialect", "NAME", "With --sql: sqlite, postgresql, mysql or mariadb."),
+)
+def migrate(sql: bool, pending: bool, dialect: str | None) -> None:
     """Create or upgrade rowq's tables."""
     if pending and (dialect is not None or not sql):
         raise WrongUsage(
             "--pending goes with --sql and a database's --url, and not with --dialect."
         )
+    if dialect is not None and not sql:
+        raise WrongUsage("--dialect goes with --sql. To migrate a database, give its --url.")
     if dialect is not None:
-        if not sql:
-            raise WrongUsage("--dialect goes with --sql. To migrate a database, give its --url.")
         say_lines(rowq.connect().migration_sql(dialect))
-        return
-    with connected(url, creates=True) as broker:
-        if sql:
-            say_lines(broker.migration_sql(pending=pending))
-        else:
-            say(f"Migrated {broker.url}." if broker.migrate() else f"{broker.url} is up to date.")
+    elif sql:
+        say_lines(connect(creates=True).migration_sql(pending=pending))
+    else:
+        broker = connect(creates=True)
+        say(f"Migrated {broker.url}." if broker.migrate() else f"{broker.url} is up to date.")
 
 
-def copy(
-    to: Annotated[str, option("--to", metavar="URL", help="An empty database of any kind.")],
-    url: Url = None,
-) -> None:
+@command(option("--to", "URL", "An empty database of any kind.", required=True))
+def copy(to: str) -> None:
     """Copy all that rowq stores to another database."""
     from rowq.client import copying
 
@@ -68,7 +47,8 @@ def copy(
             said_at = time.monotonic()
             remark(f"{done:,} of {total:,} rows {doing}")
 
-    with connected(url) as source, rowq.connect(to) as target:
+    source = connect()
+    with rowq.connect(to) as target:
         rows, left_behind = copying.copy(source, target, show)
         live, ended = plural(rows["rowq_messages"], "live message"), rows["rowq_history"]
         say(f"Copied {plural(sum(rows.values()), 'row')} to {target.url}: {live}, {ended:,} ended.")
@@ -76,53 +56,44 @@ def copy(
         say(sentence)
 
 
-def attach(table: TableName, sql: Sql = False, url: Url = None) -> None:
+@command(argument("table"), _SQL)
+def attach(table: str, sql: bool) -> None:
     """Add a queue's columns and index to one of your tables."""
-    with connected(url) as broker:
-        attached = broker.attach(table.removeprefix("table:"))
-        if sql:
-            say_lines(attached.migration_sql())
-            return
-        attached.migrate()
+    attached = connect().attach(table.removeprefix("table:"))
+    if sql:
+        say_lines(attached.migration_sql())
+        return
+    attached.migrate()
     say(f"Attached {attached.table} as the queue {attached.name}. `rowq enqueue` queues its rows.")
 
 
-def enqueue(
-    table: TableName,
-    where: WhereTexts = None,
-    delay: Annotated[float, duration_option("--delay", "Make them due after this long.")] = 0,
-    priority: Annotated[int, option("--priority", metavar="N", help="From -100 to 100.")] = 0,
-    url: Url = None,
-    as_json: Json = False,
-) -> None:
+@command(
+    argument("table"),
+    WHERE,
+    options.duration("--delay", "Make them due after this long.", default="0"),
+    options.integer("--priority", "From -100 to 100.", default=0),
+    JSON,
+)
+def enqueue(table: str, where: Given | None, delay: float, priority: int) -> None:
     """Queue the rows of an attached table that have no status yet."""
-    with connected(url) as broker:
-        attached = broker.attach(table.removeprefix("table:"))
-        count = attached.enqueue(where_of(where) or {}, delay=delay, priority=priority)
-    report(f"Enqueued {plural(count, 'row')} of {attached.table}.", {"enqueued": count}, as_json)
+    attached = connect().attach(table.removeprefix("table:"))
+    count = attached.enqueue(where or {}, delay=delay, priority=priority)
+    report(f"Enqueued {plural(count, 'row')} of {attached.table}.", {"enqueued": count})
 
 
-def index(
-    queue: QueueName,
-    field: Annotated[str, typer.Argument(metavar="FIELD", help="As in customer.id.")],
-    drop: Annotated[bool, flag("--drop", "Remove the index.")] = False,
-    sql: Sql = False,
-    url: Url = None,
-) -> None:
+@command(QUEUE, argument("field", "As in customer.id."), flag("--drop", "Remove the index."), _SQL)
+def index(queue: str, field: str, drop: bool, sql: bool) -> None:
     """Make searches for a payload field's value fast."""
-    from rowq.client.find import field_indexes
+    from rowq.client import queue_admin
     from rowq.client.queue import address_of
-    from rowq.model.flow import run
-    from rowq.text.where import parse_field_text
 
     path = parse_field_text(field)
-    with connected(url, creates=True) as broker:
-        address = address_of(broker.queue(queue))
-        if sql:
-            say_lines(run(field_indexes.sql(address, path, drop=drop)))
-        elif drop:
-            dropped = run(field_indexes.drop(address, path))
-            say(f"Dropped the index on {field}." if dropped else f"{field} has no index.")
-        else:
-            created = run(field_indexes.create(address, path))
-            say(f"Indexed {field} of {queue}." if created else f"{field} is indexed already.")
+    address = address_of(connect(creates=True).queue(queue))
+    if sql:
+        say_lines(run(queue_admin.index_sql(address, path, drop=drop)))
+    elif drop:
+        dropped = run(queue_admin.drop_index(address, path))
+        say(f"Dropped the index on {field}." if dropped else f"{field} has no index.")
+    else:
+        created = run(queue_admin.create_index(address, path))
+        say(f"Indexed {field} of {queue}." if created else f"{field} is indexed already.")
