@@ -1,3 +1,6 @@
+from pathlib import Path
+from types import SimpleNamespace
+
 import pytest
 import sqlalchemy as sa
 
@@ -118,7 +121,9 @@ def test_wal_reset_bug_is_known_by_version():
     assert not any(map(has_wal_reset_bug, ("3.44.6", "3.50.7", "3.51.3", "3.53.0")))
 
 
-def test_file_system_is_that_of_the_innermost_mount():
-    mounts = "a / ext4 rw 0 0\nb:/x /mnt/my\\040share nfs4 rw 0 0\nc /mnt xfs rw 0 0\n"
-    assert file_system_of("/mnt/my share/app.db", mounts) == "nfs4"
-    assert file_system_of("/mnt/my share2/app.db", mounts) == "xfs"
+def test_file_system_is_that_of_the_innermost_mount(monkeypatch):
+    kinds = {"/": "ext4", "/mnt/my share": "nfs4", "/mnt": "xfs"}
+    mounts = [SimpleNamespace(mountpoint=folder, fstype=kind) for folder, kind in kinds.items()]
+    monkeypatch.setattr("psutil.disk_partitions", lambda all: mounts)
+    assert file_system_of(Path("/mnt/my share/app.db")) == "nfs4"
+    assert file_system_of(Path("/mnt/my share2/app.db")) == "xfs"

@@ -13,7 +13,7 @@ def warnings(broker):
 
 @pytest.mark.parametrize(("kind", "warns"), [("nfs4", True), ("cifs", True), ("ext4", False)])
 def test_a_file_on_a_network_file_system_is_warned_of(broker, monkeypatch, kind, warns):
-    monkeypatch.setattr(doctor, "file_system_of", lambda path, mounts: kind)
+    monkeypatch.setattr(doctor, "file_system_of", lambda path: kind)
     assert (f"network file system ({kind})" in warnings(broker)) == warns
 
 

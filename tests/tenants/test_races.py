@@ -154,8 +154,8 @@ def test_children_that_wait_in_their_tenants_lane_count_as_awaited(broker, queue
 
     fan_out.using(tenant="a").send()
     rowq.testing.drain(broker)
-    [awaited] = run(database_of(broker).read(awaited_queues))
-    assert awaited.children == 5
+    [(_, children, _, _)] = run(database_of(broker).read(awaited_queues))
+    assert children == 5
 
 
 @pytest.mark.parametrize("limit", ["tenant_max_running", "max_running"])

@@ -11,6 +11,7 @@ import rowq
 from rowq.cli.app import app
 from rowq.client.broker import database_of
 from rowq.client.schedules import Scheduler
+from rowq.model.flow import run
 from rowq.server import create_app
 from rowq.testing import call, drain, skip_ahead
 from tests.server.pages import text_of
@@ -110,7 +111,7 @@ def test_many_that_fall_due_together_are_each_sent_once(broker, queue, engine, m
         broker.save_schedule(f"plan {n}", "@yearly", n, queue="jobs")
     make_due(engine)
     schedulers = [Scheduler(database_of(broker), {}, ()) for _ in range(3)]
-    assert sum(together(lambda n: sum(iter(schedulers[n].fire_batch, 0)), 3)) == 40
+    assert sum(together(lambda n: sum(iter(lambda: run(schedulers[n].firing_batch()), 0)), 3)) == 40
     assert sorted(one.payload for one in queue.find()) == list(range(40))
 
 
@@ -122,7 +123,7 @@ def test_an_open_transaction_holds_up_only_its_own_schedule(broker, queue, engin
     make_due(engine)
     with open_transaction(engine) as conn:
         broker.save_schedule("a", "@yearly", "a", queue="jobs", conn=conn)
-        assert Scheduler(database_of(broker), {}, ()).fire_batch() == 1
+        assert run(Scheduler(database_of(broker), {}, ()).firing_batch()) == 1
     assert [one.payload for one in queue.find()] == ["b"]
 
 
@@ -200,10 +201,10 @@ def test_a_zone_that_a_worker_lacks_holds_up_no_other_schedule(broker, queue, en
     rows(engine, "UPDATE rowq_schedules SET time_zone = 'Mars/Olympus' WHERE name = 'odd'")
     make_due(engine)
     scheduler = Scheduler(database_of(broker), {}, ())
-    assert [scheduler.fire_batch() for _ in range(2)] == [1, 0]
+    assert [run(scheduler.firing_batch()) for _ in range(2)] == [1, 0]
     assert caplog.text.count("'odd' cannot be sent") == 1
     rows(engine, f"UPDATE rowq_schedules SET time_zone = 'UTC', next_at = {PAST}")
-    scheduler.fire_batch()
+    run(scheduler.firing_batch())
     assert [one.payload for one in queue.find()] == ["plain", "odd"]
 
 

@@ -61,7 +61,7 @@ MISTAKES = {
 
 @pytest.fixture(autouse=True)
 def small_limits(monkeypatch):
-    monkeypatch.setattr("rowq.client.replay.MAX_STEPS", 3)
+    monkeypatch.setattr("rowq.client.step_history.MAX_STEPS", 3)
     monkeypatch.setattr("rowq.client.replay.MAX_STORED_BYTES", 1000)
 
 

@@ -9,15 +9,13 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from typing import Any, NamedTuple, Protocol
 
+from rowq.client.step_history import WorkflowStore as WorkflowStore
 from rowq.model.claims import Claim, Claimed
-from rowq.model.draft import Prepared
 from rowq.model.figures import WorkerReport
 from rowq.model.filters import Filter
 from rowq.model.flow import Flow
 from rowq.model.outcome import LeaseId, LeaseStatus, Outcome
-from rowq.model.row import Row
 from rowq.model.settings import Settings
-from rowq.model.workflows import StoredStep, Wait
 
 Leases = Mapping[str, Sequence[LeaseId]]  # By queue, as are the next three.
 Abandoned = Mapping[str, Sequence[int]]  # The tokens of claims whose answers never arrived.
@@ -53,21 +51,6 @@ class HandlerTransactions(Protocol):
     def close_for_thread(self) -> None: ...
 
     async def close_for_tasks(self) -> None: ...
-
-
-class WorkflowStore(Protocol):
-    """The steps of claimed workflows. A write raises LeaseLost unless the row is still held."""
-
-    def load(self, row: Row) -> Flow[list[StoredStep]]: ...
-
-    def record(self, row: Row, step: StoredStep) -> Flow[int]:
-        """Store a finished step. Returns the workflow's `cancel_requested`."""
-
-    def running(self, row: Row, step: StoredStep) -> AbstractContextManager[None]:
-        """Around a step's function. If that takes long, people are shown which step it is."""
-
-    def advance(self, row: Row, wait: Wait, drafts: Sequence[Prepared]) -> Flow[StoredStep]:
-        """Begin a step that waits, sending its children once, and finish it if it can be."""
 
 
 class WorkerBackend(Protocol):

@@ -1,13 +1,15 @@
 """`rowq doctor` checks the database, its schema, the queues and the streams. It changes nothing."""
 
-import contextlib
 import importlib.metadata
 import os
 import platform
 import re
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 from typing import TypeVar
+
+import psutil
 
 from rowq.client import trouble
 from rowq.client.broker import Broker, database_of
@@ -20,8 +22,8 @@ from rowq.model.row import LIVE_STATES
 from rowq.store.connections.database import Database
 from rowq.store.connections.pool import Mode
 from rowq.store.dialects import diagnostics
-from rowq.store.dialects.base import Dialect
 from rowq.store.faults import SNAPSHOT_REMEDY
+from rowq.store.reads import overview
 from rowq.store.schema import migrator
 from rowq.store.schema.upgrades import VERSION
 from rowq.store.statement import Op
@@ -30,7 +32,7 @@ T = TypeVar("T")
 
 
 _MIB = 1024 * 1024
-_MOST_ENDINGS = 100_000
+_ENDINGS_SECONDS, _MOST_ENDINGS = 3_600, 100_000
 _MANY_DEAD_ROWS = 10_000
 _LONG_HISTORY_LIST = 1_000_000
 _LARGE_FILE_BYTES = 256 * _MIB
@@ -46,23 +48,90 @@ _UNSAFE = (
 )
 
 
-class DatabaseChecks:
-    def __init__(self, database: Database, dialect: Dialect, patience: float) -> None:
-        self._database, self.dialect, self._patience = database, dialect, patience
-        self.version = self.ask(diagnostics.version(dialect))
+def examine(broker: Broker, patience: float) -> Iterator[Finding]:
+    """`patience` is the seconds after which a wait or a transaction counts as long."""
+    database = database_of(broker)
+    path = database.url.database or ""
+    if database.family == "sqlite" and "uri" not in database.url.query and not os.path.exists(path):
+        remedy = "Check --url, or run `rowq migrate`."
+        yield Finding("error", "database", f"{path} does not exist.", remedy)
+        return
+    try:
+        checks = _DatabaseChecks(database, patience)
+        own = f"rowq {importlib.metadata.version('rowq')}, Python {platform.python_version()}"
+        text = f"{own}, {checks.dialect.name} {checks.version}, at {broker.url}"
+        yield Finding("ok", "versions", text)
+        yield (schema := checks.schema())
+        yield from checks.findings()
+        if schema.level == "ok":
+            yield from _of_work(broker, database, run(trouble.read_roll(database, patience)))
+    except SchemaError as error:
+        yield Finding("error", "schema", str(error))
+    except DatabaseError as error:
+        remedy = "Check the URL and the user's rights, and that the database is up."
+        yield Finding("error", "database", str(error), remedy)
 
-    def ask(self, op: Op[T]) -> T:
+
+def slower_checks(broker: Broker) -> list[Finding]:
+    """What is wrong with workflows and with the database itself. The dashboard makes the other
+    checks from figures that it has already."""
+    database = database_of(broker)
+    checks = _DatabaseChecks(database, trouble.PATIENCE_SECONDS)
+    workflows = run(trouble.of_workflows(database, run(trouble.read_roll(database))))
+    return [one for one in (*workflows, *checks.findings()) if one.level != "ok"]
+
+
+def _of_work(broker: Broker, database: Database, roll: trouble.Roll) -> Iterator[Finding]:
+    yield from trouble.of_workers(roll)
+    found = []
+    for queue in broker.queues():
+        try:
+            stats, address = queue.stats(), address_of(queue)
+            counts = {state: Count(getattr(stats, state)) for state in (*LIVE_STATES, "dead")}
+            depth = Depth(counts, stats.oldest_ready_age, stats.paused)
+            counting = partial(overview.endings, seconds=_ENDINGS_SECONDS, entries=_MOST_ENDINGS)
+            endings = run(address.read_by_index(counting))
+            found += run(trouble.of_queue(address, depth, endings, roll))
+        except RowqError as error:
+            found.append(trouble.unreadable(queue.name, error))
+    stuck = [one for one in (*found, *trouble.of_exports(roll)) if one.check == "streams"]
+    fine = "Nothing else is wrong." if stuck else "No work is left waiting."
+    yield from [one for one in found if one not in stuck] or [Finding("ok", "queues", fine)]
+    yield from run(trouble.of_workflows(database, roll))
+    yield from trouble.of_schedules(roll)
+    yield from stuck or [Finding("ok", "streams", "None is stuck.")]
+    yield from run(trouble.of_mirrors(database, roll))
+
+
+def _warning_if(is_wrong: bool, check: str, text: str, remedy: str) -> Finding:
+    return Finding("warning", check, text, remedy) if is_wrong else Finding("ok", check, text)
+
+
+class _DatabaseChecks:
+    def __init__(self, database: Database, patience: float) -> None:
+        self._database, self.dialect, self._patience = database, run(database.identify()), patience
+        self.version = self._ask(diagnostics.version(self.dialect))
+
+    def _ask(self, op: Op[T]) -> T:
         """Not by `Database.read`, which would refuse an old schema, or on SQLite migrate it."""
         return self._database.pool.run(op, Mode.READ)
 
+    def schema(self) -> Finding:
+        if error := self._ask(migrator.shortfall(self.dialect)):
+            cause, _, remedy = str(error).partition(". ")
+            return Finding("error", "schema", f"{cause}.", remedy)
+        if missing := self._ask(migrator.missing(self.dialect)):
+            text = f"These are missing: {', '.join(missing)}."
+            return Finding("error", "schema", text, "Run `rowq migrate`.")
+        return Finding("ok", "schema", f"Version {VERSION}.")
+
     def findings(self) -> Iterator[Finding]:
-        settings = self.ask(diagnostics.settings(self.dialect))
+        settings = self._ask(diagnostics.settings(self.dialect))
         if self.dialect.family == "sqlite":
             yield from sqlite_findings(self._database.url.database or "", self.version, settings)
             return
-        yield from list(setting_findings(settings)) or [
-            Finding("ok", "settings", "Commits are durable.")
-        ]
+        unsafe = list(setting_findings(settings))
+        yield from unsafe or [Finding("ok", "settings", "Commits are durable.")]
         bloat = self._dead_rows if self.dialect.family == "postgresql" else self._history_list
         for name, check in (("transactions", self._transactions), ("bloat", bloat)):
             try:
@@ -72,21 +141,18 @@ class DatabaseChecks:
                 yield Finding("note", name, f"Not checked. {error}", remedy)
 
     def _transactions(self) -> Iterator[Finding]:
-        if (oldest := self.ask(diagnostics.oldest_transaction(self.dialect))) is None:
+        if (oldest := self._ask(diagnostics.oldest_transaction(self.dialect))) is None:
             yield Finding("ok", "transactions", "None that this user can see is open.")
             return
         who, age = oldest
         text = f"The oldest ({who}) has been open for {age:,.0f} s."
-        if age < self._patience:
-            yield Finding("ok", "transactions", text)
-            return
         ending = f"SELECT pg_terminate_backend({who})" if who.isdigit() else f"ROLLBACK {who}"
         ending = f"KILL {who}" if self.dialect.family == "mysql" else ending
         remedy = f"Dead rows stay, and claims slow, until it ends. If it is abandoned: {ending}"
-        yield Finding("warning", "transactions", text, remedy)
+        yield _warning_if(age >= self._patience, "transactions", text, remedy)
 
     def _dead_rows(self) -> Iterator[Finding]:
-        tables = self.ask(diagnostics.dead_rows())
+        tables = self._ask(diagnostics.dead_rows())
         bloated = [row for row in tables if row[2] > max(row[1], _MANY_DEAD_ROWS)]
         for table, live, dead in bloated:
             text = f"{table} has about {dead:,} dead rows and {live:,} live ones."
@@ -96,14 +162,10 @@ class DatabaseChecks:
             yield Finding("ok", "bloat", f"About {sum(row[2] for row in tables):,} dead rows.")
 
     def _history_list(self) -> Iterator[Finding]:
-        length = self.ask(diagnostics.unpurged_transactions())
+        length = self._ask(diagnostics.unpurged_transactions())
         text = f"InnoDB has {length:,} transactions to purge."
-        if length < _LONG_HISTORY_LIST:
-            yield Finding("ok", "bloat", text)
-        else:
-            yield Finding(
-                "warning", "bloat", text, "End long transactions, or raise innodb_purge_threads."
-            )
+        remedy = "End long transactions, or raise innodb_purge_threads."
+        yield _warning_if(length >= _LONG_HISTORY_LIST, "bloat", text, remedy)
 
 
 def setting_findings(settings: dict[str, str]) -> Iterator[Finding]:
@@ -114,10 +176,8 @@ def setting_findings(settings: dict[str, str]) -> Iterator[Finding]:
     if (encoding := settings.get("server_encoding", "UTF8")) != "UTF8":
         text = f"The database's encoding is {encoding}, so some payloads will be refused."
         yield Finding("warning", "settings", text, "Use a database created with ENCODING 'UTF8'.")
-    if (level := settings.get("default_transaction_isolation")) in (
-        "repeatable read",
-        "serializable",
-    ):
+    level = settings.get("default_transaction_isolation")
+    if level in ("repeatable read", "serializable"):
         text = f"default_transaction_isolation is {level}, so a long job's ack(conn=...) can fail."
         yield Finding("warning", "settings", text, SNAPSHOT_REMEDY)
     if int(settings.get("max_allowed_packet", _SMALLEST_PACKET)) < _SMALLEST_PACKET:
@@ -130,10 +190,7 @@ def sqlite_findings(path: str, version: str, settings: dict[str, str]) -> Iterat
         text = f"In SQLite {version}, a rare race between writers can corrupt a WAL database."
         remedy = "Use a Python with SQLite 3.51.3 or later; 3.50.7 and 3.44.6 have the fix too."
         yield Finding("warning", "versions", text, remedy)
-    mounts = ""
-    with contextlib.suppress(OSError):  # Only Linux has it.
-        mounts = Path("/proc/self/mounts").read_text(errors="replace")
-    if _NETWORK_FILE_SYSTEMS.fullmatch(kind := file_system_of(os.path.realpath(path), mounts)):
+    if _NETWORK_FILE_SYSTEMS.fullmatch(kind := file_system_of(Path(path).resolve())):
         text = f"The file is on a network file system ({kind}), where WAL's locks do not hold."
         yield Finding("warning", "file", text, "Move it to a local disk, or use a database server.")
     elif settings["journal_mode"] != "wal":
@@ -150,15 +207,13 @@ def has_wal_reset_bug(version: str) -> bool:
     return number < fixed
 
 
-def file_system_of(path: str, mounts: str) -> str:
+def file_system_of(path: Path) -> str:
     """The type of the innermost mount that holds the path; of two on one folder, the later."""
-    depth, found = -1, ""
-    for line in mounts.splitlines():
-        _, folder, kind, *_ = line.split(" ")
-        point = Path(re.sub(r"\\([0-7]{3})", lambda code: chr(int(code[1], 8)), folder))
-        if Path(path).is_relative_to(point) and len(point.parts) >= depth:
-            depth, found = len(point.parts), kind
-    return found
+    try:
+        kinds = {Path(one.mountpoint): one.fstype for one in psutil.disk_partitions(all=True)}
+    except OSError:
+        return ""
+    return next((kinds[folder] for folder in (path, *path.parents) if folder in kinds), "")
 
 
 def _sqlite_bloat(log: Path, settings: dict[str, str]) -> Finding:
@@ -172,77 +227,3 @@ def _sqlite_bloat(log: Path, settings: dict[str, str]) -> Finding:
     if free > max(total // 2, _LARGE_FILE_BYTES):
         return Finding("note", "bloat", text, "They will be reused; VACUUM gives them back.")
     return Finding("ok", "bloat", text)
-
-
-def examine(broker: Broker, patience: float) -> Iterator[Finding]:
-    """`patience` is the seconds after which a wait or a transaction counts as long."""
-    database = database_of(broker)
-    path = database.url.database or ""
-    if database.family == "sqlite" and "uri" not in database.url.query and not os.path.exists(path):
-        yield Finding(
-            "error", "database", f"{path} does not exist.", "Check --url, or run `rowq migrate`."
-        )
-        return
-    try:
-        checks = DatabaseChecks(database, run(database.identify()), patience)
-        yield _versions(checks, broker.url)
-        yield (schema := _schema(checks))
-        yield from checks.findings()
-        if schema.level == "ok":
-            roll = run(trouble.read_roll(database, patience))
-            yield from trouble.of_workers(roll)
-            found = [*_queues(broker, roll), *trouble.of_exports(roll)]
-            stuck = [one for one in found if one.check == "streams"]
-            yield from [one for one in found if one not in stuck] or [
-                Finding(
-                    "ok",
-                    "queues",
-                    "Nothing else is wrong." if stuck else "No work is left waiting.",
-                )
-            ]
-            yield from run(trouble.of_workflows(database, roll))
-            yield from trouble.of_schedules(roll)
-            yield from stuck or [Finding("ok", "streams", "None is stuck.")]
-            yield from run(trouble.of_mirrors(database, roll))
-    except SchemaError as error:
-        yield Finding("error", "schema", str(error))
-    except DatabaseError as error:
-        remedy = "Check the URL and the user's rights, and that the database is up."
-        yield Finding("error", "database", str(error), remedy)
-
-
-def slower_checks(broker: Broker) -> list[Finding]:
-    """What is wrong with workflows and with the database itself. The dashboard makes the other
-    checks from figures that it has already."""
-    database = database_of(broker)
-    checks = DatabaseChecks(database, run(database.identify()), trouble.PATIENCE_SECONDS)
-    workflows = run(trouble.of_workflows(database, run(trouble.read_roll(database))))
-    return [one for one in (*workflows, *checks.findings()) if one.level != "ok"]
-
-
-def _versions(checks: DatabaseChecks, url: str) -> Finding:
-    own = f"rowq {importlib.metadata.version('rowq')}, Python {platform.python_version()}"
-    return Finding("ok", "versions", f"{own}, {checks.dialect.name} {checks.version}, at {url}")
-
-
-def _schema(checks: DatabaseChecks) -> Finding:
-    dialect = checks.dialect
-    if error := checks.ask(migrator.shortfall(dialect)):
-        cause, _, remedy = str(error).partition(". ")
-        return Finding("error", "schema", f"{cause}.", remedy)
-    if missing := checks.ask(migrator.missing(dialect)):
-        text = f"These are missing: {', '.join(missing)}."
-        return Finding("error", "schema", text, "Run `rowq migrate`.")
-    return Finding("ok", "schema", f"Version {VERSION}.")
-
-
-def _queues(broker: Broker, roll: trouble.Roll) -> Iterator[Finding]:
-    for queue in broker.queues():
-        try:
-            stats = queue.stats()
-            counts = {state: Count(getattr(stats, state)) for state in (*LIVE_STATES, "dead")}
-            depth = Depth(counts, stats.oldest_ready_age, stats.paused)
-            endings = run(trouble.read_endings(address_of(queue), _MOST_ENDINGS))
-            yield from run(trouble.of_queue(address_of(queue), depth, endings, roll))
-        except RowqError as error:
-            yield trouble.unreadable(queue.name, error)

@@ -11,7 +11,6 @@ from typing import Any, NamedTuple, Protocol, cast
 
 from sqlalchemy import URL
 
-from rowq.client.application import Application
 from rowq.client.backend import WorkerBackend
 from rowq.client.broker import Broker, apply_setup, database_of, handle_of
 from rowq.client.calls import Address, DatabaseHandle
@@ -79,27 +78,7 @@ class HostedBroker(Broker):
             address.delete_when_done = address_of(self.queue(name)).delete_when_done
             return address
 
-        return _WorkersBackend(own, own_address, self._application, self._handle.database)
-
-
-class _WorkersBackend(SqlBackend):
-    def __init__(
-        self,
-        own: DatabaseHandle,
-        own_address: Callable[[str], Address],
-        application: Application,
-        hosted: Database,
-    ) -> None:
-        super().__init__(own, own_address, application.schedules, hosted)
-        self._hosted_pool = hosted.pool
-
-    def sign_off(self, name: str) -> None:
-        """Nothing is left open, since a test's database cannot be dropped while anything is."""
-        try:
-            super().sign_off(name)
-        finally:
-            self._database.close()
-            self._hosted_pool.close()
+        return SqlBackend(own, own_address, self._application.schedules, self._handle.database)
 
 
 def apply_changed_declarations(broker: Broker) -> None:

@@ -23,9 +23,10 @@ from typing import Any, NoReturn, Protocol, TypeVar
 from msgspec.structs import replace
 
 from rowq.client import step_calls
-from rowq.client.backend import HandlerTransaction, WorkflowStore
+from rowq.client.backend import HandlerTransaction
 from rowq.client.settler import Interruption, Settler
-from rowq.client.step_surroundings import Surroundings
+from rowq.client.step_calls import Surroundings
+from rowq.client.step_history import History, WorkflowStore
 from rowq.model.backoff import Backoff
 from rowq.model.errors import (
     Cancelled,
@@ -36,7 +37,6 @@ from rowq.model.errors import (
     InvalidInput,
     LeaseLost,
     StepFailed,
-    StepTimeout,
     TooLarge,
 )
 from rowq.model.flow import Flow, run, run_async
@@ -48,16 +48,10 @@ from rowq.model.row import Row
 from rowq.model.settings import Settings
 from rowq.model.time import SECOND, to_micros
 from rowq.model.workflows import (
-    CANCEL,
     DIVERGED,
-    EXPIRY,
     FINISHED,
     FORCE,
-    IN_DOUBT,
-    INTERRUPTIONS,
-    MAX_STEPS,
     MAX_STORED_BYTES,
-    ReplayReport,
     StepKind,
     StoredStep,
     Wait,
@@ -68,8 +62,6 @@ logger = logging.getLogger("rowq.worker")
 
 T = TypeVar("T")
 Call = tuple[Callable[..., Any], tuple[Any, ...], dict[str, Any]]
-
-_CALLS_A_FUNCTION = ("run", "transaction")
 
 
 class Unwinding(BaseException):
@@ -109,26 +101,20 @@ class Replay:
         job: ReplayedJob,
     ) -> None:
         self._store, self._new_transaction, self._settler = store, new_transaction, settler
-        self._row, self._job = row, job
-        self._stored: dict[str, StoredStep] = {}
-        self._reached: set[str] = set()
-        self._newest = self._furthest = -1  # The highest positions stored, and reached.
-        self._changes: dict[str, bool] = {}  # What `changed` has answered.
-        self._unstored_changes: list[str] = []
-        self._size = 0
-        self._awaits_steps = self._has_finished_a_step = self._is_interrupted = False
+        self._row, self._job, self._history = row, job, History(row)
+        self._awaits_steps = False
         self._stop = 0  # Why the current step is to raise Cancelled.
         self._current: str | None = None  # The step that has been called and has not returned.
         self._unawaited: Coroutine[Any, Any, Any] | None = None
         self._running: tuple[StoredStep, float] | None = None  # With the time that it began.
         self._error: BaseException | None = None
         self.options = _NO_OPTIONS  # Those of the step whose function is running, or has failed.
-        self.report = ReplayReport(row.cancel_requested)
+        self.report = self._history.report
         self.outcome: Outcome | None = None  # Set if the attempt ends early, and has not failed.
 
     def load(self) -> Flow[None]:
         for step in (yield from self._store.load(self._row)):
-            self._add(step)
+            self._history.add(step, is_reached=False)
         self._settler.has_dependents = True
 
     def failing_step(self) -> StoredStep | None:
@@ -173,9 +159,9 @@ class Replay:
             return
         self.report.may_reopen, self.outcome = self.outcome is None, None
         is_early = isinstance(ended_by, StepFailed | Cancelled)
-        if (is_early or ended_by is None) and (left := self._left_undone(is_early)):
+        if (is_early or ended_by is None) and (left := self._history.left_undone(is_early)):
             self._note_divergence(f"ends, where the run went on to step {left.name!r}")
-        elif isinstance(ended_by, Cancelled) or (ended_by is None and self._is_interrupted):
+        elif isinstance(ended_by, Cancelled) or (ended_by is None and self._history.is_interrupted):
             self.outcome = self._settler.outcome("cancel")
         else:
             self._error = ended_by
@@ -199,37 +185,30 @@ class Replay:
     # Its steps.
 
     def changed(self, name: str) -> bool:
-        """A true answer is stored ahead of the next step, so that this call need not wait."""
-        if self._error is not None or self.outcome is not None:
-            raise Unwinding
+        self._unwind_if_ended()
         with self.refusing(name):
             marker = f"changed: {check_name(name, 'its name', 100)}"
-            if marker not in self._changes:
-                self._admit(marker)
-                if stored := self._stored.get(marker):
-                    self._furthest = max(self._furthest, stored.position)
-                elif not self._is_past():
-                    self._unstored_changes.append(marker)
-                self._changes[marker] = stored is not None or not self._is_past()
-        return self._changes[marker]
+            return self._history.changed(marker, self._admit)
 
     def perform(
         self, name: str, start: Callable[[], Flow[Any]], *, may_be_cleanup: bool = True
     ) -> Any:
         """The step's value, or in an async workflow an awaitable of it."""
-        if self._error is not None or self.outcome is not None:
-            raise Unwinding
+        self._unwind_if_ended()
         with self.refusing(name):
             self._admit(name)
         self._current = self._last_called = name
-        self._stop = 0 if self._is_interrupted else self.report.cancel_requested
-        is_stored = name in self._stored and self._stored[name].state in FINISHED
-        if self._stop and may_be_cleanup and not is_stored:
+        self._stop = 0 if self._history.is_interrupted else self.report.cancel_requested
+        if self._stop and may_be_cleanup and not self._history.finished(name):
             self._stop *= not self._surroundings.is_cleaning_up(sys._getframe(1))  # noqa: SLF001
         if not self._awaits_steps:
             return run(self._guarded(name, start))
         self._unawaited = run_async(self._guarded(name, start))
         return self._unawaited
+
+    def _unwind_if_ended(self) -> None:
+        if self._error is not None or self.outcome is not None:
+            raise Unwinding
 
     def _admit(self, name: str) -> None:
         check_name(name, "its name")
@@ -243,23 +222,13 @@ class Replay:
                 f"it was called inside step {brief(self._current)}, or beside it. Call steps one "
                 "at a time, from the workflow's own function."
             )
-        if name in self._reached:
-            raise InvalidInput(
-                "its name was used before in this workflow. In a loop, add the item to the name."
-            )
-        if name not in self._stored and len(self._stored) >= MAX_STEPS:
-            raise InvalidInput(
-                f"a workflow has at most {MAX_STEPS:,} steps. Use steps.gather, or end this "
-                "workflow by sending its successor."
-            )
-        self._reached.add(name)
+        self._history.admit(name)
 
     def _guarded(self, name: str, start: Callable[[], Flow[T]]) -> Flow[T]:
         """Only the stored failure of this step may reach the workflow's function as an error."""
         self._unawaited = None
         try:
-            if self._error is not None or self.outcome is not None:
-                raise Unwinding
+            self._unwind_if_ended()
             return (yield from start())
         except (Unwinding, GeneratorExit):
             raise
@@ -278,7 +247,7 @@ class Replay:
         with self.refusing(name):
             expected = step_calls.result_type(call[0])
         stored = yield from self._look_up(name, kind)
-        if stored is None and self._stop and not (kind == "run" and self._is_in_doubt()):
+        if stored is None and self._stop and not (kind == "run" and self._history.is_in_doubt()):
             stored = yield from self._advance(name, kind)
         if stored is None:
             calling = partial(self._call_function, name, kind, options, call, expected)
@@ -294,7 +263,7 @@ class Replay:
             if self._job.has_timed_out:  # It finished all the same, so the next starts afresh.
                 self.outcome = self._settler.outcome("release")
                 raise Unwinding
-        _raise_failure(stored)
+        step_calls.raise_failure(stored)
         return self._decoded(name, partial(decode_result, stored.result, expected, "its result"))
 
     def gather(
@@ -307,7 +276,7 @@ class Replay:
             listed = step_calls.list_drafts(drafts)
         step = step or (yield from self._advance(name, kind, timeout, listed, tolerant))
         answers = self._decoded(name, partial(step_calls.answers_of_children, step, listed))
-        _raise_failure(step, answers)
+        step_calls.raise_failure(step, answers)
         for child, answer in () if tolerant else zip(step.children, answers, strict=True):
             if child.state == "deleted":  # As a StepFailed, it would contradict earlier replays.
                 self.refuse(name, f"the result of message {child.id} was erased with its tenant.")
@@ -323,7 +292,7 @@ class Replay:
                 check_name(signal, "signal")
         step = yield from self._look_up(name, kind)
         step = step or (yield from self._advance(name, kind, timeout, signal=signal))
-        _raise_failure(step)
+        step_calls.raise_failure(step)
         return decode_result(step.result)
 
     def refuse(self, name: str, reason: str) -> NoReturn:
@@ -333,41 +302,21 @@ class Replay:
 
     def _look_up(self, name: str, kind: StepKind) -> Flow[StoredStep | None]:
         """The step, if it has finished. Otherwise it may now run."""
-        if (stored := self._stored.get(name)) is None:
-            # A mark that led to this very step is one whose `changed` has since been deleted.
-            for step in self._beyond() if self._furthest < self._newest else ():
-                if step.kind == "changed" and decode_result(step.result) == name:
-                    continue
-                other = step.name
-                self._diverge(f"reaches step {name!r}, where the run went on to step {other!r}")
-        elif kind != stored.kind and not {kind, stored.kind} <= {*_CALLS_A_FUNCTION}:
-            self._diverge(f"has step {name!r} as {kind}, which the run stored as {stored.kind}")
-        else:
-            self._furthest = max(self._furthest, stored.position)
-            if stored.state in FINISHED:
-                return stored
+        history = self._history
+        if how := history.reach(name, kind):
+            self._diverge(how)
+        if step := history.finished(name):
+            return step
         self._settler.check()
         with self.refusing(name):
             yield from self._surroundings.check()
-        while self._unstored_changes:
-            marker = StoredStep(self._unstored_changes.pop(0), self._newest + 1, "changed", "done")
-            marker.result = encode_result(name)  # The step that it leads to.
-            yield from self._record(marker)
-            self._add(marker)
-            self._furthest = self._newest
+        while history.unstored_changes:
+            marker = history.unstored_changes.pop(0)
+            mark = StoredStep(marker, history.next_position, "changed", "done")
+            mark.result = encode_result(name)  # The step that it leads to.
+            yield from self._record(mark)
+            history.add(mark)
         return None
-
-    def _is_in_doubt(self) -> bool:
-        """Whether an earlier attempt may have died between the next step's effect and its
-        checkpoint. That step must run again, since only its result can say what to undo."""
-        has_died = self._row.workflow_state == IN_DOUBT or self._row.crashes > 0
-        return has_died and not self._has_finished_a_step
-
-    def _is_past(self) -> bool:
-        """Whether the run has begun a step beyond the place that this replay has reached."""
-        tried = None if self._has_finished_a_step else self._row.waits_for
-        is_retrying = tried is not None and tried not in self._stored
-        return self._furthest < self._newest or is_retrying or self._is_in_doubt()
 
     def _in_transaction(self, calling: Callable[[Any], Flow[StoredStep]]) -> Flow[StoredStep]:
         transaction = self._new_transaction()
@@ -389,7 +338,7 @@ class Replay:
     def _call_function(
         self, name: str, kind: StepKind, options: StepOptions, call: Call, expected: Any, *conn: Any
     ) -> Flow[StoredStep]:
-        step, began = StoredStep(name, self._newest + 1, kind, "done"), time.monotonic()
+        step, began = StoredStep(name, self._history.next_position, kind, "done"), time.monotonic()
         self._running, self.options = (step, began), options
         limit = self._job.time_limit(options.timeout) if options.timeout else nullcontext()
         try:
@@ -402,7 +351,7 @@ class Replay:
         self._settler.check(only_if_seen=True)  # Then it may have returned with half its work done.
         try:
             step.result = encode_result(result, expected, "The result", is_strict=True)
-            if self._size + step.size > MAX_STORED_BYTES:
+            if self._history.size + step.size > MAX_STORED_BYTES:
                 raise TooLarge(too_much_stored())
         except InvalidInput as error:
             if kind == "transaction":  # Its writes roll back, so it may run again.
@@ -425,9 +374,9 @@ class Replay:
         tolerant: bool = False,
         signal: str | None = None,
     ) -> Flow[StoredStep]:
-        stored, room = self._stored.get(name), MAX_STORED_BYTES - self._size
+        stored, room = self._history.steps.get(name), MAX_STORED_BYTES - self._history.size
         has_sent = stored is not None and stored.state in ("waiting", "stopping")
-        position = stored.position if stored else self._newest + 1
+        position = stored.position if stored else self._history.next_position
         with self.refusing(name):
             span = None if timeout is None else to_micros(timeout, "timeout")
             unsent = [] if has_sent or self._stop else drafts or []
@@ -441,34 +390,12 @@ class Replay:
         self._note_finished(step)
         return step
 
-    def _add(self, step: StoredStep) -> None:
-        self._stored[step.name] = step
-        self._size += step.size
-        self._newest = max(self._newest, step.position)
-        if step.state == "interrupted":
-            self._is_interrupted = True
-            self.report.cancel_requested = EXPIRY if step.error == INTERRUPTIONS[EXPIRY] else CANCEL
-
     def _note_finished(self, step: StoredStep) -> None:
         if self.report.cancel_requested == FORCE:
             self._job.interrupt("cancelled")
-        self._add(step)
-        self._furthest, self._has_finished_a_step = max(self._furthest, step.position), True
-        self._row.attempts, self._row.crashes = 1, 0
+        self._history.note_finished(step)
 
     # Code that does not fit the stored steps.
-
-    def _beyond(self) -> list[StoredStep]:
-        later = [step for step in self._stored.values() if step.position > self._furthest]
-        return sorted(later, key=lambda step: step.position)
-
-    def _left_undone(self, ends_early: bool) -> StoredStep | None:
-        """A stored step that forbids this code to end the run. A finished one may just have been
-        removed from the code, unless it followed a failure or a cancel, and so may be cleanup."""
-        for step in self._beyond() if self._furthest < self._newest else ():
-            if ends_early or step.state != "done" or step.kind == "changed":
-                return step
-        return None
 
     def _decoded(self, name: str, decode: Callable[[], T]) -> T:
         try:
@@ -522,11 +449,3 @@ def _micros_since(began: float) -> int:
 def _misuse(name: object, reason: str) -> Fail:
     shown = repr(name) if isinstance(name, str) and len(name) <= 128 else brief(name)
     return Fail(f"Step {shown}: {reason}")
-
-
-def _raise_failure(step: StoredStep, answers: list[Any] | None = None) -> None:
-    if step.state == "interrupted":
-        raise Cancelled(step.name, step.error or "", answers or [])
-    if step.state != "done":
-        kind = StepTimeout if step.state == "timed out" else StepFailed
-        raise kind(step.name, step.error or "")

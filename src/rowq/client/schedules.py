@@ -28,16 +28,12 @@ _POLL_SECONDS = 1.0  # How long a worker may take to notice a schedule that was 
 _LOOK_SECONDS = 30
 
 
-def _any_queue(queue: str) -> bool:
-    return True
-
-
 @dataclass
 class Schedules:
     """A database's schedules. A server gives a limited token only those that it `reaches`."""
 
     handle: DatabaseHandle
-    reaches: Callable[[str], bool] = _any_queue
+    reaches: Callable[[str], bool] = lambda queue: True
 
     @forwardable
     def listing(
@@ -73,8 +69,7 @@ class Schedules:
 
     @forwardable
     def run_now(self, name: str, conn: Any = None) -> Flow[tuple[int, bool]]:
-        message_id, is_new = yield from self._write(schedules.run_now, name, conn, repeatable=False)
-        return message_id, is_new
+        return tuple((yield from self._write(schedules.run_now, name, conn, repeatable=False)))
 
     @forwardable
     def delete(self, name: str, conn: Any = None) -> Flow[None]:
@@ -100,11 +95,11 @@ class Schedule(ScheduleInfo, dict=True):
     @blocking
     def pause(self, conn: Any = None) -> Flow[None]:
         """Send nothing until `resume`. The ticks in between are not made up for."""
-        self._become((yield from self._all().set_paused(self.name, True, conn)))
+        return self._set_paused(True, conn)
 
     @blocking
     def resume(self, conn: Any = None) -> Flow[None]:
-        self._become((yield from self._all().set_paused(self.name, False, conn)))
+        return self._set_paused(False, conn)
 
     @blocking
     def run_now(self, conn: Any = None) -> Flow[Ticket]:
@@ -119,7 +114,8 @@ class Schedule(ScheduleInfo, dict=True):
     def _all(self) -> Schedules:
         return Schedules(vars(self)["handle"])
 
-    def _become(self, info: ScheduleInfo) -> None:
+    def _set_paused(self, is_paused: bool, conn: Any) -> Flow[None]:
+        info = yield from self._all().set_paused(self.name, is_paused, conn)
         for name, value in msgspec.structs.asdict(info).items():
             setattr(self, name, value)
 
@@ -157,12 +153,9 @@ class Scheduler:
         if (wait := (yield from self._database.read(asking))) is None or wait > 0:
             return min(wait or math.inf, _POLL_SECONDS)
         # If none could be fired, they are locked: by another worker, or by a caller's transaction.
-        return 0 if (yield from self._firing_batch()) else _POLL_SECONDS / 4
+        return 0 if (yield from self.firing_batch()) else _POLL_SECONDS / 4
 
-    def fire_batch(self) -> int:
-        return run(self._firing_batch())
-
-    def _firing_batch(self) -> Flow[int]:
+    def firing_batch(self) -> Flow[int]:
         firing = partial(schedules.fire_due, declared=list(self._declared_at))
         return self._database.transaction(firing, repeatable=True)
 
@@ -198,4 +191,4 @@ class Scheduler:
         """For tests. Returns how many schedules fired."""
         self.declare()
         run(self._database.transaction(partial(schedules.skip_ahead, span=span)))
-        return sum(iter(self.fire_batch, 0))
+        return sum(iter(lambda: run(self.firing_batch()), 0))

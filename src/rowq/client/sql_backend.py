@@ -2,9 +2,8 @@
 
 import math
 import threading
-import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, ExitStack, contextmanager
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager, ExitStack
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, TypeVar
@@ -17,24 +16,22 @@ from rowq.client.backend import (
     Outcomes,
     Renewal,
     Statuses,
-    WorkflowStore,
 )
 from rowq.client.calls import Address, DatabaseHandle
 from rowq.client.schedules import Scheduler
-from rowq.client.settler import lease_lost, write_outcomes
+from rowq.client.settler import write_outcomes
+from rowq.client.step_history import WorkflowStore
 from rowq.client.upkeep import UnhandledKinds, Upkeep
 from rowq.model.claims import Claim, Claimed
 from rowq.model.cron import Definition
-from rowq.model.draft import Prepared
 from rowq.model.figures import WorkerReport
 from rowq.model.filters import Column, Filter, Not, all_of
 from rowq.model.flow import Flow, run
 from rowq.model.outcome import LeaseId, Outcome
-from rowq.model.row import STREAM, Row
+from rowq.model.row import STREAM
 from rowq.model.settings import Settings
 from rowq.model.tenants import TENANT_AWAITS_RESUME
 from rowq.model.time import SECOND
-from rowq.model.workflows import STOPPED, StoredStep, Wait
 from rowq.store import notes, queues, workers
 from rowq.store.connections.database import Build, Database
 from rowq.store.connections.handler_transaction import (
@@ -43,21 +40,18 @@ from rowq.store.connections.handler_transaction import (
     OwnTransaction,
     SharedTransaction,
 )
-from rowq.store.connections.pool import Mode
 from rowq.store.dialects.base import Dialect
 from rowq.store.layouts.base import LiveLayout
-from rowq.store.messages import settle, waiting_steps
+from rowq.store.messages import settle
 from rowq.store.messages.claim import exchange
 from rowq.store.messages.next_due import seconds_until_due
 from rowq.store.reads import select
 from rowq.store.statement import Op, Tx
-from rowq.store.workflows import checkpoints
 
 T = TypeVar("T")
 
 
 _UPKEEP_SLICE_SECONDS = 0.25
-_SLOW_STEP_SECONDS = 1
 
 
 class SqlBackend:
@@ -76,7 +70,7 @@ class SqlBackend:
         self._for_handlers = for_handlers or self._database
         self._dialect = run(self._database.identify())
         self._layouts: dict[str, LiveLayout] = {}
-        self._workflows = SqlWorkflowStore(self._database, self._dialect)
+        self._workflows = WorkflowStore(self._database, self._dialect)
         self._lease: float | None = None  # The worker's, in seconds, as its claims tell.
         self.claim_waits = threading.Event()
         self.poll_interval = self._database.poll_interval
@@ -140,7 +134,13 @@ class SqlBackend:
         self._write(partial(workers.report, worker=worker, schedules=list(self._schedules)))
 
     def sign_off(self, name: str) -> None:
-        self._write(partial(workers.sign_off, name=name))
+        try:
+            self._write(partial(workers.sign_off, name=name))
+        finally:
+            # A host cannot drop a test's database while any connection to it is open.
+            if self._for_handlers is not self._database:
+                self._database.close()
+                self._for_handlers.pool.close()
 
     def chores(self) -> dict[str, Chore]:
         upkeep = Upkeep(self._handle)
@@ -252,61 +252,3 @@ class _SqlTransaction:
     def abort(self) -> Flow[None]:
         self._joining.close()
         return self._inner.abort(self._source.renewing())
-
-
-class SqlWorkflowStore:
-    """client/backend.py explains each method."""
-
-    def __init__(self, database: Database, dialect: Dialect) -> None:
-        self._database, self._has_one_writer = database, dialect.single_writer
-        self._recording = Mode.ONE_WRITE if dialect.has_writable_ctes else Mode.WRITE
-        self._unshown: dict[LeaseId, tuple[str, float]] = {}  # Running steps, and when each began.
-
-    def load(self, row: Row) -> Flow[list[StoredStep]]:
-        if row.workflow_state is None:
-            yield from self._fenced(row, checkpoints.note_start)
-        if not row.has_steps:
-            return []
-        if row.workflow_state == STOPPED:
-            return (yield from self._fenced(row, checkpoints.reopen))
-        return (yield from self._database.read(partial(checkpoints.load, workflow_id=row.id)))
-
-    def record(self, row: Row, step: StoredStep) -> Flow[int]:
-        return self._fenced(row, partial(checkpoints.record, step=step), self._recording)
-
-    @contextmanager
-    def running(self, row: Row, step: StoredStep) -> Iterator[None]:
-        if step.kind == "run" or not self._has_one_writer:  # Or it has SQLite's one write lock.
-            self._unshown[_lease(row)] = (step.name, time.monotonic())
-        try:
-            yield
-        finally:
-            self._unshown.pop(_lease(row), None)
-
-    def show_slow_steps(self) -> float:
-        """A chore, so that quick steps pay no statement for it."""
-        long_ago = time.monotonic() - _SLOW_STEP_SECONDS
-        slow = {lease: name for lease, (name, at) in self._unshown.copy().items() if at < long_ago}
-        for lease in slow:
-            self._unshown.pop(lease, None)
-        if slow:
-            run(self._database.transaction(partial(checkpoints.note_running, names=slow)))
-        return _SLOW_STEP_SECONDS
-
-    def advance(self, row: Row, wait: Wait, drafts: Sequence[Prepared]) -> Flow[StoredStep]:
-        return self._fenced(row, partial(waiting_steps.advance, wait=wait, drafts=drafts))
-
-    def _fenced(
-        self, row: Row, op: Callable[[Tx, LeaseId], Op[T | None]], mode: Mode = Mode.WRITE
-    ) -> Flow[T]:
-        """`op` gives None if the lease was lost."""
-        answer = yield from self._database.transaction(
-            lambda tx: op(tx, _lease(row)), mode=mode, repeatable=True
-        )
-        if answer is None:
-            raise lease_lost(row.id)
-        return answer
-
-
-def _lease(row: Row) -> LeaseId:
-    return (row.id, row.lease_token or 0)

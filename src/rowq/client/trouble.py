@@ -46,7 +46,6 @@ MOST_PENDING = 10_000  # An export's backlog is counted this far.
 _LATE = timedelta(seconds=schedules.CHECK_SECONDS)
 _LATELY = timedelta(hours=1)
 _MOST_NAMED = 5
-ENDINGS_SECONDS = 3_600  # Deaths count as recent for so long.
 # Failures are a warning from this many on, unless ten times as many jobs succeeded in `patience`.
 _MANY_FAILURES = 10
 _SAMPLED_ERRORS = 200
@@ -108,18 +107,10 @@ def read_roll(database: Database, patience: float = PATIENCE_SECONDS) -> Flow[Ro
     return database.read(reading)
 
 
-def read_endings(address: Address, most: int) -> Flow[dict[str, Endings]]:
-    layout = yield from address.layout()
-    counting = partial(
-        overview.endings, layout=layout, queue=address.queue, seconds=ENDINGS_SECONDS, entries=most
-    )
-    return (yield from address.database.read_by_index(counting))
-
-
 def of_queue(
     address: Address, depth: Depth, endings: dict[str, Endings], roll: Roll
 ) -> Flow[list[Finding]]:
-    """`endings` are those of the last ENDINGS_SECONDS."""
+    """`endings` are those of the last hour."""
     queue, ready, dead = address.queue, depth.counts["ready"], depth.counts["dead"]
     findings = yield from _failures(address, depth, endings, roll)
     is_unserved = ready.value and not depth.paused and queue not in roll.served()
@@ -132,9 +123,8 @@ def of_queue(
         text = f"{queue} has {_number(ready)} ready, {cause[0]}."
         findings.append(Finding("warning", "queues", text, cause[1]))
     if ready.value and queue in roll.served():
-        layout = yield from address.layout()
-        finding = partial(due.unhandled_kinds, layout=layout, queue=queue, live=roll.declarations)
-        if kinds := (yield from address.database.read_by_index(finding)):
+        kinds = yield from address.read_by_index(due.unhandled_kinds, roll.declarations)
+        if kinds:
             listed = ", ".join(sorted(map(repr, kinds)))
             text = f"No live worker of {queue} takes its due messages of kind {listed}."
             remedy = "Deploy a handler for them, or give a renamed task `aliases`."
@@ -153,9 +143,8 @@ def of_mirrors(database: Database, roll: Roll) -> Flow[list[Finding]]:
         command = f"rowq pipeline mirror {shlex.quote(one.name)}"
         text = f"The mirror of {one.name} has {one.backlog:,} changes to take"
         text += f", the oldest for {one.oldest_age:,.0f} s" if one.oldest_age else ""
-        if one.backlog and not (
-            one.seen_at and (roll.now - one.seen_at).total_seconds() < roll.patience
-        ):
+        is_run = one.seen_at and (roll.now - one.seen_at).total_seconds() < roll.patience
+        if one.backlog and not is_run:
             to = shlex.quote(one.location or "DIR")
             remedy = f"Run `{command} --to {to}`, or remove its triggers with `{command} --drop`."
             findings.append(Finding("warning", "mirrors", f"{text}, and nobody runs it.", remedy))
@@ -177,10 +166,9 @@ def _failures(
     grave = [state for state, one in failed.items() if one.value >= max(_MANY_FAILURES, done / 10)]
     if not grave and not failed["retrying"].value:
         return []
-    layout, name = (yield from address.layout()), shlex.quote(address.queue)
+    name, findings = shlex.quote(address.queue), []
     rows = min(max(one.value for one in failed.values()), _SAMPLED_ERRORS)
-    reading = partial(overview.errors, layout=layout, queue=address.queue, rows=rows)
-    errors, findings = (yield from address.database.read_by_index(reading)), []
+    errors = yield from address.read_by_index(overview.errors, rows)
     for state, fate, edit in (
         ("dead", "that died in the last hour", "requeue them"),
         ("retrying", "that failed and wait to be retried", "reschedule them to retry at once"),
@@ -228,24 +216,24 @@ def of_workflows(database: Database, roll: Roll) -> Flow[list[Finding]]:
     findings, served = [], roll.served()
     for queue, children, workflows, first in (yield from database.read(awaited_queues)):
         if queue not in served:
-            others = f" and {workflows - 1:,} more" if workflows > 1 else ""
-            text = f"{queue} has no worker, and holds up workflow {first}{others}"
+            text = f"{queue} has no worker, and holds up workflow {first}{_and_more(workflows - 1)}"
+            text += f" with {children:,} ready."
             remedy = "Start `rowq worker` for it, unless people or `receive` take from it."
-            findings.append(
-                Finding("warning", "workflows", f"{text} with {children:,} ready.", remedy)
-            )
+            findings.append(Finding("warning", "workflows", text, remedy))
     for queue, error, count, first in (yield from database.read(diverged)):
-        others = f" and {count - 1:,} more" if count > 1 else ""
-        findings.append(
-            Finding("warning", "workflows", f"{queue}, workflow {first}{others}: {error}")
-        )
+        text = f"{queue}, workflow {first}{_and_more(count - 1)}: {error}"
+        findings.append(Finding("warning", "workflows", text))
     return findings
+
+
+def _and_more(count: int) -> str:
+    return f" and {count:,} more" if count > 0 else ""
 
 
 def of_workers(roll: Roll) -> Iterator[Finding]:
     if lost := [one for one in roll.lost_workers if one.seen_at > roll.now - _LATELY]:
         names = [f"process {one.pid} on {one.host}" for one in lost[:_MOST_NAMED]]
-        more = f" and {len(lost) - len(names):,} more" if len(lost) > len(names) else ""
+        more = _and_more(len(lost) - len(names))
         text = f"These workers went silent without stopping: {', '.join(names)}{more}."
         remedy = "Look in their logs for a kill or a freeze. Their jobs return when the leases end."
         yield Finding("note", "workers", text, remedy)

@@ -27,7 +27,7 @@ from rowq.store.layouts.base import LiveLayout
 from rowq.store.messages import due, resuming
 from rowq.store.pipeline import staging
 from rowq.store.statement import Op, Tx
-from rowq.store.workflows import repair
+from rowq.store.workflows import endings
 
 logger = logging.getLogger("rowq.worker")
 
@@ -37,6 +37,7 @@ Batch = Callable[[Tx], Op[bool]]
 
 # Seconds between runs. Repair reads every key and group, so it is the rarest.
 _EXPIRE, _PRUNE, _REPAIR = 2, 60, 600
+_LOOK_SECONDS = 30
 
 
 @dataclass
@@ -60,7 +61,7 @@ class _Chore:
 
 class Upkeep:
     def __init__(self, handle: DatabaseHandle) -> None:
-        self._handle, self._sweep = handle, repair.Sweep()
+        self._handle, self._sweep = handle, endings.Sweep()
         now = time.monotonic()
         self._due = {_EXPIRE: now, _PRUNE: now, _REPAIR: now + _PRUNE}
         self._unfinished: dict[int, deque[_Chore]] = {period: deque() for period in self._due}
@@ -87,10 +88,11 @@ class Upkeep:
                         break
 
     def _expire(self) -> Flow[list[Flow[None]]]:
-        names = yield from self._handle.database.read(upkeep.abandoned_queues)
-        erasures = finish_erasures(self._handle.database)
+        database = self._handle.database
+        names = yield from database.read(upkeep.abandoned_queues)
         deletions = [queue_admin.delete_queue(Address(self._handle, name)) for name in names]
-        return [self._in_batches(upkeep.expire), self._wake_workflows(), *deletions, erasures]
+        expiry, erasures = self._in_batches(upkeep.expire), finish_erasures(database)
+        return [expiry, self._wake_workflows(), *deletions, erasures]
 
     def _wake_workflows(self) -> Flow[None]:
         if (yield from self._handle.database.read(notes.any_left)):
@@ -102,34 +104,26 @@ class Upkeep:
         names = yield from self._handle.database.read(lambda _: queues.names_in("rowq_history"))
         histories: list[Batch] = [partial(upkeep.prune_history, queue=name) for name in names]
         batches: list[Batch] = [upkeep.forget_stale, limit_changes.forget_unused, staging.sweep]
-        batches.append(confirmations.sweep)
         return [
             *(queue_admin.delete_old(Address(self._handle, name)) for name in aging),
-            *map(self._in_batches, batches + histories),
+            *map(self._in_batches, [*batches, confirmations.sweep, *histories]),
             self._repair_workflows(),
         ]
 
     def _repair_workflows(self) -> Flow[None]:
-        if not (yield from self._handle.database.read(repair.has_rows)):
-            return
-        yield from self._in_batches(repair.find_unreported_children)
-        yield from self._in_batches(repair.find_unreported_workflows)
-        yield from self._in_batches(self._sweep)
-        yield from self._wake_workflows()
+        if (yield from self._handle.database.read(endings.has_rows)):
+            yield from self._in_batches(endings.find_unreported_children)
+            yield from self._in_batches(endings.find_unreported_workflows)
+            yield from self._in_batches(self._sweep)
+            yield from self._wake_workflows()
 
     def _repair(self) -> Flow[list[Flow[None]]]:
         yield from ()
-        return [
-            self._in_batches(upkeep.repair),
-            *map(self._in_batches, (lanes.repair, lanes.forget_empty)),
-        ]
+        return list(map(self._in_batches, (upkeep.repair, lanes.repair, lanes.forget_empty)))
 
     def _in_batches(self, batch: Batch) -> Flow[None]:
         while (yield from self._handle.database.transaction(batch, repeatable=True)):
             pass
-
-
-_LOOK_SECONDS = 30
 
 
 class UnhandledKinds:

@@ -2,34 +2,60 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from typing import Any
 
 from rowq.model.figures import TICK_SECONDS, Activity, Count, Depth, Endings
 from rowq.model.filters import Filter
 from rowq.model.row import FINAL_STATES, LIVE_STATES
 from rowq.model.time import SECOND
 from rowq.store import queues
+from rowq.store.dialects import diagnostics
 from rowq.store.dialects.base import Dialect
 from rowq.store.layouts.base import Layout, LiveLayout
 from rowq.store.layouts.own import LIVE, any_tenant
 from rowq.store.reads import browse
 from rowq.store.reads.browse import LIVE_RANGES, LiveRange
 from rowq.store.reads.filters import compile_filter
+from rowq.store.reads.select import count_labels
 from rowq.store.statement import Binder, Op, Tx
+
+_WAITS_A_SPAN = 100
+_AHEAD_ROWS = 10_000  # Retrying messages lie among this many running and scheduled ones.
 
 
 def depth(tx: Tx, layout: LiveLayout, queue: str, *, rows: int, entries: int) -> Op[Depth]:
     """Reads up to `rows` rows of each range, and up to `entries` index entries for a long count."""
     dialect = tx.dialect
     levels = yield from browse.priorities(dialect, layout, queue)
+
+    def sample(live_range: LiveRange) -> Op[tuple[Counter[Any], bool]]:
+        """Counts by state, and whether rows were left unread."""
+        seen, is_capped = Counter[Any](), False
+        for level in levels:
+            # Some of every priority, so that a full one does not hide the leases of the others.
+            bind, share = Binder(), max(rows - seen.total(), rows // len(levels), 1)
+            counts = yield from count_labels(
+                bind,
+                f"SELECT {layout.state(dialect)} AS label "
+                f"{browse.in_range(dialect, bind, layout, queue, live_range, level)} "
+                f"ORDER BY {layout.column('due_at')} LIMIT {bind(share)}",
+            )
+            seen, is_capped = seen + counts, is_capped or counts.total() == share
+        return seen, is_capped
+
     totals: Counter[str] = Counter()
     capped: set[str] = set()
     for live_range in LIVE_RANGES if levels else ():
         was_capped = "ready" in capped
-        seen, is_capped = yield from _sample(dialect, layout, queue, live_range, levels, rows)
+        seen, is_capped = yield from sample(live_range)
         if is_capped and live_range == "due" and seen.keys() == {"ready"}:
             # A plain backlog, so only the index is counted. Messages that wait for their group
             # then count as ready until a claim has parked them.
-            seen["ready"] = yield from _backlog(dialect, layout, queue, levels, entries)
+            seen["ready"] = 0
+            for level in levels:
+                bind = Binder()
+                due = browse.in_range(dialect, bind, layout, queue, "due", level)
+                seen["ready"] += yield from bind.count(due, entries - seen["ready"])
             capped.update(["ready"] if seen["ready"] == entries else [])
         elif is_capped:
             capped.update(LIVE_RANGES[live_range])
@@ -47,66 +73,6 @@ def depth(tx: Tx, layout: LiveLayout, queue: str, *, rows: int, entries: int) ->
         (yield from _oldest_age(dialect, layout, queue, levels)) if totals["ready"] else None,
         (yield from queues.settings_of(dialect, [queue]))[queue].paused,
     )
-
-
-def endings(
-    tx: Tx, layout: LiveLayout, queue: str, *, seconds: int, entries: int
-) -> Op[dict[str, Endings]]:
-    dialect = tx.dialect
-    found: dict[str, Endings] = {}
-    finished_at = layout.finished.column("finished_at")
-    [(now,)] = yield from Binder().fetch(f"SELECT {dialect.micros(dialect.now)}")
-    for state in FINAL_STATES:
-        bind = Binder()
-        age = f"({int(now)} - {dialect.micros('ended')})"
-        records = yield from bind.fetch(
-            f"SELECT {age} {dialect.integer_division} {TICK_SECONDS * SECOND}, "
-            f"COUNT(*) FROM (SELECT {finished_at} AS ended "
-            f"{browse.in_state(dialect, bind, layout, queue, state)} "
-            f"AND {finished_at} > {dialect.moment(bind(now - seconds * SECOND))} "
-            f"AND {finished_at} <= {dialect.moment(bind(now))} "
-            f"ORDER BY {finished_at} DESC LIMIT {bind(entries)}) latest GROUP BY 1"
-        )
-        ticks = {int(tick): int(count) for tick, count in records}
-        found[state] = Endings(ticks, sum(ticks.values()) == entries)
-    return found
-
-
-def _sample(
-    dialect: Dialect,
-    layout: LiveLayout,
-    queue: str,
-    live_range: LiveRange,
-    levels: list[int],
-    most: int,
-) -> Op[tuple[Counter[str], bool]]:
-    """Counts by state, and whether rows were left unread."""
-    seen: Counter[str] = Counter()
-    is_capped = False
-    for level in levels:
-        bind = Binder()
-        # Some of every priority, so that a full one does not hide the leases of the others.
-        share = max(most - seen.total(), most // len(levels), 1)
-        records = yield from bind.fetch(
-            f"SELECT state, COUNT(*) FROM (SELECT {layout.state(dialect)} AS state "
-            f"{browse.in_range(dialect, bind, layout, queue, live_range, level)} "
-            f"ORDER BY {layout.column('due_at')} LIMIT {bind(share)}) head GROUP BY state"
-        )
-        counts = Counter({state: int(count) for state, count in records})
-        is_capped |= counts.total() == share
-        seen += counts
-    return seen, is_capped
-
-
-def _backlog(
-    dialect: Dialect, layout: LiveLayout, queue: str, levels: list[int], most: int
-) -> Op[int]:
-    total = 0
-    for level in levels:
-        bind = Binder()
-        source = browse.in_range(dialect, bind, layout, queue, "due", level)
-        total += yield from bind.count(source, most - total)
-    return total
 
 
 def _in_lanes(dialect: Dialect, layout: LiveLayout, queue: str, most: int) -> Op[int]:
@@ -143,8 +109,32 @@ def _oldest_age(dialect: Dialect, layout: LiveLayout, queue: str, levels: list[i
     return float(now - min(filter(None, times), default=now)) / SECOND
 
 
-_WAITS_A_SPAN = 100
-_AHEAD_ROWS = 10_000  # Retrying messages lie among this many running and scheduled ones.
+def endings(
+    tx: Tx, layout: LiveLayout, queue: str, *, seconds: int, entries: int
+) -> Op[dict[str, Endings]]:
+    dialect = tx.dialect
+    found: dict[str, Endings] = {}
+    now = yield from diagnostics.now(dialect)
+    age = f"({now} - {dialect.micros(layout.finished.column('finished_at'))})"
+    tick = f"{age} {dialect.integer_division} {TICK_SECONDS * SECOND}"
+    for state in FINAL_STATES:
+        bind = Binder()
+        ended = _ended(dialect, bind, layout, queue, state, now, seconds)
+        ticks = yield from count_labels(bind, f"SELECT {tick} AS label {ended} LIMIT {entries:d}")
+        found[state] = Endings({int(one): n for one, n in ticks.items()}, ticks.total() == entries)
+    return found
+
+
+def _ended(
+    dialect: Dialect, bind: Binder, layout: LiveLayout, queue: str, state: str, end: int, span: int
+) -> str:
+    """FROM, WHERE and ORDER BY, for the `span` seconds up to `end`. The latest come first."""
+    finished_at = layout.finished.column("finished_at")
+    return (
+        f"{browse.in_state(dialect, bind, layout, queue, state)} "
+        f"AND {finished_at} > {dialect.moment(bind(end - span * SECOND))} "
+        f"AND {finished_at} <= {dialect.moment(bind(end))} ORDER BY {finished_at} DESC"
+    )
 
 
 def activity(tx: Tx, queues: Sequence[str], seconds: int) -> Op[dict[str, Activity]]:
@@ -185,7 +175,7 @@ def errors(
     for level in (yield from browse.priorities(dialect, layout, queue)):
         bind = Binder()
         ahead = browse.in_range(dialect, bind, layout, queue, "ahead", level)
-        retrying += yield from _count_errors(
+        retrying += yield from count_labels(
             bind,
             f"SELECT label FROM (SELECT {layout.column('last_error')} AS label, "
             f"{layout.state(dialect)} AS state, {_passes(dialect, bind, layout, test)} AS passes "
@@ -227,14 +217,15 @@ def _passes(dialect: Dialect, bind: Binder, layout: Layout, test: Filter | None)
 def waits(tx: Tx, queue: str, spans: int, seconds: int) -> Op[list[list[float]]]:
     """For each span of time up to now: how long its last few finished messages waited to start."""
     dialect, bind = tx.dialect, Binder()
-    [(now,)] = yield from Binder().fetch(f"SELECT {dialect.micros(dialect.now)}")
-    ends = [int(now) - span * seconds * SECOND for span in reversed(range(spans))]
+    now = yield from diagnostics.now(dialect)
+    wait = f"{dialect.micros('m.first_attempt_at')} - {dialect.micros('m.first_due_at')}"
     selects = [
-        f"SELECT {span}, wait FROM ({_waits(dialect, bind, queue, state, end, seconds)}) latest"
-        for span, end in enumerate(ends)
+        f"SELECT {span}, wait FROM (SELECT {wait} AS wait "
+        f"{_ended(dialect, bind, LIVE, queue, state, end, seconds)} LIMIT {_WAITS_A_SPAN}) latest"
+        for span, end in enumerate(now - ago * seconds * SECOND for ago in reversed(range(spans)))
         for state in ("done", "dead")
     ]
-    found: list[list[float]] = [[] for _ in ends]
+    found: list[list[float]] = [[] for _ in range(spans)]
     for span, micros in (yield from bind.fetch(" UNION ALL ".join(selects))):
         if micros is not None:
             found[span].append(max(int(micros), 0) / SECOND)
@@ -248,18 +239,3 @@ def has_tenants(tx: Tx, queue: str) -> Op[bool]:
         f"SELECT EXISTS ({limited}) OR {any_tenant(tx.dialect, bind(queue))}"
     )
     return bool(found)
-
-
-def _count_errors(bind: Binder, labels: str) -> Op[Counter[str | None]]:
-    records = yield from bind.fetch(f"SELECT label, COUNT(*) FROM ({labels}) sample GROUP BY label")
-    return Counter({label: int(total) for label, total in records})
-
-
-def _waits(dialect: Dialect, bind: Binder, queue: str, state: str, end: int, seconds: int) -> str:
-    return (
-        f"SELECT {dialect.micros('m.first_attempt_at')} - {dialect.micros('m.first_due_at')} "
-        f"AS wait {browse.in_state(dialect, bind, LIVE, queue, state)} "
-        f"AND m.finished_at > {dialect.moment(bind(end - seconds * SECOND))} "
-        f"AND m.finished_at <= {dialect.moment(bind(end))} "
-        f"ORDER BY m.finished_at DESC LIMIT {_WAITS_A_SPAN}"
-    )

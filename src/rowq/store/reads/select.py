@@ -1,6 +1,7 @@
 """Reads messages, taking no lock."""
 
 from collections import Counter
+from typing import Any
 
 from rowq.model.figures import Stats
 from rowq.model.filters import Column, Filter
@@ -73,10 +74,13 @@ def count_by(
     value = layout.state(dialect) if field == "state" else layout.column(field)
     if field == "holder_name":
         value = f"CASE WHEN {layout.column('holder')} = 'person' THEN {value} END"
-    records = yield from bind.fetch(
-        f"SELECT label, COUNT(*) FROM (SELECT {value} AS label FROM {layout.table.name} m "
-        f"WHERE {where_clause(dialect, bind, layout, queue, test)}) labelled GROUP BY label"
-    )
+    where = where_clause(dialect, bind, layout, queue, test)
+    return count_labels(bind, f"SELECT {value} AS label FROM {layout.table.name} m WHERE {where}")
+
+
+def count_labels(bind: Binder, query: str) -> Op[Counter[Any]]:
+    """How many of a query's rows have each value of its column `label`."""
+    records = yield from bind.fetch(f"SELECT label, COUNT(*) FROM ({query}) listed GROUP BY label")
     return Counter({label: int(total) for label, total in records})
 
 

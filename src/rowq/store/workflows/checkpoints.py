@@ -21,6 +21,9 @@ AFTER_A_STEP = {
     "workflow_state": f"'{STARTED}'",
     "waits_for": "NULL",
 }
+_IS_AS_AFTER_A_STEP = (
+    f"m.attempts = 1 AND m.crashes = 0 AND m.workflow_state = '{STARTED}' AND m.waits_for IS NULL"
+)
 _COLUMNS: dict[str, ValueType] = {
     "workflow_id": "int",
     "name": "name",
@@ -34,9 +37,11 @@ _COLUMNS: dict[str, ValueType] = {
 
 
 def load(tx: Tx, workflow_id: int) -> Op[list[StoredStep]]:
-    steps = yield from tables.steps_of(tx.dialect, workflow_id)
-    gathered = [step for step in steps if step.gives_answers]
-    yield from tables.fill_children(workflow_id, gathered)
+    bind, columns = Binder(), tables.step_columns(tx.dialect)
+    reading = f"SELECT {columns} FROM rowq_steps m WHERE m.workflow_id = {bind(workflow_id)}"
+    steps = [StoredStep(*record) for record in (yield from bind.fetch(reading))]
+    steps.sort(key=lambda step: step.position)
+    yield from tables.fill_children(workflow_id, [step for step in steps if step.gives_answers])
     return steps
 
 
@@ -52,7 +57,7 @@ def record(tx: Tx, lease: LeaseId, step: StoredStep) -> Op[int | None]:
         values = (*_values(lease[0], step), lease[1])
         held = (yield Statement(_recording_at_once(dialect), values, has_one_plan=True)).rows
     else:
-        columns = f"m.cancel_requested, m.lease_token, {_is_as_after_a_step()}"
+        columns = f"m.cancel_requested, m.lease_token, {_IS_AS_AFTER_A_STEP}"
         found = yield from LIVE.table.select(dialect, [lease[:1]], columns, lock="renew")
         held = [one for one in found if one[1] == lease[1]]
         if held:
@@ -131,13 +136,6 @@ def _insert(dialect: Dialect, steps: Mapping[int, StoredStep]) -> Op[None]:
     rows = [_values(id_, step) for id_, step in steps.items()]
     times = _times(dialect, "g.started_at")
     return tables.insert(dialect, tables.STEPS, _COLUMNS, rows, times, keeps_existing=True)
-
-
-def _is_as_after_a_step() -> str:
-    return (
-        f"m.attempts = 1 AND m.crashes = 0 AND m.workflow_state = '{STARTED}' "
-        "AND m.waits_for IS NULL"
-    )
 
 
 @cache

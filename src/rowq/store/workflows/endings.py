@@ -4,7 +4,6 @@ messages/ending.py calls this, in any kind of transaction. So nothing here waits
 lock, and whatever needs a fresh snapshot is left to a wake-up.
 """
 
-from collections import defaultdict
 from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -24,6 +23,7 @@ from rowq.store.workflows.tables import CHILDREN, STEPS
 Store = Callable[[Sequence[Row], Mapping[str, Settings]], Op[Sequence[Row]]]
 # Requeues locked workflows that are dead or dead letters, and returns the ids of those that it did.
 Revive = Callable[[Sequence[Row]], Op[set[int]]]
+Answer = tuple[str | None, str, str | None, str | None]  # A child's queue, state, result, error.
 
 _UNFINISHED = "('waiting', 'stopping', 'reopened')"
 _CANCELLED_AT_ONCE = 2_000
@@ -43,7 +43,8 @@ class Uncancelled(NamedTuple):
 def report(tx: Tx, endings: Sequence[Ending], store: Store) -> Op[None]:
     """Call once the rows have been written."""
     dialect = tx.dialect
-    yield from tell_parents(tx, [one for one in endings if one.row.parent_id is not None])
+    children = [(row, state) for row, state, _ in endings if row.parent_id is not None]
+    yield from _tell_parents(tx, {(r.parent_id, r.id): _answer_of(r, end) for r, end in children})
     workflows = [one for one in endings if one.row.workflow_state is not None]
     unfinished = yield from stop_waiting(dialect, [one.row.id for one in workflows])
     unfinished, _ = yield from cancel_unwanted_children(tx, unfinished, store)
@@ -53,18 +54,21 @@ def report(tx: Tx, endings: Sequence[Ending], store: Store) -> Op[None]:
     yield from tables.leave_wakeups(dialect, unfinished, cancels=True, queues=were_in)
 
 
-def tell_parents(tx: Tx, endings: Sequence[Ending]) -> Op[None]:
+def _answer_of(row: Row, state: str) -> Answer:
+    result = row.result if state == "done" else None
+    return row.departed or row.queue, state, result, row.last_error if state == "dead" else None
+
+
+def _tell_parents(tx: Tx, answers: Mapping[PrimaryKey, Answer]) -> Op[None]:
     """Each child's answer is copied to a row of its own, which retention cannot take away."""
     dialect = tx.dialect
-    by_key = {(one.row.parent_id, one.row.id): one for one in endings}
-    columns = f"{CHILDREN.key_list(dialect)}, m.state"
     records: list[tuple[Any, ...]] = []
-    for *key, was in (yield from CHILDREN.select(dialect, by_key, columns, lock="update")):
+    columns = f"{CHILDREN.key_list(dialect)}, m.state, m.queue"
+    children = yield from CHILDREN.select(dialect, answers, columns, lock="update")
+    for *key, was, sent_to in children:
         if was == "open":
-            row, state, _ = by_key[key[0], key[1]]
-            queue = row.departed or row.queue
-            error = row.last_error if state == "dead" else None
-            records.append((*key, queue, state, row.result if state == "done" else None, error))
+            queue, *answer = answers[tuple(key)]
+            records.append((*key, queue or sent_to, *answer))
     changes = {name: f"g.{name}" for name in ("queue", "state", "result", "error")}
     yield from CHILDREN.update(
         dialect, records, changes, queue="name", state="name", result="text", error="text"
@@ -128,8 +132,14 @@ def mark_open(dialect: Dialect, keys: Sequence[tuple[int, int]]) -> Op[None]:
 
 def stop_waiting(dialect: Dialect, ids: Collection[int]) -> Op[set[int]]:
     """Cancel the waiting steps of workflows that have ended. Returns those that had any."""
-    keys = [(workflow, name) for workflow, name, _ in (yield from _waiting_steps(ids))]
-    yield from STEPS.update(dialect, keys, {"state": "'cancelled'", "finished_at": dialect.now})
+    if not ids:
+        return set()
+    keys = yield from Binder().fetch(
+        "SELECT m.workflow_id, m.name FROM rowq_steps m "
+        f"WHERE m.workflow_id IN {tables.listed(ids)} AND m.state IN {_UNFINISHED}"
+    )
+    changes = {"state": "'cancelled'", "finished_at": dialect.now}
+    yield from STEPS.update(dialect, list(map(tuple, keys)), changes)
     return {workflow for workflow, _ in keys}
 
 
@@ -178,34 +188,9 @@ def reconcile(tx: Tx, keys: Sequence[tuple[int, int]]) -> Op[None]:
     ids = [id_ for _, id_ in keys]
     ended = {row.id: row for row in (yield from tables.in_history(dialect, ids))}
     deleted = yield from tables.vanished(dialect, set(ids) - ended.keys())
-    endings, lost = [], defaultdict(list)
-    for workflow, id_ in keys:
-        if row := ended.get(id_):
-            row.parent_id = workflow
-            endings.append(Ending(row, row.state))
-        elif id_ in deleted:
-            lost[workflow].append(id_)
-    yield from tell_parents(tx, endings)
-    unanswered = yield from CHILDREN.select(
-        dialect,
-        [(workflow, id_) for workflow, theirs in lost.items() for id_ in theirs],
-        CHILDREN.key_list(dialect),
-        lock="update",
-        where="m.state = 'open'",
-    )
-    yield from CHILDREN.update(dialect, unanswered, {"state": "'deleted'"})
-    yield from wake(tx, {workflow for workflow, _ in unanswered})
-
-
-def _waiting_steps(ids: Collection[int]) -> Op[list[tuple[int, str, int]]]:
-    """Each as its workflow, its name and its position."""
-    if not ids:
-        return []
-    records = yield from Binder().fetch(
-        "SELECT m.workflow_id, m.name, m.place FROM rowq_steps m "
-        f"WHERE m.workflow_id IN {tables.listed(ids)} AND m.state IN {_UNFINISHED}"
-    )
-    return [(workflow, name, position) for workflow, name, position in records]
+    answers = {id_: _answer_of(row, row.state) for id_, row in ended.items()}
+    answers |= dict.fromkeys(deleted, (None, "deleted", None, None))
+    yield from _tell_parents(tx, {key: answers[key[1]] for key in keys if key[1] in answers})
 
 
 def requeued(dialect: Dialect, rows: Sequence[Row]) -> Op[None]:
@@ -250,4 +235,60 @@ def bring_deadlines_forward(dialect: Dialect, spans: Mapping[int, int]) -> Op[No
     )
     records = [(id_, name, max(deadline - spans[id_], 0)) for id_, name, deadline in found]
     changes = {"deadline": dialect.moment("g.deadline")}
-    yield from tables.STEPS.update(dialect, records, changes, deadline="int")
+    yield from STEPS.update(dialect, records, changes, deadline="int")
+
+
+# Upkeep, for endings that plain SQL has made.
+
+_BATCH = 1_000
+_SWEPT_ROWS = 10_000
+
+
+def has_rows(tx: Tx) -> Op[bool]:
+    """Whether there is anything to look through."""
+    tests = [f"EXISTS (SELECT 1 FROM {table.name})" for table in tables.OWNED]
+    return bool((yield from Binder().fetch(f"SELECT {' OR '.join(tests)}"))[0][0])
+
+
+def find_unreported_children(tx: Tx) -> Op[bool]:
+    """Returns whether there may be more."""
+    records = yield from Binder().fetch(
+        f"SELECT m.workflow_id, m.child_id {tables.open_children(tx.dialect)} "
+        f"AND (SELECT o.id FROM rowq_messages o WHERE o.id = m.child_id) IS NULL LIMIT {_BATCH}"
+    )
+    yield from reconcile(tx, [(workflow, id_) for workflow, id_ in records])
+    return len(records) == _BATCH
+
+
+def find_unreported_workflows(tx: Tx) -> Op[bool]:
+    """Have the children cancelled whose workflow has ended."""
+    records = yield from Binder().fetch(
+        f"SELECT c.id FROM (SELECT DISTINCT m.workflow_id AS id {tables.open_children(tx.dialect)})"
+        f" c WHERE (SELECT o.id FROM rowq_messages o WHERE o.id = c.id) IS NULL LIMIT {_BATCH}"
+    )
+    yield from tables.leave_wakeups(tx.dialect, [id_ for (id_,) in records], cancels=True)
+    return False
+
+
+class Sweep:
+    """Looks for rows whose workflow is gone. They are rare and the tables are large, so each call
+    reads one stretch of each table, and the next call goes on from there."""
+
+    def __init__(self) -> None:
+        self._after = dict.fromkeys(tables.OWNED, -1)
+
+    def __call__(self, tx: Tx) -> Op[bool]:
+        """Returns whether it found any, and has not come to the end."""
+        goes_on = False
+        for table, after in self._after.items():
+            bind = Binder()
+            records = yield from bind.fetch(
+                f"SELECT m.workflow_id FROM {table.name} m WHERE m.workflow_id > {bind(after)} "
+                f"ORDER BY m.workflow_id LIMIT {_SWEPT_ROWS}"
+            )
+            gone = yield from tables.vanished(tx.dialect, {id_ for (id_,) in records})
+            yield from tables.leave_wakeups(tx.dialect, gone, cancels=True)
+            has_more = len(records) == _SWEPT_ROWS
+            self._after[table] = records[-1][0] if has_more else -1
+            goes_on |= has_more and bool(gone)
+        return goes_on

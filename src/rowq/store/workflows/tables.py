@@ -2,7 +2,6 @@
 
 from collections.abc import Collection, Iterable, Mapping
 from itertools import starmap
-from typing import NamedTuple
 
 from rowq.model.row import Row
 from rowq.model.workflows import DIVERGED, StoredChild, StoredStep
@@ -48,15 +47,6 @@ def has_open_children(dialect: Dialect, workflow: str, step: str, test: str = "T
         f"((SELECT o.child_id FROM {source} WHERE o.state = 'open' AND o.workflow_id = {workflow} "
         f"AND o.step = {step} AND {test} ORDER BY o.child_id DESC LIMIT 1) IS NOT NULL)"
     )
-
-
-def steps_of(dialect: Dialect, workflow_id: int) -> Op[list[StoredStep]]:
-    bind = Binder()
-    records = yield from bind.fetch(
-        f"SELECT {step_columns(dialect)} FROM rowq_steps m "
-        f"WHERE m.workflow_id = {bind(workflow_id)}"
-    )
-    return sorted(starmap(StoredStep, records), key=lambda step: step.position)
 
 
 def fill_children(workflow_id: int, steps: Collection[StoredStep]) -> Op[None]:
@@ -155,31 +145,23 @@ def forget(dialect: Dialect, ids: Collection[int]) -> Op[None]:
         yield from Table(table.name, workflow_id="int").delete(dialect, [(id_,) for id_ in ids])
 
 
-class AwaitedQueue(NamedTuple):
-    queue: str
-    children: int
-    workflows: int
-    first_workflow: int
-
-
-def awaited_queues(tx: Tx) -> Op[list[AwaitedQueue]]:
-    """Where children are due that workflows wait for, and that nobody has taken."""
+def awaited_queues(tx: Tx) -> Op[Records]:
+    """Where children are due that workflows wait for, and that nobody has taken: a queue, how
+    many children, how many workflows, and the first one's id."""
     dialect = tx.dialect
-    records = yield from Binder().fetch(
+    return Binder().fetch(
         "SELECT m.queue, COUNT(*), COUNT(DISTINCT c.workflow_id), MIN(c.workflow_id) "
         f"FROM (SELECT m.workflow_id, m.child_id {open_children(dialect)}) c "
         f"JOIN rowq_messages m ON m.id = c.child_id WHERE {LIVE.shown('due_at')} <= {dialect.now} "
         "GROUP BY m.queue ORDER BY m.queue"
     )
-    return list(starmap(AwaitedQueue, records))
 
 
-def diverged(tx: Tx) -> Op[list[tuple[str, str, int, int]]]:
+def diverged(tx: Tx) -> Op[Records]:
     """Runs that wait for code that fits them: a queue, an error, how many, and the first's id."""
-    records = yield from Binder().fetch(
+    return Binder().fetch(
         "SELECT m.queue, m.last_error, COUNT(*), MIN(m.id) FROM rowq_steps s "
         "JOIN rowq_messages m ON m.id = s.workflow_id WHERE s.place = 0 AND m.holder IS NULL "
         f"AND SUBSTR(m.last_error, 1, {len(DIVERGED)}) = '{DIVERGED}' "
         "GROUP BY m.queue, m.last_error ORDER BY 3 DESC, 4 LIMIT 10"
     )
-    return [(queue, error, count, first) for queue, error, count, first in records]

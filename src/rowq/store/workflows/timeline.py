@@ -7,7 +7,7 @@ of bytes goes.
 
 from collections import Counter, defaultdict
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from rowq.model.payload import shown_result
 from rowq.model.row import PERSON
@@ -25,37 +25,35 @@ _BUDGET_BYTES = 4 * 1024 * 1024
 _MOST_CHILDREN = 100_000  # Of all steps together.
 
 
-class _Texts:
-    """The results and errors that fit the budget, in the order that they are asked for."""
+class _Answer(NamedTuple):
+    result: Any = None
+    error: str | None = None
+    is_cut: bool = False
 
-    def __init__(self, workflow_id: int) -> None:
-        self._id, self._room = workflow_id, _BUDGET_BYTES
-        self._wanted: dict[Table, list[tuple[int, Any]]] = defaultdict(list)
-        self._found: dict[tuple[Table, Any], dict[str, Any]] = {}
 
-    def want(self, table: Table, key: object, size: int) -> None:
-        if size > self._room:
-            self._found[table, key] = {"result": None, "error": None, "is_cut": True}
+def _answers(
+    dialect: Dialect, workflow_id: int, sizes: dict[tuple[Table, Any], int]
+) -> Op[dict[tuple[Table, Any], _Answer]]:
+    """Of steps, children and signals, by table and key. The first ones get the budget."""
+    found, room = dict.fromkeys(sizes, _Answer()), _BUDGET_BYTES
+    fitting: dict[Table, list[tuple[int, Any]]] = defaultdict(list)
+    for (table, key), size in sizes.items():
+        if size > room:
+            found[table, key] = _Answer(is_cut=True)
         elif size:
-            self._room -= size
-            self._wanted[table].append((self._id, key))
-
-    def fetch(self, dialect: Dialect) -> Op[None]:
-        for table, keys in self._wanted.items():
-            texts = "m.value, NULL" if table is SIGNALS else "m.result, m.error"
-            found = yield from table.select(dialect, keys, f"m.{table.key_columns[1]}, {texts}")
-            for key, result, error in found:
-                shown = {"result": shown_result(result), "error": error, "is_cut": False}
-                self._found[table, key] = shown
-
-    def of(self, table: Table, key: object) -> dict[str, Any]:
-        return self._found.get((table, key)) or {"result": None, "error": None, "is_cut": False}
+            room -= size
+            fitting[table].append((workflow_id, key))
+    for table, keys in fitting.items():
+        texts = "m.value, NULL" if table is SIGNALS else "m.result, m.error"
+        records = yield from table.select(dialect, keys, f"m.{table.key_columns[1]}, {texts}")
+        found |= {(table, key): _Answer(shown_result(text), error) for key, text, error in records}
+    return found
 
 
 def read(tx: Tx, workflow_id: int, most_children: int | None, start: int) -> Op[Timeline]:
     """`start` is the first step's index, from the end if it is negative. With `most_children`,
     each step lists that many: first those that have not succeeded."""
-    dialect, bind, texts = tx.dialect, Binder(), _Texts(workflow_id)
+    dialect, bind = tx.dialect, Binder()
     mine, size = f"m.workflow_id = {bind(workflow_id)}", tables.size_of_answer(dialect)
     records = yield from bind.fetch(
         f"SELECT {tables.step_columns(dialect, answers=False)}, {size} FROM rowq_steps m "
@@ -77,13 +75,12 @@ def read(tx: Tx, workflow_id: int, most_children: int | None, start: int) -> Op[
     taken = {step.signal for step in every if step.state == "done"}
     unread = [signal for signal in signals if signal[0] not in taken]
 
+    sizes: dict[tuple[Table, Any], int] = {}
     for step, record in zip(steps, records[start:], strict=True):
-        texts.want(STEPS, step.name, record[-1])
-        for child, child_size in children[step.position]:
-            texts.want(CHILDREN, child.id, child_size)
-    for name, _, signal_size in unread:
-        texts.want(SIGNALS, name, signal_size)
-    yield from texts.fetch(dialect)
+        sizes[STEPS, step.name] = record[-1]
+        sizes |= {(CHILDREN, child.id): size for child, size in children[step.position]}
+    sizes |= {(SIGNALS, name): size for name, _, size in unread}
+    answers = yield from _answers(dialect, workflow_id, sizes)
 
     listed = [child for theirs in children.values() for child, _ in theirs]
     ids = [(workflow_id,), *[(child.id,) for child in listed if child.state == "open"]]
@@ -93,24 +90,22 @@ def read(tx: Tx, workflow_id: int, most_children: int | None, start: int) -> Op[
 
     def to_child(one: StoredChild) -> Child:
         queue, state, person, _ = live.get(one.id) or (one.queue, None, None, None)
-        answer = texts.of(CHILDREN, one.id)
-        return Child(one.id, queue, _shown(one.state), live_state=state, assignee=person, **answer)
+        return Child(one.id, queue, _shown(one.state), *answers[CHILDREN, one.id], state, person)
 
     def to_step(one: StoredStep) -> Step:
         theirs = [to_child(child) for child, _ in children[one.position]]
-        answer = dict(texts.of(STEPS, one.name))
+        result, error, is_cut = answers[STEPS, one.name]
         if one.kind in WITH_CHILDREN:
-            answer["result"] = None
+            result = None
         if one.kind == "call" and one.state == "done" and theirs:
-            answer |= {"result": theirs[0].result, "is_cut": theirs[0].is_cut}
-        for name in ("started_at", "finished_at", "deadline"):
-            answer[name] = to_optional_moment(getattr(one, name))
-        details = {"children": theirs, "child_counts": dict(counts[one.position]), **answer}
-        return Step(one.name, one.kind, one.state, signal=one.signal, **details)
+            result, is_cut = theirs[0].result, theirs[0].is_cut
+        began, ended, due = map(to_optional_moment, (one.started_at, one.finished_at, one.deadline))
+        rest = (result, error, theirs, dict(counts[one.position]), one.signal, is_cut)
+        return Step(one.name, one.kind, one.state, began, ended, due, *rest)
 
     def to_signal(name: str, sent_at: int) -> Signal:
-        found = texts.of(SIGNALS, name)
-        return Signal(name, found["result"], to_moment(sent_at), found["is_cut"])
+        value, _, is_cut = answers[SIGNALS, name]
+        return Signal(name, value, to_moment(sent_at), is_cut)
 
     stands_at = live[workflow_id][-1] if workflow_id in live else None
     return Timeline(

@@ -1,1 +1,0 @@
-from rowq.client.calls import Address as Address

@@ -1,1 +1,0 @@
-from rowq.client.task import VersionSkew as VersionSkew
