@@ -195,7 +195,10 @@ class Database:
         try:
             return (yield from self.in_thread(lambda: self.retrying(self._migrate, True)))
         except DatabaseUnavailable as error:
-            blockers = (yield from self._blockers()) if fault_of(error) is Fault.CONFLICT else ""
+            blockers = ""
+            if fault_of(error) is Fault.CONFLICT:
+                with suppress(DatabaseError):  # The user may have no right to see other sessions.
+                    blockers = yield from self.inspect(lambda: diagnostics.blockers(self.family))
             if not blockers:
                 raise
             raise DatabaseUnavailable(
@@ -231,21 +234,14 @@ class Database:
     def _may_lack_wal(self) -> bool:
         return self.family == "sqlite" and self.pool.is_shared
 
-    def _blockers(self) -> Flow[str]:
-        """The transactions that have been open for a second or more, if any can be seen."""
-        with suppress(DatabaseError):  # The user may have no right to see other sessions.
-            dialect = yield from self.identify()
-            found = yield from self.inspect(lambda: diagnostics.blockers(dialect))
-            return "; ".join(f"connection {who}, open for {s:,.0f} s" for who, s in found if s >= 1)
-        return ""
-
     def identify(self) -> Flow[Dialect]:
         """The dialect, whether or not the database is migrated."""
+
+        def ask(conn: Any) -> Dialect:
+            return borrowed.run(conn, self.family, self._identified(), writes=False)
+
         if self.host and not self._dialect:  # rowq's own connections may be unable to reach it.
-            family, op = self.family, self._identified
-            return (
-                yield from on_host(self.host, lambda c: borrowed.run(c, family, op(), writes=False))
-            )
+            return (yield from on_host(self.host, ask))
         return self._dialect or (yield from self.inspect(self._identified))
 
     def inspect(self, build: Callable[[], Op[T]]) -> Flow[T]:

@@ -78,12 +78,7 @@ def manage_logins(
         asked = MysqlTls(options)
         if dialect.driver == "mysqldb":
             return asked.connect_mysqlclient(dialect.connect)
-        if "read_timeout" in options:
-            return asked.connect_pymysql()
-        # PyMySQL's connect_timeout ends with the TCP handshake, before the server's greeting.
-        connection = asked.connect_pymysql(read_timeout=options["connect_timeout"])
-        connection._read_timeout = None  # noqa: SLF001 - PyMySQL has no public way
-        return connection
+        return asked.connect_pymysql()
 
     def assume_role(connection: Any, record: Any) -> None:
         """By a statement, as Django does, since PgBouncer refuses it as an option of the login."""
@@ -144,9 +139,8 @@ def _prepare_sqlite(connection: Any, _record: object) -> None:
 
 def is_pooled(connection: Any) -> bool:
     """Whether a psycopg connection leads to a pooler, which makes up the process id it gives."""
-    return bool(
-        connection.execute("SELECT pg_backend_pid()").fetchone()[0] != connection.info.backend_pid
-    )
+    [(pid,)] = connection.execute("SELECT pg_backend_pid()")
+    return bool(pid != connection.info.backend_pid)
 
 
 def _prepare_psycopg(connection: Any, _record: object) -> None:
@@ -165,14 +159,12 @@ _OWN_HOOKS = ("sqlalchemy.engine.create", "sqlalchemy.util", "sqlalchemy.dialect
 _is_asking: ContextVar[bool] = ContextVar("rowq_is_asking", default=False)
 
 
-class _AboutToConnect(Exception):
-    def __init__(self, arguments: list[Any], parameters: dict[str, Any]) -> None:
+class _Stopped(Exception):
+    """`parameters` is None if a hook connects by itself."""
+
+    def __init__(self, parameters: dict[str, Any] | None) -> None:
         super().__init__()  # With no text, since SQLAlchemy logs it.
-        self.arguments, self.parameters = arguments, parameters
-
-
-class _HasOwnWay(Exception):
-    """A hook connects by itself."""
+        self.parameters = parameters
 
 
 class ApplicationEngine:
@@ -194,18 +186,17 @@ class ApplicationEngine:
     def parameters_if_shown(self) -> dict[str, Any] | None:
         if self._engine.name == "sqlite":
             return {}
-        if _has_creator(self._engine):
-            return None
+        creator = self._engine.pool._creator  # noqa: SLF001 - SQLAlchemy has no public way
+        if getattr(creator, "__module__", None) != "sqlalchemy.engine.create":
+            return None  # The application's own function, which would not be stopped.
         if not sqlalchemy.event.contains(self._engine, "do_connect", _stop_before_driver):
             sqlalchemy.event.listen(self._engine, "do_connect", _stop_before_driver)
         asking = _is_asking.set(True)
         try:
             self._engine.pool.recreate().connect().invalidate()
-        except _AboutToConnect as stopped:
-            if self._engine.name == "postgresql":
-                return urls.for_psycopg(stopped.arguments, stopped.parameters)
-            return urls.shared_by_drivers(stopped.parameters)
-        except (_HasOwnWay, sqlalchemy.exc.MissingGreenlet):
+        except _Stopped as stopped:
+            return stopped.parameters
+        except sqlalchemy.exc.MissingGreenlet:
             pass
         finally:
             _is_asking.reset(asking)
@@ -252,20 +243,14 @@ class ApplicationEngine:
         return bool(hooks)
 
 
-def _has_creator(engine: Engine) -> bool:
-    """Whether the application's own function makes the connections. It would not be stopped."""
-    creator = engine.pool._creator  # noqa: SLF001 - SQLAlchemy has no public way
-    return getattr(creator, "__module__", None) != "sqlalchemy.engine.create"
-
-
-def _stop_before_driver(dialect: Any, record: Any, arguments: Any, parameters: Any) -> None:
+def _stop_before_driver(dialect: Any, record: Any, arguments: Any, given: Any) -> None:
     if not _is_asking.get():
         return
     hooks = list(dialect.dispatch.do_connect)
     for later in hooks[hooks.index(_stop_before_driver) + 1 :]:
-        if later is not _stop_before_driver and (
-            made := later(dialect, record, arguments, parameters)
-        ):
+        if later is not _stop_before_driver and (made := later(dialect, record, arguments, given)):
             made.close()
-            raise _HasOwnWay
-    raise _AboutToConnect(arguments, parameters)
+            raise _Stopped(None)
+    if dialect.name == "postgresql":
+        raise _Stopped(urls.for_psycopg(arguments, given))
+    raise _Stopped(urls.shared_by_drivers(given))

@@ -110,13 +110,26 @@ class MysqlTls:
         if self.mode >= TlsMode.REQUIRED and not is_encrypted(connection):
             raise NoTls(f"TLS is {self.mode.name}, but the server or the driver does not use it.")
 
-    def connect_pymysql(self, **more: Any) -> Any:
+    def connect_pymysql(self) -> Any:
+        import pymysql
+
+        # Its connect_timeout ends with the TCP handshake, before the server's greeting.
+        options = {"read_timeout": self.others["connect_timeout"], **self.others}
         context = self._context()
-        return _pymysql_class()(self, **self.others, **more, ssl=context, ssl_disabled=not context)
+        connection: Any = pymysql.connect(
+            **options, ssl=context, ssl_disabled=not context, defer_connect=True
+        )
+        self._check_before_password(connection, "ssl")
+        connection.connect()
+        connection._read_timeout = self.others.get("read_timeout")  # noqa: SLF001 - no public way
+        return connection
 
     async def connect_aiomysql(self) -> Any:
+        import aiomysql
+
         options = {**self.others, "charset": "utf8mb4", "ssl": self._context()}
-        connection = _aiomysql_class()(self, db=options.pop("database", None), **options)
+        connection = aiomysql.Connection(db=options.pop("database", None), **options)
+        self._check_before_password(connection, "_ssl_context")
         try:
             await connection._connect()  # noqa: SLF001 - all that aiomysql.connect does
         except Exception as error:
@@ -144,6 +157,20 @@ class MysqlTls:
             connection.close()
             raise
         return connection
+
+    def _check_before_password(self, connection: Any, tls_attribute: str) -> None:
+        """PyMySQL and aiomysql have no public way to stop after the server's greeting, and both
+        would announce TLS to a server that has none."""
+        log_in = connection._request_authentication  # noqa: SLF001
+
+        def check_and_log_in() -> Any:
+            self.check_outcome(connection)
+            if not is_encrypted(connection):
+                connection.client_flag &= ~_CLIENT_SSL
+                setattr(connection, tls_attribute, None)
+            return log_in()
+
+        connection._request_authentication = check_and_log_in  # noqa: SLF001
 
     def _context(self) -> ssl.SSLContext | None:
         is_local = self.mode is TlsMode.PREFERRED and self.others.get("unix_socket")
@@ -186,49 +213,6 @@ def _in_option_file(parameters: Mapping[str, Any]) -> dict[str, Any]:
     found["ssl_use"] = found.pop("ssl", found.get("ssl_use", ""))
     given = {name[4:]: one for name, one in found.items() if name[:4] == "ssl_" and one != ""}
     return {name: (value or "true").strip("'\"") for name, value in given.items()}
-
-
-# These two drivers are stopped between the server's greeting and the password. Neither has a public
-# way, and both would announce TLS to a server that has none.
-
-
-@cache
-def _pymysql_class() -> Callable[..., Any]:
-    from pymysql import connections
-
-    class Connection(connections.Connection):
-        def __init__(self, asked: MysqlTls, **options: Any) -> None:
-            self._asked = asked
-            super().__init__(**options)
-
-        def _request_authentication(self) -> None:
-            _before_password(self, self._asked, "ssl")
-            super()._request_authentication()  # type: ignore[misc]
-
-    return Connection
-
-
-@cache
-def _aiomysql_class() -> Callable[..., Any]:
-    import aiomysql
-
-    class Connection(aiomysql.Connection):  # type: ignore[misc]
-        def __init__(self, asked: MysqlTls, **options: Any) -> None:
-            self._asked = asked
-            super().__init__(**options)
-
-        async def _request_authentication(self) -> None:
-            _before_password(self, self._asked, "_ssl_context")
-            await super()._request_authentication()
-
-    return Connection
-
-
-def _before_password(connection: Any, asked: MysqlTls, tls_attribute: str) -> None:
-    asked.check_outcome(connection)
-    if not is_encrypted(connection):
-        connection.client_flag &= ~_CLIENT_SSL
-        setattr(connection, tls_attribute, None)
 
 
 def libpq_mode(*names: object) -> str:

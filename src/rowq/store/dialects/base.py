@@ -14,6 +14,7 @@ from rowq.store.statement import Binder, Op, Statement, rewritten
 
 ValueType = Literal["int", "name", "text"]
 T = TypeVar("T")
+Columns = Mapping[str, str]  # SQL for the value of each.
 Lock = Literal["update", "renew", "share"]
 
 LONGEST_STALL = 60  # In seconds.
@@ -169,40 +170,34 @@ class Dialect(ABC):
         """Equality, in a form that is met by looking the value up in an index."""
         return f"{column} = {value}"
 
-    def on(self, keys: Mapping[str, str]) -> str:
+    def on(self, keys: Columns) -> str:
         """Here and below, `keys` maps each primary key column to its value in `g`."""
         return " AND ".join(self.probe(f"m.{column}", value) for column, value in keys.items())
 
     @abstractmethod
-    def join(self, given: str, table: str, keys: Mapping[str, str]) -> str:
+    def join(self, given: str, table: str, keys: Columns) -> str:
         """A FROM clause that reaches `m` for each row of `g` in turn.
 
         A locking read through it may also lock the rows that its WHERE clause rejects.
         """
 
-    def update(
-        self, given: str, table: str, keys: Mapping[str, str], changes: Mapping[str, str]
-    ) -> str:
-        assignments = ", ".join(f"{column} = {value}" for column, value in changes.items())
-        return f"UPDATE {table} AS m SET {assignments} FROM {given} WHERE {self.on(keys)}"
+    def update(self, given: str, table: str, keys: Columns, changes: Columns) -> str:
+        return f"UPDATE {table} AS m SET {assignments(changes)} FROM {given} WHERE {self.on(keys)}"
 
     def limit(self, placeholder: str) -> str:
         """A LIMIT's value, such that one plan serves for all values."""
         return placeholder
 
-    def update_alike(
-        self, given: str, table: str, keys: Mapping[str, str], changes: Mapping[str, str]
-    ) -> str:
+    def update_alike(self, given: str, table: str, keys: Columns, changes: Columns) -> str:
         """An update whose changes take nothing from `g`."""
         return self.update(given, table, keys, changes)
 
     @abstractmethod
-    def delete(self, given: str, table: str, keys: Mapping[str, str]) -> str: ...
+    def delete(self, given: str, table: str, keys: Columns) -> str: ...
 
-    def upsert(self, table: str, keys: Sequence[str], changes: Mapping[str, str]) -> str:
+    def upsert(self, table: str, keys: Sequence[str], changes: Columns) -> str:
         """Follows an INSERT. A row that is already there is locked, and changed if asked."""
-        assignments = ", ".join(f"{column} = {value}" for column, value in changes.items())
-        action = assignments or f"{keys[0]} = {table}.{keys[0]} WHERE FALSE"
+        action = assignments(changes) or f"{keys[0]} = {table}.{keys[0]} WHERE FALSE"
         return f"ON CONFLICT ({', '.join(keys)}) DO UPDATE SET {action}"
 
     def insert_with_ids(self, bind: Binder, insert: str, count: int) -> Op[list[int]]:
@@ -223,6 +218,11 @@ class Dialect(ABC):
             f"{select} AND {priority} IN ({', '.join(map(str, priorities))}) "
             f"ORDER BY {priority} DESC, {order} LIMIT {limit} {lock}"
         )
+
+
+def assignments(changes: Columns, prefix: str = "") -> str:
+    """On MySQL one may see those before it, so callers list a column after its readers."""
+    return ", ".join(f"{prefix}{column} = {value}" for column, value in changes.items())
 
 
 def both_cases(letter: str) -> str | None:

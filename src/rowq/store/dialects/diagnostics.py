@@ -66,9 +66,10 @@ def oldest_transaction(dialect: Dialect) -> Op[tuple[str, float] | None]:
     return (str(rows[0][0]), max(float(rows[0][1]), 0)) if rows else None
 
 
-def blockers(dialect: Dialect) -> Op[list[tuple[int, float]]]:
-    """The oldest transactions that DDL on rowq's tables may wait for: a connection, and an age."""
-    return [(who, float(age)) for who, age in (yield Statement(_BLOCKERS[dialect.family])).rows]
+def blockers(family: str) -> Op[str]:
+    """The transactions, open for a second or more, that DDL on rowq's tables may wait for."""
+    rows = (yield Statement(_BLOCKERS[family])).rows
+    return "; ".join(f"connection {who}, open for {age:,.0f} s" for who, age in rows if age >= 1)
 
 
 def dead_rows() -> Op[list[tuple[str, int, int]]]:

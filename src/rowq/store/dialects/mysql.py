@@ -5,7 +5,7 @@ from typing import Any
 
 from rowq.model.filters import Comparison, Path, Scalar
 from rowq.model.payload import write_json
-from rowq.store.dialects.base import Dialect, Lock, UserColumn, ValueType
+from rowq.store.dialects.base import Columns, Dialect, Lock, UserColumn, ValueType, assignments
 from rowq.store.statement import Binder, Op, Statement
 
 _EPOCH = "TIMESTAMP '1970-01-01 00:00:00.000000'"
@@ -133,22 +133,19 @@ class MySQL(Dialect):
     def using_index(self, table: str, index: str, alias: str = "m") -> str:
         return f"{table} {alias} FORCE INDEX ({index})"
 
-    def join(self, given: str, table: str, keys: Mapping[str, str]) -> str:
+    def join(self, given: str, table: str, keys: Columns) -> str:
         # Left to itself the optimiser scans a small table, and waits on each uncommitted send.
         return f"{given} STRAIGHT_JOIN {table} m FORCE INDEX (PRIMARY) ON {self.on(keys)}"
 
-    def update(
-        self, given: str, table: str, keys: Mapping[str, str], changes: Mapping[str, str]
-    ) -> str:
-        return f"UPDATE {self.join(given, table, keys)} SET {_assignments(changes)}"
+    def update(self, given: str, table: str, keys: Columns, changes: Columns) -> str:
+        return f"UPDATE {self.join(given, table, keys)} SET {assignments(changes, 'm.')}"
 
-    def delete(self, given: str, table: str, keys: Mapping[str, str]) -> str:
+    def delete(self, given: str, table: str, keys: Columns) -> str:
         return f"DELETE m FROM {self.join(given, table, keys)}"
 
-    def upsert(self, table: str, keys: Sequence[str], changes: Mapping[str, str]) -> str:
+    def upsert(self, table: str, keys: Sequence[str], changes: Columns) -> str:
         changes = changes or {keys[0]: f"{table}.{keys[0]}"}
-        assignments = ", ".join(f"{table}.{column} = {value}" for column, value in changes.items())
-        return f"ON DUPLICATE KEY UPDATE {assignments}"
+        return f"ON DUPLICATE KEY UPDATE {assignments(changes, f'{table}.')}"
 
     def insert_with_ids(self, bind: Binder, insert: str, count: int) -> Op[list[int]]:
         # InnoDB reserves the ids of an INSERT … VALUES in one run.
@@ -236,11 +233,6 @@ def without_snapshot_check(text: str) -> str:
     if text.lstrip("(").startswith(("SELECT", "INSERT", "UPDATE", "DELETE", "WITH")):
         return f"SET STATEMENT innodb_snapshot_isolation = OFF FOR {text}"
     return text
-
-
-def _assignments(changes: Mapping[str, str]) -> str:
-    """An assignment may see the ones before it, so callers list a column after its readers."""
-    return ", ".join(f"m.{column} = {value}" for column, value in changes.items())
 
 
 def _json_path(path: Path) -> str:

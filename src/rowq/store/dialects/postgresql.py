@@ -6,7 +6,16 @@ from typing import Any
 
 from rowq.model.filters import Comparison, Path, Scalar
 from rowq.model.payload import write_json
-from rowq.store.dialects.base import LONGEST_STALL, Dialect, Lock, UserColumn, ValueType, both_cases
+from rowq.store.dialects.base import (
+    LONGEST_STALL,
+    Columns,
+    Dialect,
+    Lock,
+    UserColumn,
+    ValueType,
+    assignments,
+    both_cases,
+)
 from rowq.store.statement import Binder, Op
 
 _LOCKS = {"update": "UPDATE", "renew": "NO KEY UPDATE", "share": "KEY SHARE"}
@@ -71,7 +80,7 @@ class PostgreSQL(Dialect):
     # A queue that was empty when it was last analysed looks like one row, however it has grown.
     # The next two leave the planner no way to scan it whole, once for each given row.
 
-    def join(self, given: str, table: str, keys: Mapping[str, str]) -> str:
+    def join(self, given: str, table: str, keys: Columns) -> str:
         on = " AND ".join(f"m.{column} = {value}" for column, value in keys.items())
         return f"{given} CROSS JOIN LATERAL (SELECT * FROM {table} m WHERE {on} OFFSET 0) m"
 
@@ -122,18 +131,15 @@ class PostgreSQL(Dialect):
     def lock(self, lock: Lock, *, skip: bool = False) -> str:
         return f"FOR {_LOCKS[lock]} OF m{' SKIP LOCKED' if skip else ''}"
 
-    def delete(self, given: str, table: str, keys: Mapping[str, str]) -> str:
+    def delete(self, given: str, table: str, keys: Columns) -> str:
         if len(keys) == 1:
             return f"DELETE FROM {table} m WHERE {_among(given, keys)}"
         return f"DELETE FROM {table} m USING {given} WHERE {self.on(keys)}"
 
-    def update_alike(
-        self, given: str, table: str, keys: Mapping[str, str], changes: Mapping[str, str]
-    ) -> str:
+    def update_alike(self, given: str, table: str, keys: Columns, changes: Columns) -> str:
         if len(keys) > 1:
             return self.update(given, table, keys, changes)
-        assignments = ", ".join(f"{column} = {value}" for column, value in changes.items())
-        return f"UPDATE {table} AS m SET {assignments} WHERE {_among(given, keys)}"
+        return f"UPDATE {table} AS m SET {assignments(changes)} WHERE {_among(given, keys)}"
 
     def limit(self, placeholder: str) -> str:
         # A plan for a known limit looks cheaper, so the server would make one for each execution.
@@ -183,7 +189,7 @@ def int_array(bind: Binder, numbers: Sequence[int | None]) -> str:
     return f"(SELECT {bind('{' + write_json(numbers)[1:-1] + '}')}::text::bigint[])::bigint[]"
 
 
-def _among(given: str, keys: Mapping[str, str]) -> str:
+def _among(given: str, keys: Columns) -> str:
     """For a key of one column. One index scan for all the rows is quicker than a join."""
     [(column, value)] = keys.items()
     return f"m.{column} = ANY (ARRAY(SELECT {value} FROM {given}))"

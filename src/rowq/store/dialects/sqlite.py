@@ -7,7 +7,14 @@ from typing import Any
 
 from rowq.model.filters import Comparison, Path, Scalar
 from rowq.model.payload import write_json
-from rowq.store.dialects.base import Dialect, UserColumn, ValueType, both_cases
+from rowq.store.dialects.base import (
+    Columns,
+    Dialect,
+    UserColumn,
+    ValueType,
+    assignments,
+    both_cases,
+)
 from rowq.store.statement import Binder, Op
 
 _FORMAT = "'%Y-%m-%d %H:%M:%f'"
@@ -94,17 +101,14 @@ class SQLite(Dialect):
     def using_index(self, table: str, index: str, alias: str = "m") -> str:
         return f"{table} {alias} INDEXED BY {index}"
 
-    def join(self, given: str, table: str, keys: Mapping[str, str]) -> str:
+    def join(self, given: str, table: str, keys: Columns) -> str:
         return f"{given} CROSS JOIN {table} m ON {self.on(keys)}"
 
-    def update_alike(
-        self, given: str, table: str, keys: Mapping[str, str], changes: Mapping[str, str]
-    ) -> str:
+    def update_alike(self, given: str, table: str, keys: Columns, changes: Columns) -> str:
         # UPDATE … FROM would first copy every row's new values to a temporary table.
-        assignments = ", ".join(f"{column} = {value}" for column, value in changes.items())
-        return f"UPDATE {table} AS m SET {assignments} WHERE {_among(given, keys)}"
+        return f"UPDATE {table} AS m SET {assignments(changes)} WHERE {_among(given, keys)}"
 
-    def delete(self, given: str, table: str, keys: Mapping[str, str]) -> str:
+    def delete(self, given: str, table: str, keys: Columns) -> str:
         return f"DELETE FROM {table} WHERE {_among(given, keys)}"
 
     def describe(self, table: str) -> Op[list[UserColumn]]:
@@ -115,5 +119,5 @@ class SQLite(Dialect):
         return [UserColumn(*row) for row in rows]
 
 
-def _among(given: str, keys: Mapping[str, str]) -> str:
+def _among(given: str, keys: Columns) -> str:
     return f"({', '.join(keys)}) IN (SELECT {', '.join(keys.values())} FROM {given})"
