@@ -24,6 +24,22 @@ class Charge:
     at: datetime
 
 
+@pytest.mark.databases("sqlite")
+def test_a_failed_steps_traceback_leaves_out_the_replay(queue, drain):
+    def charge():
+        raise ValueError("declined")
+
+    @queue.workflow(max_attempts=2)
+    def order(steps):
+        steps.run("charge", charge)
+
+    ticket = order.send()
+    drain()
+    traceback = ticket.get().trail[0].traceback
+    assert "in charge" in traceback
+    assert traceback.count('File "') == 1
+
+
 def test_a_step_runs_once_and_gives_the_same_value_on_every_replay(workflow, drain, effects):
     calls, seen = [], []
 

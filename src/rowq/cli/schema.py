@@ -92,8 +92,8 @@ def index(queue: str, field: str, drop: bool, sql: bool) -> None:
     if sql:
         say_lines(run(queue_admin.index_sql(address, path, drop=drop)))
     elif drop:
-        dropped = run(queue_admin.drop_index(address, path))
+        dropped = run(queue_admin.change_index(address, path, drop=True))
         say(f"Dropped the index on {field}." if dropped else f"{field} has no index.")
     else:
-        created = run(queue_admin.create_index(address, path))
+        created = run(queue_admin.change_index(address, path))
         say(f"Indexed {field} of {queue}." if created else f"{field} is indexed already.")

@@ -72,9 +72,8 @@ class Handler:
         self.is_async = any(map(inspect.iscoroutinefunction, faces))
         self.is_workflow = False
         inner = innermost(function)
-        self.name: str = getattr(function, "__qualname__", "") or getattr(
-            inner, "__qualname__", repr(inner)
-        )
+        named = function if hasattr(function, "__qualname__") else inner
+        self.name: str = getattr(named, "__qualname__", repr(inner))
         self.module: str = getattr(inner, "__module__", None) or ""
 
         self.kind: str | None = options.get("kind")
@@ -92,7 +91,7 @@ class Handler:
         self.group_runs = check_flag(options.get("group_runs", False), "group_runs")
         if self.group_runs and batch is None:
             raise InvalidInput(
-                "group_runs gives one call several messages, so it needs batch= too."
+                "group_runs gives several messages to one call, so it needs batch= too."
             )
         self.max_attempts = None if attempts is None else check_max_attempts(attempts)
         self.timeout = None if limit is None else to_seconds(limit, "timeout", positive=True)

@@ -284,7 +284,6 @@ class AsyncAssignment(Awaitables[Assignment]):
     move = awaitable(Assignment.move)
 
 
-@forwardable
 def claim_now(address: Address, request: Claim) -> Flow[Claimed]:
     def abandon(claimed: Claimed) -> None:
         abandoning = partial(

@@ -11,7 +11,7 @@ from msgspec import UNSET, UnsetType
 from rowq.client import queue_admin
 from rowq.client.application import Application, Handler, HandlerOptions, TaskOptions
 from rowq.client.calls import Address, Awaitables, awaitable, blocking, steps
-from rowq.client.delivery import Assignment, Delivery, claim_now, claim_within, read_case, received
+from rowq.client.delivery import Assignment, Delivery, claim_within, read_case, received
 from rowq.client.find.search import Criteria, FindOptions, Search, claim_filter
 from rowq.client.find.selection import AsyncSelection, Selection
 from rowq.client.sending import Ticket, prepare_many, send_all, send_one
@@ -123,7 +123,7 @@ class Queue:
         """Assign the next ready message to a person."""
         name = check_name(name, "The assignee's name")
         request = Claim(self.name, 1, PERSON, name, test=claim_filter(kind, where, tenant))
-        rows = (yield from claim_now(self._address, request)).rows
+        rows = yield from claim_within(self._address, request, 0)
         return Assignment(self._address, rows[0]) if rows else None
 
     @blocking
@@ -247,11 +247,11 @@ class Queue:
     @blocking
     def index(self, field: str | tuple[str, ...]) -> Flow[bool]:
         """Make `find` fast for a payload field's values. Returns False if it already was."""
-        return queue_admin.create_index(self._address, field)
+        return queue_admin.change_index(self._address, field)
 
     @blocking
     def drop_index(self, field: str | tuple[str, ...]) -> Flow[bool]:
-        return queue_admin.drop_index(self._address, field)
+        return queue_admin.change_index(self._address, field, drop=True)
 
     @blocking
     def purge(self) -> Flow[EditResult]:

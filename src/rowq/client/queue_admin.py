@@ -180,12 +180,13 @@ class AsyncLimit(Awaitables[Limit]):
     settings = awaitable(Limit.settings)
 
 
-def create_index(address: Address, field: str | Path) -> Flow[bool]:
-    return _change_indexes(address, field, field_indexes.create)
-
-
-def drop_index(address: Address, field: str | Path) -> Flow[bool]:
-    return _change_indexes(address, field, field_indexes.drop)
+def change_index(address: Address, field: str | Path, *, drop: bool = False) -> Flow[bool]:
+    """Make a payload field's index, or drop it. Returns whether there was anything to do."""
+    database, changed = address.database, False
+    for index in _indexes(address, field):
+        changing = partial(field_indexes.drop if drop else field_indexes.create, index=index)
+        changed |= yield from database.transaction(changing, mode=Mode.AUTOCOMMIT, repeatable=True)
+    return changed
 
 
 def index_sql(address: Address, field: str | Path, *, drop: bool = False) -> Flow[str]:
@@ -193,14 +194,6 @@ def index_sql(address: Address, field: str | Path, *, drop: bool = False) -> Flo
     dialect = yield from address.database.identify()
     write = FieldIndex.removal if drop else FieldIndex.creation
     return "".join(f"{step};\n" for index in indexes for step in write(index, dialect))
-
-
-def _change_indexes(address: Address, field: str | Path, op: Callable[..., Op[bool]]) -> Flow[bool]:
-    database, changed = address.database, False
-    for index in _indexes(address, field):
-        changing = partial(op, index=index)
-        changed |= yield from database.transaction(changing, mode=Mode.AUTOCOMMIT, repeatable=True)
-    return changed
 
 
 def _indexes(address: Address, field: str | Path) -> list[FieldIndex]:

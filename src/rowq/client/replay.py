@@ -92,6 +92,8 @@ class ReplayedJob(Protocol):
 
 
 class Replay:
+    """`History` (step_history.py) knows the stored steps, and whether this code fits them."""
+
     def __init__(
         self,
         store: WorkflowStore,
@@ -137,8 +139,7 @@ class Replay:
             ended_by = error
         if inspect.isawaitable(result):
             return self._play_async(result) if is_async else result
-        self._end(ended_by)
-        return self._result(result)
+        return self._end(result, ended_by)
 
     async def _play_async(self, body: Awaitable[Any]) -> Any:
         self._surroundings = Surroundings(None, body)
@@ -147,32 +148,18 @@ class Replay:
             result = await body
         except BaseException as error:
             ended_by = error
-        self._end(ended_by)
-        return self._result(result)
+        return self._end(result, ended_by)
 
-    def _end(self, ended_by: BaseException | None) -> None:
-        if step_calls.is_task_cancellation(self._error) and ended_by is not self._error:
-            self._refuse_swallowed_cancellation()
-        # An error in a `finally` block is a failure, even if the workflow was about to wait.
-        is_unwinding = self.outcome is not None and not isinstance(ended_by, Exception)
-        if self._error is not None or is_unwinding:
-            return
-        self.report.may_reopen, self.outcome = self.outcome is None, None
-        is_early = isinstance(ended_by, StepFailed | Cancelled)
-        if (is_early or ended_by is None) and (left := self._history.left_undone(is_early)):
-            self._note_divergence(f"ends, where the run went on to step {left.name!r}")
-        elif isinstance(ended_by, Cancelled) or (ended_by is None and self._history.is_interrupted):
-            self.outcome = self._settler.outcome("cancel")
-        else:
-            self._error = ended_by
-
-    def _refuse_swallowed_cancellation(self) -> None:
-        """Another library's timeout has cancelled a step, and would do so in every attempt."""
-        if self._settler.read_interruption() is None:
+    def _end(self, result: Any, ended_by: BaseException | None) -> Any:
+        # Another library's timeout has cancelled a step, and would do so in every attempt.
+        is_swallowed = step_calls.is_task_cancellation(self._error) and ended_by is not self._error
+        if is_swallowed and self._settler.read_interruption() is None:
             name = self._running[0].name if self._running else self._last_called
             self._running, self._error = None, _misuse(name, Surroundings.TIMEOUT)
-
-    def _result(self, result: Any) -> Any:
+        # An error in a `finally` block is a failure, even if the workflow was about to wait.
+        is_unwinding = self.outcome is not None and not isinstance(ended_by, Exception)
+        if self._error is None and not is_unwinding:
+            self._judge_own_ending(ended_by)
         if self._unawaited is not None:
             self._unawaited.close()
             if self._error is None:
@@ -181,6 +168,16 @@ class Replay:
         if self._error is not None:
             raise self._error
         return None if self.outcome else result
+
+    def _judge_own_ending(self, ended_by: BaseException | None) -> None:
+        self.report.may_reopen, self.outcome = self.outcome is None, None
+        is_early = isinstance(ended_by, StepFailed | Cancelled)
+        if (is_early or ended_by is None) and (left := self._history.left_undone(is_early)):
+            self._note_divergence(f"ends, where the run went on to step {left.name!r}")
+        elif isinstance(ended_by, Cancelled) or (ended_by is None and self._history.is_interrupted):
+            self.outcome = self._settler.outcome("cancel")
+        else:
+            self._error = ended_by
 
     # Its steps.
 
@@ -200,7 +197,8 @@ class Replay:
         self._current = self._last_called = name
         self._stop = 0 if self._history.is_interrupted else self.report.cancel_requested
         if self._stop and may_be_cleanup and not self._history.finished(name):
-            self._stop *= not self._surroundings.is_cleaning_up(sys._getframe(1))  # noqa: SLF001
+            is_cleanup = self._surroundings.is_cleaning_up(sys._getframe(1))  # noqa: SLF001
+            self._stop = 0 if is_cleanup else self._stop
         if not self._awaits_steps:
             return run(self._guarded(name, start))
         self._unawaited = run_async(self._guarded(name, start))

@@ -41,7 +41,7 @@ from rowq.client.remote.values import (
 )
 from rowq.client.sending import Sent, Spool, prepare_many
 from rowq.client.settler import Recall, recall
-from rowq.model.claims import Claim, Claimed, new_token
+from rowq.model.claims import Claim, new_token
 from rowq.model.cron import Definition
 from rowq.model.draft import Prepared
 from rowq.model.errors import InvalidInput, RowqError
@@ -49,7 +49,6 @@ from rowq.model.figures import ScheduleInfo
 from rowq.model.flow import Flow
 from rowq.model.outcome import LeaseId, LeaseStatus, Outcome
 from rowq.model.row import Row
-from rowq.model.settings import Settings
 
 T = TypeVar("T")
 
@@ -157,10 +156,6 @@ def _send_many(
     return int(new)
 
 
-def _claim_now(link: Link, address: Address, request: Claim) -> Flow[Claimed]:
-    return Claimed(Settings(), (yield from _claim_within(link, address, request, 0)))
-
-
 def _claim_within(link: Link, address: Address, claim: Claim, seconds: float) -> Flow[list[Row]]:
     check_claimable(address)
     deadline = time.monotonic() + seconds
@@ -220,7 +215,6 @@ _OWN_OPERATIONS: dict[str, Callable[..., Flow[Any]]] = {
     "Queue.send_many": _send_many,
     "Schedules.save": _save_schedule,
     "timeline_of": _timeline,
-    "claim_now": _claim_now,
     "claim_within": _claim_within,
     "_settle_once": _settle,
     "_renew_once": _renew,

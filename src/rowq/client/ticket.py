@@ -1,1 +1,0 @@
-from rowq.client.sending import timeline_of as timeline_of
