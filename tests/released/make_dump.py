@@ -24,7 +24,7 @@ from rowq.model.flow import run
 from rowq.model.streaming import Offset
 from rowq.pipeline import staging, streams
 from rowq.server import create_app
-from rowq.server.database.cases import Inbox
+from rowq.server.dashboard.cases import Inbox
 from tests.released import dump, program
 from tests.released.program import CENTURY
 from tests.server.serving import serving

@@ -21,7 +21,7 @@ from rowq.model.flow import run
 from rowq.model.streaming import Offset
 from rowq.pipeline import staging, streams
 from rowq.server import create_app
-from rowq.server.database.cases import Inbox
+from rowq.server.dashboard.cases import Inbox
 from tests.conftest import DATABASES
 from tests.released import dump, make_dump, program
 from tests.server.serving import serving

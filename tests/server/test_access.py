@@ -6,7 +6,7 @@ from fastapi import FastAPI
 import rowq
 from rowq.server import create_app
 from rowq.server.api import OPERATIONS
-from rowq.server.dashboard import sessions
+from rowq.server.dashboard import sign_in
 from rowq.server.tokens import Tokens
 from tests.server.serving import client, serving
 from tests.support.waiting import wait_until
@@ -96,8 +96,8 @@ def test_a_login_holds_on_every_server_with_that_token_until_it_expires(serve, m
         log_in(http, "admin-secret")
         assert http.get(serve(tokens=TOKENS)).status_code == 200
         assert http.get(serve(tokens="another")).status_code == 303
-        monkeypatch.setattr(sessions, "LIFETIME_SECONDS", -1)
-        expired = sessions.seal("admin-secret", sessions.Session())
+        monkeypatch.setattr(sign_in, "LIFETIME_SECONDS", -1)
+        expired = sign_in.seal("admin-secret", sign_in.Session())
         assert http.get("/", headers={"cookie": f"rowq_session={expired}"}).status_code == 303
 
 

@@ -9,8 +9,14 @@ from rowq.client.forms import timed_search as search
 from rowq.client.queue import address_of
 from rowq.model.flow import run
 from rowq.model.row import FINAL_STATES, LIVE_STATES
-from rowq.server.database import overview
+from rowq.store.reads import overview
 from tests.support.staging import ack_all
+
+
+def read(op, queue, **bounds):
+    address = address_of(queue)
+    layout = run(address.layout())
+    return run(address.database.read_by_index(lambda tx: op(tx, layout, queue.name, **bounds)))
 
 
 @pytest.fixture
@@ -42,10 +48,10 @@ def everything(selection, limit, seconds):
 
 
 def test_counts_within_the_bound_are_exact(mixed):
-    depth, stats = run(overview.depth(address_of(mixed), rows=100, entries=100)), mixed.stats()
+    depth, stats = read(overview.depth, mixed, rows=100, entries=100), mixed.stats()
     assert depth.counts == {one: (getattr(stats, one), False) for one in (*LIVE_STATES, "dead")}
     assert all(count.value for count in depth.counts.values())
-    endings = run(overview.endings(address_of(mixed), seconds=3600, entries=100))
+    endings = read(overview.endings, mixed, seconds=3600, entries=100)
     assert [endings[state].count for state in FINAL_STATES] == [(3, False), (2, False), (1, False)]
 
 
@@ -53,17 +59,17 @@ def test_counts_past_the_bound_say_that_they_are_capped(queue):
     queue.send_many(rowq.Draft(n, priority=1) for n in range(30))
     queue.send(0, at=datetime.now(UTC) - timedelta(days=1))
     queue.send_many(rowq.Draft(n, delay=600) for n in range(10))
-    assert run(overview.depth(address_of(queue), rows=5, entries=100)).counts["ready"] == (
+    assert read(overview.depth, queue, rows=5, entries=100).counts["ready"] == (
         31,
         False,
     )
-    depth = run(overview.depth(address_of(queue), rows=5, entries=20))
+    depth = read(overview.depth, queue, rows=5, entries=20)
     assert (depth.counts["ready"], depth.counts["scheduled"]) == ((20, True), (5, True))
     assert depth.counts["held"] == (0, False)
     assert depth.oldest_ready_age > 86_000
 
     ack_all(queue.receive(10))
-    assert run(overview.endings(address_of(queue), seconds=600, entries=4))["done"].count == (
+    assert read(overview.endings, queue, seconds=600, entries=4)["done"].count == (
         4,
         True,
     )

@@ -10,7 +10,7 @@ import rowq
 from rowq.client import confirmed_edits
 from rowq.server import create_app
 from tests.queue.test_attached import make_table
-from tests.server.forms import load
+from tests.server.forms import Page, load
 from tests.server.pages import confirm, count, text_of
 from tests.server.serving import client, serving
 from tests.support.databases import autocommit
@@ -205,10 +205,11 @@ def test_a_move_to_an_unknown_queue_is_questioned_first(http, queue, broker):
     page = count(http, "move")
     for bad in ("", "jobs", "table:x"):
         assert confirm(http, page, answer=bad).status_code == 400
-    assert "Did you mean review?" in text_of(confirm(http, page, answer="reveiw"))
-    assert "no queue named revue" in text_of(confirm(http, page, answer="revue", creates="reveiw"))
-    assert ticket.get().queue == "jobs"
-    confirm(http, page, answer="revue", creates="revue")
+    asked = Page(http, confirm(http, page, answer="reveiw"))
+    assert "Did you mean review?" in asked.text
+    asked = asked.press("Yes, move", answer="revue")
+    assert "no queue named revue" in asked.text and ticket.get().queue == "jobs"
+    asked.press("Yes, move")
     assert "To revue" in text_of(confirm(http, page, answer="review"))
     assert ticket.get().queue == "revue"
 

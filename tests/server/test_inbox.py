@@ -15,7 +15,8 @@ from rowq.model.flow import run
 from rowq.model.message import row_of
 from rowq.model.outcome import Outcome
 from rowq.server import create_app
-from rowq.server.database.cases import CaseChanged, Inbox, Settling, find_held, fingerprint
+from rowq.server.dashboard.cases import CaseChanged, Inbox, Settling, fingerprint
+from rowq.server.dashboard.team import find_held
 from tests.server.forms import load
 from tests.server.pages import confirm, count, text_of
 from tests.server.serving import client, serving

@@ -17,8 +17,8 @@ from rowq.model.outcome import Receipt
 from rowq.server import create_app, dashboard, remote
 from rowq.server.api import OPERATIONS
 from rowq.server.api.operation import route
+from rowq.server.dashboard.cases import fingerprint
 from rowq.server.dashboard.visit import PageRoute
-from rowq.server.database.cases import fingerprint
 from rowq.server.sqs import ACTIONS, SqsAction
 from rowq.server.tokens import Tokens
 from tests.server.pages import count

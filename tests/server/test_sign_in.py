@@ -14,7 +14,7 @@ from playwright.sync_api import expect
 
 import rowq
 from rowq.server import Person, create_app
-from rowq.server.dashboard import login, sessions
+from rowq.server.dashboard import login, sign_in
 from tests.server.forms import Page, load
 from tests.server.pages import confirm, count, text_of
 from tests.server.serving import client
@@ -122,7 +122,7 @@ def test_two_people_sign_in_and_only_the_second_can_approve(browser, with_provid
     broker.queue("refunds.review").configure(outcomes=["approve"], second_person=True)
     ticket, base = broker.queue("refunds").send({"amount": 900}), serve()
 
-    def sign_in(tab, sub):
+    def sign_in_as(tab, sub):
         tab.get_by_role("link", name="Sign in with your account").click()
         tab.get_by_placeholder("sub").fill(sub)
         press(tab, "Authorize")
@@ -137,7 +137,7 @@ def test_two_people_sign_in_and_only_the_second_can_approve(browser, with_provid
         context.route(lambda url: "//127.0.0.1:" not in url, lambda route: route.abort())
         tab = context.new_page()
         tab.goto("/inbox")
-        sign_in(tab, "ann")
+        sign_in_as(tab, "ann")
         expect(tab.get_by_role("heading", level=1)).to_have_text("Inbox of ann")
         take("refunds")
         tab.get_by_label("Comment").fill("two\nlines")
@@ -146,12 +146,12 @@ def test_two_people_sign_in_and_only_the_second_can_approve(browser, with_provid
         expect(tab.get_by_label("Comment")).to_have_value("two\nlines")
         with context.expect_page() as opened:
             tab.get_by_role("link", name="Log in in a new tab").click()
-        sign_in(opened.value, "ann")
+        sign_in_as(opened.value, "ann")
         press(tab, "Send again")
         take("refunds.review")
         expect(tab.get_by_role("status")).to_contain_text("wait for a second person")
         press(tab, "Log out")
-        sign_in(tab, "17")
+        sign_in_as(tab, "17")
         take("refunds.review")
         press(tab, "approve")
     assert [(one.event, one.who, one.comment) for one in ticket.get().trail] == [
@@ -216,7 +216,7 @@ def test_each_group_opens_only_its_own_queues_and_only_for_as_long_as_it_should(
         now = time.time()
         for hours, status in ((11.9, 200), (12.1, 303)):
             later = type("Clock", (), {"time": lambda hours=hours: now + hours * 3600})
-            monkeypatch.setattr(sessions, "time", later)
+            monkeypatch.setattr(sign_in, "time", later)
             assert http.get("/team").status_code == status
 
 

@@ -15,8 +15,8 @@ from rowq.model.figures import WorkerReport
 from rowq.model.flow import run
 from rowq.model.streaming import Offset
 from rowq.pipeline.streams import Stream
-from rowq.server.dashboard import queues
-from rowq.server.database import overview
+from rowq.server.dashboard import status
+from rowq.store.reads import overview
 from tests.server.pages import confirm, count, text_of
 from tests.support.staging import ack_all, rows
 from tests.support.waiting import wait_until
@@ -64,7 +64,7 @@ def test_a_long_queue_is_counted_further_once_all_have_been_checked(http, queue)
 
 @on_sqlite
 def test_queues_that_there_was_no_time_to_check_are_counted(http, broker, monkeypatch):
-    monkeypatch.setattr(queues, "_QUICK_SECONDS", 0)
+    monkeypatch.setattr(status, "_QUICK_SECONDS", 0)
     for name in "abc":
         broker.queue(name).send(1)
     broker.queue("c").receive()[0].fail("no")
@@ -132,7 +132,9 @@ def test_error_search_ignores_case_and_stray_spaces(http, queue):
 def test_waiting_times_are_charted_beside_throughput(http, queue):
     queue.send_many(rowq.Draft(n, at=datetime.now(UTC) - timedelta(minutes=n)) for n in (10, 30))
     ack_all(queue.receive(2))
-    earlier, latest = run(overview.waits(address_of(queue), 2, 120))
+    earlier, latest = run(
+        address_of(queue).database.read(lambda tx: overview.waits(tx, "jobs", 2, 120))
+    )
     assert earlier == [] and [wait // 300 for wait in sorted(latest)] == [2, 6]
     said = text_of(http.get("/queue?queue=jobs"))
     assert "Finished every minute" in said and "Waited to start, in minutes" in said

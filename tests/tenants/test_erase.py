@@ -15,7 +15,7 @@ from rowq.model.draft import Prepared
 from rowq.model.figures import EditRequest
 from rowq.model.flow import run
 from rowq.model.payload import write_json
-from rowq.server.database.cases import Inbox
+from rowq.server.dashboard.cases import Inbox
 from rowq.store import confirmations, erasure
 from rowq.store.pipeline import staging
 from tests.support.staging import SERVERS, in_thread, open_transaction, payloads, rows, take_all

@@ -10,6 +10,6 @@ if not all(
     raise missing_extra("server", "The HTTP server")
 
 from rowq.server.app import create_app
-from rowq.server.sign_in import Person
+from rowq.server.dashboard.sign_in import Person
 
 __all__ = ["Person", "create_app"]

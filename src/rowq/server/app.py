@@ -24,12 +24,11 @@ from rowq.model.limits import brief
 from rowq.server import dashboard, monitoring, remote, sqs
 from rowq.server.api import OPERATIONS, openapi
 from rowq.server.api.operation import json_response
-from rowq.server.dashboard.background import Background
-from rowq.server.database import overview
+from rowq.server.dashboard.sign_in import Identify, Provider
+from rowq.server.dashboard.site import Site
 from rowq.server.problems import Forbidden, logger, problem_response
 from rowq.server.service import Service
-from rowq.server.sign_in import Identify
-from rowq.server.tokens import TokenSpec, is_loopback
+from rowq.server.tokens import Tokens, TokenSpec, is_loopback
 
 _HOST = re.compile(r"(?:\[([^\]]+)\]|([^:]+))(?::\d+)?")
 _ADDED_BY_PROXIES = ("forwarded", "x-forwarded-", "x-real-ip", "via")
@@ -59,7 +58,8 @@ def create_app(
     `identify` is given each request for a page, and returns the Person who is logged in to your
     application, or None. `login_url` is that application's login page.
     """
-    service = Service(broker, tokens, identify, login_url)
+    provider = Provider.from_environment()
+    service = Service(broker, Tokens(tokens, has_sign_in=bool(identify or provider)))
 
     @asynccontextmanager
     async def lifespan(_app: FastAPI) -> AsyncIterator[None]:
@@ -84,11 +84,11 @@ def create_app(
         *(Route(path, partial(monitoring.ready, service)) for path in ("/ready", "/healthz")),
         Route("/metrics", partial(monitoring.metrics, service)),
         Route("/openapi.json", _describe),
-        *dashboard.routes(service),
+        *dashboard.routes(Site(service, provider, identify, login_url)),
     ]
     app.add_exception_handler(HTTPException, _refuse)
     app.add_middleware(_Guard, service=service, account_id=account_id)
-    app.state.service, app.state.background = service, Background(service)
+    app.state.service = service
     return app
 
 
@@ -215,7 +215,7 @@ def serve(
         timeout_keep_alive=_KEEP_ALIVE_SECONDS,
         timeout_graceful_shutdown=_GRACE_SECONDS,
     )
-    run(overview.ping(database_of(broker)))
+    run(monitoring.ping(database_of(broker)))
     _allow_many_connections()
     # Once it has stopped, uvicorn raises the signal again. An orderly stop is no failure.
     signal.signal(signal.SIGTERM, signal.default_int_handler)

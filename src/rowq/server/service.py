@@ -14,11 +14,9 @@ from rowq.client.upkeep import Upkeep
 from rowq.model.errors import RowqError, TooLarge
 from rowq.model.flow import run_async
 from rowq.server.access import Access
-from rowq.server.oidc import Provider
 from rowq.server.problems import logger
 from rowq.server.shared_transactions import Shared
-from rowq.server.sign_in import Identify
-from rowq.server.tokens import Scope, Tokens, TokenSpec
+from rowq.server.tokens import Scope, Tokens
 from rowq.store.connections.database import Database
 from rowq.store.statement import Op, Tx
 
@@ -32,17 +30,8 @@ _UPKEEP_SECONDS, _UPKEEP_RETRY_SECONDS = 1, 10
 
 
 class Service:
-    def __init__(
-        self,
-        broker: Broker,
-        tokens: TokenSpec | None,
-        identify: Identify | None = None,
-        login_url: str | None = None,
-    ) -> None:
-        self.broker, self.identify, self.login_url = broker, identify, login_url
-        self.provider = Provider.from_environment()
-        self.tokens = Tokens(tokens, has_sign_in=bool(identify or self.provider))
-        self.shared = Shared()
+    def __init__(self, broker: Broker, tokens: Tokens) -> None:
+        self.broker, self.tokens, self.shared = broker, tokens, Shared()
         self._upkeep: asyncio.Task[None] | None = None
         self._tasks: set[asyncio.Task[Any]] = set()
 

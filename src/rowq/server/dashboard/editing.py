@@ -6,7 +6,6 @@ applying go on behind that page if they take long.
 """
 
 import asyncio
-import difflib
 import secrets
 from dataclasses import dataclass
 from typing import Any
@@ -16,15 +15,11 @@ from starlette.responses import Response
 
 from rowq.client import confirmed_edits, forms
 from rowq.client.queue import address_of
-from rowq.model.draft import check_destination
 from rowq.model.errors import DatabaseError, InvalidInput, NotFound
 from rowq.model.figures import Answer, Confirmation, EditRequest
 from rowq.model.flow import run_async
-from rowq.model.limits import check_name
-from rowq.server.dashboard import login, queues, team
-from rowq.server.dashboard.background import background_of
-from rowq.server.dashboard.visit import Visit
-from rowq.server.database import overview
+from rowq.server.dashboard import queues, team
+from rowq.server.dashboard.visit import Doubt, Visit
 from rowq.server.problems import Forbidden, Problem, problem_of
 from rowq.text.times import parse_moment
 
@@ -50,13 +45,12 @@ async def count(visit: Visit) -> Response:
         if request.action not in confirmed_edits.actions_offered(state, visit.queue):
             raise InvalidInput(f"Messages that are {state} cannot be {action.past.lower()}.")
     except InvalidInput as refusal:
-        return await queues.one_queue(visit, str(refusal))
+        return await queues.one_queue(visit, refusal)
     name = secrets.token_hex(16)
     await run_async(confirmed_edits.create(address_of(visit.queue), name, request))
-    counting = run_async(
-        confirmed_edits.count(confirmed_edits.search_to_edit(visit.queue, request), name)
-    )
-    await asyncio.wait([background_of(visit.request).start(counting)], timeout=_WAIT_SECONDS)
+    search = confirmed_edits.search_to_edit(visit.queue, request)
+    counting = run_async(confirmed_edits.count(search, name))
+    await asyncio.wait([visit.service.spawn(counting)], timeout=_WAIT_SECONDS)
     return visit.redirect("/edit", queue=request.queue, confirmation=name)
 
 
@@ -70,7 +64,7 @@ async def show(visit: Visit) -> Response:
             raise
         found, is_exact = run.confirmation, False
     if run and not found.remaining:  # Another server has finished what failed here.
-        background_of(visit.request).edits.pop(found.name, None)
+        visit.site.edits.pop(found.name, None)
     if run is None or not found.remaining:
         return await _page(visit, found, **await _consequences(visit, found))
     found = replace(found, answer=found.answer or run.confirmation.answer)
@@ -91,20 +85,9 @@ async def apply(visit: Visit) -> Response:
     if found.is_counted and found.remaining and not found.is_expired and not is_under_way:
         if answer is None:
             try:
-                value = _checked(visit, request.action, visit.form.get("answer", "").strip())
-                author = await login.author_in_form(
-                    visit, request.queue, request.action, needs_name=_needs_name(visit, found)
-                )
-                answer = Answer(value, author)
-            except (InvalidInput, Forbidden) as refusal:
-                return await _page(visit, found, problem_of(refusal).status, refusal=str(refusal))
-            if request.action == "assign" and (question := await team.question_about(visit, value)):
-                return await _page(visit, found, 409, question=question, doubted=value)
-            if request.action == "move" and visit.form.get("creates") != value:
-                known = await _queue_names(visit)
-                if value not in known:
-                    similar = difflib.get_close_matches(value, known - {request.queue})
-                    return await _page(visit, found, new_queue=value, similar=similar)
+                answer = await _answer(visit, found)
+            except (InvalidInput, Forbidden, Doubt) as refusal:
+                return await _page(visit, found, refusal=refusal)
         elif request.action == "move":  # Another token may have confirmed it.
             visit.access.check_queue(answer.value)
         await _start(visit, replace(found, answer=answer))
@@ -112,16 +95,34 @@ async def apply(visit: Visit) -> Response:
     response = visit.redirect(
         "/edit", queue=request.queue, confirmation=found.name, repeated=int(is_repeated)
     )
-    is_new_name = answer and not found.answer and not login.viewer_of(visit).name
-    return login.with_name(visit, response, answer.author.by if answer and is_new_name else None)
+    is_new_name = answer and not found.answer and not visit.me.name
+    return visit.keeping_name(response, answer.author.by if answer and is_new_name else None)
+
+
+async def _answer(visit: Visit, found: Confirmation) -> Answer:
+    """What the form gives, in words that will mean the same later."""
+    queue, action, value = (
+        found.request.queue,
+        found.request.action,
+        visit.form.get("answer", "").strip(),
+    )
+    match action:
+        case "reschedule":
+            value = parse_moment(value, ahead=True).isoformat(" ", "seconds")
+        case "patch":
+            confirmed_edits.read_patch(value)
+        case "assign":
+            await team.check_recipient(visit, value)
+        case "move":
+            await visit.destination(queue, value)
+        case _:
+            value = ""
+    return Answer(value, await visit.author(queue, action, needs_name=_needs_name(visit, found)))
 
 
 async def _start(visit: Visit, found: Confirmation) -> None:
-    background, search = (
-        background_of(visit.request),
-        confirmed_edits.search_to_edit(visit.queue, found.request),
-    )
-    run = background.edits[found.name] = _EditRun(found)
+    search = confirmed_edits.search_to_edit(visit.queue, found.request)
+    run = visit.site.edits[found.name] = _EditRun(found)
 
     async def applying() -> None:
         try:
@@ -129,9 +130,9 @@ async def _start(visit: Visit, found: Confirmation) -> None:
         except Exception as error:
             run.failure = problem_of(error)
         else:
-            background.edits.pop(found.name, None)
+            visit.site.edits.pop(found.name, None)
 
-    await asyncio.wait([background.start(applying())], timeout=_WAIT_SECONDS)
+    await asyncio.wait([visit.service.spawn(applying())], timeout=_WAIT_SECONDS)
 
 
 async def _page(visit: Visit, found: Confirmation, status: int = 200, **values: Any) -> Response:
@@ -140,13 +141,10 @@ async def _page(visit: Visit, found: Confirmation, status: int = 200, **values: 
     if found.is_counted and found.answer is None:
         search = confirmed_edits.search_to_edit(visit.queue, request)
         examples = await run_async(confirmed_edits.examples(search, found.name, _EXAMPLES))
-    values = {"run": None, "refusal": None, "new_queue": None, "question": None} | values
-    values = {"obstacles": {}, "stranger": None, "is_paused": False} | values
-    values |= {"me": login.viewer_of(visit), "needs_name": _needs_name(visit, found)}
-    action = confirmed_edits.action_named(request.action)
-    return await visit.page(
-        "confirm.html", status, found=found, action=action, examples=examples, **values
-    )
+    values = {"run": None, "obstacles": {}, "stranger": None, "is_paused": False} | values
+    values |= {"action": confirmed_edits.action_named(request.action), "examples": examples}
+    needs_name = _needs_name(visit, found)
+    return await visit.page("confirm.html", status, found=found, needs_name=needs_name, **values)
 
 
 async def _consequences(visit: Visit, found: Confirmation) -> dict[str, Any]:
@@ -163,15 +161,13 @@ async def _consequences(visit: Visit, found: Confirmation) -> dict[str, Any]:
         ids = [forms.read_id(found.request.criteria["id"], queue)]
     for one in ids:
         message = await queue.aio.get(tuple(one) if isinstance(one, list) else one)
-        if message and (theirs := await overview.obstacles(queue, message)):
+        if message and (theirs := await queues.obstacles(visit, message)):
             obstacles[message.id] = theirs
     return {"obstacles": obstacles, "is_paused": (await queue.aio.settings()).paused}
 
 
 def _run_of(visit: Visit) -> _EditRun | None:
-    run: _EditRun | None = background_of(visit.request).edits.get(
-        visit.query.get("confirmation", "")
-    )
+    run: _EditRun | None = visit.site.edits.get(visit.query.get("confirmation", ""))
     return run if run and run.confirmation.request.queue == visit.queue.name else None
 
 
@@ -185,30 +181,6 @@ async def _confirmation(visit: Visit) -> Confirmation:
     raise NotFound("There is no such confirmation any more. Search again, and choose the edit.")
 
 
-def _checked(visit: Visit, action: str, answer: str) -> str:
-    """The answer in a form that will mean the same later."""
-    match action:
-        case "reschedule":
-            return parse_moment(answer, ahead=True).isoformat(" ", "seconds")
-        case "patch":
-            confirmed_edits.read_patch(answer)
-            return answer
-        case "assign":
-            return check_name(answer, "The person's name")
-        case "move":
-            visit.access.check_queue(check_destination(answer))
-            if answer == visit.queue.name:
-                raise InvalidInput("They are in that queue already.")
-            return answer
-    return ""
-
-
 def _needs_name(visit: Visit, found: Confirmation) -> bool:
     """A server with no token is one user's own. Even there, who gains or loses a case is told."""
     return bool(visit.tokens) or found.request.action == "assign" or "assigned" in found.counts
-
-
-async def _queue_names(visit: Visit) -> set[str]:
-    """A queue that a worker waits on counts, although it has had no message yet."""
-    served = {name for worker in await visit.access.workers() for name in worker.queues}
-    return served | {queue.name for queue in await visit.access.queues()}

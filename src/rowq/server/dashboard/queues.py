@@ -1,97 +1,108 @@
-"""The pages about queues: all of them, one queue, one message, and who is at work."""
+"""The pages of one queue and of one message, and their buttons that pause and signal."""
 
 from collections import Counter
 from contextlib import suppress
 from datetime import UTC, datetime
-from typing import NamedTuple
+from functools import partial
+from typing import Any, NamedTuple
 
 from starlette.responses import Response
 
 from rowq.client import confirmed_edits, forms, trouble
 from rowq.client.find.selection import search_of
 from rowq.client.queue import Queue, address_of
+from rowq.model import transitions
 from rowq.model.draft import ATTACHED_PREFIX
+from rowq.model.error_text import count_groups
 from rowq.model.errors import InvalidInput, NotFound
-from rowq.model.figures import Count, TenantStats
+from rowq.model.figures import Count, ErrorGroups, TenantStats
+from rowq.model.filters import TENANT_IS_PAUSED, Column, all_of
 from rowq.model.flow import run_async
 from rowq.model.limits import brief
-from rowq.server.dashboard import attention, login, rendering
-from rowq.server.dashboard.background import background_of
+from rowq.model.message import Message, row_of
+from rowq.server.dashboard.rendering import WAIT_SECONDS, WAIT_SPANS
+from rowq.server.dashboard.status import PATIENT_SECONDS, findings_of, glance_at
 from rowq.server.dashboard.visit import Visit
-from rowq.server.database import overview
+from rowq.store.layouts.own import LIVE
+from rowq.store.reads import browse, overview, select
 from rowq.text.where import parse_value
 
-_QUEUES_A_PAGE = 25
 _CHILDREN_A_STEP, _STEPS_A_PAGE = 10, 200
-_QUICK_SECONDS, _PATIENT_SECONDS = 0.5, 25
-
-
-async def all_queues(visit: Visit) -> Response:
-    part, queues = visit.query.get("name", "").strip().casefold(), await visit.access.queues()
-    matching = [queue for queue in queues if part in queue.name.casefold()]
-    seconds = _PATIENT_SECONDS if visit.query.get("patient") else _QUICK_SECONDS
-    survey = await attention.survey(visit.access, matching, seconds, background_of(visit.request))
-    skipped = visit.query.get("skip", "")[:9]
-    start = int(skipped) if skipped.isdecimal() else 0
-    end = start + _QUEUES_A_PAGE
-    return await visit.page(
-        "queues.html",
-        survey=survey,
-        glances=[
-            survey.glances.get(queue.name) or await attention.glance_at(queue, is_hurried=True)
-            for queue in survey.queues[start:end]
-        ],
-        total=len(queues),
-        next=end if end < len(matching) else None,
-    )
-
-
-async def one_message(visit: Visit) -> Response:
-    queue = visit.queue if "queue" in visit.query else None
-    wanted = forms.read_id(visit.query.get("id", "").strip(), queue)
-    # A message keeps its id when it moves, so an old link still finds it.
-    get = queue.aio.get if queue and address_of(queue).table else visit.access.get
-    if (message := await get(wanted)) is None:
-        raise NotFound(f"Message {brief(wanted)} is neither live nor in history.")
-    edits = confirmed_edits.actions_offered(message.state, visit.broker.queue(message.queue))
-    timeline, step = None, visit.query.get("step", "")[:4]
-    start = int(step) - 1 if step.isdecimal() and int(step) else -_STEPS_A_PAGE
-    if not message.queue.startswith(ATTACHED_PREFIX):
-        timeline = await visit.access.timeline(message.id, _CHILDREN_A_STEP, start)
-    obstacles = await overview.obstacles(visit.broker.queue(message.queue), message)
-    shown = {"timeline": timeline, "steps_a_page": _STEPS_A_PAGE, "obstacles": obstacles}
-    return await visit.page("message.html", message=message, edits=edits, **shown)
-
-
-async def signal(visit: Visit) -> Response:
-    ticket = visit.broker.ticket(forms.read_id(visit.query.get("id", "")))
-    await visit.access.check_message(ticket.id)
-    name, typed = visit.query.get("name", ""), visit.form.get("value", "").strip()
-    if not await ticket.aio.signal(name, parse_value(typed, "The value") if typed else None):
-        raise InvalidInput(
-            f"Workflow {ticket.id} already has a signal {brief(name)}, which stands."
-        )
-    login.log_deed(visit, f"sent the signal {name!r} to the workflow {ticket.id}")
-    return visit.redirect("/message", id=ticket.id)
-
-
-async def workers(visit: Visit) -> Response:
-    roll = await attention.roll_of(visit.access)
-    return await visit.page("workers.html", roll=roll, most_pending=trouble.MOST_PENDING)
-
-
 _MESSAGES_A_PAGE = 50
-_SEARCH_SECONDS = 0.3
+_SEARCH_SECONDS, _ELSEWHERE_SECONDS, _TENANTS_SECONDS = 0.3, 0.05, 0.25
 _GROUPED_ERRORS = 2_000
 _MOST_TENANTS, _MOST_PAUSED = 10, 100
-_ELSEWHERE_SECONDS = 0.05
-_TENANTS_SECONDS = 0.25
 
 
 class TenantTable(NamedTuple):
     listed: list[TenantStats]
     has_more: bool
     counted_at: datetime
+
+
+class Obstacle(NamedTuple):
+    """Why a waiting message will not run when it falls due."""
+
+    text: str
+    blocker: int | None = None  # The message that the text ends by naming.
+
+
+async def one_queue(visit: Visit, refusal: InvalidInput | None = None) -> Response:
+    queue, criteria, found = visit.queue, await criteria_of(visit), forms.Found()
+    address, glance, read = (
+        address_of(queue),
+        await glance_at(visit, queue),
+        visit.service.read_by_index,
+    )
+    test, elsewhere = None, {}
+    if refusal is None:
+        try:
+            seconds = PATIENT_SECONDS if visit.query.get("patient") else _SEARCH_SECONDS
+            wanted, after = forms.selection(queue, criteria), visit.query.get("after")
+            found = await run_async(forms.timed_search(wanted, _MESSAGES_A_PAGE, after, seconds))
+            test = search_of(wanted).criteria.test
+            if not found.messages and not after:
+                elsewhere = await _in_other_states(queue, criteria)
+        except InvalidInput as mistake:
+            refusal = mistake
+    errors, waits, dead, is_dead_capped = {}, [], Counter[str | None](), False
+    # None while they are being counted.
+    tenants: TenantTable | None = TenantTable([], False, datetime.now(UTC))
+    if glance.depth:
+        layout = await run_async(address.layout())
+        texts = await read(overview.errors, layout, queue.name, rows=_GROUPED_ERRORS, test=test)
+        for state, (counts, is_capped) in texts.items():
+            if counts:
+                errors[state] = ErrorGroups(count_groups(counts).most_common(), is_capped)
+    if address.table is None:  # An attached table has no index of its endings, and no tenants.
+        waits = await read(overview.waits, queue.name, WAIT_SPANS, WAIT_SECONDS)
+        dead, is_dead_capped = await read(
+            overview.latest_dead, LIVE, queue.name, field="tenant", rows=_GROUPED_ERRORS
+        )
+        if any(dead) or await read(overview.has_tenants, queue.name):
+            only = None if refusal else criteria.get("tenant")
+            dying = [name for name, _ in dead.most_common(_MOST_TENANTS) if name]
+            key, counting = ("tenants", queue.name, only), partial(_tenants, queue, only, dying)
+            tenants = await visit.site.slow_read(key, counting, _TENANTS_SECONDS)
+    roll = await run_async(trouble.read_roll(address.database))
+    return await visit.page(
+        "queue.html",
+        refusal=refusal,
+        glance=glance,
+        findings=await findings_of(queue, glance, roll),
+        errors=errors,
+        is_narrowed=test is not None,
+        waits=waits,
+        tenants=tenants,
+        dead_by_tenant=dead,
+        is_dead_capped=is_dead_capped,
+        can_have_tenants=address.table is None,
+        found=found,
+        elsewhere=elsewhere,
+        criteria=criteria,
+        states=forms.STATES,
+        edits=confirmed_edits.actions_offered(criteria["state"], queue),
+    )
 
 
 async def criteria_of(visit: Visit) -> dict[str, str]:
@@ -104,16 +115,14 @@ async def criteria_of(visit: Visit) -> dict[str, str]:
     if group := sent.get("group"):
         filled["error_group"] = group
     for name in filled.keys() & {"tenant", "kind", "key"}:
-        filled[name] = await _as_meant(visit.queue, name, filled[name])
+        # Without the spaces that pasting brings along, unless a message has just that name.
+        if (typed := filled[name]) != typed.strip() and not await _is_in_use(
+            visit.queue, name, typed
+        ):
+            filled[name] = typed.strip()
     for name in filled.keys() & {"id", "parent"} if address_of(visit.queue).table is None else ():
         filled[name] = filled[name].strip()
     return {"queue": visit.queue.name, "state": "live", **filled}
-
-
-async def _as_meant(queue: Queue, field: str, typed: str) -> str:
-    """Without the spaces that pasting brings along, unless a message has just that name."""
-    is_meant = typed == typed.strip() or await _is_in_use(queue, field, typed)
-    return typed if is_meant else typed.strip()
 
 
 async def _is_in_use(queue: Queue, field: str, name: str) -> bool:
@@ -133,62 +142,6 @@ async def _is_tenant(queue: Queue, name: str) -> bool:
     return bool(stats.live or stats.paused)
 
 
-async def one_queue(visit: Visit, error: str | None = None) -> Response:
-    queue, criteria, found = visit.queue, await criteria_of(visit), forms.Found()
-    address, glance = address_of(queue), await attention.glance_at(queue)
-    test, elsewhere = None, {}
-    if error is None:
-        try:
-            seconds = _PATIENT_SECONDS if visit.query.get("patient") else _SEARCH_SECONDS
-            wanted, after = forms.selection(queue, criteria), visit.query.get("after")
-            found = await run_async(forms.timed_search(wanted, _MESSAGES_A_PAGE, after, seconds))
-            test = search_of(wanted).criteria.test
-            if not found.messages and not after:
-                elsewhere = await _in_other_states(queue, criteria)
-        except InvalidInput as refusal:
-            error = str(refusal)
-    errors, waits = {}, []
-    # None while they are being counted.
-    tenants: TenantTable | None = TenantTable([], False, datetime.now(UTC))
-    dead, is_dead_capped = Counter[str | None](), False
-    if glance.depth:
-        errors = await run_async(overview.error_groups(address, rows=_GROUPED_ERRORS, test=test))
-    if address.table is None:  # An attached table has no index of its endings, and no tenants.
-        waits = await run_async(
-            overview.waits(address, rendering.WAIT_SPANS, rendering.WAIT_SECONDS)
-        )
-        dead, is_dead_capped = await run_async(
-            overview.dead_by_tenant(address, rows=_GROUPED_ERRORS)
-        )
-        if any(dead) or await run_async(overview.has_tenants(address)):
-            only = None if error else criteria.get("tenant")
-            dying = [name for name, _ in dead.most_common(_MOST_TENANTS) if name]
-            reading = background_of(visit.request).read(
-                ("tenants", queue.name, only), lambda: _tenants(queue, only, dying)
-            )
-            tenants = await reading.latest(_TENANTS_SECONDS)
-    roll = await run_async(trouble.read_roll(address.database))
-    return await visit.page(
-        "queue.html",
-        400 if error else 200,
-        glance=glance,
-        findings=await attention.findings_of(queue, glance, roll),
-        errors=errors,
-        is_narrowed=test is not None,
-        waits=waits,
-        tenants=tenants,
-        dead_by_tenant=dead,
-        is_dead_capped=is_dead_capped,
-        can_have_tenants=address.table is None,
-        found=found,
-        elsewhere=elsewhere,
-        error=error,
-        criteria=criteria,
-        states=forms.STATES,
-        edits=confirmed_edits.actions_offered(criteria["state"], queue),
-    )
-
-
 async def _in_other_states(queue: Queue, criteria: dict[str, str]) -> dict[str, Count]:
     """A brief look for what a search would find there."""
     counts = {}
@@ -199,31 +152,6 @@ async def _in_other_states(queue: Queue, criteria: dict[str, str]) -> dict[str, 
             if (found := await run_async(searching)).messages:
                 counts[state] = Count(len(found.messages), found.next is not None)
     return counts
-
-
-async def pause(visit: Visit) -> Response:
-    return await _set_paused(visit, is_paused=True)
-
-
-async def resume(visit: Visit) -> Response:
-    return await _set_paused(visit, is_paused=False)
-
-
-async def _set_paused(visit: Visit, *, is_paused: bool) -> Response:
-    """Of the queue, or of the tenant that `only` names. The page keeps its search."""
-    queue, only = visit.queue, visit.query.get("only")
-    if only and is_paused and not await _is_tenant(queue, only):
-        only = only.strip()
-        if not await _is_tenant(queue, only):
-            raise NotFound(f"{queue.name} has no tenant {brief(only)}, so nothing was paused.")
-    subject = queue.aio if only is None else queue.tenant(only).aio
-    with visit.access.suggesting_own_queues():
-        await (subject.pause(in_advance=False) if is_paused else subject.resume())
-    what = "the queue" if only is None else f"the tenant {only!r} of"
-    login.log_deed(visit, f"{'paused' if is_paused else 'resumed'} {what} {queue.name!r}")
-    for listed in (None, only):  # The list of the largest, and that of this tenant alone.
-        background_of(visit.request).forget(("tenants", queue.name, listed))
-    return visit.redirect("/queue", **await criteria_of(visit))
 
 
 async def _tenants(queue: Queue, only: str | None, dying: list[str]) -> TenantTable:
@@ -237,3 +165,75 @@ async def _tenants(queue: Queue, only: str | None, dying: list[str]) -> TenantTa
     names = dict.fromkeys([*paused, *list(everyone)[:_MOST_TENANTS], *dying])
     listed = [everyone.get(name) or await queue.tenant(str(name)).aio.stats() for name in names]
     return TenantTable(listed, bool(everyone.keys() - names.keys()), now)
+
+
+async def set_paused(visit: Visit) -> Response:
+    """Of the queue, or of the tenant that `only` names. The page keeps its search."""
+    queue, only, is_paused = visit.queue, visit.query.get("only"), visit.route.path == "/pause"
+    if only and is_paused and not await _is_tenant(queue, only):
+        only = only.strip()
+        if not await _is_tenant(queue, only):
+            raise NotFound(f"{queue.name} has no tenant {brief(only)}, so nothing was paused.")
+    subject = queue.aio if only is None else queue.tenant(only).aio
+    with visit.access.suggesting_own_queues():
+        await (subject.pause(in_advance=False) if is_paused else subject.resume())
+    what = "the queue" if only is None else f"the tenant {only!r} of"
+    visit.log(f"{'paused' if is_paused else 'resumed'} {what} {queue.name!r}")
+    for listed in (None, only):  # The list of the largest, and that of this tenant alone.
+        visit.site.readings.pop(("tenants", queue.name, listed), None)
+    return visit.redirect("/queue", **await criteria_of(visit))
+
+
+async def one_message(visit: Visit) -> Response:
+    queue = visit.queue if "queue" in visit.query else None
+    wanted = forms.read_id(visit.query.get("id", "").strip(), queue)
+    # A message keeps its id when it moves, so an old link still finds it.
+    get = queue.aio.get if queue and address_of(queue).table else visit.access.get
+    if (message := await get(wanted)) is None:
+        raise NotFound(f"Message {brief(wanted)} is neither live nor in history.")
+    edits = confirmed_edits.actions_offered(message.state, visit.broker.queue(message.queue))
+    timeline, step = None, visit.query.get("step", "")[:4]
+    start = int(step) - 1 if step.isdecimal() and int(step) else -_STEPS_A_PAGE
+    if not message.queue.startswith(ATTACHED_PREFIX):
+        timeline = await visit.access.timeline(message.id, _CHILDREN_A_STEP, start)
+    return await visit.page(
+        "message.html",
+        message=message,
+        edits=edits,
+        timeline=timeline,
+        steps_a_page=_STEPS_A_PAGE,
+        obstacles=await obstacles(visit, message),
+    )
+
+
+async def signal(visit: Visit) -> Response:
+    ticket = visit.broker.ticket(forms.read_id(visit.query.get("id", "")))
+    await visit.access.check_message(ticket.id)
+    name, typed = visit.query.get("name", ""), visit.form.get("value", "").strip()
+    if not await ticket.aio.signal(name, parse_value(typed, "The value") if typed else None):
+        raise InvalidInput(
+            f"Workflow {ticket.id} already has a signal {brief(name)}, which stands."
+        )
+    visit.log(f"sent the signal {name!r} to the workflow {ticket.id}")
+    return visit.redirect("/message", id=ticket.id)
+
+
+async def obstacles(visit: Visit, message: Message[Any]) -> list[Obstacle]:
+    row, found = row_of(message), []
+    if row.is_final or row.state in ("running", "assigned"):
+        return []
+    if row.state == "held":
+        found.append(Obstacle("It is held, until it is resumed."))
+    if row.state == "blocked":
+        blocker = await visit.service.read(browse.blocker, row)
+        which = "with its key" if transitions.waits_for_key(row) else "of its group"
+        found.append(Obstacle(f"It is blocked until an earlier message {which} has ended", blocker))
+    if transitions.expires_first(row):
+        found.append(Obstacle("Its ttl ends before it can run, so it will die unrun."))
+    if (await visit.access.queue(row.queue).aio.settings()).paused:
+        found.append(Obstacle("Its queue is paused."))
+    if row.tenant is not None:
+        is_paused = all_of(Column("id", "=", row.id), TENANT_IS_PAUSED)
+        if await visit.service.read(select.count, LIVE, row.queue, is_paused):
+            found.append(Obstacle(f"Its tenant, {row.tenant}, is paused."))
+    return found

@@ -21,7 +21,7 @@ from rowq.client.forms import write_id
 from rowq.model.figures import TICK_SECONDS, Count
 from rowq.model.message import Message, row_of
 from rowq.model.row import FINAL_STATES
-from rowq.server.database.overview import QueueFigures
+from rowq.server.monitoring import QueueFigures
 from rowq.text.charts import time_series
 
 # Controls, lone surrogates, and the marks that would reorder the text around them.

@@ -1,27 +1,37 @@
 """One request for a page: who asks, what they sent, and the ways to answer."""
 
+import difflib
+import hashlib
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
+from dataclasses import dataclass
+from datetime import datetime
 from functools import cached_property
 from typing import Any, NamedTuple
-from urllib.parse import parse_qsl, quote, urlencode
+from urllib.parse import parse_qsl, quote, unquote, urlencode
+from zoneinfo import ZoneInfo
 
 from starlette.concurrency import run_in_threadpool
-from starlette.requests import ClientDisconnect, Request
+from starlette.requests import Request
 from starlette.responses import RedirectResponse, Response
 
 from rowq.client.queue import Queue
+from rowq.model.draft import check_destination
 from rowq.model.errors import DatabaseError, InvalidInput, RowqError
+from rowq.model.limits import brief, check_name
 from rowq.model.message import Message
+from rowq.model.people import check_stage
+from rowq.model.trail import Author
 from rowq.server.access import Access
-from rowq.server.dashboard import rendering, sessions
-from rowq.server.problems import Forbidden, Unauthorized, problem_of
-from rowq.server.service import Service, read_body
-from rowq.server.sign_in import User, identified
+from rowq.server.dashboard import rendering, sign_in
+from rowq.server.dashboard.sign_in import Session, User, identified
+from rowq.server.dashboard.site import Site
+from rowq.server.problems import Forbidden, Unauthorized, logger, problem_of
+from rowq.server.service import read_body
 from rowq.server.tokens import Scope, is_same
+from rowq.store.dashboard import has_logout
 
-Handler = Callable[["Visit"], Awaitable[Response]]
-
+NAME_COOKIE, ZONE_COOKIE, YEAR_SECONDS = "rowq_name", "rowq_zone", 365 * 86_400
 _FORM_BYTES, _FORM_FIELDS = 256 * 1024, 200
 _TYPED = ("comment", "result", "until", "to", "answer", "where", "value")
 
@@ -29,7 +39,7 @@ _TYPED = ("comment", "result", "until", "to", "answer", "where", "value")
 class PageRoute(NamedTuple):
     method: str
     path: str
-    handler: Handler
+    handler: Callable[["Visit"], Awaitable[Response]]
     scope: Scope | None  # With none, it needs no login.
     # Opens it to limited tokens: the handler gets all that it shows or changes from `visit.access`.
     checks_reach: bool = False
@@ -38,38 +48,68 @@ class PageRoute(NamedTuple):
     bears_outage: bool = False
 
 
+class Doubt(RowqError):
+    """What a form asks for is allowed, but may be a slip. Asked for again, it is done."""
+
+    def __init__(self, question: str, about: str) -> None:
+        super().__init__(question)
+        self.digest = hashlib.sha256(about.encode()).hexdigest()
+
+
+@dataclass(frozen=True)
+class Viewer:
+    name: str  # Empty until they have given it.
+    zone: ZoneInfo
+    is_verified: bool
+
+    def clock(self, moment: datetime, *, names_zone: bool = True) -> str:
+        """The time on the person's own clock."""
+        try:
+            local = moment.astimezone(self.zone)
+        except OverflowError:
+            local = moment
+        return f"{local:%a} {local.day} {local:%b %Y, %H:%M}" + f" ({local.tzinfo})" * names_zone
+
+
 class Visit:
-    def __init__(
-        self, service: Service, pages: Sequence[PageRoute], page: PageRoute, request: Request
-    ) -> None:
-        self.service, self.broker, self.tokens = service, service.broker, service.tokens
-        self.request, self.pages, self.query = request, pages, request.query_params
-        self.form: dict[str, str] = {}
+    def __init__(self, site: Site, page: PageRoute, request: Request) -> None:
+        self.site, self.service, self.request, self.route = site, site.service, request, page
+        self.broker, self.tokens = site.service.broker, site.service.tokens
+        self.query, self.form = request.query_params, dict[str, str]()
         self._root = quote(request.scope.get("root_path", "").rstrip("/"))
-        self._route = page
         self.user: User | None = None
-        self.session: sessions.Session | None = None
+        self.session: Session | None = None
         self.outage: DatabaseError | None = None
 
     async def identify(self) -> None:
         """By a login that has not ended, by the host application, or by the header's token."""
-        if login := sessions.login_of(self.request, self.service):
+        if login := self.site.login_of(self.request):
             try:
-                login = None if await sessions.has_ended(self.broker, login[1]) else login
+                login = None if await self.service.read(has_logout, login[1].id) else login
             except DatabaseError as error:
-                if not self._route.bears_outage:
+                if not self.route.bears_outage:
                     raise
                 self.outage = error
         if login:
             self.user, self.session = login
-        elif self.service.identify:
-            self.user = await identified(self.service.identify, self.request)
+        elif self.site.identify:
+            self.user = await identified(self.site.identify, self.request)
         with suppress(Unauthorized):
             self.user = self.user or User.of_token(self.tokens.bearer(self.request))
 
     @property
+    def me(self) -> Viewer:
+        cookies, name, zone = self.request.cookies, "", ZoneInfo("UTC")
+        with suppress(InvalidInput):
+            name = check_name(unquote(cookies.get(NAME_COOKIE, "")), "Your name")
+        with suppress(LookupError, ValueError, OSError):
+            zone = ZoneInfo(unquote(cookies.get(ZONE_COOKIE, "UTC")))
+        verified = self.user and self.user.name
+        return Viewer(verified or name, zone, bool(verified))
+
+    @property
     def form_key(self) -> str:
-        return sessions.form_key(self.user, self.session) if self.user else ""
+        return sign_in.form_key(self.user, self.session) if self.user else ""
 
     @property
     def typed(self) -> list[str]:
@@ -78,13 +118,13 @@ class Visit:
 
     @property
     def is_refreshing(self) -> bool:
-        return self._route.method == "GET" and self.query.get("refresh") == "10"
+        return self.route.method == "GET" and self.query.get("refresh") == "10"
 
     @cached_property
     def access(self) -> Access:
-        if self.user is None or self._route.scope is None:
+        if self.user is None or self.route.scope is None:
             raise Unauthorized("Log in first.")
-        return Access(self.broker, self.user.token_for(self._route.scope))
+        return Access(self.broker, self.user.token_for(self.route.scope))
 
     @property
     def queue(self) -> Queue:
@@ -98,15 +138,25 @@ class Visit:
         query = urlencode({name: value for name, value in parameters.items() if value})
         return f"{self._root}{path}{'?' * bool(query)}{query}"
 
+    def absolute_url(self, path: str) -> str:
+        return f"{self.request.url.scheme}://{self.request.url.netloc}{self.url(path)}"
+
     def redirect(self, path: str, **parameters: object) -> Response:
         return RedirectResponse(self.url(path, **parameters), 303)
 
-    async def page(self, template: str, status: int = 200, /, **values: Any) -> Response:
+    async def page(
+        self, template: str, status: int = 200, /, refusal: RowqError | None = None, **values: Any
+    ) -> Response:
+        """`refusal` is why the form that the page shows again did nothing."""
         for value in values.values():
             if isinstance(value, Message):
                 self.access.shown(value)
+        doubted = refusal.digest if isinstance(refusal, Doubt) else ""
+        if refusal:
+            status = 409 if doubted else problem_of(refusal).status
+        values |= {"visit": self, "url": self.url, "me": self.me}
+        values |= {"refusal": str(refusal or ""), "doubted": doubted}
         # In a thread, since drawing charts would hold up the workers' requests.
-        values |= {"visit": self, "url": self.url}
         return await run_in_threadpool(
             rendering.render, template, status, values, self.is_refreshing
         )
@@ -123,7 +173,12 @@ class Visit:
         return await self.page("unsent.html", status, reason=reason, remedy=remedy)
 
     async def read_form(self) -> None:
-        sessions.check_same_site(self.request)
+        # Browsers send Sec-Fetch-Site over HTTPS and to localhost. It is right even behind a proxy.
+        headers = self.request.headers
+        site, origin = headers.get("sec-fetch-site"), headers.get("origin")
+        is_own = origin is None or origin.partition("://")[2] == headers.get("host")
+        if not (is_own if site is None else site in ("same-origin", "none")):
+            raise Forbidden("This form was sent from another web site, so nothing was changed.")
         body = await read_body(self.request, _FORM_BYTES)
         try:
             self.form = dict(parse_qsl(body.decode(), errors="strict", max_num_fields=_FORM_FIELDS))
@@ -137,54 +192,46 @@ class Visit:
             return True
         return not self.tokens or is_same(self.form_key, self.form.get("form_key", ""))
 
+    @property
+    def comment(self) -> str:
+        return self.form.get("comment", "").replace("\r\n", "\n")
 
-async def answer(
-    service: Service, pages: Sequence[PageRoute], page: PageRoute, request: Request
-) -> Response:
-    visit = Visit(service, pages, page, request)
-    try:
-        if page.method == "POST":
-            await visit.read_form()
-        if page.scope is None:
-            with suppress(RowqError):  # These pages work without the database.
-                await visit.identify()
-        elif refusal := await _refusal(visit, page, page.scope):
-            return refusal
-        return await page.handler(visit)
-    except ClientDisconnect:
-        raise
-    except Exception as error:
-        problem = problem_of(error)
-        if problem.status >= 500 and visit.typed:
-            return await visit.unsent(problem.status, problem.detail, None)
-        return await visit.page("problem.html", problem.status, problem=problem)
+    async def author(self, queue: str, edit: str, *, needs_name: bool) -> Author:
+        """From a form in which someone who edits says why and, unless they have signed in, who."""
+        by = self.form.get("by", "").strip()
+        if needs_name and not (by or self.me.is_verified):
+            raise InvalidInput("Give your own name, so that the trail can say who did this.")
+        return await self.access.author(queue, edit, by or None, self.comment)
 
+    def ask(self, about: str, question: str) -> None:
+        """Unless the person has been asked about exactly this, and has sent the form again."""
+        if self.form.get("doubted") != (doubt := Doubt(question, about)).digest:
+            raise doubt
 
-async def _refusal(visit: Visit, page: PageRoute, scope: Scope) -> Response | None:
-    await visit.identify()
-    if visit.user is None:
-        return await _to_login(visit, page)
-    if page.path == "/" and not visit.may(scope) and visit.may("work"):
-        return visit.redirect("/inbox")
-    if not visit.may(scope):
-        if name := visit.user.name:
-            raise Forbidden(f"You are signed in as {name}, who lacks the right to {scope} here.")
-        raise Forbidden(f"This needs a token with the scope {scope}.")
-    visit.access.admit(scope, checks_reach=page.checks_reach)
-    if page.method == "POST" and not visit.has_own_form():
-        reason = "This form is from an earlier login, so it changed nothing."
-        if visit.typed:
-            return await visit.unsent(403, reason, None)
-        raise Forbidden(f"{reason} Reload its page and try again.")
-    return None
+    async def destination(self, source: str, typed: str, stages: Sequence[str] = ()) -> str:
+        """The queue to move messages to. One that a worker waits on is known, even if unused."""
+        if not typed:
+            raise InvalidInput("Name the queue to move to.")
+        self.access.check_queue(name := check_destination(typed))
+        if name == source:
+            raise InvalidInput(f"It is in {brief(name)} already. Name another queue.")
+        check_stage(stages, name)
+        known = {*stages, *(queue.name for queue in await self.access.queues())}
+        known |= {queue for worker in await self.access.workers() for queue in worker.queues}
+        if name not in known:
+            similar = " or ".join(difflib.get_close_matches(name, known - {source}))
+            guess = f" Did you mean {similar}?" if similar else ""
+            remedy = "Correct the name, or send this again to create that queue."
+            self.ask(f"move {name}", f"There is no queue named {name}.{guess} {remedy}")
+        return name
 
+    def log(self, deed: str) -> None:
+        """For what no trail records."""
+        who = Author(self.me.name, None, not self.me.is_verified).who
+        logger.info("%r %s.", who or "A shared token", deed)
 
-async def _to_login(visit: Visit, page: PageRoute) -> Response:
-    if page.method == "GET":
-        query = visit.request.scope["query_string"].decode(errors="replace")
-        return visit.redirect("/login", next=f"{page.path}?{query}")
-    section = page.path.rpartition("/")[0]  # A login cannot lead back to a form that was sent.
-    if not visit.typed:
-        return visit.redirect("/login", next=section, unsent=1)
-    reason = "Your login had ended, so that form changed nothing."
-    return await visit.unsent(401, reason, ("Log in", visit.url("/login", next=section)))
+    def keeping_name(self, response: Response, name: str | None) -> Response:
+        """The browser keeps a typed name, for the next form."""
+        if not name or self.me.is_verified:
+            return response
+        return self.set_cookie(response, NAME_COOKIE, quote(name, ""), YEAR_SECONDS)

@@ -6,34 +6,28 @@ for each form, and a case is settled only if it still is what the person saw.
 
 import hashlib
 import random
-from collections import Counter, defaultdict
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta
-from functools import partial
 from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
 from rowq.client.calls import Address, DatabaseHandle
-from rowq.client.find.search import apply_to_keys
-from rowq.client.find.selection import search_of
-from rowq.client.queue import Queue, address_of
 from rowq.client.settler import key_taken
 from rowq.model.claims import Claim
 from rowq.model.errors import LeaseLost, RowqError
 from rowq.model.flow import Flow, GrowingPause, pause
 from rowq.model.message import Message
 from rowq.model.outcome import LeaseStatus, Outcome, Receipt
-from rowq.model.people import parting
 from rowq.model.row import PERSON, Row
 from rowq.model.settings import Settings
 from rowq.model.time import to_moment
-from rowq.model.trail import Author, arrived_at
+from rowq.model.trail import arrived_at
 from rowq.model.transitions import renew_if_overdue
 from rowq.store import dashboard
 from rowq.store.layouts.base import LiveLayout
-from rowq.store.messages import edit, settle
+from rowq.store.messages import settle
 from rowq.store.messages.claim import claim
 from rowq.store.reads import browse
 from rowq.store.statement import Op, Tx
@@ -48,12 +42,6 @@ class Settling(NamedTuple):
     seen: str  # The case's `fingerprint` when the form was made.
     request: str  # The same for a repeat of the form, and for no other.
     report: str  # What to tell the person afterwards.
-
-
-class Settled(NamedTuple):
-    queue: str
-    request: str
-    report: str
 
 
 @dataclass(frozen=True)
@@ -97,40 +85,6 @@ class Inbox:
         ):
             yield from pause(pauses.next())
 
-    def settled(self, token: int) -> Flow[Settled | None]:
-        """How the person lately settled the case that they held under `token`."""
-        entry = yield from self.handle.database.read(
-            lambda tx: dashboard.get(tx, self.person, token)
-        )
-        if entry.receipt is None or entry.request is None or entry.report is None:
-            return None
-        return Settled(Receipt.parse(entry.receipt).queue, entry.request, entry.report)
-
-    def shown(self) -> Flow[list[Receipt]]:
-        """The cases that the person was shown as theirs, and has not settled here."""
-        found = yield from self.handle.database.read(
-            lambda tx: dashboard.unsettled(tx, self.person)
-        )
-        return list(map(Receipt.parse, found))
-
-    def note_visit(self) -> Flow[None]:
-        database = self.handle.database
-        if not (yield from database.read(partial(dashboard.is_known, person=self.person))):
-            noting = partial(dashboard.note_person, person=self.person)
-            yield from database.transaction(noting, repeatable=True)
-
-    def remember(self, receipts: Iterable[Receipt]) -> Flow[None]:
-        if by_token := {receipt.token: str(receipt) for receipt in receipts}:
-            yield from self.handle.database.transaction(
-                lambda tx: dashboard.remember(tx, self.person, by_token), repeatable=True
-            )
-
-    def forget(self, tokens: Collection[int]) -> Flow[None]:
-        if tokens:
-            yield from self.handle.database.transaction(
-                lambda tx: dashboard.forget(tx, self.person, tokens), repeatable=True
-            )
-
     def holds(self, row: Row | None) -> bool:
         return bool(
             row and not row.is_final and (row.holder, row.holder_name) == (PERSON, self.person)
@@ -168,78 +122,6 @@ def live_rows(address: Address, ids: Sequence[Any]) -> Flow[list[Row | None]]:
     keys = list(map(layout.key_of, ids))
     rows = yield from address.database.read_by_index(lambda tx: browse.load(tx, layout, keys))
     return list(map({layout.key(row): row for row in rows}.get, keys))
-
-
-def hand_over(
-    queue: Queue, ids: Sequence[Any], holder: str, to: str | None, author: Author
-) -> Flow[int]:
-    """Assign those that `holder` still has to another person, or to nobody.
-
-    Returns how many the trail shows as handed over, so that a repeat reports the same.
-    """
-    address = address_of(queue)
-    [theirs] = yield from search_of(queue.find("assigned", assignee=holder)).sections(None)
-    change = edit.assign(to, author) if to else edit.give_back(PERSON, "unassigned", author)
-    yield from apply_to_keys(address, theirs, set(map(theirs.layout.key_of, ids)), change, None)
-    wanted = ("assigned", to, author.by) if to else ("unassigned", holder, author.by)
-    partings = [parting(row, holder) for row in (yield from live_rows(address, ids)) if row]
-    return sum((one.event, one.note, one.by) == wanted for one in partings if one)
-
-
-class Held(NamedTuple):
-    counts: dict[str, Counter[str]]  # By person, and then by queue.
-    cases: list[Message[Any]]
-    uncounted: list[str]  # The queues that may have more than was counted.
-    unlisted: list[str]  # Those that may have more of the wanted cases than are listed.
-
-
-def find_held(addresses: Sequence[Address], holder: str | None, most: int, rows: int) -> Flow[Held]:
-    """Counts all cases among about `rows` parked messages, and lists `most` of the holder's."""
-    held = Held(defaultdict(Counter), [], [], [])
-    for group in by_table(addresses):
-        first, names = group[0], [one.queue for one in group]
-        try:
-            layout, read = (yield from first.layout()), first.database.read_by_index
-            ranges = yield from read(
-                partial(browse.count_cases, layout=layout, queues=names, rows=rows)
-            )
-            room = most - len(held.cases)
-            found = yield from read(
-                partial(browse.load_cases, layout=layout, ranges=ranges, holder=holder, most=room)
-            )
-        except RowqError:
-            if first.table is None:
-                raise
-            held.uncounted.append(first.queue)  # An attached table may have been dropped.
-            continue
-        held.uncounted.extend({one.queue for one in ranges if one.is_capped})
-        for one in ranges:
-            for person, number in one.counts.items():
-                if person is not None:
-                    held.counts[person][one.queue] += number
-        # One may have been settled or moved between the search and the reading of its row.
-        held.cases.extend(
-            Message(row)
-            for row in found
-            if row.queue in names and row.holder == PERSON and holder in (None, row.holder_name)
-        )
-    wanted = [counts for person, counts in held.counts.items() if holder in (None, person)]
-    left = sum(wanted, Counter[str]()) - Counter(case.queue for case in held.cases)
-    held.uncounted.sort()
-    held.unlisted.extend(sorted({*left, *held.uncounted}))
-    return held
-
-
-def by_table(addresses: Iterable[Address]) -> list[list[Address]]:
-    """The queues in rowq's own table can be read together."""
-    groups: dict[object, list[Address]] = defaultdict(list)
-    for address in addresses:
-        groups[address.table].append(address)
-    return list(groups.values())
-
-
-def inbox_users(handle: DatabaseHandle) -> Flow[set[str]]:
-    return handle.database.read(dashboard.people)
 
 
 def fingerprint(row: Row) -> str:
