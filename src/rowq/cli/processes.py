@@ -141,7 +141,7 @@ def worker(
 ) -> None:
     """Run handlers and schedules, in supervised processes."""
     from rowq.worker.process.child import ProcessPlan
-    from rowq.worker.process.supervisor import Supervisor, watching_sources
+    from rowq.worker.process.supervisor import Supervisor
 
     url, schema_name = options.shared_option("url"), options.shared_option("schema_name")
     if url == "":
@@ -151,13 +151,9 @@ def worker(
     plan = ProcessPlan(
         recipe.build, until_empty, Limits(max_jobs, max_memory), health_port is not None
     )
-    supervisor = Supervisor(plan, processes, lease=recipe.lease, grace=recipe.grace, reloads=reload)
+    watched = [os.curdir, os.path.dirname(recipe.app) or os.curdir] if reload else []
+    supervisor = Supervisor(plan, processes, recipe.lease, recipe.grace, watched)
     with ExitStack() as stack:
-        if reload:
-            # Python takes cached bytecode for current if the file's size and second are the same.
-            os.environ["PYTHONDONTWRITEBYTECODE"] = "1"
-            folders = [os.curdir, os.path.dirname(recipe.app) or os.curdir]
-            stack.enter_context(watching_sources(folders, supervisor.reload))
         if health_port is not None:
             from rowq.worker.process.probes import serving_probes
 

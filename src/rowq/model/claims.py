@@ -82,11 +82,6 @@ def allows_prefetch(settings: Settings) -> bool:
     return settings.max_crashes > 1
 
 
-def most_suspects(crashes: int, concurrency: int) -> int:
-    """Half of the slots, and a quarter of that after each further crash."""
-    return concurrency >> min(1 + 2 * (crashes - SUSPECT_CRASHES), 63)
-
-
 class Intake:
     """Uses up a worker's capacity in the course of one claim."""
 
@@ -97,15 +92,13 @@ class Intake:
         self._slots, self._is_idle = capacity.slots, capacity.is_idle
         self._seconds = capacity.prefetch_seconds
         self._count = capacity.prefetch_count if allows_prefetch(settings) else 0
-        self._batch_room = [0] * len(capacity.routes)
+        self._batches: list[list[Any]] = [[] for _ in capacity.routes]  # The ids in each open one.
         self._by_kind: dict[str | None, list[int]] = {}
         self._concurrency, self._suspects = capacity.concurrency, capacity.suspects
         self.met_suspect = False  # One that runs alone, or that has to wait.
         self.has_shared_trial = False
         self.needing_slots: Container[Any] = ()  # The ids of rows that may not be prefetched.
         self.at_once: set[Any] = set()  # The ids of those that were not.
-        # The ids in each route's open batch, for as long as that is prefetched.
-        self._prefetched: list[list[Any]] = [[] for _ in capacity.routes]
 
     def take(self, rows: Sequence[Row], among: Sequence[Row] = ()) -> list[int]:
         """The routes of the leading rows that fit. They may be a part of `among`."""
@@ -118,7 +111,7 @@ class Intake:
                 self.met_suspect = True
                 self.at_once.add(row.id)
                 return [index] if self._is_idle else taken
-            if self._batch_room[index] and not has_crashed:
+            if self._batches[index] and not has_crashed:
                 if not self._joins_batch(row, index):
                     break
             else:
@@ -131,9 +124,8 @@ class Intake:
                     self.at_once.add(row.id)
                 else:
                     break
-                if route.batch and not has_crashed:
-                    self._batch_room[index] = route.batch - 1
-                    self._prefetched[index] = [] if row.id in self.at_once else [row.id]
+                if route.batch and route.batch > 1 and not has_crashed:
+                    self._batches[index].append(row.id)
             self._is_idle = False
             taken.append(index)
         return taken
@@ -146,9 +138,9 @@ class Intake:
             if not (fitting := self.take([head], rows)):
                 break
             [index], run = fitting, [head]
-            has_room = self._routes[index].group_runs and not head.crashes
-            for row in followers[: self._batch_room[index] if has_room else 0]:
-                if row.crashes or self._route(row) != index or not self._joins_batch(row, index):
+            for row in followers if self._routes[index].group_runs and not head.crashes else ():
+                fits = self._batches[index] and not row.crashes and self._route(row) == index
+                if not (fits and self._joins_batch(row, index)):
                     break
                 run.append(row)
             taken += run
@@ -157,22 +149,22 @@ class Intake:
 
     def _joins_batch(self, row: Row, index: int) -> bool:
         """A batch starts as one, so it needs a slot if any row of it may not be prefetched."""
-        prefetched = self._prefetched[index]
-        if prefetched and row.id in self.needing_slots:
+        batch = self._batches[index]
+        if batch[0] in self.at_once:
+            self.at_once.add(row.id)
+        elif row.id in self.needing_slots:
             if self._slots <= 0:
                 return False
             self._slots -= 1
-            self.at_once.update(prefetched)
-            prefetched.clear()
-        if prefetched:
-            prefetched.append(row.id)
-        else:
-            self.at_once.add(row.id)
-        self._batch_room[index] -= 1
+            self.at_once.update(batch, [row.id])
+        batch.append(row.id)
+        if len(batch) == self._routes[index].batch:
+            batch.clear()
         return True
 
     def _joins_trial(self, row: Row, due: Sequence[Row]) -> bool:
-        most = most_suspects(row.crashes, self._concurrency)
+        """Suspects get half of the slots, and a quarter of that after each further crash."""
+        most = self._concurrency >> min(1 + 2 * (row.crashes - SUSPECT_CRASHES), 63)
         if most < 2 or self._suspects >= most:
             return False
         if not self._suspects and sum(one.crashes >= SUSPECT_CRASHES for one in due) < 2:

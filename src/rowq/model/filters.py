@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import json
 import math
 import operator
 from collections.abc import Callable, Mapping
@@ -89,8 +90,6 @@ class Typed:
     text: str
 
     def readings(self) -> list[Scalar]:
-        import json
-
         try:
             value = json.loads(self.text)
             return [value] if isinstance(value, str) else [_check_scalar(value), self.text]

@@ -4,8 +4,8 @@ The limits on JSON come first: what is within them, every database reads alike.
 """
 
 import base64
-import functools
 import gc
+import json
 import math
 from collections.abc import Callable, Sized
 from contextlib import suppress
@@ -20,7 +20,6 @@ from rowq.model.limits import MAX_NESTING, MAX_PAYLOAD_BYTES, brief, fit_text, i
 from rowq.model.values import to_plain as to_plain
 
 Text = TypeVar("Text", bound=Sized)
-
 
 MAX_DIGITS = 308  # MySQL reads JSON numbers as doubles, and refuses larger ones.
 
@@ -107,21 +106,10 @@ def check_value(whole: object, what: str) -> None:
 
 def is_portable_json(text: str) -> bool:
     try:
-        build(_check_text, text)
+        build(lambda text: check_value(_read_strictly(text), "The text"), text)
     except (ValueError, RecursionError):
         return False
     return True
-
-
-def _check_text(text: str) -> None:
-    check_value(_strict_decoder().decode(text), "The text")
-
-
-@functools.cache
-def _strict_decoder() -> Any:
-    import json  # Unlike msgspec, it shows repeated names, which databases resolve differently.
-
-    return json.JSONDecoder(object_pairs_hook=_unique, parse_float=_modest_float)
 
 
 def _unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
@@ -136,6 +124,10 @@ def _modest_float(literal: str) -> float:
     if len(literal) > 300 or (exponent and abs(int(exponent)) > MAX_DIGITS):
         raise ValueError
     return float(literal)
+
+
+# Unlike msgspec, it shows repeated names, which databases resolve differently.
+_read_strictly = json.JSONDecoder(object_pairs_hook=_unique, parse_float=_modest_float).decode
 
 
 def _why_not_json(value: object) -> str:

@@ -14,14 +14,7 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from rowq.model.confirmation import (
-    KEPT_SECONDS,
-    Aftermath,
-    Answer,
-    Confirmation,
-    EditRequest,
-    Tally,
-)
+from rowq.model.figures import KEPT_SECONDS, Aftermath, Answer, Confirmation, EditRequest, Tally
 from rowq.model.filters import Filter
 from rowq.model.payload import read_json, write_json
 from rowq.model.row import HOLD, Row

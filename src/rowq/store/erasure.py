@@ -20,7 +20,7 @@ from rowq.model.draft import ATTACHED_PREFIX, Prepared
 from rowq.model.outcome import LeaseId, Receipt
 from rowq.model.payload import read_json, write_json
 from rowq.model.row import Row
-from rowq.model.tenants import UNTIL_RESUMED
+from rowq.model.settings import UNTIL_RESUMED
 from rowq.store import workers
 from rowq.store.dialects.base import Dialect
 from rowq.store.gates.limits import LIMITS, Owner

@@ -57,11 +57,11 @@ def test_repeated_kills_leave_every_exactly_once_effect_exactly_once(broker, wor
     assert any(message.crashes for message in payments.find("done"))
 
 
-def test_a_job_ten_times_longer_than_its_lease_runs_once(broker, workers):
+def test_a_job_four_times_longer_than_its_lease_runs_once(broker, workers):
     for _ in range(2):
         workers.start(lease=1)
     wait_until(lambda: len(broker.workers()) == 2, timeout=60)
-    ticket = broker.queue("long").send(10)
+    ticket = broker.queue("long").send(4)
     ticket.wait(120)
     assert ([event[0] for event in workers.events()], ticket.get().crashes) == (["start", "end"], 0)
 

@@ -12,8 +12,15 @@ from typing import Any, NamedTuple
 from rowq.model.payload import shown_result
 from rowq.model.row import PERSON
 from rowq.model.time import to_moment, to_optional_moment
-from rowq.model.timeline import Child, Signal, Step, Timeline
-from rowq.model.workflows import WITH_CHILDREN, StoredChild, StoredStep
+from rowq.model.workflows import (
+    WITH_CHILDREN,
+    Child,
+    Signal,
+    Step,
+    StoredChild,
+    StoredStep,
+    Timeline,
+)
 from rowq.store.dialects.base import Dialect
 from rowq.store.layouts.own import LIVE
 from rowq.store.statement import Binder, Op, Tx

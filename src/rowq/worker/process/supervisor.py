@@ -11,10 +11,9 @@ import multiprocessing
 import os
 import signal
 import subprocess
-import threading
 import time
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Iterator, Set
+from contextlib import suppress
 from multiprocessing.connection import wait
 from typing import NamedTuple
 
@@ -24,7 +23,6 @@ from rowq.worker.process import child, programs
 from rowq.worker.supervision import JobTally
 
 logger = logging.getLogger("rowq.supervisor")
-
 
 _TICK_SECONDS = 0.1
 _LONGEST_BACKOFF = 30
@@ -89,18 +87,19 @@ class _Supervised:
 
 
 class Supervisor:
-    """With `reloads`, an application that cannot start is waited for until a file changes."""
+    """When a file changes in a `watched` folder, it replaces every process. An application that
+    cannot start is then waited for."""
 
     def __init__(
         self,
         plan: child.ProcessPlan,
         processes: int,
-        *,
         lease: float,
         grace: float,
-        reloads: bool = False,
+        watched: list[str],
     ) -> None:
-        self._plan, self._processes, self._grace, self._reloads = plan, processes, grace, reloads
+        self._plan, self._processes, self._grace = plan, processes, grace
+        self._changes = _watch_sources(watched) if watched else None
         # By then its leases have run out, so its jobs are already someone else's.
         self._longest_silence = max(2 * lease, _SHORTEST_SILENCE)
         self._children: list[_Supervised] = []
@@ -108,14 +107,9 @@ class Supervisor:
         self._has_started = False
         self._backoff = self._start_at = 0.0
         self._signals = self._signals_heeded = 0
-        self._changed_files: list[str] = []
         self._keepers: list[subprocess.Popen[bytes]] = []  # Those whose processes have ended.
         self._turned_at = time.monotonic()
         self.tallies: dict[tuple[str, str], JobTally] = {}  # Each is replaced, never changed.
-
-    def reload(self, changed_file: str) -> None:
-        """Replace every process. Any thread may call this."""
-        self._changed_files.append(changed_file)
 
     def health(self) -> Health:
         children = list(self._children)
@@ -162,10 +156,15 @@ class Supervisor:
             one.stop(grace)
 
     def _heed_changes(self) -> None:
-        if not self._changed_files or self._signals:
+        try:
+            found = next(self._changes, None) if self._changes else None
+        except Exception:
+            logger.exception("Files are no longer watched, so --reload has stopped working.")
             return
-        changed, self._changed_files = self._changed_files, []
-        logger.info("%s has changed, so the application is loaded again.", changed[0])
+        if not found or self._signals:
+            return
+        changed = os.path.relpath(min(path for _, path in found))
+        logger.info("%s has changed, so the application is loaded again.", changed)
         self._has_started, self._start_at = False, 0
         for one in self._children:
             one.stop(min(self._grace, _RELOAD_GRACE))
@@ -223,7 +222,7 @@ class Supervisor:
             logger.warning("Process %s %s, and is replaced.", one.process.pid, one.ending())
         else:
             reason = one.failure or f"The worker {one.ending()} while it was starting."
-            if not self._has_started and self._reloads:
+            if not self._has_started and self._changes:
                 self._start_at = math.inf
                 logger.error("%s It is tried again when a file changes.", reason)
                 return
@@ -234,20 +233,19 @@ class Supervisor:
             logger.error("A process could not start; next try in %g s. %s", self._backoff, reason)
 
 
-@contextmanager
-def watching_sources(folders: Iterable[str], on_change: Callable[[str], None]) -> Iterator[None]:
-    """`on_change` gets a changed file's path, on another thread."""
+def _watch_sources(folders: list[str]) -> Iterator[Set[tuple[object, str]]]:
+    """Each item has the changes since the last one, with their paths. Most are empty."""
     try:
         import watchfiles
     except ImportError:
         raise InvalidInput("--reload needs watchfiles. Install rowq's extra `reload`.") from None
     logging.getLogger("watchfiles").setLevel(logging.WARNING)
-    stopped = threading.Event()
+    # Python takes cached bytecode for current if the file's size and second are the same.
+    os.environ["PYTHONDONTWRITEBYTECODE"] = "1"
     changes = watchfiles.watch(
         *{os.path.abspath(folder) for folder in folders if os.path.isdir(folder)},
         watch_filter=watchfiles.PythonFilter(),
-        stop_event=stopped,
-        rust_timeout=100,
+        rust_timeout=1,
         yield_on_timeout=True,
         ignore_permission_denied=True,
     )
@@ -255,18 +253,4 @@ def watching_sources(folders: Iterable[str], on_change: Callable[[str], None]) -
         next(changes)  # From here on no change is missed, so the application may be imported.
     except OSError as error:
         raise InvalidInput(f"--reload cannot watch the application's files: {error}") from None
-
-    def watch() -> None:
-        try:
-            for found in filter(None, changes):
-                on_change(os.path.relpath(min(path for _, path in found)))
-        except Exception:
-            logger.exception("Files are no longer watched, so --reload has stopped working.")
-
-    thread = threading.Thread(target=watch, name="rowq-reload", daemon=True)
-    thread.start()
-    try:
-        yield
-    finally:
-        stopped.set()
-        thread.join()
+    return changes
