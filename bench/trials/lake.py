@@ -14,7 +14,8 @@ import rowq
 import rowq.spark
 from bench.child import Figures, expect
 from bench.timing import WARM_UP
-from rowq.pipeline import mirrors
+from rowq import pipeline
+from rowq.store.pipeline import mirrors
 from tests.support.databases import autocommit
 
 _CHANGES_PER_ROW = 0.02
@@ -74,7 +75,8 @@ def single_writes(url: str, count: int, is_mirrored: bool) -> Figures:
         broker.migrate()
         conn.exec_driver_sql("CREATE TABLE accounts (id INTEGER PRIMARY KEY, note VARCHAR(80))")
         if is_mirrored:
-            mirrors.install(broker, mirrors.describe(broker, "accounts", None))
+            described = pipeline.read(broker, mirrors.describe, "accounts", None)
+            pipeline.install_triggers(broker, described)
         insert = sa.text("INSERT INTO accounts VALUES (:id, 'opened')")
         update = sa.text("UPDATE accounts SET note = 'changed' WHERE id = :id")
         for numbers in (range(2 * WARM_UP), range(2 * WARM_UP, 2 * WARM_UP + count)):

@@ -14,7 +14,8 @@ from typing import TypeVar
 import sqlalchemy as sa
 
 import rowq
-from rowq.pipeline import mirrors
+from rowq import pipeline
+from rowq.store.pipeline import mirrors
 from tests.chaos.actors.part import (
     AT_LEAST_ONCE,
     AT_MOST_ONCE,
@@ -292,7 +293,8 @@ class Stage:
             _TABLES.create_all(conn)
         if self.plan.spark:
             with rowq.connect(self.url) as broker:  # The actors' user does not own the table.
-                mirrors.install(broker, mirrors.describe(broker, MIRRORED, None))
+                described = pipeline.read(broker, mirrors.describe, MIRRORED, None)
+                pipeline.install_triggers(broker, described)
 
     def _cast(self) -> None:
         for number in range(2):

@@ -7,7 +7,7 @@ import sqlalchemy as sa
 import rowq
 from rowq.client.doctor import file_system_of, has_wal_reset_bug, setting_findings
 from rowq.model.streaming import Offset
-from rowq.pipeline.streams import Export, Stream
+from rowq.pipeline import Export, Stream
 from tests.support.databases import autocommit
 from tests.support.waiting import wait_until
 

@@ -13,6 +13,7 @@ import tempfile
 import sqlalchemy as sa
 
 import rowq
+from rowq import pipeline
 from rowq.client import confirmed_edits
 from rowq.client.broker import handle_of
 from rowq.client.find.selection import search_of
@@ -22,9 +23,9 @@ from rowq.model.figures import EditRequest
 from rowq.model.filters import Column
 from rowq.model.flow import run
 from rowq.model.streaming import Offset
-from rowq.pipeline import staging, streams
 from rowq.server import create_app
 from rowq.server.dashboard.cases import Inbox
+from rowq.store.pipeline import staging
 from tests.released import dump, program
 from tests.released.program import CENTURY
 from tests.server.serving import serving
@@ -158,24 +159,26 @@ def add_cases(broker):
 
 def add_pipeline(broker):
     broker.queue("streamed").send_many([1, 2])
-    offset = streams.Stream(broker, "etl", "streamed", 10).advance(Offset())
+    offset = pipeline.Stream(broker, "etl", "streamed", 10).advance(Offset())
 
     mixed = broker.queue("mixed")
     bad = mixed.send("bad", tenant="acme")
     mixed.send_many([rowq.Draft("good", tenant="acme"), rowq.Draft("other", tenant="globex")])
-    stream = streams.Stream(broker, "picky", "mixed", 10, Column("tenant", "=", "acme"))
+    stream = pipeline.Stream(broker, "picky", "mixed", 10, Column("tenant", "=", "acme"))
     stream.plan(picky := stream.advance(Offset()))
-    streams.reject(broker, "picky", picky, {bad.id: "Not a number"})
+    pipeline.reject(broker, "picky", picky, {bad.id: "Not a number"})
 
-    export = streams.Export(broker, "archive", 1000)
+    export = pipeline.Export(broker, "archive", 1000)
     export.plan(Offset(), exported := export.advance(Offset()))
 
     def stage(number, *drafts):
         batch = staging.StagedBatch("loader", number, True)
-        return batch, [staging.stage(broker, batch, staging.chunks_of_drafts([d])) for d in drafts]
+        return batch, [
+            pipeline.stage(broker, batch, pipeline.chunks_of_drafts([d])) for d in drafts
+        ]
 
     batch, attempts = stage(0, Prepared("loaded", '"published"'))
-    staging.publish(broker, batch, staging.Destination("loaded"), attempts)
+    pipeline.publish(broker, staging.publish, batch, staging.Destination("loaded"), attempts)
     options = Prepared("loaded", '"with options"', dedupe_key="k", tenant="acme")
     _, attempts = stage(1, Prepared("loaded", '"plain é"'), options)
     return {"offset": offset, "picky": picky, "exported": exported, "staged": attempts}

@@ -29,7 +29,7 @@ from rowq.model.settings import SettingChanges
 from rowq.server import monitoring, problems, tokens
 from rowq.server.api import openapi
 from rowq.server.sqs import ACTIONS
-from rowq.spark import columns, jobs, loading, readers, reporting, writers
+from rowq.spark import columns, jobs, loading, readers, report_page, runs, writers
 
 ROOT = Path(__file__).parents[2]
 RECORD = Path(__file__).with_name("surface.txt")
@@ -41,11 +41,11 @@ _PROTOCOLS = {f"__{one}__" for one in ("aenter", "aexit", "aiter", "call", "ente
 _PROMISED_WHOLE = re.compile(r"(__all__|bases|routes) of .*|SQS actions")
 _RETURNED = {
     "spark.load": loading.Loaded,
-    "spark.run": jobs.Streamed,
+    "spark.run": runs.Streamed,
     "spark.export": jobs.Exported,
-    "spark.report": reporting.Report,
-    "a report's group": reporting.Group,
-    "a report's percentiles": reporting.Percentiles,
+    "spark.report": report_page.Report,
+    "a report's group": report_page.Group,
+    "a report's percentiles": report_page.Percentiles,
 }
 
 

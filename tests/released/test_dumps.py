@@ -11,6 +11,7 @@ import types
 import pytest
 
 import rowq
+from rowq import pipeline
 from rowq.client import confirmed_edits
 from rowq.client.broker import handle_of
 from rowq.client.copying import copy
@@ -19,9 +20,9 @@ from rowq.client.queue import address_of
 from rowq.model.filters import Column
 from rowq.model.flow import run
 from rowq.model.streaming import Offset
-from rowq.pipeline import staging, streams
 from rowq.server import create_app
 from rowq.server.dashboard.cases import Inbox
+from rowq.store.pipeline import staging
 from tests.conftest import DATABASES
 from tests.released import dump, make_dump, program
 from tests.server.serving import serving
@@ -114,11 +115,11 @@ def test_messages_topics_attached_rows_and_a_streams_batch_go_on(upgraded, relea
         assert list(broker.topic("events").publish({"total": 2})) == ["audit"]
         assert [delivery.id for delivery in broker.attach("invoices").receive(5)] == [2]
 
-        stream, offset = streams.Stream(broker, "etl", "streamed", 10), Offset(*kept["offset"])
+        stream, offset = pipeline.Stream(broker, "etl", "streamed", 10), Offset(*kept["offset"])
         stream.plan(offset)
         assert stream.advance(offset) == offset
         assert broker.queue("streamed").find("done").count() == 2
-        assert [export.name for export in streams.list_exports(broker)] == ["archive"]
+        assert [export.name for export in pipeline.list_exports(broker)] == ["archive"]
 
 
 def test_workflows_finish_without_repeating_a_step(broker, kept):
@@ -246,13 +247,13 @@ def test_cases_finish_and_a_counted_edit_applies(broker, kept):
 
 def test_a_stream_buries_its_rejects_and_an_export_goes_on(broker, kept):
     mixed, offset = broker.queue("mixed"), Offset(*kept["picky"])
-    stream = streams.Stream(broker, "picky", "mixed", 10, Column("tenant", "=", "acme"))
+    stream = pipeline.Stream(broker, "picky", "mixed", 10, Column("tenant", "=", "acme"))
     assert stream.advance(offset) == offset
     states = {message.payload: message.state for message in mixed.find("all")}
     assert states == {"bad": "dead", "good": "done", "other": "ready"}
     assert "Not a number" in next(iter(mixed.find("dead"))).last_error
 
-    export, offset = streams.Export(broker, "archive", 1000), Offset(*kept["exported"])
+    export, offset = pipeline.Export(broker, "archive", 1000), Offset(*kept["exported"])
     assert export.advance(offset).batch > offset.batch
 
 
@@ -260,7 +261,7 @@ def test_staged_chunks_are_published_once(broker, kept):
     attempts = [staging.TaskRun(*attempt) for attempt in kept["staged"]]
     for number in (0, 1, 1):
         batch = staging.StagedBatch("loader", number, True)
-        staging.publish(broker, batch, staging.Destination("loaded"), attempts)
+        pipeline.publish(broker, staging.publish, batch, staging.Destination("loaded"), attempts)
         if number == 0:  # It was published before the dump.
             assert payloads(broker.queue("loaded").find()) == ["published"]
     assert [(one.payload, one.key, one.tenant) for one in broker.queue("loaded").find()] == [

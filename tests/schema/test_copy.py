@@ -10,10 +10,11 @@ import sqlalchemy as sa
 from click.testing import CliRunner
 
 import rowq
+from rowq import pipeline
 from rowq.cli.app import app
 from rowq.client.copying import copy
-from rowq.pipeline import mirrors
 from rowq.store import copying
+from rowq.store.pipeline import mirrors
 from tests.released import dump
 from tests.support.databases import plain_engine
 from tests.support.staging import rows
@@ -112,8 +113,9 @@ def test_a_mirror_and_a_column_of_the_users_are_named(empty_url, request, tmp_pa
     request.addfinalizer(broker.close)
     broker.migrate()
     rows(engine, "CREATE TABLE prices (id INTEGER PRIMARY KEY)")
-    mirrors.install(broker, mirrors.describe(broker, "prices", None))
-    mirrors.report_in(broker, "prices", "lake", is_start=True)
+    described = pipeline.read(broker, mirrors.describe, "prices", None)
+    pipeline.install_triggers(broker, described)
+    pipeline.write(broker, mirrors.report_in, "prices", "lake", True)
     with pytest.raises(rowq.InvalidInput, match="mirror 'prices'"):
         copy_to(broker, f"sqlite:///{tmp_path}/new.db")
     rows(engine, "UPDATE rowq_mirrors SET seen_at = NULL")

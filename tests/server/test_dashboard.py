@@ -5,7 +5,7 @@ from playwright.sync_api import expect, sync_playwright
 
 import rowq
 from rowq.model.streaming import Offset
-from rowq.pipeline.streams import Export, Stream
+from rowq.pipeline import Export, Stream
 from tests.support.process import MissingServer
 from tests.support.waiting import wait_until
 

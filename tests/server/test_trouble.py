@@ -14,7 +14,7 @@ from rowq.client.queue import address_of
 from rowq.model.figures import WorkerReport
 from rowq.model.flow import run
 from rowq.model.streaming import Offset
-from rowq.pipeline.streams import Stream
+from rowq.pipeline import Stream
 from rowq.server.dashboard import status
 from rowq.store.reads import overview
 from tests.server.pages import confirm, count, text_of

@@ -4,7 +4,6 @@ import os
 import signal
 import sys
 
-from rowq.pipeline import loads
 from rowq.store.pipeline import staging
 from tests.spark.loading import load
 
@@ -16,7 +15,7 @@ def die(*_, **__):
 
 
 if step == "staged":
-    loads.publish = die
+    staging.publish_files = die
 elif step == "recorded":  # Inside the transaction, with the files recorded and no message sent.
     staging.publish = die
 elif step == "sent":  # Inside it too, with the messages sent.

@@ -7,8 +7,8 @@ from rowq.files.record import Drafter
 from rowq.spark.loading import Load
 
 
-def in_process(tasks):
-    return [pickle.loads(pickle.dumps(pickle.loads(pickle.dumps(task))())) for task in tasks]
+def in_process(work, items):
+    return [pickle.loads(pickle.dumps(pickle.loads(pickle.dumps(work))(item))) for item in items]
 
 
 def rounds(url, path, *, again=False, settle=None, executors=in_process, fields=None, **reading):

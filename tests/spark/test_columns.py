@@ -10,7 +10,7 @@ from pyspark.sql import types as T
 
 import rowq
 from rowq.model.streaming import SchemaOutgrown
-from rowq.spark import arrow_json, drafts, inference
+from rowq.spark import columns, drafts, typed
 from rowq.spark.typed import PayloadReader, Typing, read_exactly
 from rowq.spark.versions import arrow_schema
 from tests.spark.driving import START, payloads, schema_of
@@ -30,7 +30,7 @@ def read(schema, items, typing=None):
 
 
 def grown(schema, *items):
-    return inference.grown(schema, [read_exactly(json.dumps(item)) for item in items])
+    return typed.grown(schema, [read_exactly(json.dumps(item)) for item in items])
 
 
 def sent_again(schema, rows):
@@ -137,7 +137,7 @@ def test_auto_rescues_a_value_that_does_not_fit_and_stops_at_a_new_field():
 
 
 def test_auto_rescues_the_fields_beyond_its_last_column(monkeypatch):
-    monkeypatch.setattr(inference, "MOST_COLUMNS", 2)
+    monkeypatch.setattr(typed, "MOST_COLUMNS", 2)
     schema = grown(T.StructType(), {"a": {"x": 1, "y": 2}, "b": 3})
     assert read(schema, [{"b": 3}], AUTO) == ([{"a": None, "_rescued": '{"b":3}'}], {})
 
@@ -166,7 +166,7 @@ def test_a_page_that_arrow_types_is_typed_as_the_rules_say(kind, typing):
     arrow, taken = pa.struct(arrow_schema(schema)), 0
     fields = [f'{{"v":\n{value}}}' for value in _VALUES.split()]
     for text in [*fields, *_VALUES.split(), '{"_rescued":"x"}', '{"v":null,"w":1}']:
-        quick = arrow_json.read(pa.chunked_array([[text, text]]), arrow, typing.is_auto)
+        quick = columns._read_plain(pa.chunked_array([[text, text]]), arrow, typing.is_auto)
         if quick is not None:
             rows, _ = PayloadReader(schema, typing, set()).read([text, text])
             assert quick.to_pylist() == pa.array(rows, arrow).to_pylist(), text

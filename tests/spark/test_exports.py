@@ -6,7 +6,7 @@ from operator import itemgetter
 import pytest
 
 from rowq.model.streaming import StreamError
-from rowq.pipeline.streams import list_exports, prune_exported, release
+from rowq.pipeline import list_exports, prune_exported, release
 from rowq.store.pipeline import exports
 from tests.spark.driving import START, count, finish, payloads
 

@@ -4,7 +4,7 @@ import pytest
 
 import rowq
 from rowq.model.streaming import StreamError
-from rowq.pipeline.streams import export_lag, stream_lag
+from rowq.pipeline import export_lag, stream_lag
 from tests.spark.driving import START, finish
 
 

@@ -5,14 +5,16 @@ import os
 import uuid
 from pathlib import Path
 
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 from pyspark.sql import types
 
 import rowq
-from rowq.spark.folder_output import folder_output
+from rowq.spark.file_sink import folder_output
 from rowq.spark.locations import located, reach
 from rowq.spark.options import Options
-from rowq.spark.streaming.replays import check_window
+from rowq.spark.replays import check_window
 from tests.spark.driving import finish
 
 COLUMNS = types.StructType().add("n", "long").add("country", "string")
@@ -50,7 +52,10 @@ class Folder:
         return path
 
     def data(self, second, folder="country=DE"):
-        return self.write(f"{folder}/part-00000-{uuid.uuid4()}.c000.snappy.parquet", second)
+        path = self.write(f"{folder}/part-00000-{uuid.uuid4()}.c000.snappy.parquet", second)
+        pq.write_table(pa.table({"n": [0]}), path)
+        os.utime(path, (second, second))
+        return path
 
     def commit(self, entry, second, *files):
         lines = [json.dumps({"path": f"file:///before/a/move/{file.name}"}) for file in files]
@@ -67,7 +72,7 @@ class Folder:
 
 def test_tidying_moves_only_what_no_run_can_commit_any_more(tmp_path, caplog):
     lake = Folder(tmp_path)
-    foreign, other_table, first = lake.data(5), lake.data(20, "compacted"), lake.data(20)
+    other_table, first = lake.data(20, "compacted"), lake.data(20)
     lake.commit("9.compact", 21, first)
     killed = lake.data(99)
     output = lake.opened()
@@ -75,19 +80,25 @@ def test_tidying_moves_only_what_no_run_can_commit_any_more(tmp_path, caplog):
     lake.commit("10", 42, second)
     being_written = lake.data(43)
     output.tidy()
-    assert lake.files() == {foreign, other_table, first, second, being_written}
+    assert lake.files() == {other_table, first, second, being_written}
     aside = {path.stem for path in (tmp_path / "_uncommitted").iterdir()}
     assert aside == {killed.name, lost_executors.name}
-    assert ["Moved 2" in caplog.text, "holds 1 files that are older" in caplog.text] == [True] * 2
+    assert "Moved 2" in caplog.text
 
 
-def test_nothing_is_moved_if_the_log_has_a_gap(tmp_path, caplog):
+@pytest.mark.parametrize(
+    ("entry", "unlisted_at", "advice"),
+    [("1", 20, "batch 0 is missing"), ("0", 5, "is older than the checkpoint")],
+)
+def test_a_folder_whose_stray_files_could_not_be_moved_is_refused(
+    tmp_path, entry, unlisted_at, advice
+):
     lake = Folder(tmp_path)
-    files = [lake.data(20), lake.data(30)]
-    lake.commit("1", 31, files[1])
-    lake.opened().tidy()
+    files = [lake.data(unlisted_at), lake.data(30)]
+    lake.commit(entry, 31, files[1])
+    with pytest.raises(rowq.InvalidInput, match=advice):
+        lake.opened()
     assert lake.files() == set(files)
-    assert "cannot be read whole" in caplog.text
 
 
 @pytest.mark.parametrize(

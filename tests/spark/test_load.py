@@ -44,10 +44,13 @@ def put(folder):
 def tasks_of(url, path, **options):
     """How many tasks each round of reading had."""
     sizes = []
-    load(
-        url, path, executors=lambda tasks: sizes.append(len(tasks)) or in_process(tasks), **options
-    )
-    return sizes[1:]  # The first round takes the digests.
+
+    def counting(work, items):
+        sizes.append(len(items))
+        return in_process(work, items)
+
+    load(url, path, executors=counting, **options)
+    return list(filter(None, sizes[1:]))  # The first round takes the digests.
 
 
 @pytest.mark.databases("sqlite", "mariadb")
@@ -202,6 +205,15 @@ def test_a_delta_table_gives_its_current_rows_with_their_typed_partitions(url, f
     ]
     with pytest.raises(rowq.InvalidInput, match="partition of the Delta table"):
         load(url, next(table.glob("zip=*")))
+
+
+def test_a_delta_table_with_a_time_beyond_pythons_is_loaded(url, folder, queue):
+    year_10000 = pa.array([253_402_300_800_000_000], pa.timestamp("us", "UTC"))
+    write_deltalake(
+        folder, pa.table({"until": year_10000, "day": [date(2024, 1, 31)]}), partition_by=["day"]
+    )
+    load(url, folder)
+    assert [one["day"] for one in payloads(queue)] == ["2024-01-31"]
 
 
 def test_a_delta_table_is_loaded_as_it_grows_but_not_after_it_is_rewritten(url, folder, queue):

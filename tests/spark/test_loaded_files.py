@@ -56,8 +56,8 @@ def test_two_loads_at_once_send_each_file_once(url, inbox, queue, engine):
         (inbox / f"{n}.jsonl").write_text(str(n))
     both = Barrier(2, timeout=120)
 
-    def together(tasks):
-        results = in_process(tasks)
+    def together(work, items):
+        results = in_process(work, items)
         both.wait()
         return results
 
@@ -82,8 +82,8 @@ def growing(path, text):
     """Executors during whose first round the file gets longer."""
     rest = [text]
 
-    def run(tasks):
-        results = in_process(tasks)
+    def run(work, items):
+        results = in_process(work, items)
         with path.open("a") as file:
             file.write(rest.pop() if rest else "")
         return results

@@ -9,9 +9,10 @@ from pyspark.sql import functions as F
 
 import rowq
 import rowq.spark
+from rowq.spark import replays
 from rowq.spark.delta.table import Snapshot
-from rowq.spark.folder_output import folder_output, read_folder
-from rowq.spark.streaming import replays
+from rowq.spark.file_sink import folder_output
+from rowq.spark.reporting import read_folder
 from tests.spark.driving import START, finish, lake_rows, python_in
 
 pytestmark = [pytest.mark.spark, pytest.mark.databases("sqlite"), pytest.mark.timeout(900)]

@@ -11,11 +11,12 @@ import pytest
 import sqlalchemy as sa
 
 import rowq
+from rowq import pipeline
 from rowq.client.doctor import examine
-from rowq.pipeline import mirrors
 from rowq.spark import mirroring
 from rowq.spark.delta.table import Snapshot
 from rowq.spark.mirroring import Mirror
+from rowq.store.pipeline import mirrors
 from tests.spark.driving import in_process, lake_rows
 from tests.support.databases import autocommit
 from tests.support.outages import ordinary_user
@@ -55,7 +56,7 @@ def shop(empty_url, tmp_path):
 
 def test_rows_that_change_before_during_and_after_the_first_copy_end_equal(shop, monkeypatch):
     monkeypatch.setattr(mirroring, "_ROWS_A_CUT", 3)
-    monkeypatch.setattr(mirrors, "_PAGE_ROWS", 2)
+    monkeypatch.setattr(mirroring, "_PAGE_ROWS", 2)
     shop.run(PEOPLE, f"INSERT INTO people VALUES {', '.join(f'({n}, null)' for n in range(1, 9))}")
     meanwhile = ["UPDATE people SET id = 20 WHERE id = 1", "UPDATE people SET id = 0 WHERE id = 8"]
 
@@ -174,14 +175,14 @@ def test_a_mirror_that_is_dropped_while_it_runs_leaves_nothing_behind(shop, monk
 
     def after_a_drop(*arguments):
         monkeypatch.undo()
-        mirrors.drop(shop.broker, "people")
+        pipeline.drop_mirror(shop.broker, "people")
         return getattr(mirrors, step)(*arguments)
 
     monkeypatch.setattr(mirrors, step, after_a_drop)
     with pytest.raises(rowq.InvalidInput, match="dropped while it ran"):
         shop.mirror()
     shop.run("INSERT INTO people VALUES (2, 'b')")
-    assert mirrors.list_mirrors(shop.broker) == []
+    assert pipeline.list_mirrors(shop.broker) == []
 
 
 # Each is a type, a value in SQL, and the value in the lake. The first four make the primary key.
@@ -273,7 +274,7 @@ def test_a_table_that_cannot_be_kept_equal_is_refused_with_nothing_installed(sho
         with pytest.raises(rowq.InvalidInput, match=reason):
             shop.mirror("refused")
         with pytest.raises(rowq.NotFound):
-            mirrors.drop(shop.broker, "refused")
+            pipeline.drop_mirror(shop.broker, "refused")
     assert not shop.lake.exists()
     if database != "postgresql":
         assert shop.mirror("refused", columns=["id"]) == (0, 0)
@@ -309,16 +310,16 @@ def test_a_table_has_one_mirror_and_a_folder_one_table(shop, tmp_path):
 
 def test_triggers_that_nobody_runs_are_reported_until_they_are_dropped(shop):
     shop.run(PEOPLE)
-    shop.run(*mirrors.installation(shop.broker, mirrors.describe(shop.broker, "people", None)))
+    shop.run(*pipeline.trigger_sql(shop.broker, "people", None))
     shop.run("INSERT INTO people VALUES (1, 'a')")
     [text] = shop.warnings()
     assert "people has 2 changes to take" in text and "nobody runs it" in text
     assert (shop.mirror(), shop.warnings(patience=0)) == ((1, 0), [])
     shop.run("UPDATE people SET name = 'b'")
     assert (len(shop.warnings()), len(shop.warnings(patience=0))) == (0, 1)
-    mirrors.drop(shop.broker, "people")
+    pipeline.drop_mirror(shop.broker, "people")
     shop.run("UPDATE people SET name = 'c'")
-    assert mirrors.list_mirrors(shop.broker) == []
+    assert pipeline.list_mirrors(shop.broker) == []
     shop.mirror()
     assert shop.rows() == [(1, "c")]
 
@@ -334,7 +335,7 @@ def test_the_application_needs_no_rights_on_rowqs_own_schema(empty_url, tmp_path
     with shop.broker, ordinary_user(empty_url) as user, autocommit(user) as application:
         application.exec_driver_sql("INSERT INTO people VALUES (1, 'a')")
         assert mirror.follow(in_process, once=True) == (0, 1)
-        mirrors.drop(shop.broker, "people")
+        pipeline.drop_mirror(shop.broker, "people")
 
 
 @pytest.mark.databases("sqlite")
@@ -347,4 +348,4 @@ def test_the_command_prints_lists_and_drops_a_mirror_without_spark(shop, cli):
     assert (listed["type"], listed["name"], listed["backlog"]) == ("mirror", "people", 2)
     assert "people" in cli("pipeline", "streams", "--url", shop.url)
     assert "Dropped" in cli("pipeline", "mirror", "people", "--drop", "--url", shop.url)
-    assert mirrors.list_mirrors(shop.broker) == []
+    assert pipeline.list_mirrors(shop.broker) == []

@@ -14,7 +14,7 @@ from pyspark.errors import PySparkException
 
 import rowq
 from rowq.model.streaming import StreamError
-from rowq.pipeline.streams import release
+from rowq.pipeline import release
 from tests.spark.driving import count, payloads, python_in
 from tests.support.waiting import wait_until
 

@@ -4,7 +4,7 @@ import pytest
 from pyspark.sql import types
 
 from rowq.model.streaming import StreamError
-from rowq.pipeline.streams import list_streams
+from rowq.pipeline import list_streams
 from tests.spark.driving import START, count, payloads, schema_of
 
 NARROW = schema_of("id", payload=types.StructType().add("n", types.IntegerType()))

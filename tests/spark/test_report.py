@@ -8,8 +8,7 @@ import pytest
 from deltalake import DeltaTable
 
 import rowq.spark
-from rowq.spark.report_page import Backlog, TenantFigures
-from rowq.spark.reporting import Group, Report
+from rowq.spark.report_page import Backlog, Group, Report, TenantFigures
 from tests.spark.driving import finish
 
 pytestmark = [pytest.mark.databases("sqlite"), pytest.mark.timeout(900)]
@@ -67,9 +66,9 @@ def test_a_report_reads_delta_and_an_export_by_the_first_release(pipeline, spark
 
 def test_the_report_shows_users_text_as_text():
     text = "<script>\x1b"
-    totals = (text, text, 1, 0, 1, 0, 0, 0, 1, None, None)
-    group = Group(*totals, {"dead": [1]}, {text: 1}, {text: f"{text}1"}, problems=["dead"])
-    others = [TenantFigures(*totals, ["dead"])], [Backlog(text, ready=1, problems=["old"])]
+    totals = (text, 1, 0, 1, 0, 0, 0, 1, None, None, ["dead"], text)
+    group = Group(*totals, {"dead": [1]}, {text: 1}, {text: f"{text}1"})
+    others = [TenantFigures(*totals)], [Backlog(text, ready=1, problems=["old"])]
     page = Report(60, [datetime(2024, 1, 31, tzinfo=UTC)], [group], *others).to_html()
     assert "&lt;script&gt;\\x1b" in page
     assert "<script" not in page

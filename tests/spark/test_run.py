@@ -7,7 +7,8 @@ from pyspark.errors import StreamingQueryException
 
 import rowq
 import rowq.spark
-from rowq.pipeline.streams import list_streams
+from rowq.pipeline import list_streams
+from rowq.spark.locations import reach
 from tests.spark.driving import finish, payloads
 
 pytestmark = [pytest.mark.spark, pytest.mark.databases("sqlite"), pytest.mark.timeout(900)]
@@ -56,6 +57,14 @@ def test_a_run_that_would_lose_messages_is_refused_before_it_takes_one(
         with pytest.raises(rowq.InvalidInput, match=advice):
             run(**options)
     assert (queue.stats().ready, list_streams(broker)) == (3, [])
+
+
+def test_a_folder_that_spark_has_on_another_machine_is_refused(run, queue, tmp_path, monkeypatch):
+    queue.send(0)
+    monkeypatch.setattr("rowq.spark.outputs.reach", lambda path: reach(f"{tmp_path}/here{path}"))
+    with pytest.raises(rowq.InvalidInput, match="This machine does not see"):
+        run()
+    assert (payloads(queue), list(tmp_path.rglob("*.parquet"))) == ([0], [])
 
 
 def test_a_renamed_field_is_rescued_and_a_wider_column_needs_a_new_folder(
@@ -131,7 +140,7 @@ def test_auto_adds_columns_while_the_stream_runs(
     queue.send_many([{"n": 0, "a": {"x y": "007"}}, {"n": 0.5, "a": {"z": True}, "new": [1]}])
     said = json.loads(pipeline("run", "jobs", "--schema", "auto", "--dry-run", "--json"))
     assert said["schema"] == "n DOUBLE,a STRUCT<`x y`: STRING, z: BOOLEAN>,new ARRAY<BIGINT>"
-    monkeypatch.setattr("rowq.spark.streaming.sources._ROWS_TO_INFER_FROM", 1)
+    monkeypatch.setattr("rowq.spark.runs._ROWS_TO_INFER_FROM", 1)
     assert run(schema="auto", max_rows=1) == (2, 0)
     queue.send({"n": "2"})
     run(schema="auto")

@@ -13,8 +13,8 @@ from deltalake import DeltaTable
 
 import rowq
 import rowq.spark
-from rowq.pipeline.streams import list_streams, release
-from rowq.spark.folder_output import read_folder
+from rowq.pipeline import list_streams, release
+from rowq.spark.reporting import read_folder
 from tests.spark.driving import finish, payloads, python_in
 
 pytestmark = [pytest.mark.spark, pytest.mark.databases("sqlite"), pytest.mark.timeout(900)]

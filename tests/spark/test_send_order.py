@@ -3,7 +3,7 @@
 import pytest
 
 import rowq
-from rowq.pipeline import streams
+from rowq import pipeline
 from tests.spark.driving import START
 
 
@@ -72,7 +72,7 @@ def test_without_group_runs_a_batch_has_one_message_of_each_group(queue, query):
 
 @pytest.mark.databases("postgresql")
 def test_batches_grow_while_there_is_a_backlog(queue, query, monkeypatch):
-    monkeypatch.setattr("rowq.pipeline.streams.USUAL_BATCH", 3)
+    monkeypatch.setattr("rowq.pipeline.USUAL_BATCH", 3)
     queue.send_many(range(20))
     assert numbers(query().drain()[0]) == [[0, 1, 2], [*range(3, 20)]]
     assert queue.find("done").count() == 20
@@ -86,12 +86,12 @@ def test_a_committed_batch_is_acked_after_a_kill_and_never_comes_again(
     killed = query(maxRowsPerTrigger=2)
     killed.rows(START, first := killed.next(START))
     with monkeypatch.context() as patch:
-        patch.setattr(streams.Stream, "_finish", lambda *_: None)
+        patch.setattr(pipeline.Stream, "_finish", lambda *_: None)
         killed.next(first)
         killed.reader._run._await_acks()
     assert queue.stats().running == 4
     if then == "release":
-        assert streams.release(broker, "jobs") == 2
+        assert pipeline.release(broker, "jobs") == 2
     batches, _ = query().drain(first if then == "run" else START)
     assert [n for batch in numbers(batches) for n in batch] == [2, 3, 4]
     assert queue.find("done").count() == 5

@@ -7,8 +7,9 @@ import pytest
 from pyspark.sql.pandas.types import from_arrow_schema
 
 import rowq
+from rowq import pipeline
 from rowq.model.streaming import StreamError
-from rowq.pipeline import staging
+from rowq.store.pipeline import staging
 from tests.spark.driving import count, payloads, read_table, source, task, write, writer_for
 from tests.support.proxy import Proxy
 
@@ -66,8 +67,8 @@ def test_a_commit_with_a_chunk_missing_sends_nothing(url, queue, engine):
 def test_a_streaming_batch_that_runs_again_is_published_once(broker, queue, engine):
     def run(number, payload):
         batch = staging.StagedBatch("query", number, recurs=True)
-        attempt = staging.stage(broker, batch, staging.chunks_of_lines([payload]))
-        staging.publish(broker, batch, staging.Destination("jobs"), [attempt])
+        attempt = pipeline.stage(broker, batch, pipeline.chunks_of_lines([payload]))
+        pipeline.publish(broker, staging.publish, batch, staging.Destination("jobs"), [attempt])
 
     for number, payload in [(0, b"0"), (0, b"0"), (1, b"1"), (0, b"0")]:
         run(number, payload)
@@ -152,8 +153,8 @@ def test_a_copy_of_a_scheduled_message_stays_scheduled(url, broker, queue):
 def test_payloads_keep_their_exact_spelling(broker, queue):
     lines = ['{"b":\t1.0,\r "a": "\\n\\\\n\\u00e9é😀\u2028"}', "null", '""', "1E2", '"\\",\\""']
     batch = staging.StagedBatch("job-1", 0, recurs=False)
-    attempt = staging.stage(broker, batch, staging.chunks_of_lines([*map(str.encode, lines)]))
-    staging.publish(broker, batch, staging.Destination("jobs"), [attempt])
+    attempt = pipeline.stage(broker, batch, pipeline.chunks_of_lines([*map(str.encode, lines)]))
+    pipeline.publish(broker, staging.publish, batch, staging.Destination("jobs"), [attempt])
     assert [message.body for message in queue.find()] == lines
 
 

@@ -8,7 +8,7 @@ from pyspark.sql import types
 
 import rowq
 from rowq.model.streaming import StreamError
-from rowq.pipeline.streams import list_streams, release
+from rowq.pipeline import list_streams, release
 from tests.spark.driving import START, Query, count, ids, payloads, schema_of
 from tests.support.proxy import Proxy
 from tests.support.waiting import wait_until

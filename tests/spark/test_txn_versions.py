@@ -6,7 +6,7 @@ import pyarrow as pa
 import pytest
 
 from rowq.model.streaming import StreamError
-from rowq.pipeline.streams import release
+from rowq.pipeline import release
 from tests.spark.driving import START, payloads, task, writer_for
 
 

@@ -1,7 +1,7 @@
 """A stream ends a workflow's children, and an export's pruning takes its steps along."""
 
 import rowq
-from rowq.pipeline.streams import prune_exported
+from rowq.pipeline import prune_exported
 from tests.spark.driving import count
 
 

@@ -7,8 +7,8 @@ import threading
 import pytest
 
 import rowq
+from rowq import pipeline
 from rowq.model.streaming import Offset
-from rowq.pipeline import streams
 from tests.support.staging import rows
 from tests.support.waiting import wait_until
 from tests.workflows.conftest import elsewhere, states, write
@@ -328,7 +328,7 @@ def test_a_stream_of_dead_letters_leaves_them_failures(broker, queue, others, dr
     drain()
     others.receive()[0].fail("broken")
     drain()
-    stream = streams.Stream(broker, "archive", "letters", 10)
+    stream = pipeline.Stream(broker, "archive", "letters", 10)
     stream.plan(offset := stream.advance(Offset()))
     stream.advance(offset)
     assert (broker.queue("letters").find("all").count(), others.find("dead").count()) == (0, 1)

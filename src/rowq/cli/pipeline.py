@@ -35,7 +35,7 @@ if TYPE_CHECKING:
     import click
     from pyspark.sql import SparkSession
 
-    from rowq.spark.streaming.sources import Preview
+    from rowq.spark.runs import Preview
 
 _CELL_WIDTH = 40
 
@@ -95,7 +95,7 @@ def running(
     cluster: Given, url: str | None
 ) -> Iterator[tuple["SparkSession", Callable[[int], None]]]:
     """A session and a meter of rows. The database is tried first: Spark starts slowly."""
-    from rowq.pipeline.streams import list_streams
+    from rowq.pipeline import list_streams
     from rowq.spark import sessions
 
     if url is not None:
@@ -133,7 +133,8 @@ def load(
     **keywords: Any,
 ) -> None:
     """Send the records of a file or a folder, all or none, and each file once."""
-    from rowq.spark.loading import Load, executors_of
+    from rowq.spark.loading import Load
+    from rowq.spark.sessions import executors_of
 
     url, drafter = options.database_url(creates=True), drafter_of(draft, fields)
     keywords["settle"] = settle if watch else None
@@ -213,7 +214,8 @@ def run(
     """Stream a queue to a folder, another queue or a topic, exactly once."""
     if to is None and not dry_run:
         raise WrongUsage("Pass --to DIR or --to queue:NAME, or look first with --dry-run.")
-    from rowq.spark.streaming.runs import PREFIXES, Run
+    from rowq.spark.outputs import PREFIXES
+    from rowq.spark.runs import Run
 
     if "checkpoint" not in keywords and to is not None and to.startswith(PREFIXES):
         raise WrongUsage("A stream to a queue or a topic needs --checkpoint DIR.")
@@ -279,15 +281,14 @@ def mirror(
     cluster: Given,
 ) -> None:
     """Keep a Delta table equal to one of the database's tables."""
-    from rowq.pipeline import mirrors
+    from rowq import pipeline
 
     if drop and not sql:
-        mirrors.drop(connect(), table)
+        pipeline.drop_mirror(connect(), table)
         report(f"Dropped the mirror of {table}.", {"dropped": table})
         return
     if sql and not drop:
-        broker = connect()
-        for step in mirrors.installation(broker, mirrors.describe(broker, table, columns or [])):
+        for step in pipeline.trigger_sql(connect(), table, columns):
             say_lines(f"{step};")
         return
     if drop or to is None:
@@ -351,8 +352,7 @@ def write_report(path: str | None, out: Path | None, cluster: Given, **keywords:
 @command(JSON)
 def streams() -> None:
     """List the streams, exports and mirrors, with what they have yet to take."""
-    from rowq.pipeline.mirrors import list_mirrors
-    from rowq.pipeline.streams import export_lag, list_exports, list_streams, stream_lag
+    from rowq.pipeline import export_lag, list_exports, list_mirrors, list_streams, stream_lag
 
     broker = connect()
     found = [(one, stream_lag(broker, one.name)) for one in list_streams(broker)]
@@ -390,7 +390,7 @@ def streams() -> None:
 @command(argument("name"), JSON)
 def release(name: str) -> None:
     """Give a stream's messages back, or drop an export. Its checkpoint is then of no use."""
-    from rowq.pipeline.streams import release as release_stream
+    from rowq.pipeline import release as release_stream
 
     count = release_stream(connect(), name)
     text = f"Released {name}, which held {plural(count)}."

@@ -8,9 +8,9 @@ if not (find_spec("pyspark") and find_spec("pyarrow")):
     raise missing_extra("spark", "The pipeline")
 
 from rowq.spark.datasource import register
-from rowq.spark.folder_output import delta_writer
 from rowq.spark.jobs import export, mirror, preview, run
 from rowq.spark.loading import load
+from rowq.spark.outputs import delta_writer
 from rowq.spark.reporting import report
 from rowq.spark.sessions import session
 

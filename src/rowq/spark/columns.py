@@ -1,16 +1,21 @@
 """A message's fields as Spark columns, and pages of them as Arrow batches."""
 
+import re
+
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.csv
+import pyarrow.json
 from pyspark.sql.types import StringType, StructType
 
 from rowq.model.errors import InvalidInput
 from rowq.model.limits import brief
-from rowq.pipeline.bulk_reads import Page
-from rowq.spark import arrow_json
 from rowq.spark.options import Options
-from rowq.spark.typed import PayloadReader, Typing
+from rowq.spark.typed import RESCUED, PayloadReader, Typing
 from rowq.spark.versions import arrow_schema
+from rowq.store.table import Records
+
+Converted = tuple[list[pa.RecordBatch], dict[int, str]]  # With the reason for each misfit, by id.
 
 _FIRST = {
     "id": "BIGINT",
@@ -26,6 +31,11 @@ _LIVE = _FIRST | _ADDED
 HISTORY = _FIRST | _ENDED | _ADDED | {"run_micros": "BIGINT"}
 MESSAGE_COLUMNS = tuple(_LIVE)
 _STORED_AS = {"key": "dedupe_key", "group": "group_key"}
+_ZONE = r"(Z|[+-]\d\d:\d\d)"
+_TIME = rf"^[1-8]\d{{3}}-\d\d-\d\d([T ]\d\d:\d\d:\d\d(\.\d{{1,6}})?{_ZONE}?)?$"
+# Arrow takes text for a decimal, always with a point, and rounds a long number to a double.
+_THOUSANDS_OR_FRACTION = re.compile(rb'"[-+]?\d{1,3}\.\d{3}["eE]')
+_LONG_NUMBER = re.compile(rb"\d[\d.]{15}")
 
 
 def ddl(options: Options) -> str:
@@ -64,14 +74,14 @@ class Batches:
         self._stored = pa.schema(stored)
         self.fields = [_STORED_AS.get(name, name) for name in stored]
 
-    def convert(self, page: Page) -> tuple[list[pa.RecordBatch], dict[int, str]]:
-        """The page's rows, and by id the reason for each that payloadSchema leaves out."""
+    def convert(self, page: bytearray | Records) -> Converted:
+        """A page is CSV under a header line, or rows. Its times are microseconds."""
         table = self._parse(page) if isinstance(page, bytearray) else self._transpose(page)
         table = table.sort_by("id")
         misfits: dict[int, str] = {}
         if self._payloads is not None:
             kind = self._schema.field("payload").type
-            payloads = arrow_json.read(table["payload"], kind, self._typing.is_auto)
+            payloads = _read_plain(table["payload"], kind, self._typing.is_auto)
             if payloads is None:
                 values, reasons = self._payloads.read(table["payload"].to_pylist())
                 if reasons:
@@ -99,6 +109,82 @@ class Batches:
             ),
         )
 
-    def _transpose(self, page: Page) -> pa.Table:
+    def _transpose(self, page: Records) -> pa.Table:
         values = list(zip(*page, strict=True)) or [()] * len(self._stored)
         return pa.table(list(map(pa.array, values, self._stored.types)), schema=self._stored)
+
+
+class _NotPlain(Exception):
+    """The page needs the rules of `typed.py`."""
+
+
+def _read_plain(texts: pa.ChunkedArray, kind: pa.StructType, is_auto: bool) -> pa.Array | None:
+    """Types a page of payloads with Arrow's JSON reader, with no Python object for a value.
+
+    Each must have just the schema's fields, of their columns' own JSON types. At anything else it
+    gives up, and `typed.py`, which has the rules, reads the page.
+    """
+    fields = [field for field in kind if field.name != RESCUED]
+    try:
+        _require(pc.starts_with(texts, "{"))
+        names = str(pa.struct(fields))
+        everything = pa.ListArray.from_arrays([0, len(texts)], texts.combine_chunks())
+        data = pc.binary_join(everything, "\n")[0].as_buffer()
+        if "decimal" in names and _THOUSANDS_OR_FRACTION.search(data):
+            return None
+        if is_auto and "double" in names and _LONG_NUMBER.search(data):
+            return None
+        table = pyarrow.json.read_json(
+            pa.BufferReader(data),
+            pyarrow.json.ReadOptions(use_threads=False, block_size=len(data) + 1),
+            pyarrow.json.ParseOptions(pa.schema(map(_as_json, fields)), True, "error"),
+        )
+        columns = {one.name: _typed(table[one.name].combine_chunks(), one) for one in fields}
+    except (pa.ArrowException, _NotPlain):
+        return None
+    is_empty = pa.repeat(True, len(table))
+    for column in columns.values():
+        is_empty = pc.and_(is_empty, column.is_null())
+    if len(table) != len(texts) or pc.any(is_empty).as_py():
+        return None
+    columns[RESCUED] = pa.nulls(len(table), pa.string())
+    return pa.StructArray.from_arrays([columns[name] for name in kind.names], fields=list(kind))
+
+
+def _as_json(field: pa.Field) -> pa.Field:
+    kind, test = field.type, pa.types
+    if test.is_struct(kind):
+        kind = pa.struct(map(_as_json, kind))
+    elif test.is_list(kind):
+        kind = pa.list_(_as_json(kind.value_field))
+    elif test.is_temporal(kind):
+        kind = pa.string()
+    elif test.is_map(kind) or test.is_binary(kind) or test.is_float32(kind):
+        raise _NotPlain
+    return pa.field(field.name, kind)
+
+
+def _typed(values: pa.Array, field: pa.Field) -> pa.Array:
+    kind, test = field.type, pa.types
+    if values.null_count and not field.nullable:
+        raise _NotPlain
+    if test.is_struct(kind):
+        parts = list(map(_typed, values.flatten(), kind))
+        return pa.StructArray.from_arrays(parts, fields=list(kind), mask=values.is_null())
+    if test.is_list(kind):
+        items = _typed(values.values, kind.value_field)
+        return pa.ListArray.from_arrays(values.offsets, items, kind, mask=values.is_null())
+    if test.is_floating(kind):
+        _require(pc.is_finite(values))
+    elif test.is_decimal(kind):
+        values.validate(full=True)  # Each value must fit the precision.
+    elif test.is_temporal(kind):
+        _require(pc.match_substring_regex(values, _TIME))
+        if test.is_timestamp(kind) and not pc.any(pc.match_substring_regex(values, _ZONE)).as_py():
+            values = values.cast(pa.timestamp(kind.unit))
+    return values.cast(kind)
+
+
+def _require(holds: pa.Array) -> None:
+    if pc.all(holds).as_py() is False:
+        raise _NotPlain

@@ -1,12 +1,13 @@
 """What `format("rowq")` stands for."""
 
 from pyspark.sql import SparkSession
-from pyspark.sql.datasource import DataSource
+from pyspark.sql.datasource import DataSource, DataSourceStreamReader
 from pyspark.sql.types import StructType
 
 from rowq.model.errors import InvalidInput
 from rowq.spark import columns, readers, writers
 from rowq.spark.options import Options
+from rowq.spark.scanning import history_scan
 from rowq.spark.versions import check_streaming
 
 
@@ -24,9 +25,10 @@ class RowqDataSource(DataSource):
         return columns.ddl(Options(self.options))
 
     def reader(self, schema: StructType) -> readers.TableReader:
-        return readers.TableReader(Options(self.options), schema)
+        options = Options(self.options)
+        return readers.TableReader(options, schema, readers.batch_scan(options))
 
-    def streamReader(self, schema: StructType) -> readers.QueueReader | readers.ExportReader:
+    def streamReader(self, schema: StructType) -> DataSourceStreamReader:
         check_streaming()
         options = Options(self.options)
         reader = readers.ExportReader if options.reads_history else readers.QueueReader
@@ -41,3 +43,18 @@ class RowqDataSource(DataSource):
         if overwrite:
             raise InvalidInput('A queue cannot be overwritten. Use outputMode("append").')
         return writers.StreamWriter(Options(self.options), schema)
+
+
+class BackfillSource(RowqDataSource):
+    """What `run --from-history` reads: as a stream, or for a replay all at once."""
+
+    @classmethod
+    def name(cls) -> str:
+        return "rowq_backfill"
+
+    def reader(self, schema: StructType) -> readers.TableReader:
+        options = Options(self.options)
+        return readers.TableReader(options, schema, history_scan(options))
+
+    def streamReader(self, schema: StructType) -> DataSourceStreamReader:
+        return readers.BackfillReader(Options(self.options), schema)

@@ -28,8 +28,10 @@ from rowq.model.payload import (
 )
 from rowq.model.time import SECOND, moment_to_micros
 from rowq.spark.columns import HISTORY
-from rowq.spark.inference import RESCUED
+from rowq.spark.typed import RESCUED
 
+_OPAQUE = ("variant", "geometry", "geography", "yearmonthinterval")
+_KNOWN = ("payload", "encoding", "due_at", *SendOptions.__annotations__)
 _write_json = msgspec.json.Encoder().encode
 
 
@@ -56,9 +58,6 @@ def check_writable(kind: types.DataType, name: str = "", depth: int = 0) -> None
         raise InvalidInput(f"The column {brief(name)} is nested deeper than {MAX_NESTING} levels.")
     for part_name, part in parts:
         check_writable(part, part_name, depth + 1)
-
-
-_OPAQUE = ("variant", "geometry", "geography", "yearmonthinterval")
 
 
 def payloads(batch: pa.RecordBatch) -> list[bytes]:
@@ -127,9 +126,6 @@ def _plain_scalars(column: pa.Array, name: str) -> list[Any]:
     return values
 
 
-_KNOWN = ("payload", "encoding", "due_at", *SendOptions.__annotations__)
-
-
 def check_columns(schema: StructType) -> None:
     """A message's other columns are ignored, so that what was read can be written as it is."""
     if "payload" not in schema.names:
@@ -156,7 +152,9 @@ def drafts(
         if on_duplicate and "key" in given:
             given.setdefault("on_duplicate", on_duplicate)
         due_at = given.pop("due_at", None)
-        if due_at and not given.keys() & {"at", "delay"} and _is_ahead(due_at):
+        # A copy of a scheduled message stays scheduled; any other joins the end of its new queue.
+        is_ahead = due_at and moment_to_micros(due_at, "due_at") > time.time() * SECOND
+        if is_ahead and not given.keys() & {"at", "delay"}:
             given["at"] = due_at
         if expires_at := given.pop("expires_at", None):
             # One that has expired on its way is still sent, and then expires in its new queue.
@@ -170,19 +168,12 @@ def drafts(
             yield prepare(Draft(payload, **given), queue)
 
 
-def _is_ahead(due_at: object) -> bool:
-    """A copy of a scheduled message stays scheduled; any other joins the end of its new queue."""
-    return moment_to_micros(due_at, "due_at") > time.time() * SECOND
-
-
 def _values(column: pa.Array, name: str) -> list[Any]:
     kind, test = column.type, pa.types
     if name in ("key", "group", "tenant") and test.is_integer(kind):
         column = column.cast(pa.string())
-    elif name in ("delay", "ttl", "key_window") and test.is_decimal(
-        kind
-    ):  # As Spark types the literal 1.5.
-        column = column.cast(pa.float64())
+    elif name in ("delay", "ttl", "key_window") and test.is_decimal(kind):
+        column = column.cast(pa.float64())  # Spark types the literal 1.5 as a decimal.
     is_bytes = test.is_binary(kind) or test.is_large_binary(kind)
     if name == "payload" and test.is_struct(kind) and RESCUED in kind.names:
         return [fields and _restored(fields) for fields in plain(column, name)]

@@ -6,23 +6,37 @@ killed run left behind breaks them or doubles their rows. Such files are moved a
 
 An unlisted file may also belong to a batch that is being written right now. So a file is moved only
 if it is older than the log's latest entry, or if it was there before this query began and the query
-has since shown, by making progress, that no earlier one can commit any more.
+has since shown, by making progress, that no earlier one can commit any more. A folder in
+which that cannot be done is refused.
 """
 
 import json
 import logging
 import re
+from collections.abc import Container
 from contextlib import suppress
 from urllib.parse import unquote
 
 import pyarrow.parquet as pq
 from pyarrow import fs
+from pyspark.sql import DataFrame, SparkSession
+from pyspark.sql.streaming.query import StreamingQuery
+from pyspark.sql.streaming.readwriter import DataStreamWriter
 from pyspark.sql.types import StructType
 
 from rowq.model.errors import InvalidInput
-from rowq.spark.locations import Place, listing
-
-LOG = "_spark_metadata"
+from rowq.spark.locations import (
+    SPARK_LOG,
+    Folder,
+    Place,
+    check_jar,
+    check_partitions,
+    listing,
+    located,
+    partition_files,
+    reach,
+)
+from rowq.spark.outputs import DeltaOutput, FolderOptions, FolderOutput, column_types
 
 _ASIDE = "_uncommitted"
 _ENTRY = re.compile(r"(\d+)(\.compact)?")
@@ -30,148 +44,191 @@ _DATA_FILE = re.compile(r"part-\d+-[0-9a-f-]{36}[.-]c\d+.*")
 _FORMATS = {name: name for name in ("parquet", "orc", "avro", "json", "csv", "xml")}
 _FORMATS["txt"] = "text"
 _SPARKS_SCHEMA = b"org.apache.spark.sql.parquet.row.metadata"
+# By itself Spark writes no header, trims cells, and escapes a quote in a way that few others read.
+_PLAIN_CSV = {
+    "header": "true",
+    "escape": '"',
+    "ignoreLeadingWhiteSpace": "false",
+    "ignoreTrailingWhiteSpace": "false",
+}
 
 logger = logging.getLogger("rowq.spark")
 
 
-class SparkFiles:
-    def __init__(self, place: Place, checkpoint: Place | None) -> None:
-        self._place, self._checkpoint = place, checkpoint
-        self._files, self._path = place
-        committed = committed_files(self._place) or set()
-        found = self._data_files()
-        self._unlisted_at_start = {one.path for one in found if one.base_name not in committed}
-        listed = [one for one in found if one.base_name in committed]
-        self._latest = max(listed, key=lambda one: one.mtime_ns, default=None)
+class FileSink(FolderOutput):
+    _unlisted_at_start: Container[str] = ()
 
-    def check_layout(self, format_: str, partition_by: list[str]) -> None:
+    def check_reach(self, spark: SparkSession) -> None:
+        check_jar(spark, self.folder, "folder")
+        super().check_reach(spark)
+
+    def check(self, schema: StructType) -> None:
         """Refuse to add files that could not be read together with those that are there."""
-        if self._checkpoint and not _entries(self._place, LOG):
-            self._check_start(self._checkpoint)
-        if self._latest is None:
-            return
-        *folders, name = self._latest.path.removeprefix(f"{self._path}/").split("/")
-        was = next((_FORMATS[end] for end in name.split(".") if end in _FORMATS), format_)
-        if was != format_ and format_ in _FORMATS.values():
-            raise InvalidInput(
-                f"{self._path} holds {was} files. Pass --format {was}, or choose a new folder."
-            )
-        check_partitions(self._path, [unquote(one.split("=")[0]) for one in folders], partition_by)
+        super().check(schema)
+        if not _entries(self._place, SPARK_LOG):
+            self._check_start()
+        listed, unlisted = self._data_files()
+        self._unlisted_at_start = {one.path for one in unlisted}
+        before = self.recorded_columns()
+        if latest := max(listed, key=lambda one: one.mtime_ns, default=None):
+            self._check_layout(latest)
+            before |= column_types(self._stored_schema(latest, schema))
+        self._check_columns(before)
+        self._columns = before | self._columns
 
-    def _check_start(self, checkpoint: Place) -> None:
+    def _check_start(self) -> None:
         """The folder has no log yet, and its log must list all of its rows."""
-        if _entries(checkpoint, "commits"):
+        if _entries(reach(self.checkpoint), "commits"):
             raise InvalidInput(
-                f"The checkpoint has written to another folder than {self._path}, and Spark cannot "
-                "begin a folder halfway. Keep --to as it was, or release the stream and give it a "
-                "new checkpoint too."
+                f"The checkpoint has written to another folder than {self.folder}, and Spark "
+                "cannot begin a folder halfway. Keep --to as it was, or release the stream and "
+                "give it a new checkpoint too."
             )
-        for one in () if self._checkpoint_made_at() else partition_files(self._place):
+        is_new = reach(self.checkpoint) and not self._checkpoint_made_at()
+        for one in partition_files(self._place) if is_new else ():
             if not one.base_name.startswith(("_", ".")):
                 raise InvalidInput(
-                    f"{self._path} holds {one.base_name}. Once a stream writes there, Spark would "
-                    "read only the stream's files. Choose an empty folder."
+                    f"{self.folder} holds {one.base_name}. Once a stream writes there, Spark "
+                    "would read only the stream's files. Choose an empty folder."
+                )
+
+    def _check_layout(self, latest: fs.FileInfo) -> None:
+        *folders, name = latest.path.removeprefix(f"{self._place[1]}/").split("/")
+        was = next((_FORMATS[end] for end in name.split(".") if end in _FORMATS), self.format)
+        if was != self.format and self.format in _FORMATS.values():
+            raise InvalidInput(
+                f"{self.folder} holds {was} files. Pass --format {was}, or choose a new folder."
+            )
+        existing = [unquote(one.split("=")[0]) for one in folders]
+        check_partitions(self.folder, existing, self._partition_by)
+
+    def _stored_schema(self, file: fs.FileInfo, schema: StructType) -> StructType:
+        """The columns that a file has. Only Parquet tells."""
+        if file.extension != "parquet":
+            return StructType()
+        stored = pq.read_metadata(file.path, filesystem=self._place[0]).metadata or {}
+        if _SPARKS_SCHEMA not in stored:
+            return StructType()
+        fields = StructType.fromJson(json.loads(stored[_SPARKS_SCHEMA])).fields
+        for place, field in enumerate(schema.fields):
+            if field.name in self._partition_by:  # Files do not hold these.
+                fields.insert(place, field)
+        return StructType(fields)
+
+    def _check_columns(self, before: dict[str, str]) -> None:
+        advice = "Keep the columns as they were, or go on in a new folder."
+        if self.format == "csv" and before and list(before) != list(self._columns):
+            raise InvalidInput(
+                f"{self.folder} has the columns {', '.join(before)}, and readers of CSV go by "
+                f"their position. {advice}"
+            )
+        stored = {name.lower(): (name, kind.partition("<")[0]) for name, kind in before.items()}
+        for column in () if self.format in ("csv", "json") else self._columns.items():
+            if (was := stored.get(column[0].lower(), column)) != column:
+                raise InvalidInput(
+                    f"{self.folder} has the column {' '.join(was)}, and this run would write "
+                    f"{' '.join(column)}. No reader could take both. {advice}"
                 )
 
     def is_ahead_of_checkpoint(self) -> bool:
         """Then Spark would take the next batches for repeats, and skip them."""
-        if self._checkpoint is None:
+        if (checkpoint := reach(self.checkpoint)) is None:
             return False
-        begun = _entries(self._checkpoint, "offsets")
-        return max(_entries(self._place, LOG), default=-1) > max(begun, default=-1)
+        begun = _entries(checkpoint, "offsets")
+        return max(_entries(self._place, SPARK_LOG), default=-1) > max(begun, default=-1)
 
-    def stored_schema(self) -> StructType | None:
-        """That of the latest Parquet file, which leaves out the partition columns."""
-        if self._latest is None or self._latest.extension != "parquet":
-            return None
-        stored = pq.read_metadata(self._latest.path, filesystem=self._files).metadata or {}
-        text = stored.get(_SPARKS_SCHEMA)
-        return None if text is None else StructType.fromJson(json.loads(text))
+    def _writer(self, rows: DataFrame) -> DataStreamWriter:
+        defaults = _PLAIN_CSV if self.format == "csv" else {}
+        writer = rows.writeStream.format(self.format).options(**defaults).options(**self._options)
+        writer = writer.options(path=self.folder)
+        return writer.partitionBy(*self._partition_by) if self._partition_by else writer
 
-    def tidy(self) -> bool:
-        """Call it once the query has made progress. False if the log is not whole, or not here."""
-        entries, committed = _entries(self._place, LOG), committed_files(self._place)
-        if not entries or committed is None:
-            return False
-        logged_at = entries[max(entries)].mtime_ns
+    def start(self, rows: DataFrame, once: bool, interval: float | None) -> StreamingQuery:
+        query, (files, path) = super().start(rows, once, interval), self._place
+        log = files.get_file_info(f"{path}/{SPARK_LOG}")  # Spark makes it before the first batch.
+        if log.type == fs.FileType.NotFound and self.format in _FORMATS.values():
+            query.stop()
+            raise InvalidInput(
+                f"This machine does not see the {self.folder} that Spark writes to, so a killed "
+                "run's files would stay there, and other readers would count their rows twice. "
+                "Name a folder that every machine sees, such as a shared mount or s3a://…."
+            )
+        return query
+
+    def tidy(self) -> None:
+        if not (entries := _entries(self._place, SPARK_LOG)):
+            return
+        logged_at, (files, path) = entries[max(entries)].mtime_ns, self._place
         strays = [
             one
-            for one in self._data_files()
-            if one.base_name not in committed
-            and (one.mtime_ns < logged_at or one.path in self._unlisted_at_start)
+            for one in self._data_files()[1]
+            if one.mtime_ns < logged_at or one.path in self._unlisted_at_start
         ]
-        # What is older than the checkpoint was put there by someone else, and stays.
-        began_at = self._checkpoint_made_at()
-        ours = [one for one in strays if one.mtime_ns >= began_at]
-        for stray in ours:
-            self._move_aside(stray)
-        if ours:
+        for stray in strays:
+            files.create_dir(f"{path}/{_ASIDE}")
+            # The new ending hides it from a pattern such as **/*.parquet.
+            files.move(stray.path, f"{path}/{_ASIDE}/{stray.base_name}.uncommitted")
+            with suppress(FileNotFoundError):  # Hadoop's checksum of a local file.
+                files.delete_file(f"{stray.path.rpartition('/')[0]}/.{stray.base_name}.crc")
+        if strays:
             logger.warning(
                 "Moved %d uncommitted files, as a killed run leaves them, to %s/%s. The stream has "
                 "written their rows again, so that folder can be deleted.",
-                *(len(ours), self._path, _ASIDE),
+                *(len(strays), self.folder, _ASIDE),
             )
-        if len(strays) > len(ours):
-            logger.warning(
-                "%s holds %d files that are older than the checkpoint and that this stream has not "
-                "committed. Spark does not read them, but other readers do.",
-                *(self._path, len(strays) - len(ours)),
-            )
-        return True
 
-    def _move_aside(self, stray: fs.FileInfo) -> None:
-        self._files.create_dir(f"{self._path}/{_ASIDE}")
-        # The new ending hides it from a pattern such as **/*.parquet.
-        self._files.move(stray.path, f"{self._path}/{_ASIDE}/{stray.base_name}.uncommitted")
-        with suppress(FileNotFoundError):  # Hadoop's checksum of a local file.
-            self._files.delete_file(f"{stray.path.rpartition('/')[0]}/.{stray.base_name}.crc")
+    def _data_files(self) -> tuple[list[fs.FileInfo], list[fs.FileInfo]]:
+        """Those that the log lists, and those that this stream may have written and it does not."""
+        found = [one for one in partition_files(self._place) if _DATA_FILE.fullmatch(one.base_name)]
+        committed, began_at = committed_files(self._place), self._checkpoint_made_at()
+        unlisted = [one for one in found if one.base_name not in committed]
+        if older := [one.path for one in unlisted if one.mtime_ns < began_at]:
+            raise InvalidInput(
+                f"{older[0]} is older than the checkpoint, and no batch has committed it. Spark "
+                "passes over such a file, but other readers would count its rows, perhaps twice. "
+                f"There are {len(older):,}: move them out of {self.folder}, and run this again."
+            )
+        return [one for one in found if one.base_name in committed], unlisted
 
     def _checkpoint_made_at(self) -> int:
-        found = [] if self._checkpoint is None else listing(self._checkpoint)
+        found = listing(place) if (place := reach(self.checkpoint)) else []
         return next((one.mtime_ns for one in found if one.base_name == "metadata"), 0)
 
-    def _data_files(self) -> list[fs.FileInfo]:
-        return [one for one in partition_files(self._place) if _DATA_FILE.fullmatch(one.base_name)]
+
+def folder_output(
+    folder: Folder,
+    checkpoint: Folder | None,
+    given: FolderOptions,
+    default_checkpoint: str = "_checkpoint",  # Readers pass over a name with an underscore.
+) -> FolderOutput:
+    name = given.get("format") or "parquet"
+    name = name if "." in name else name.lower()  # With dots it names a class.
+    kind = DeltaOutput if name == "delta" else FileSink
+    location = located(folder)
+    return kind(location, checkpoint or f"{location.rstrip('/')}/{default_checkpoint}", name, given)
 
 
-def committed_files(place: Place) -> set[str] | None:
+def committed_files(place: Place) -> set[str]:
     """The listed files, by name: each is unique, and the folder may have been moved."""
-    entries = _entries(place, LOG)
-    if not entries:
-        return set()
+    entries, names = _entries(place, SPARK_LOG), set()
     # A compact entry repeats all that came before it.
     first = max((n for n, one in entries.items() if one.extension == "compact"), default=0)
-    numbers = range(first, max(entries) + 1)
-    if not entries.keys() >= set(numbers):
-        return None
-    names = set()
-    for number in numbers:
-        with place[0].open_input_stream(entries[number].path) as entry:
-            version, *lines = entry.read().splitlines()
-        if version != b"v1":
-            return None
-        names |= {unquote(json.loads(line)["path"].rpartition("/")[2]) for line in lines}
+    for number in range(first, max(entries, default=-1) + 1):
+        lines = []
+        if number in entries:
+            with place[0].open_input_stream(entries[number].path) as entry:
+                lines = entry.read().splitlines()
+        if lines[:1] != [b"v1"]:
+            raise InvalidInput(
+                f"Spark's log in {place[1]}/{SPARK_LOG} is not whole: batch {number} is missing or "
+                "unreadable. So committed files cannot be told from those of a killed run, whose "
+                "rows would count twice. Restore the log, or go on in a new folder."
+            )
+        names |= {unquote(json.loads(line)["path"].rpartition("/")[2]) for line in lines[1:]}
     return names
 
 
-def partition_files(place: Place) -> list[fs.FileInfo]:
-    """The files in a folder and its NAME=VALUE subfolders. Others may hold another table."""
-    files, path = place
-    found = []
-    for one in files.get_file_info(fs.FileSelector(path, allow_not_found=True)):
-        if one.is_file:
-            found.append(one)
-        elif "=" in one.base_name:
-            found += partition_files((files, one.path))
-    return found
-
-
-def check_partitions(folder: str, existing: list[str], wanted: list[str]) -> None:
-    if existing != wanted:
-        state = f"is partitioned by {', '.join(existing)}" if existing else "is not partitioned"
-        raise InvalidInput(f"{folder} {state}. Keep --partition-by so, or choose a new folder.")
-
-
-def _entries(place: Place, log: str) -> dict[int, fs.FileInfo]:
-    named = ((_ENTRY.fullmatch(one.base_name), one) for one in listing(place, log))
+def _entries(place: Place | None, log: str) -> dict[int, fs.FileInfo]:
+    found = listing(place, log) if place else []
+    named = ((_ENTRY.fullmatch(one.base_name), one) for one in found)
     return {int(name[1]): one for name, one in named if name}

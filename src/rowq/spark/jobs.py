@@ -8,19 +8,13 @@ from typing import TYPE_CHECKING, NamedTuple, Unpack
 from pyspark.sql import SparkSession, functions as F
 
 from rowq.model.time import Duration
-from rowq.pipeline import outages, streams
-from rowq.spark.folder_output import FolderOptions, folder_output
-from rowq.spark.locations import Folder as Folder, located as located
+from rowq.pipeline import OUTAGE, prune_exported
+from rowq.spark.file_sink import folder_output
+from rowq.spark.locations import Folder
 from rowq.spark.options import Target
+from rowq.spark.outputs import FolderOptions, Progress, trigger_interval
+from rowq.spark.runs import Preview, Run, RunOptions, Streamed
 from rowq.spark.sessions import explained
-from rowq.spark.streaming.queries import (
-    Progress,
-    WatchedQuery,
-    check_file_systems,
-    trigger_interval,
-)
-from rowq.spark.streaming.runs import Run, RunOptions, Streamed as Streamed
-from rowq.spark.streaming.sources import Preview
 from rowq.spark.versions import check_streaming
 
 if TYPE_CHECKING:
@@ -105,7 +99,7 @@ def export(
     `trigger` it goes on, a batch at each such interval, until interrupted.
     """
     check_streaming()
-    target, interval = Target(url), trigger_interval(trigger, once=False)
+    target, interval = Target(url), trigger_interval(trigger)
     writing = FolderOptions(format=format, partition_by=partition_by, options=options)
     output = folder_output(to, checkpoint, writing)
     source = {"table": "history", "stream": name, "maxRowsPerTrigger": "200000"}
@@ -116,14 +110,15 @@ def export(
         def prune_meanwhile() -> None:
             nonlocal pruned, prune_at
             if prune and interval is not None and time.monotonic() >= prune_at:
-                with suppress(*outages.OUTAGE):
-                    pruned += streams.prune_exported(broker, name)
+                with suppress(*OUTAGE):
+                    pruned += prune_exported(broker, name)
                 prune_at = time.monotonic() + _SECONDS_BETWEEN_PRUNES
 
-        check_file_systems(spark, output)
+        output.check_reach(spark)
         rows = spark.readStream.format("rowq").options(url=target.url, **source).load()
         day = F.floor(F.unix_micros("finished_at") / _MICROS_A_DAY).cast("int")
-        query = WatchedQuery(spark, rows.withColumn("date", F.date_from_unix_date(day)), output)
-        query.watch(query.start(interval is None, interval), on_progress, prune_meanwhile)
-        pruned += streams.prune_exported(broker, name) if prune else 0
-        return Exported(query.total, pruned)
+        rows = output.shaped(rows.withColumn("date", F.date_from_unix_date(day)))
+        output.check(rows.schema)
+        output.watch(output.start(rows, interval is None, interval), on_progress, prune_meanwhile)
+        pruned += prune_exported(broker, name) if prune else 0
+        return Exported(output.total, pruned)

@@ -11,20 +11,17 @@ import os
 import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
-from importlib.util import find_spec
-from typing import IO, Any
+from typing import IO, Any, cast
 from urllib.parse import unquote
 
 import psutil
 import pyarrow as pa
 from pyarrow import fs
 
-from rowq.model.errors import InvalidInput, missing_extra
-from rowq.spark import file_sink
-from rowq.spark.locations import Place, located, outside_hadoop
-from rowq.spark.parquet import json_values
+from rowq.model.errors import InvalidInput
+from rowq.spark.file_sink import committed_files
+from rowq.spark.locations import DELTA_LOG, SPARK_LOG, Place, located, outside_hadoop
 
-_DELTA_LOG = "_delta_log"
 _NULL_PARTITION = "__HIVE_DEFAULT_PARTITION__"
 # Hidden files, Spark's markers, Excel's locks, and what copying programs have not yet renamed.
 _NOT_DATA = re.compile(
@@ -36,13 +33,11 @@ _NOT_DATA = re.compile(
 class File:
     path: str
     size: int
-    stamp: str
-    """It changes whenever the file is written to."""
+    stamp: str  # It changes whenever the file is written to.
+    # The fields that each record gets if it lacks them, such as a folder's country=DE.
     columns: Mapping[str, Any] = field(default_factory=dict, compare=False)
-    """The fields that each record gets if it lacks them, such as a folder's country=DE."""
     delta_table: str | None = field(default=None, compare=False)
-    kept_rows: pa.BooleanArray | None = field(default=None, compare=False)
-    """False for each row that a Delta table has deleted without rewriting the file."""
+    kept_rows: pa.BooleanArray | None = field(default=None, compare=False)  # As a DataFile's.
 
     @property
     def real_path(self) -> str:
@@ -103,13 +98,11 @@ def _walk(
 ) -> Iterator[File]:
     found = system.get_file_info(fs.FileSelector(inner, allow_not_found=True))
     entries = {one.base_name: one for one in found}
-    if _DELTA_LOG in entries:
+    if DELTA_LOG in entries:
         yield from _delta_files(folder, columns)
         return
-    if file_sink.LOG in entries:
-        committed = file_sink.committed_files((system, inner))
-        if committed is None:
-            raise InvalidInput(f"{folder!r} is a stream's output, and its log is not whole.")
+    if SPARK_LOG in entries:
+        committed = committed_files((system, inner))
     for name in sorted(entries, key=_natural):
         info, path = entries[name], f"{folder}/{name}"
         if _NOT_DATA.fullmatch(name):
@@ -134,7 +127,7 @@ def _refuse_part_of_table(folder: str) -> None:
     while _partition(folder.rpartition("/")[2]):
         folder = folder.rpartition("/")[0]
         system, inner = _place(folder)
-        if system.get_file_info(f"{inner}/{_DELTA_LOG}").type == fs.FileType.Directory:
+        if system.get_file_info(f"{inner}/{DELTA_LOG}").type == fs.FileType.Directory:
             raise InvalidInput(
                 f"This is a partition of the Delta table {folder!r}, and may hold deleted rows. "
                 "Load the table."
@@ -142,43 +135,17 @@ def _refuse_part_of_table(folder: str) -> None:
 
 
 def _delta_files(folder: str, columns: dict[str, Any]) -> Iterator[File]:
-    """In the order in which they were written."""
-    if not find_spec("deltalake"):
-        raise missing_extra("delta", "Loading a Delta table")
-    from deltalake import DeltaTable
-    from deltalake.exceptions import DeltaError
+    from rowq.spark.delta.table import DeltaError, Snapshot  # It needs the delta extra.
 
     try:
-        table = DeltaTable(folder)
-        if table.metadata().configuration.get("delta.columnMapping.mode", "none") != "none":
-            raise InvalidInput(
-                f"The Delta table {folder!r} uses column mapping, so its files do not name their "
-                "columns. Read it with Spark's Delta, and write it to the rowq data source."
-            )
-        actions = pa.table(table.get_add_actions())
-        actions = actions.sort_by([("modification_time", "ascending"), ("path", "ascending")])
-        masks = {}
-        if "deletion_vector" in actions.schema.names:
-            root = unquote(table.table_uri).rstrip("/") + "/"
-            for uri, mask in zip(*pa.table(table.deletion_vectors()).columns, strict=True):
-                masks[unquote(uri.as_py()).removeprefix(root)] = pa.concat_arrays([mask.values])
+        files = (table := Snapshot(folder)).readable_files()
     except DeltaError as error:
         raise InvalidInput(f"Cannot read the Delta table {folder!r}: {error}") from None
-    # A column that was added later is null in the older files.
-    columns = columns | dict.fromkeys(one.name for one in table.schema().fields)
-    wanted = {"path", "size_bytes", "partition", "deletion_vector"} & set(actions.schema.names)
-    values = {name: json_values(actions[name].combine_chunks(), name) for name in wanted}
-    for row in zip(*values.values(), strict=True):
-        action = dict(zip(values, row, strict=True))
-        name = unquote(action["path"])
-        yield File(
-            path=outside_hadoop(name) if ":/" in name else f"{folder}/{name}",
-            size=action["size_bytes"],
-            stamp=str(action["size_bytes"]),
-            columns=columns | (action.get("partition") or {}),
-            delta_table=_real(folder),
-            kept_rows=masks[name] if action.get("deletion_vector") else None,
-        )
+    columns = columns | dict.fromkeys(table.schema.names)  # Older files lack the later columns.
+    for file in files:
+        path = outside_hadoop(file.path) if ":/" in file.path else f"{folder}/{file.path}"
+        fields = {**columns, **file.partition}
+        yield File(path, file.size, str(file.size), fields, _real(folder), file.kept_rows)
 
 
 @contextlib.contextmanager
@@ -212,5 +179,4 @@ def _place(path: str) -> Place:
 
 @functools.cache
 def _file_system(uri: str) -> Place:
-    system, inner = fs.FileSystem.from_uri(uri)
-    return system, inner
+    return cast(Place, fs.FileSystem.from_uri(uri))

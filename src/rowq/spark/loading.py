@@ -11,19 +11,16 @@ unsound, what they staged is left unpublished, and a second round of tasks reads
 import hashlib
 import logging
 import os
-import pickle
 import re
 import time
-import uuid
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from functools import partial
 from itertools import groupby
 from typing import Any, NamedTuple, TypeVar, cast
 
 import msgspec
-from pyspark.sql import SparkSession, functions as F
-from pyspark.sql.types import BinaryType
+from pyspark.sql import SparkSession
 
 from rowq.client.broker import Broker
 from rowq.files import ReadOptions, Record, pieces
@@ -34,22 +31,18 @@ from rowq.model.draft import Prepared, SendOptions, check_destination, prepare
 from rowq.model.errors import InvalidInput, RowqError
 from rowq.model.limits import MAX_PAYLOAD_BYTES, check_integer
 from rowq.model.time import Duration, to_seconds
-from rowq.pipeline import loads, staging
-from rowq.pipeline.loads import FileKey, StagedFile, Version
-from rowq.pipeline.staging import Chunk, StagedBatch, TaskRun
+from rowq.pipeline import chunks_of_drafts, chunks_of_lines, publish, read, stage, write_once
 from rowq.spark.file_records import WHOLE, cut, is_parquet, records_of
 from rowq.spark.listing import File, find, list_files, open_for_writing
 from rowq.spark.options import Target
-from rowq.spark.sessions import explained
-from rowq.spark.writers import JOB_PREFIX
+from rowq.spark.sessions import Spread, executors_of
+from rowq.store.pipeline import staging
+from rowq.store.pipeline.staging import FileKey, StagedBatch, StagedFile, TaskRun, Version
 
 logger = logging.getLogger("rowq.spark")
 
 T = TypeVar("T")
-# Runs each task somewhere, and gives their results in order.
-Executors = Callable[[list[Callable[[], Any]]], list[Any]]
 
-_BUFFER_ROWS, _BUFFER_BYTES = 2_000, 1_000_000
 _write_json = msgspec.json.Encoder().encode
 
 
@@ -102,17 +95,6 @@ def load(
     return loaded
 
 
-def executors_of(spark: SparkSession) -> Executors:
-    def run(tasks: list[Callable[[], Any]]) -> list[Any]:
-        work = F.udf(lambda n: pickle.dumps(tasks[n]()), BinaryType(), useArrow=False)
-        with explained():
-            numbers = spark.range(len(tasks), numPartitions=len(tasks))
-            rows = numbers.select("id", work.asNondeterministic()("id")).collect()
-        return [pickle.loads(result) for _, result in sorted(rows)]
-
-    return run
-
-
 class _Changed(InvalidInput):
     """A file was written to while it was read."""
 
@@ -158,7 +140,7 @@ class Load:
             options.check_fit("Parquet")
         find(path)
 
-    def rounds(self, executors: Executors) -> Iterator[Loaded]:
+    def rounds(self, executors: Spread) -> Iterator[Loaded]:
         """What each look at the path has loaded. There is one, or no end to them when watching."""
         if self._settle is not None:
             yield from self._watch(executors, self._settle)
@@ -167,7 +149,7 @@ class Load:
         else:
             raise InvalidInput(f"There is no file to load at {self._path!r}.")
 
-    def _watch(self, executors: Executors, seconds: float) -> Iterator[Loaded]:
+    def _watch(self, executors: Spread, seconds: float) -> Iterator[Loaded]:
         """A file is taken once it has not changed for that long, and nobody is seen writing it."""
         first_seen: dict[File, float] = {}
         done: set[File] = set()
@@ -185,11 +167,11 @@ class Load:
             yield loaded
             time.sleep(min(max(seconds / 4, 0.05), 30))
 
-    def _load(self, executors: Executors, files: list[File], listed: list[File]) -> Loaded:
-        batch = StagedBatch(JOB_PREFIX + uuid.uuid4().hex, 0, recurs=False)
+    def _load(self, executors: Spread, files: list[File], listed: list[File]) -> Loaded:
+        batch = StagedBatch.of_a_job()
         keys = {file: self._key(file) for file in files}
         with self._target.connect() as broker:
-            known = {} if self._again else loads.versions(broker, list(keys.values()))
+            known = {} if self._again else read(broker, staging.file_versions, [*keys.values()])
             last = {file: known.get(key, Version("", "")) for file, key in keys.items()}
             if not (touched := [file for file in files if file.stamp != last[file].stamp]):
                 return Loaded(0, 0, 0, len(files))
@@ -200,12 +182,13 @@ class Load:
                     StagedFile(keys[one], one.path, Version(one.stamp, digest), attempts.get(one))
                     for one, digest in zip(touched, digests, strict=True)
                 ]
-                count = loads.publish(broker, batch, self._queue, staged, forgotten, self._again)
+                sending = batch, self._queue, staged, forgotten, self._again
+                count = publish(broker, staging.publish_files, *sending)
             except BaseException:
                 with suppress(RowqError):  # Or else the sweep will.
-                    staging.abandon(broker, batch)
+                    write_once(broker, staging.close, batch)
                 raise
-            return Loaded(*staging.totals(broker, batch.writer), count, len(files) - count)
+            return Loaded(*read(broker, staging.totals, batch.writer), count, len(files) - count)
 
     def _key(self, file: File) -> FileKey:
         """Another sheet or array of the same file has other records, so it counts as another."""
@@ -219,7 +202,7 @@ class Load:
         current = {self._key(file) for file in listed if file.delta_table}
         gone: list[FileKey] = []
         for table, path in tables.items():
-            gone += loads.files_of(broker, self._queue, table) - current
+            gone += read(broker, staging.files_of, self._queue, table) - current
             if gone and not self._again:
                 raise InvalidInput(
                     f"The Delta table {path!r} has been updated or compacted since it was loaded, "
@@ -229,7 +212,7 @@ class Load:
 
     def _read(
         self,
-        executors: Executors,
+        executors: Spread,
         batch: StagedBatch,
         files: list[File],
         last: Mapping[File, Version],
@@ -256,7 +239,7 @@ class Load:
         }
 
     def _spread(
-        self, executors: Executors, work: Callable[[list[_Part]], list[T]], parts: list[_Part]
+        self, executors: Spread, work: Callable[[list[_Part]], list[T]], parts: list[_Part]
     ) -> list[T]:
         """A result for each part, from tasks that have about as many bytes each."""
         total, before, numbered = sum(part.size for part in parts) + 1, 0, []
@@ -264,11 +247,10 @@ class Load:
             numbered.append(((before + part.size // 2) * self._partitions // total, part))
             before += part.size
         runs = [[part for _, part in run] for _, run in groupby(numbered, lambda pair: pair[0])]
-        results = executors([partial(work, run) for run in runs]) if runs else []
-        return [one for result in results for one in result]
+        return [one for results in executors(work, runs) for one in results]
 
     def _stage_on(
-        self, executors: Executors, batch: StagedBatch, parts: list[_Part]
+        self, executors: Spread, batch: StagedBatch, parts: list[_Part]
     ) -> dict[File, list[_StagedPart]]:
         staged: dict[File, list[_StagedPart]] = {}
         results = self._spread(executors, partial(self._task, batch), parts)
@@ -284,11 +266,11 @@ class Load:
         typed: Columns = {}
         records = records_of(*part, self._options, typed)
         if self._drafter.is_plain:
-            chunks = _chunks_of_payloads(records)
+            chunks = chunks_of_lines(map(_line, records))
         else:
-            chunks = staging.chunks_of_drafts(map(self._prepared, records))
+            chunks = chunks_of_drafts(map(self._prepared, records))
         try:
-            return _StagedPart(staging.stage(broker, batch, chunks), pieces.spellings(typed))
+            return _StagedPart(stage(broker, batch, chunks), pieces.spellings(typed))
         except InvalidInput as error:
             if part.piece != WHOLE:
                 return _StagedPart(None, set())
@@ -329,19 +311,11 @@ def _is_sound(staged: list[_StagedPart]) -> bool:
     return len(staged) == 1 or (None not in attempts and pieces.agree(spellings))
 
 
-def _chunks_of_payloads(records: Iterable[Record]) -> Iterator[Chunk]:
-    lines: list[bytes] = []
-    size = 0
-    for record in records:
-        try:
-            text = _write_json(record.payload)
-        except UnicodeEncodeError:  # A few encodings, such as utf-7, can spell half a character.
-            raise InvalidInput(f"Line {record.line}: the record holds a lone surrogate.") from None
-        if len(text) > MAX_PAYLOAD_BYTES or b"\\u0000" in text:
-            check_record(record, "Keep large values in files, and send their paths.")
-        if len(lines) == _BUFFER_ROWS or size + len(text) > _BUFFER_BYTES:
-            yield from staging.chunks_of_lines(lines)
-            lines, size = [], 0
-        lines.append(text)
-        size += len(text)
-    yield from staging.chunks_of_lines(lines)
+def _line(record: Record) -> bytes:
+    try:
+        text = _write_json(record.payload)
+    except UnicodeEncodeError:  # A few encodings, such as utf-7, can spell half a character.
+        raise InvalidInput(f"Line {record.line}: the record holds a lone surrogate.") from None
+    if len(text) > MAX_PAYLOAD_BYTES or b"\\u0000" in text:
+        check_record(record, "Keep large values in files, and send their paths.")
+    return text

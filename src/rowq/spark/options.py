@@ -5,8 +5,8 @@ Spark hands options over as text, under lower-case names.
 
 import os
 import socket
-from collections.abc import Iterable, Mapping
-from typing import Any, cast
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, TypeVar, cast
 
 from rowq.client.broker import Broker, connect, database_of
 from rowq.client.find.search import FindOptions, message_filter
@@ -17,6 +17,9 @@ from rowq.model.limits import brief, check_integer, check_name
 from rowq.text.times import parse_moment
 from rowq.text.where import parse_where_text
 
+T = TypeVar("T")
+
+_SPARKS_OWN = {"checkpointlocation", "queryname", "paths"}
 SQLITE_IS_LOCAL = (
     "SQLite is a file on one machine, and a cluster's executors run on others. "
     "Use a local master, or PostgreSQL, MySQL or MariaDB."
@@ -38,15 +41,11 @@ class Target:
         self._host = socket.gethostname()
 
     def connect(self, pool_size: int = 1) -> Broker:
-        is_elsewhere = self._file is not None and not os.path.isdir(os.path.dirname(self._file))
         if self.is_sqlite and socket.gethostname() != self._host:
             raise InvalidInput(SQLITE_IS_LOCAL)
-        if is_elsewhere:
+        if self._file is not None and not os.path.isdir(os.path.dirname(self._file)):
             raise InvalidInput(f"The folder of the SQLite file {self._file!r} does not exist.")
         return connect(self.url, pool_size=pool_size)
-
-
-_SPARKS_OWN = {"checkpointlocation", "queryname", "paths"}
 
 
 class Options:
@@ -126,3 +125,9 @@ class Options:
             if (text := self.text(name)) is not None:
                 found[name] = parse_moment(text, f"The option {name}")
         return cast(FindOptions, found | {"where": self.where})
+
+
+def split(whole: Sequence[T], partitions: int) -> list[Sequence[T]]:
+    """Into at most that many runs of about one length."""
+    count = min(partitions, len(whole))
+    return [whole[len(whole) * n // count : len(whole) * (n + 1) // count] for n in range(count)]

@@ -1,16 +1,18 @@
-"""The three readers. Only ids pass through the driver; executors fetch the rows themselves.
+"""The readers. Only ids pass through the driver; executors fetch the rows themselves.
 
 None implements `pushFilters`: Spark would keep one query's filter for the next.
 """
 
+import json
 import math
 import os
 import tempfile
 import time
+import zlib
 from abc import abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, Generic, TypeVar
 
@@ -21,61 +23,97 @@ from pyspark.sql.types import StructType
 from rowq.client.broker import Broker, database_of
 from rowq.model import streaming
 from rowq.model.errors import InvalidInput
+from rowq.model.filters import Column
 from rowq.model.flow import GrowingPause
 from rowq.model.limits import MAX_ID, check_name
-from rowq.model.streaming import Offset
-from rowq.pipeline import bulk_reads, outages, streams
+from rowq.model.streaming import Offset, StreamError
+from rowq.pipeline import (
+    OUTAGE,
+    Export,
+    Stream,
+    export_lag,
+    read,
+    read_once,
+    reject,
+    release,
+    stream_lag,
+)
+from rowq.spark import scanning
 from rowq.spark.columns import Batches
-from rowq.spark.options import Options, Target
-from rowq.spark.streaming import survey
+from rowq.spark.options import Options, split
+from rowq.spark.scanning import SAMPLE_ROWS
 from rowq.spark.typed import Typing
 from rowq.spark.versions import ReadLimit, SupportsTriggerAvailableNow
+from rowq.store.pipeline import scans
+from rowq.store.pipeline.scans import Scan
 
-Run = TypeVar("Run", streams.Stream, streams.Export)
-Part = TypeVar("Part", range, list[list[int]], list[str])
+Run = TypeVar("Run", Stream, Export)
 
 _SHARED = ("table", "columns", "numPartitions")
 _FILTERS = ("queue", "kind", "tenant", "where")
 _BATCH_FILTERS = ("state", "key", "group", "since", "until")
 _TYPING = ("payloadSchema", "decimal", "dateOrder")
 _OF_A_STREAM = ("stream", "maxRowsPerTrigger", "maxRejects", "groupRuns", "turns", "autoSchema")
+_CHOICE = ("queue", "kind", "where", "since", "until")
 _SECONDS_BETWEEN_LOOKS = 30
 _SMALLEST_PARTITION = 2_000
 _SHARE_FOR_LAG = 0.02  # Counting a long backlog is slow, so it gets only this share of the time.
 
 
-class TableReader(DataSourceReader):
-    """Reads live messages or history as they stand, and consumes nothing."""
+class _Reader:
+    """Its tasks read ranges of keys, unless a subclass plans others."""
 
     def __init__(self, options: Options, schema: StructType) -> None:
-        options.only("A batch read", *_SHARED, *_FILTERS, *_BATCH_FILTERS, *_TYPING)
-        self._target, self._batches = options.target(), Batches(schema, Typing.of(options))
-        self._is_typed = options.text("payloadSchema") is not None
-        self._partitions = options.partitions
-        self._scan = bulk_reads.select(
-            None if options.text("queue") is None else options.queue(),
-            options.names("state"),
-            options.criteria(),
-            history=options.reads_history,
-        )
+        self._options, self._target = options, options.target()
+        self._batches, self._partitions = Batches(schema, Typing.of(options)), options.partitions
+        self._must_sample = options.text("payloadSchema") is not None
+
+    def _plan(self, broker: Broker, scan: Scan, keys: range) -> list[InputPartition]:
+        if self._must_sample:  # To learn how the messages spell numbers and dates.
+            scanning.survey(broker, scan, self._batches, SAMPLE_ROWS)
+            self._must_sample = False
+        parts = split(keys, min(self._partitions, math.ceil(len(keys) / _SMALLEST_PARTITION)))
+        return [InputPartition((scan, part, self._batches.shown)) for part in parts or [keys]]
+
+    def read(self, partition: InputPartition) -> Iterator[pa.RecordBatch]:
+        scan, keys, shown = partition.value
+        self._batches.shown |= shown
+        with self._target.connect() as broker:
+            for batches, misfits in scanning.read_pages(broker, scan, keys, self._batches):
+                if misfits and self._options.text("maxRejects") is None:  # Else they were counted.
+                    id_, reason = min(misfits.items())
+                    raise InvalidInput(
+                        f"Message {id_}: {reason}. Widen payloadSchema (--schema), or filter. "
+                        "A backfill leaves such messages out if you pass --max-rejects."
+                    )
+                yield from batches
+
+
+class TableReader(_Reader, DataSourceReader):
+    """Reads live messages or history as they stand, and consumes nothing."""
+
+    def __init__(self, options: Options, schema: StructType, scan: Scan) -> None:
+        super().__init__(options, schema)
+        self._scan = scan
 
     def partitions(self) -> list[InputPartition]:
         with self._target.connect() as broker:
-            if self._is_typed:
-                survey.survey(broker, self._scan, self._batches, survey.SAMPLE_ROWS)
-            return _plan_scan(broker, self._scan, self._partitions, self._batches.shown)
-
-    def read(self, partition: InputPartition) -> Iterator[pa.RecordBatch]:
-        return _read_scan(self._target, self._batches, *partition.value)
+            return self._plan(broker, self._scan, read_once(broker, scans.extent, self._scan))
 
 
-class _StreamReader(DataSourceStreamReader, SupportsTriggerAvailableNow, Generic[Run]):
+def batch_scan(options: Options) -> Scan:
+    options.only("A batch read", *_SHARED, *_FILTERS, *_BATCH_FILTERS, *_TYPING)
+    queue = None if options.text("queue") is None else options.queue()
+    states, history = options.names("state"), options.reads_history
+    return scanning.select(queue, states, options.criteria(), history=history)
+
+
+class _StreamReader(_Reader, DataSourceStreamReader, SupportsTriggerAvailableNow, Generic[Run]):
     """Acknowledges in `latestOffset`: Spark calls `commit` only once there is another batch."""
 
     def __init__(self, options: Options, schema: StructType, name: str | None) -> None:
         self._name = check_name(name, "The option stream")
-        self._target, self._batches = options.target(), Batches(schema, Typing.of(options))
-        self._partitions = options.partitions
+        super().__init__(options, schema)
         self._limit = options.integer("maxRowsPerTrigger", 0, 1, 200_000) or None
         self._quiet_until = self._lag_stands_until = 0.0
         self._latest: dict[str, Any] = {}
@@ -118,8 +156,9 @@ class _StreamReader(DataSourceStreamReader, SupportsTriggerAvailableNow, Generic
     def reportLatestOffset(self) -> dict[str, Any]:
         """What a query's progress shows as the source's `latestOffset`. No checkpoint keeps it."""
         if (began := time.monotonic()) >= self._lag_stands_until:
-            with suppress(*outages.OUTAGE):
-                self._lag = self._run.lag()._asdict()
+            with suppress(*OUTAGE):
+                measure = export_lag if self._options.reads_history else stream_lag
+                self._lag = measure(self._broker, self._name)._asdict()
             self._lag_stands_until = began + (time.monotonic() - began) / _SHARE_FOR_LAG
         return self._latest | self._lag
 
@@ -127,7 +166,7 @@ class _StreamReader(DataSourceStreamReader, SupportsTriggerAvailableNow, Generic
         self._broker.close()
 
 
-class QueueReader(_StreamReader[streams.Stream]):
+class QueueReader(_StreamReader[Stream]):
     def __init__(self, options: Options, schema: StructType) -> None:
         options.only("A stream", *_SHARED, *_FILTERS, *_TYPING, *_OF_A_STREAM)
         self._queue, self._test = options.queue(), options.test
@@ -139,36 +178,33 @@ class QueueReader(_StreamReader[streams.Stream]):
         self._fields = fields if isinstance(fields, StructType) else None
         self._max_rejects = options.integer("maxRejects", MAX_ID, 0, MAX_ID)
         self._rejected_before: int | None = None  # By earlier runs, which maxRejects leaves out.
-        self._waiting = bulk_reads.sample_for_stream(self._queue, self._name)
+        self._waiting = scanning.sample_for_stream(self._queue, self._name)
         self._next_look = 0.0  # At the filter, for as long as it has let no message through.
 
-    def _begin(self) -> streams.Stream:
-        return streams.Stream(
-            *(self._broker, self._name, self._queue, self._limit, self._test),
-            group_runs=self._group_runs,
-            takes_turns=self._takes_turns,
-            payload_schema="" if self._fields is None else self._fields.json(),
-        )
+    def _begin(self) -> Stream:
+        fields = "" if self._fields is None else self._fields.json()
+        intake = self._queue, self._limit, self._test, self._group_runs, self._takes_turns
+        return Stream(self._broker, self._name, *intake, fields)
 
     def latestOffset(self, start: dict[str, Any], limit: ReadLimit) -> dict[str, Any]:
         if (end := super().latestOffset(start, limit)) != start:
             self._next_look = math.inf
         elif time.monotonic() >= self._next_look:
-            survey.refuse_numbers_against_text(self._broker, self._waiting, self._test)
+            scanning.refuse_numbers_against_text(self._broker, self._waiting, self._test)
             self._next_look = time.monotonic() + _SECONDS_BETWEEN_LOOKS
         return end
 
     def _check_first_batch(self, batch: Offset, is_new: bool) -> None:
         """Of this run. A refusal leaves the batch unread, for the next run to begin with."""
         if is_new and _is_in_a_temporary_checkpoint(batch):
-            streams.release(self._broker, self._name)
+            release(self._broker, self._name)
             raise streaming.temporary_checkpoint(self._name)
         if self._fields is None or self._is_auto:
             return
-        scan = bulk_reads.narrowed(self._waiting, self._test)
-        found = survey.survey(self._broker, scan, self._batches, survey.SAMPLE_ROWS)
+        scan = self._waiting.narrowed(self._test)
+        found = scanning.survey(self._broker, scan, self._batches, SAMPLE_ROWS)
         if is_new:
-            survey.refuse_misspelt_fields(self._broker, scan, self._fields)
+            scanning.refuse_misspelt_fields(self._broker, scan, self._fields)
             if self._max_rejects == MAX_ID:
                 found.refuse_if_hopeless()
 
@@ -185,7 +221,7 @@ class QueueReader(_StreamReader[streams.Stream]):
         if self._max_rejects != MAX_ID:
             most = self._max_rejects - (plan.rejected - self._rejected_before)
         return [
-            InputPartition((batch, plan._replace(pages=part), most, self._batches.shown))
+            InputPartition((batch, plan._replace(pages=list(part)), most, self._batches.shown))
             for part in split(plan.pages, self._partitions)
         ]
 
@@ -194,12 +230,12 @@ class QueueReader(_StreamReader[streams.Stream]):
         self._batches.shown |= shown
 
         def fetch(ids: list[int]) -> list[pa.RecordBatch]:
-            page = bulk_reads.read_held(broker, ids, plan.token, self._batches.fields)
-            batches, misfits = self._batches.convert(page)
+            held = partial(scans.held, ids=ids, token=plan.token)
+            batches, misfits = scanning.fetch(broker, held, self._batches)
             if sum(map(len, batches)) + len(misfits) != len(ids):
                 raise streaming.batch_changed(self._name)
             if misfits:
-                streams.reject(broker, self._name, batch, misfits, most_rejects)
+                reject(broker, self._name, batch, misfits, most_rejects)
             return batches
 
         with self._target.connect() as broker:
@@ -225,44 +261,80 @@ def _is_in_a_temporary_checkpoint(batch: Offset) -> bool:
     return False
 
 
-class ExportReader(_StreamReader[streams.Export]):
+class ExportReader(_StreamReader[Export]):
     def __init__(self, options: Options, schema: StructType) -> None:
         options.only("A stream of history", *_SHARED, "stream", "maxRowsPerTrigger")
         super().__init__(options, schema, options.text("stream"))
 
-    def _begin(self) -> streams.Export:
-        return streams.Export(self._broker, self._name, self._limit or streams.USUAL_BATCH)
+    def _begin(self) -> Export:
+        return Export(self._broker, self._name, self._limit)
 
     def partitions(self, start: dict[str, Any], end: dict[str, Any]) -> Sequence[InputPartition]:
         if start == end:
             return []
         scan = self._run.plan(Offset(**start), Offset(**end))
-        return _plan_scan(self._broker, scan, self._partitions, set())
-
-    def read(self, partition: InputPartition) -> Iterator[pa.RecordBatch]:
-        return _read_scan(self._target, self._batches, *partition.value)
+        return self._plan(self._broker, scan, read(self._broker, scans.extent, scan))
 
 
-def _plan_scan(
-    broker: Broker, scan: bulk_reads.Scan, partitions: int, shown: set[str]
-) -> list[InputPartition]:
-    keys = bulk_reads.extent(broker, scan)
-    parts = split(keys, min(partitions, math.ceil(len(keys) / _SMALLEST_PARTITION)))
-    return [InputPartition((scan, part, shown)) for part in parts or [keys]]
+class BackfillReader(_Reader, DataSourceStreamReader, SupportsTriggerAvailableNow):
+    """Streams a queue's history, so that a backfill is as safe to kill as any run.
+
+    An offset is the last `history_id` read. It also keeps the window of time, since "2 days ago"
+    must not move between a run and its restart, and a digest of the choice of messages, since a
+    restart with another choice would pass over the earlier ones in silence. For the same reason it
+    keeps a digest of the schema and the query. The database stores nothing.
+    """
+
+    def __init__(self, options: Options, schema: StructType) -> None:
+        super().__init__(options, schema)
+        self._shape = options.text("shape")
+        self._first_batch: dict[str, Any] | None = None  # Its end, if this run has written it.
+        self._limit = options.integer("maxRowsPerTrigger", 20_000, 1, 200_000)
+        choice = [options.text(name) for name in _CHOICE]
+        choice += filter(None, [options.text("tenant")])  # Only if given: checkpoints hold the sum.
+        self._choice = zlib.crc32(json.dumps(choice).encode())
+        self._last_key: int | None = None
+
+    def initialOffset(self) -> dict[str, Any]:
+        criteria: Mapping[str, Any] = self._options.criteria()
+        window = {name: at.isoformat() for name in ("since", "until") if (at := criteria.get(name))}
+        return {"after": 0, "choice": self._choice, "window": window}
+
+    def prepareForTriggerAvailableNow(self) -> None:
+        """The first `latestOffset` fixes the end, since only it knows the window."""
+
+    def latestOffset(self, start: dict[str, Any], limit: ReadLimit) -> dict[str, Any]:
+        scan = self._scan(start, start)
+        with self._target.connect() as broker:
+            if self._last_key is None:
+                self._last_key = read_once(broker, scans.extent, scan).stop - 1
+            keys = read(broker, scans.extent, _after(scan, start), self._limit)
+        if not keys or keys.start > self._last_key:
+            return start | {"shape": self._shape} if start == self._first_batch else start
+        return start | {"after": min(keys[-1], self._last_key), "shape": self._shape}
+
+    def partitions(self, start: dict[str, Any], end: dict[str, Any]) -> Sequence[InputPartition]:
+        scan = self._scan(start, end)
+        self._first_batch = self._first_batch if start["after"] else end
+        with self._target.connect() as broker:
+            first = read(broker, scans.extent, _after(scan, start), 1)
+            return self._plan(broker, scan, first and range(first.start, end["after"] + 1))
+
+    def _scan(self, start: dict[str, Any], end: dict[str, Any]) -> Scan:
+        if end.get("choice") != self._choice:
+            raise StreamError(
+                "This checkpoint belongs to a stream, or to a backfill with another queue, "
+                "--since, --until, --kind, --tenant or --where. Give this one its own --checkpoint."
+            )
+        # A query that failed in its first batch has written nothing, and may have been mended.
+        if start.get("shape", self._shape) != self._shape and start != self._first_batch:
+            raise StreamError(
+                "This checkpoint belongs to a backfill that has run with another --query or "
+                "--schema, and those rows would stay as they are. Replace them in a Delta table "
+                "with --replace-where or --merge-key, or choose a new folder and checkpoint."
+            )
+        return scanning.history_scan(self._options, end["window"])
 
 
-def _read_scan(
-    target: Target, converter: Batches, scan: bulk_reads.Scan, keys: range, shown: set[str]
-) -> Iterator[pa.RecordBatch]:
-    converter.shown |= shown
-    with target.connect() as broker:
-        for page in bulk_reads.read(broker, scan, keys, converter.fields):
-            batches, misfits = converter.convert(page)
-            for id_, reason in misfits.items():
-                raise InvalidInput(f"Message {id_}: {reason}. Widen payloadSchema, or filter.")
-            yield from batches
-
-
-def split(whole: Part, most: int) -> list[Part]:
-    count = min(most, len(whole))
-    return [whole[len(whole) * n // count : len(whole) * (n + 1) // count] for n in range(count)]
+def _after(history: Scan, offset: dict[str, Any]) -> Scan:
+    return history.narrowed(Column("history_id", ">", offset["after"]))

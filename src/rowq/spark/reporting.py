@@ -10,7 +10,7 @@ from typing import Any
 
 from msgspec.structs import asdict
 from pyspark.errors import AnalysisException
-from pyspark.sql import Column, DataFrame, SparkSession, Window, functions as F
+from pyspark.sql import Column, DataFrame, Row, SparkSession, Window, functions as F
 
 from rowq.model.error_text import error_group
 from rowq.model.errors import InvalidInput, RowqError
@@ -19,16 +19,9 @@ from rowq.model.limits import check_name
 from rowq.model.row import FINAL_STATES
 from rowq.model.time import SECOND, moment_to_micros, to_moment
 from rowq.spark.columns import HISTORY
-from rowq.spark.folder_output import read_folder
-from rowq.spark.locations import Folder, located
+from rowq.spark.locations import DELTA_LOG, Folder, listing, located, reach
 from rowq.spark.options import Target
-from rowq.spark.report_page import (
-    Backlog,
-    Group as Group,
-    Percentiles as Percentiles,
-    Report as Report,
-    TenantFigures,
-)
+from rowq.spark.report_page import Backlog, Group, Percentiles, Report, TenantFigures
 from rowq.spark.sessions import explained
 from rowq.text.times import parse_moment
 
@@ -37,6 +30,13 @@ _NEEDED = (
     *("first_due_at", "first_attempt_at", "last_attempt_at", "finished_at"),
 )
 _LATER = ("tenant", "run_micros")  # A stored export may lack these.
+_GROUP = ("queue", "kind")
+_STEPS = (1, 2, 5, 15, 30, 60, 300, 900, 1800, 3600, 10_800, 21_600, 86_400, 604_800, 2_592_000)
+_MOST_STEPS = 72
+_COMMONEST = 5
+_TENANTS_SHOWN = 10
+_MOST_DEAD_RATE, _MOST_RETRY_RATE, _LONGEST_WAIT_MINUTES = 0.01, 0.1, 5
+_GUESSES_TYPES = "spark.sql.sources.partitionColumnTypeInference.enabled"
 
 logger = logging.getLogger("rowq.spark")
 
@@ -64,7 +64,7 @@ def report(
             history = history.where(F.col("queue") == F.lit(queue))
         if start_micros is not None:
             history = history.where(F.unix_micros("finished_at") >= start_micros)
-        figures = summarise(history)
+        figures = _summary(history)
     if path is None or url is not None:
         try:
             figures.backlog = _backlog(url, queue)
@@ -103,17 +103,27 @@ def _backlog(url: str | None, name: str | None) -> list[Backlog]:
     with Target(url).connect() as broker:
         queues = broker.queues() if name is None else [broker.queue(name)]
         found = [queue.stats() for queue in queues]
-    return [Backlog(**asdict(one), problems=backlog_problems(one)) for one in found if one.live]
+    return [Backlog(**asdict(one), problems=_backlog_problems(one)) for one in found if one.live]
 
 
-_GROUP = ("queue", "kind")
-_STEPS = (1, 2, 5, 15, 30, 60, 300, 900, 1800, 3600, 10_800, 21_600, 86_400, 604_800, 2_592_000)
-_MOST_STEPS = 72
-_COMMONEST = 5
-_TENANTS_SHOWN = 10
+def read_folder(spark: SparkSession, folder: Folder) -> DataFrame:
+    """The committed rows of a folder of Parquet or of a Delta table, with the columns of all."""
+    location = located(folder)
+    if (place := reach(location)) and listing(place, DELTA_LOG):
+        from rowq.spark.delta.frames import read_table
+
+        return read_table(spark, location)
+    usual = spark.conf.get(_GUESSES_TYPES)
+    spark.conf.set(_GUESSES_TYPES, False)  # Or the folder queue=007 would be read as 7.
+    try:
+        rows = spark.read.option("mergeSchema", True).parquet(location)
+        rows.schema  # noqa: B018 - Spark Connect reads the folder only now.
+    finally:
+        spark.conf.set(_GUESSES_TYPES, str(usual))
+    return rows
 
 
-def summarise(history: DataFrame) -> Report:
+def _summary(history: DataFrame) -> Report:
     at = F.unix_micros("finished_at")
     # A receiver and a stream store no time of their own.
     run = F.coalesce("run_micros", at - F.unix_micros("last_attempt_at"))
@@ -138,11 +148,11 @@ def _report(rows: DataFrame) -> Report:
     times = [
         to_moment(start) + timedelta(seconds=step * n) for n in range((last - start) // width + 1)
     ]
-    groups = {tuple(one[:2]): Group(*_figures(one)) for one in _totals(rows, _GROUP).collect()}
-    for group in groups.values():
+    groups = {}
+    for one in _totals(rows, _GROUP).collect():
+        group = groups[one.queue, one.kind] = Group(kind=one.kind, **_figures(one))
         group.throughput = {state: [0] * len(times) for state in FINAL_STATES}
         group.latency = {name: [None] * len(times) for name in ("wait", "run")}
-        group.problems = history_problems(group)
     in_slots = rows.withColumn("slot", F.expr(f"(at - {start}) DIV {width}"))
     for one in _totals(in_slots, (*_GROUP, "slot")).collect():
         group = groups[one.queue, one.kind]
@@ -167,13 +177,19 @@ def _totals(rows: DataFrame, by: Sequence[str]) -> DataFrame:
     )
 
 
-def _figures(totals: Any) -> tuple[Any, ...]:
-    """A row of `_totals` by two columns, as the leading fields of a Group or TenantFigures."""
-    return (
-        *(*totals[:2], totals.finished, totals.done, totals.dead, totals.cancelled, totals.retried),
-        *(totals.retried / totals.finished, totals.dead / totals.finished),
-        *(_in_seconds(totals.wait), _in_seconds(totals.run)),
-    )
+def _figures(totals: Row) -> dict[str, Any]:
+    """A row of `_totals` as the fields of Figures."""
+    dead_rate, retry_rate = totals.dead / totals.finished, totals.retried / totals.finished
+    wait, problems = _in_seconds(totals.wait), []
+    if dead_rate > _MOST_DEAD_RATE:
+        problems.append(f"{dead_rate:.1%} are dead")
+    if retry_rate > _MOST_RETRY_RATE:
+        problems.append(f"{retry_rate:.1%} were retried")
+    if wait and wait.p95 > _LONGEST_WAIT_MINUTES * 60:
+        problems.append(f"one in twenty or more waited over {_LONGEST_WAIT_MINUTES} minutes")
+    counts = {name: totals[name] for name in ("queue", "finished", *FINAL_STATES, "retried")}
+    rates = {"dead_rate": dead_rate, "retry_rate": retry_rate}
+    return counts | rates | {"wait": wait, "run": _in_seconds(totals.run), "problems": problems}
 
 
 def _in_seconds(micros: list[int] | None) -> Percentiles | None:
@@ -200,9 +216,7 @@ def _tenants(rows: DataFrame) -> list[TenantFigures]:
     )
     is_shown = has_tenants & (busiest | (most_dead & (F.col("dead") > 0)))
     shown = totals.withColumn("shown", is_shown).where("shown").collect()
-    tenants = [TenantFigures(*_figures(one)) for one in shown]
-    for tenant in tenants:
-        tenant.problems = history_problems(tenant)
+    tenants = [TenantFigures(tenant=one.tenant, **_figures(one)) for one in shown]
     return sorted(tenants, key=lambda one: (one.queue, -one.finished, one.tenant or ""))
 
 
@@ -210,25 +224,9 @@ def _rank(within: Sequence[str], *order: Column) -> Column:
     return F.row_number().over(Window.partitionBy(*within).orderBy(*order))
 
 
-MOST_DEAD_RATE = 0.01
-MOST_RETRY_RATE = 0.1
-LONGEST_WAIT_MINUTES = 5
-
-
-def history_problems(figures: Group | TenantFigures) -> list[str]:
-    problems = []
-    if figures.dead_rate > MOST_DEAD_RATE:
-        problems.append(f"{figures.dead_rate:.1%} are dead")
-    if figures.retry_rate > MOST_RETRY_RATE:
-        problems.append(f"{figures.retry_rate:.1%} were retried")
-    if figures.wait and figures.wait.p95 > LONGEST_WAIT_MINUTES * 60:
-        problems.append(f"one in twenty or more waited over {LONGEST_WAIT_MINUTES} minutes")
-    return problems
-
-
-def backlog_problems(stats: Stats) -> list[str]:
-    if (stats.oldest_ready_age or 0) <= LONGEST_WAIT_MINUTES * 60:
+def _backlog_problems(stats: Stats) -> list[str]:
+    if (stats.oldest_ready_age or 0) <= _LONGEST_WAIT_MINUTES * 60:
         return []
     cause = ", and the queue is paused" if stats.paused else ""
     cause = cause or ("" if stats.running else ", and none is running")
-    return [f"a message has been ready for over {LONGEST_WAIT_MINUTES} minutes{cause}"]
+    return [f"a message has been ready for over {_LONGEST_WAIT_MINUTES} minutes{cause}"]

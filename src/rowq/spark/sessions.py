@@ -2,6 +2,7 @@
 
 import logging
 import os
+import pickle
 import re
 import shutil
 import subprocess
@@ -9,14 +10,16 @@ import sys
 import tempfile
 import threading
 import warnings
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import Future
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
+from typing import Any
 
 from py4j.protocol import Py4JError
 from pyspark.errors import AnalysisException, PySparkException
 from pyspark.logger import PySparkLogger
-from pyspark.sql import SparkSession, is_remote
+from pyspark.sql import SparkSession, functions as F, is_remote
+from pyspark.sql.types import BinaryType
 
 from rowq.model import errors, streaming
 from rowq.model.errors import InvalidInput, RowqError
@@ -26,7 +29,16 @@ from rowq.text.times import parse_duration
 
 logger = logging.getLogger("rowq.spark")
 
+# Calls a function with each item, on executors, and returns the results in order.
+Spread = Callable[[Callable[[Any], Any], Sequence[Any]], list[Any]]
+
 PYTHON_LAUNCHER = os.path.join(os.path.dirname(__file__), "python.sh")
+_WAIT_SETTING = "spark.rowq.executorWait"
+_QUIET_SECONDS = 15.0
+_ADVICE = (
+    "Check that the cluster has live workers, that they can reach this machine, and that one has "
+    "as much free as spark.executor.memory and spark.executor.cores ask for."
+)
 _OLDEST_JAVA = 17
 _DEFAULTS = {
     "spark.sql.session.timeZone": "UTC",
@@ -68,8 +80,7 @@ def session(
         warnings.filterwarnings("ignore", category=FutureWarning, module="pyspark")
         for name in ("SQLQueryContextLogger", "DataFrameQueryContextLogger"):
             PySparkLogger.getLogger(name).addFilter(lambda _: False)
-    wait = settings.pop(WAIT_SETTING, DEFAULT_WAIT)
-    seconds = parse_duration(str(wait), WAIT_SETTING)
+    seconds = parse_duration(str(settings.pop(_WAIT_SETTING, "2m")), _WAIT_SETTING)
     with explained():
         running = _running_session()
         is_submitted = "PYSPARK_GATEWAY_PORT" in os.environ and not master  # By spark-submit.
@@ -81,7 +92,7 @@ def session(
             spark = _connect(remote, settings)
             if spark is not running:
                 _fill_in(spark, _DEFAULTS)
-                await_executor(spark, seconds)
+                _await_executor(spark, seconds)
         elif is_submitted:
             spark = SparkSession.builder.config(map={**settings}).getOrCreate()
             _fill_in(spark, _DEFAULTS)
@@ -155,6 +166,21 @@ def explained() -> Iterator[None]:
         raise RowqError(f"Spark said: {_summary(text)}") from error
 
 
+def executors_of(spark: SparkSession) -> Spread:
+    """Spark only schedules the tasks, one for each item. No row passes through its JVM."""
+
+    def spread(work: Callable[[Any], Any], items: Sequence[Any]) -> list[Any]:
+        if not items:
+            return []
+        task = F.udf(lambda n: pickle.dumps(work(items[n])), BinaryType(), useArrow=False)
+        with explained():
+            numbers = spark.range(len(items), numPartitions=len(items))
+            rows = numbers.select("id", task.asNondeterministic()("id")).collect()
+        return [pickle.loads(result) for _, result in sorted(rows)]
+
+    return spread
+
+
 def _summary(text: str) -> str:
     if "Traceback (most recent call last)" in text and (found := _PYTHON_ERROR.findall(text)):
         return str(found[-1])[:1000]
@@ -178,9 +204,9 @@ def _launch(master: str, settings: dict[str, str], verbose: bool, wait: float) -
     spark = _start_jvm(master, settings, verbose)
     _fill_in(spark, _DEFAULTS | (_LOCAL_SQL_DEFAULTS if _is_local(master) else {}))
     if not _is_local(master) or master.startswith("local-cluster"):
-        await_executor(spark, wait)
+        _await_executor(spark, wait)
     if "PYSPARK_PYTHON" not in os.environ:
-        choose_python(spark)
+        _choose_python(spark)
     return spark
 
 
@@ -198,9 +224,7 @@ def _start_jvm(master: str, settings: dict[str, str], verbose: bool) -> SparkSes
     if not verbose:
         settings = {"spark.log.level": "OFF", "spark.ui.showConsoleProgress": "false"} | settings
     builder = SparkSession.builder.master(master).appName("rowq").config(map={**settings})
-    if verbose:
-        return builder.getOrCreate()
-    with _muted_children():
+    with nullcontext() if verbose else _muted_children():
         return builder.getOrCreate()
 
 
@@ -240,16 +264,7 @@ def _muted_children() -> Iterator[None]:
             os.close(original)
 
 
-WAIT_SETTING = "spark.rowq.executorWait"
-DEFAULT_WAIT = "2m"
-_QUIET_SECONDS = 15.0
-_ADVICE = (
-    "Check that the cluster has live workers, that they can reach this machine, and that one has "
-    "as much free as spark.executor.memory and spark.executor.cores ask for."
-)
-
-
-def await_executor(spark: SparkSession, seconds: float) -> None:
+def _await_executor(spark: SparkSession, seconds: float) -> None:
     """Run a trivial job. By itself Spark would wait for ever, and say so only in its own log."""
     job: Future[object] = Future()
 
@@ -271,12 +286,12 @@ def await_executor(spark: SparkSession, seconds: float) -> None:
         spark.stop()
         raise RowqError(
             f"The cluster granted no executor in {seconds:g} s. {_ADVICE} "
-            f"If it is only busy, wait longer with --conf {WAIT_SETTING}=1h."
+            f"If it is only busy, wait longer with --conf {_WAIT_SETTING}=1h."
         )
     job.result()
 
 
-def choose_python(spark: SparkSession) -> None:
+def _choose_python(spark: SparkSession) -> None:
     """Use this program's own Python if executors have it, with rowq, at the same path.
 
     Otherwise Spark's choice stands, which is the python3 on each executor's PATH.

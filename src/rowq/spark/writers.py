@@ -1,6 +1,5 @@
 """The sinks. Tasks stage their rows, and the driver publishes those of the attempts that count."""
 
-import uuid
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import chain
@@ -18,14 +17,15 @@ from pyspark.sql.types import StructType
 from rowq.model import streaming
 from rowq.model.errors import InvalidInput
 from rowq.model.limits import MAX_ID, check_name
-from rowq.pipeline import staging
-from rowq.pipeline.staging import Destination, StagedBatch, TaskRun
+from rowq.pipeline import chunks_of_drafts, chunks_of_lines, publish, stage, write_once
 from rowq.spark import drafts
 from rowq.spark.options import Options
+from rowq.store.pipeline import staging
+from rowq.store.pipeline.staging import Chunk, Destination, StagedBatch, TaskRun
 
 Messages = list[WriterCommitMessage | None]
 
-JOB_PREFIX = "job-"
+QUERY_ID = "sql.streaming.queryId"  # This id lasts as long as the query's checkpoint.
 
 _OF_A_SINK = ("queue", "topic", "layout", "keepExpiry", "onDuplicate")
 
@@ -73,27 +73,27 @@ class _Sink:
     def _stage(self, batch: StagedBatch, rows: Iterator[pa.RecordBatch]) -> _Staged:
         with self._target.connect() as broker:
             chunks = chain.from_iterable(map(self._chunks, rows))
-            return _Staged(batch, staging.stage(broker, batch, chunks), _query_id())
+            return _Staged(batch, stage(broker, batch, chunks), _task_property(QUERY_ID))
 
-    def _chunks(self, rows: pa.RecordBatch) -> Iterator[staging.Chunk]:
+    def _chunks(self, rows: pa.RecordBatch) -> Iterator[Chunk]:
         if self._has_send_options:
             made = drafts.drafts(rows, self._to.name, self._keeps_expiry, self._on_duplicate)
-            return staging.chunks_of_drafts(made)
-        return staging.chunks_of_lines(drafts.payloads(rows))
+            return chunks_of_drafts(made)
+        return chunks_of_lines(drafts.payloads(rows))
 
     def _publish(
         self, batch: StagedBatch, messages: Messages, alias: StagedBatch | None = None
     ) -> None:
         query_id = next((one.query_id for one in messages if isinstance(one, _Staged)), None)
         with self._target.connect() as broker:
-            staging.publish(broker, batch, self._to, _attempts(messages), alias, query_id)
+            publish(broker, staging.publish, batch, self._to, _attempts(messages), alias, query_id)
 
 
 class JobWriter(_Sink, DataSourceArrowWriter):
     def __init__(self, options: Options, schema: StructType) -> None:
         options.only("A write", *_OF_A_SINK, "txnAppId", "txnVersion")
         super().__init__(options, schema, is_stream=False)
-        self._batch = StagedBatch(JOB_PREFIX + uuid.uuid4().hex, 0, recurs=False)
+        self._batch = StagedBatch.of_a_job()
         self._alias: StagedBatch | None = None
         app, version = options.text("txnAppId"), options.integer("txnVersion", -1, 0, MAX_ID)
         if (app is None) != (version < 0):
@@ -115,7 +115,7 @@ class JobWriter(_Sink, DataSourceArrowWriter):
 
     def abort(self, messages: Messages) -> None:
         with self._target.connect() as broker:
-            staging.abandon(broker, self._batch)
+            write_once(broker, staging.close, self._batch)
 
 
 class StreamWriter(_Sink, DataSourceStreamArrowWriter):
@@ -126,8 +126,10 @@ class StreamWriter(_Sink, DataSourceStreamArrowWriter):
         super().__init__(options, schema, is_stream=True)
 
     def write(self, iterator: Iterator[pa.RecordBatch]) -> WriterCommitMessage:
-        query, number = current_micro_batch()
-        return self._stage(StagedBatch(f"query-{query}", number, recurs=True), iterator)
+        query, number = _task_property(QUERY_ID), _task_property("streaming.sql.batchId")
+        if query is None or number is None:
+            raise InvalidInput("The rowq sink needs a micro-batch trigger.")
+        return self._stage(StagedBatch(f"query-{query}", int(number), recurs=True), iterator)
 
     def commit(self, messages: Messages, batchId: int) -> None:
         if messages:
@@ -136,19 +138,8 @@ class StreamWriter(_Sink, DataSourceStreamArrowWriter):
     def abort(self, messages: Messages, batchId: int) -> None:
         # The batch stays open, since a restart runs it again.
         with self._target.connect() as broker:
-            staging.discard(broker, _attempts(messages))
-
-
-def current_micro_batch() -> tuple[str, int]:
-    """In a task, the id of its query, which lasts as long as the checkpoint, and of its batch."""
-    query, number = _query_id(), _task_property("streaming.sql.batchId")
-    if query is None or number is None:
-        raise InvalidInput("The rowq sink needs a micro-batch trigger.")
-    return query, int(number)
-
-
-def _query_id() -> str | None:
-    return _task_property("sql.streaming.queryId")
+            for attempt in _attempts(messages):
+                write_once(broker, staging.discard, attempt.id)
 
 
 def _task_property(name: str) -> str | None:

@@ -10,4 +10,4 @@ from importlib.util import find_spec
 from rowq.model.errors import missing_extra
 
 if not find_spec("deltalake"):
-    raise missing_extra("delta", "The format delta")
+    raise missing_extra("delta", "A Delta table")

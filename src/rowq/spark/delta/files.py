@@ -2,22 +2,19 @@
 
 import hashlib
 import uuid
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeAlias
-from urllib.parse import quote, unquote
+from urllib.parse import quote
 
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
-from deltalake import DeltaTable
 
 from rowq.model.errors import InvalidInput
 from rowq.model.limits import brief
-from rowq.spark.locations import Place, outside_hadoop, reach
+from rowq.spark.locations import Place, reach
 
-# Calls a function with each item, on executors, and returns the results in order.
-Spread = Callable[[Callable[[Any], Any], Sequence[Any]], list[Any]]
 Rows: TypeAlias = pa.Table | pa.RecordBatch
 
 _HELD_BYTES = 64 * 1024 * 1024  # A task writes its files whenever it holds this much.
@@ -33,11 +30,12 @@ class DataFile(NamedTuple):
     rows: int | None
     partition: Mapping[str, Any]
     ranges: Mapping[str, tuple[int, int]]  # The least and greatest of each whole-number column.
-    deleted_in: int | None = None  # If it has a deletion vector, the table's version.
+    # False for each row that a deletion vector hides. It may end at the last of those.
+    kept_rows: pa.BooleanArray | None = None
 
     def read(self, schema: pa.Schema) -> Iterator[pa.Table]:
         files, root = place_of(self.table)
-        kept, start = self._kept(), 0
+        kept, start = self.kept_rows, 0
         with files.open_input_file(f"{root}/{self.path}") as source:
             parquet = pq.ParquetFile(source, coerce_int96_timestamp_unit="us")
             stored = set(parquet.schema_arrow.names) - self.partition.keys()
@@ -45,21 +43,10 @@ class DataFile(NamedTuple):
             for batch in parquet.iter_batches(columns=names, use_threads=False):
                 rows = conformed(batch, schema, self.partition)
                 if kept is not None:
-                    mask = kept[start : start + len(batch)]
+                    mask = kept[start : start + len(batch)].to_pylist()
                     rows = rows.filter(mask + [True] * (len(batch) - len(mask)))
                 start += len(batch)
                 yield rows
-
-    def _kept(self) -> list[bool] | None:
-        if self.deleted_in is None:
-            return None
-        table = DeltaTable(outside_hadoop(self.table), version=self.deleted_in)
-        name = self.path.rpartition("/")[2]
-        for batch in pa.RecordBatchReader.from_stream(table.deletion_vectors()):
-            for uri, mask in zip(batch["filepath"], batch["selection_vector"], strict=True):
-                if unquote(uri.as_py()).endswith(f"/{name}"):
-                    return list(mask.as_py())
-        raise InvalidInput(f"The deleted rows of {self.path} in {self.table} cannot be read.")
 
 
 def place_of(location: str) -> Place:
@@ -102,9 +89,7 @@ def in_tasks(files: Iterable[DataFile]) -> list[list[DataFile]]:
 
 
 def partition_text(value: object) -> str | None:
-    if value is None:
-        return None
-    return str(value).lower() if isinstance(value, bool) else str(value)
+    return None if value is None else str(value).lower() if isinstance(value, bool) else str(value)
 
 
 @dataclass(frozen=True)

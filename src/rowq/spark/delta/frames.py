@@ -1,14 +1,10 @@
 """Delta tables as Spark sees them: read as a DataFrame, and written from one."""
 
-import json
 import pickle
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import datetime
 from functools import partial
-from itertools import chain
-from typing import Any
 
 import pyarrow as pa
 from pyspark.sql import DataFrame, SparkSession, Window, functions as F
@@ -19,43 +15,28 @@ from rowq.spark.delta.files import DataFile, FileWriter, in_tasks
 from rowq.spark.delta.merge import DELETES, Merge
 from rowq.spark.delta.table import Batch, DeltaFolder, Snapshot
 from rowq.spark.delta.writer import DeltaWriter
-from rowq.spark.folder_output import MESSAGE_ID, column, spelt
-from rowq.spark.locations import reach
+from rowq.spark.locations import json_in
+from rowq.spark.outputs import MESSAGE_ID, column, spelt
+from rowq.spark.sessions import executors_of
 from rowq.spark.versions import arrow_schema
+from rowq.spark.writers import QUERY_ID
 
 _FILE, _PLACE = "_rowq_file", "_rowq_place"
 _Batches = Iterable[pa.RecordBatch]
 _last_calls: dict[tuple[str, str], tuple[str | None, int]] = {}  # By table and query.
 
 
-def spread(spark: SparkSession, work: Callable[[Any], Any], items: Sequence[Any]) -> list[Any]:
-    """One task for each item."""
-    if not items:
-        return []
-    numbers = spark.range(len(items), numPartitions=len(items))
-    return _in_each_task(numbers, lambda batches: work(items[_number(batches)]))
-
-
-def _number(batches: _Batches) -> int:
-    [number] = [number for batch in batches for number in batch["id"].to_pylist()]
-    return int(number)
-
-
-def _in_each_task(rows: DataFrame, work: Callable[[_Batches], Any]) -> list[Any]:
-    def task(batches: _Batches) -> Iterator[pa.RecordBatch]:
-        yield pa.record_batch({"result": [pickle.dumps(work(batches))]})
-
-    return [pickle.loads(row.result) for row in rows.mapInArrow(task, "result BINARY").collect()]
-
-
 def _written(rows: DataFrame, write: Callable[[_Batches], list[DataFile]]) -> list[DataFile]:
-    return [*chain(*_in_each_task(rows, write))]
+    def task(batches: _Batches) -> Iterator[pa.RecordBatch]:
+        yield pa.record_batch({"files": [pickle.dumps(write(batches))]})
+
+    results = rows.mapInArrow(task, "files BINARY").collect()
+    return [file for (files,) in results for file in pickle.loads(files)]
 
 
-def read_table(spark: SparkSession, table: Snapshot) -> DataFrame:
-    if table.has_mapped_columns:
-        raise InvalidInput(f"rowq cannot read {table.location}, whose columns are mapped.")
-    return _read(spark, table.files, table.schema).drop(_FILE)
+def read_table(spark: SparkSession, location: str) -> DataFrame:
+    table = Snapshot(location)
+    return _read(spark, table.readable_files(), table.schema).drop(_FILE)
 
 
 def _read(spark: SparkSession, files: Sequence[DataFile], columns: StructType) -> DataFrame:
@@ -64,7 +45,8 @@ def _read(spark: SparkSession, files: Sequence[DataFile], columns: StructType) -
     wanted = arrow_schema(schema)
 
     def task(batches: _Batches) -> Iterator[pa.RecordBatch]:
-        for file in tasks[_number(batches)]:
+        [number] = [number for batch in batches for number in batch["id"].to_pylist()]
+        for file in tasks[number]:
             for rows in file._replace(partition={**file.partition, _FILE: file.path}).read(wanted):
                 yield from rows.to_batches()
 
@@ -135,17 +117,11 @@ class FrameWriter:
                 "Spark Connect does not tell a writer its query, so a batch could be appended "
                 "twice. Give delta_writer the query's checkpoint, at a path that PyArrow can open."
             )
-        running: str | None = context.getLocalProperty("sql.streaming.queryId")
+        running: str | None = context.getLocalProperty(QUERY_ID)
         return running
 
     def _checkpoints_query(self) -> str | None:
-        if self.checkpoint and (place := reach(self.checkpoint)):
-            with (
-                suppress(FileNotFoundError),
-                place[0].open_input_stream(f"{place[1]}/metadata") as file,
-            ):
-                return str(json.loads(file.read())["id"])
-        return None
+        return json_in(self.checkpoint, "metadata").get("id") if self.checkpoint else None
 
     def has_others_rows(self) -> bool:
         """Whether the table has files that the checkpoint's query did not write."""
@@ -158,7 +134,7 @@ class FrameWriter:
                 return _written(rows, files.write)
             return _written(self._latest(rows, writer.merge), partial(writer.merge.stage, files))
 
-        return writer.write(partial(spread, rows.sparkSession), rows.schema, batch, produce)
+        return writer.write(executors_of(rows.sparkSession), rows.schema, batch, produce)
 
     def _latest(self, rows: DataFrame, merge: Merge) -> DataFrame:
         """Each key's last change. One with no sequence comes first, so that staging refuses it."""
@@ -191,7 +167,7 @@ class FrameWriter:
         spark, writer = rows.sparkSession, self.check(rows, replaces=True)
         meets = F.coalesce(F.expr(condition), F.lit(False))
         incoming = rows.where(meets)
-        first = writer.fitted(partial(spread, spark), rows.schema)
+        first = writer.fitted(executors_of(spark), rows.schema)
         on_snapshot()
         batch, known = writer.folder.next_batch("replace"), {file.path for file in first.files}
         files = writer.files(first.schema, batch)

@@ -20,7 +20,8 @@ import pyarrow.compute as pc
 
 from rowq.model.errors import InvalidInput
 from rowq.model.limits import brief
-from rowq.spark.delta.files import DataFile, FileWriter, Rows, Spread, in_tasks, read_all
+from rowq.spark.delta.files import DataFile, FileWriter, Rows, in_tasks, read_all
+from rowq.spark.sessions import Spread
 
 DELETES = "_rowq_deletes"  # A staged change's last column: 1 for a delete, and otherwise 0.
 

@@ -13,7 +13,7 @@ from urllib.parse import unquote
 
 import pyarrow as pa
 from deltalake import CommitProperties, DeltaTable, Schema, TableFeatures, Transaction
-from deltalake.exceptions import CommitFailedError
+from deltalake.exceptions import CommitFailedError, DeltaError as DeltaError
 from deltalake.transaction import AddAction, RemoveAction
 from pyspark.sql import types
 from pyspark.sql.types import DataType, StructType
@@ -21,8 +21,7 @@ from pyspark.sql.types import DataType, StructType
 from rowq.model.errors import InvalidInput, RowqError
 from rowq.model.limits import brief
 from rowq.spark.delta.files import DataFile, partition_text, place_of
-from rowq.spark.file_sink import partition_files
-from rowq.spark.locations import listing, outside_hadoop
+from rowq.spark.locations import DELTA_LOG, listing, outside_hadoop, partition_files
 
 _OUR_FILE = re.compile(r"part-(?P<writer>[0-9a-f-]{36})-(?P<batch>\d+)-[0-9a-f]{32}-\d+\.parquet")
 # A table that asks for anything else needs more of a writer than plain Parquet files. Delta also
@@ -61,23 +60,44 @@ class Snapshot:
 
     @cached_property
     def files(self) -> list[DataFile]:
-        actions = pa.table(self._table.get_add_actions()).to_batches(1_000)
-        return [self._file(action) for some in actions for action in some.to_pylist()]
+        """In the order in which they were written."""
+        actions = pa.table(self._table.get_add_actions())
+        actions = actions.sort_by([("modification_time", "ascending"), ("path", "ascending")])
+        for end in {"min", "max"} & set(actions.column_names):  # A time may be beyond Python's.
+            whole = pa.struct([one for one in actions[end].type if pa.types.is_integer(one.type)])
+            actions = actions.drop_columns(end).append_column(end, actions[end].cast(whole))
+        return [self._file(one) for some in actions.to_batches(1_000) for one in some.to_pylist()]
+
+    def readable_files(self) -> list[DataFile]:
+        if self.has_mapped_columns:
+            raise InvalidInput(
+                f"The Delta table {self.location} uses column mapping, so its files do not name "
+                "their columns. Read it with Spark's Delta, and write it to the rowq data source."
+            )
+        return self.files
+
+    @cached_property
+    def _kept_rows(self) -> dict[str, pa.BooleanArray]:
+        root = unquote(self._table.table_uri).rstrip("/") + "/"
+        return {
+            unquote(uri.as_py()).removeprefix(root): pa.concat_arrays([mask.values])
+            for uri, mask in zip(*pa.table(self._table.deletion_vectors()).columns, strict=True)
+        }
 
     def _file(self, action: dict[str, Any]) -> DataFile:
         lows, highs = action.get("min") or {}, action.get("max") or {}
         return DataFile(
             self.location,
-            unquote(action["path"]),
+            path := unquote(action["path"]),
             action["size_bytes"],
             action["num_records"],
             {name: action["partition"][name] for name in self.partition_by},
             {
                 name: (low, highs[name])
                 for name, low in lows.items()
-                if type(low) is int and highs.get(name) is not None
+                if None not in (low, highs.get(name))
             },
-            self.version if action.get("deletion_vector") else None,
+            self._kept_rows[path] if action.get("deletion_vector") else None,
         )
 
     @property
@@ -117,7 +137,7 @@ class Snapshot:
         removed: Sequence[DataFile] = (),
         overwrite: StructType | None = None,  # Remove every other file, and take this schema.
     ) -> bool:
-        if any(file.deleted_in is not None for file in removed):
+        if any(file.kept_rows is not None for file in removed):
             raise InvalidInput(
                 f"Files of {self.location} have deletion vectors, so rowq cannot replace them. "
                 "Apply those first, with Spark's REORG TABLE … APPLY (PURGE)."
@@ -178,7 +198,7 @@ class DeltaFolder:
 
     def files_before(self, moment: datetime) -> list[DataFile]:
         """Those that the table had at that time, as far as its log and its folder keep them."""
-        log = listing(self.place, "_delta_log")
+        log = listing(self.place, DELTA_LOG)
         older = [one.base_name for one in log if one.mtime < moment]
         if not (versions := [int(name[:20]) for name in older if name[20:] == ".json"]):
             return []

@@ -12,11 +12,12 @@ from pyspark.sql.types import StructType
 
 from rowq.model.errors import InvalidInput
 from rowq.model.limits import MAX_ID, brief
-from rowq.spark.delta.files import DataFile, FileWriter, Spread, in_tasks, read_all
+from rowq.spark.delta.files import DataFile, FileWriter, in_tasks, read_all
 from rowq.spark.delta.merge import DELETES, Merge
 from rowq.spark.delta.table import Batch, DeltaFolder, Snapshot, delta_schema, joined
-from rowq.spark.file_sink import check_partitions
+from rowq.spark.locations import check_partitions
 from rowq.spark.options import Options
+from rowq.spark.sessions import Spread
 from rowq.spark.versions import arrow_schema
 
 Produce = Callable[[FileWriter], list[DataFile]]  # Has tasks write a batch's rows.

@@ -8,9 +8,12 @@ import msgspec
 
 from rowq.model import streaming
 from rowq.model.claims import new_token
-from rowq.model.streaming import ExportInfo, Offset
+from rowq.model.filters import AnyOf, Column
+from rowq.model.streaming import ExportInfo, Lag, Offset
 from rowq.model.time import to_moment
 from rowq.store.layouts.own import EXPORTED, HISTORY
+from rowq.store.pipeline import scans
+from rowq.store.pipeline.scans import Scan
 from rowq.store.pipeline.streams import QueryRun
 from rowq.store.statement import Binder, Op, Tx
 from rowq.store.table import PrimaryKey, Table
@@ -42,7 +45,7 @@ def acknowledge(tx: Tx, query: QueryRun, start: Offset) -> Op[int]:
     if start.batch == 0:
         state.mark = new_token()
     state.taken_batch = start.batch
-    yield from _save(tx, query.name, state)
+    yield from EXPORTS.save(tx.dialect, (query.name,), state, seen_at=tx.dialect.now)
     return state.mark
 
 
@@ -51,7 +54,7 @@ def plan(tx: Tx, query: QueryRun, end: Offset) -> Op[None]:
     if end.batch < state.planned_batch or end.batch <= state.taken_batch:
         raise streaming.foreign_checkpoint(query.name, end)
     state.planned_batch = end.batch
-    yield from _save(tx, query.name, state)
+    yield from EXPORTS.save(tx.dialect, (query.name,), state, seen_at=tx.dialect.now)
 
 
 def stamp(tx: Tx, up_to_id: int | None) -> Op[tuple[int, bool]]:
@@ -67,10 +70,6 @@ def stamp(tx: Tx, up_to_id: int | None) -> Op[tuple[int, bool]]:
     yield from HISTORY.table.update(dialect, keys, {"export_batch": str(latest + 1)})
     yield from _COUNTERS.update(dialect, _COUNTER, {"latest": str(latest + 1)})
     return latest + 1, len(keys) == BATCH_ROWS
-
-
-def newest_id(tx: Tx) -> Op[int]:
-    return (yield from Binder().fetch("SELECT MAX(history_id) FROM rowq_history"))[0][0] or 0
 
 
 def first_batch_after(tx: Tx, batch: int) -> Op[int | None]:
@@ -110,6 +109,13 @@ def listing(tx: Tx, most: int) -> Op[list[ExportInfo]]:
     return found
 
 
+def lag(tx: Tx, name: str) -> Op[Lag]:
+    for (taken,) in (yield from EXPORTS.select(tx.dialect, [(name,)], "m.taken_batch")):
+        new = AnyOf((Column("export_batch", "is none", True), Column("export_batch", ">", taken)))
+        return (yield from scans.lag(tx, Scan(history=True, test=new, withdrawn_too=True)))
+    return Lag(0, None)
+
+
 def _count(stamp_test: str, most: int) -> Op[int]:
     return Binder().count(f"FROM rowq_history WHERE export_batch {stamp_test}", most)
 
@@ -128,7 +134,3 @@ def _lock(tx: Tx, query: QueryRun, offset: Offset) -> Op[_ExportState]:
         raise streaming.foreign_checkpoint(query.name, offset)
     state.run = query.run
     return state
-
-
-def _save(tx: Tx, name: str, state: _ExportState) -> Op[None]:
-    return EXPORTS.save(tx.dialect, (name,), state, seen_at=tx.dialect.now)

@@ -15,7 +15,7 @@ from datetime import datetime
 from typing import NamedTuple
 
 from rowq.model.errors import InvalidInput
-from rowq.model.limits import brief
+from rowq.model.limits import brief, check_name
 from rowq.model.time import to_moment
 from rowq.store.dialects.base import Dialect, UserColumn
 from rowq.store.dialects.ddl import ddl_of
@@ -110,7 +110,7 @@ class MirroredTable(NamedTuple):
 
 def describe(tx: Tx, name: str, chosen: Sequence[str] | None) -> Op[MirroredTable]:
     """Refuses a table that could not be kept equal."""
-    dialect = tx.dialect
+    dialect, name = tx.dialect, check_name(name, "The table's name")
     if name.startswith("rowq_") or "\\" in name:
         raise InvalidInput(f"{brief(name)} is one of rowq's own tables, or has a \\ in its name.")
     if not (found := (yield from dialect.describe(name))):
@@ -308,7 +308,7 @@ def _change_tables(tx: Tx, statements: Sequence[str]) -> Op[None]:
     return ddl_of(tx.dialect).changing(each(), _LOCK_SECONDS)
 
 
-def report_in(tx: Tx, name: str, location: str, *, is_start: bool) -> Op[None]:
+def report_in(tx: Tx, name: str, location: str, is_start: bool = False) -> Op[None]:
     """Note that the mirror runs. Its changes can go to only one place."""
     if is_start:
         yield from MIRRORS.ensure(tx.dialect, [(name,)])
@@ -349,8 +349,8 @@ def first_changes(tx: Tx, name: str, most: int) -> Op[Records]:
     )
 
 
-def remove_changes(tx: Tx, ids: Sequence[int]) -> Op[None]:
-    return CHANGES.delete(tx.dialect, [(id_,) for id_ in ids])
+def remove_changes(tx: Tx, changes: Records) -> Op[None]:
+    return CHANGES.delete(tx.dialect, [(id_,) for id_, _ in changes])
 
 
 def counts(tx: Tx, table: MirroredTable) -> Op[tuple[int, int]]:

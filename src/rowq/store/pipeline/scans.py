@@ -1,9 +1,11 @@
 """Statements that read many rows for Spark, a page of bounded size at a time."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
-from rowq.model.filters import Column, Filter
+from rowq.model.filters import Column, Filter, all_of
+from rowq.model.streaming import Lag
+from rowq.model.time import SECOND
 from rowq.store.dialects.base import Dialect
 from rowq.store.layouts.base import TIME_FIELDS, Layout
 from rowq.store.layouts.own import HISTORY, LIVE
@@ -33,6 +35,9 @@ class Scan:
     def key(self) -> str:
         return self.layout.table.key_columns[0]
 
+    def narrowed(self, *tests: Filter | None) -> "Scan":
+        return replace(self, test=all_of(self.test, *tests))
+
     def where(self, dialect: Dialect, bind: Binder) -> str:
         scope = "TRUE" if self.withdrawn_too else self.layout.scope(bind, self.queue)
         if self.test is None:
@@ -40,25 +45,27 @@ class Scan:
         return f"{scope} AND {compile_filter(dialect, bind, self.layout, self.test)}"
 
 
-def extent(tx: Tx, scan: Scan) -> Op[range]:
-    """The keys from the first matching row to the last."""
+def extent(tx: Tx, scan: Scan, most: int | None = None) -> Op[range]:
+    """The keys from the first matching row to the last, or to the last of the first `most`."""
     bind = Binder()
+    rows = f"{scan.layout.table.name} m WHERE {scan.where(tx.dialect, bind)}"
+    if most is not None:
+        rows = f"(SELECT m.{scan.key} FROM {rows} ORDER BY m.{scan.key} LIMIT {int(most)}) m"
     [(first, last)] = yield from bind.fetch(
-        f"SELECT MIN(m.{scan.key}), MAX(m.{scan.key}) FROM {scan.layout.table.name} m "
-        f"WHERE {scan.where(tx.dialect, bind)}"
+        f"SELECT MIN(m.{scan.key}), MAX(m.{scan.key}) FROM {rows}"
     )
     return range(0) if first is None else range(first, last + 1)
 
 
-def first_matches(tx: Tx, scan: Scan, most: int, after: int) -> Op[range]:
-    """The keys of the first `most` matching rows beyond the key `after`, from first to last."""
-    bind = Binder()
-    [(first, last)] = yield from bind.fetch(
-        f"SELECT MIN(k), MAX(k) FROM (SELECT m.{scan.key} AS k FROM {scan.layout.table.name} m "
-        f"WHERE m.{scan.key} > {bind(after)} AND {scan.where(tx.dialect, bind)} "
-        f"ORDER BY m.{scan.key} LIMIT {int(most)}) matches"
+def lag(tx: Tx, scan: Scan) -> Op[Lag]:
+    """How many rows there are, and how long ago the first of them fell due, or ended."""
+    dialect, bind = tx.dialect, Binder()
+    since = "m.finished_at" if scan.history else "COALESCE(m.due_at, m.ready_at)"
+    [(count, micros)] = yield from bind.fetch(
+        f"SELECT COUNT(*), {dialect.micros(dialect.now)} - {dialect.micros(f'MIN({since})')} "
+        f"FROM {scan.layout.table.name} m WHERE {scan.where(dialect, bind)}"
     )
-    return range(0) if first is None else range(first, last + 1)
+    return Lag(int(count), None if micros is None else max(int(micros), 0) / SECOND)
 
 
 def first_page(tx: Tx, scan: Scan, keys: range) -> Op[range]:

@@ -11,12 +11,16 @@ skip that comes from elsewhere is refused.
 The origin is the id of the streaming query, which lasts as long as its checkpoint. Spark Connect
 does not give that to the tasks of a `foreachBatch`. There a write with a first version number is
 put down to the streams that are reading their first batch at that moment.
+
+`load` records each file in the transaction that publishes its messages, so a killed load has done
+both or neither.
 """
 
+import uuid
 from array import array
 from bisect import bisect_left
-from collections.abc import Sequence
-from typing import Literal, NamedTuple
+from collections.abc import Iterator, Sequence
+from typing import Literal, NamedTuple, Self, TypeVar
 
 import msgspec
 
@@ -32,7 +36,12 @@ from rowq.store.table import PrimaryKey, Table
 
 STAGED = Table("rowq_staged", attempt="int", chunk="int")
 WRITERS = Table("rowq_writers", name="name")
+FILES = Table("rowq_files", queue="name", delta_table="name", file="name")
 
+T = TypeVar("T")
+
+_FILES_A_STATEMENT = 500
+_LAST_FIRST_VERSION = 1  # Batch 0 is empty if the queue was empty when the query began.
 _KEPT_SECONDS = 7 * 86_400
 _read_drafts = msgspec.json.Decoder(list[Prepared]).decode
 
@@ -48,6 +57,10 @@ class StagedBatch(NamedTuple):
     writer: str
     number: int
     recurs: bool  # A stream's row in rowq_writers is kept for ever; a single job's, for a week.
+
+    @classmethod
+    def of_a_job(cls) -> Self:
+        return cls(f"job-{uuid.uuid4().hex}", 0, recurs=False)
 
 
 class TaskRun(NamedTuple):
@@ -88,9 +101,12 @@ def publish(
     batch: StagedBatch,
     to: Destination,
     attempts: Sequence[TaskRun],
-    alias: StagedBatch | None,
+    alias: StagedBatch | None = None,
+    query_id: str | None = None,  # That of the streaming query whose `foreachBatch` is writing.
 ) -> Op[None]:
     """Send what the attempts staged, unless the batch is closed under either of its names."""
+    if alias:
+        yield from _check_origin(tx, alias, query_id, any(attempt.size for attempt in attempts))
     names = [batch, alias] if alias else [batch]
     for name in names:
         if (yield from _lock_is_closed(tx, name)):
@@ -218,15 +234,12 @@ def _delete(tx: Tx, bind: Binder, where: str) -> Op[None]:
     yield from STAGED.delete(tx.dialect, map(tuple, found))
 
 
-_LAST_FIRST_VERSION = 1  # Batch 0 is empty if the queue was empty when the query began.
-
-
 class _Origin(msgspec.Struct):
     query_id: str | None = None
     new_streams: frozenset[int] = frozenset()  # Their lease tokens, which a release renews.
 
 
-def check_origin(tx: Tx, write: StagedBatch, query_id: str | None, has_rows: bool) -> Op[None]:
+def _check_origin(tx: Tx, write: StagedBatch, query_id: str | None, has_rows: bool) -> Op[None]:
     """Record the origin of a write that will count. Refuse one that would be skipped wrongly."""
     dialect, key = tx.dialect, [(write.writer,)]
     yield from WRITERS.ensure(dialect, key)
@@ -254,3 +267,82 @@ def _is_restart(origin: _Origin, last: _Origin, is_lower: bool) -> bool:
     if origin.query_id and is_lower:  # A query repeats only its last batch.
         return True
     return bool(origin.new_streams) and origin.new_streams.isdisjoint(last.new_streams)
+
+
+class FileKey(NamedTuple):
+    """Paths may be longer than a key, so it holds their hashes."""
+
+    queue: str
+    delta_table: str  # Empty unless the file is part of one.
+    file: str
+
+
+class Version(NamedTuple):
+    stamp: str  # The size and times, which spare reading a file that nobody has touched.
+    digest: str
+
+
+class StagedFile(NamedTuple):
+    key: FileKey
+    path: str
+    version: Version
+    attempts: Sequence[TaskRun] | None  # None if it was only touched since it was sent.
+
+
+def file_versions(tx: Tx, keys: Sequence[FileKey]) -> Op[dict[FileKey, Version]]:
+    """The version that was last sent, for each of the files that has one."""
+    found = {}
+    for part in _in_parts(keys):
+        columns = f"{FILES.key_list(tx.dialect)}, m.stamp, m.digest"
+        for *key, stamp, digest in (yield from FILES.select(tx.dialect, part, columns)):
+            found[FileKey(*key)] = Version(stamp, digest)
+    return found
+
+
+def files_of(tx: Tx, queue: str, delta_table: str) -> Op[set[FileKey]]:
+    bind = Binder()
+    found = yield from bind.fetch(
+        f"SELECT file FROM rowq_files WHERE queue = {bind(queue)} "
+        f"AND delta_table = {bind(delta_table)}"
+    )
+    return {FileKey(queue, delta_table, file) for (file,) in found}
+
+
+def publish_files(
+    tx: Tx,
+    batch: StagedBatch,
+    queue: str,
+    files: Sequence[StagedFile],
+    forgotten: Sequence[FileKey],
+    again: bool,
+) -> Op[int]:
+    """Send the files in order, but for those that another load has sent meanwhile.
+
+    Returns how many were sent, also when it is repeated after a commit in doubt.
+    """
+    dialect, by_key, new = tx.dialect, {one.key: one for one in files}, set()
+    for part in _in_parts(sorted(by_key)):
+        yield from FILES.ensure(dialect, part)
+        columns = f"{FILES.key_list(dialect)}, m.digest, m.job"
+        rows = []
+        for *key, digest, job in (yield from FILES.select(dialect, part, columns, lock="update")):
+            file = by_key[FileKey(*key)]
+            is_same = digest == file.version.digest
+            if file.attempts is not None and (again or not is_same or job == batch.writer):
+                new.add(file.key)
+                rows.append((*key, file.path, *file.version, batch.writer))
+            elif is_same:
+                rows.append((*key, file.path, *file.version, job))
+        changes = {name: f"g.{name}" for name in ("path", "stamp", "digest", "job")}
+        yield from FILES.update(
+            dialect, rows, changes, path="text", stamp="name", digest="name", job="name"
+        )
+    for part in _in_parts(forgotten):
+        yield from FILES.delete(dialect, part)
+    attempts = [attempt for one in files if one.key in new for attempt in one.attempts or ()]
+    yield from publish(tx, batch, Destination(queue), attempts, None)
+    return len(new)
+
+
+def _in_parts(items: Sequence[T]) -> Iterator[Sequence[T]]:
+    return (items[at : at + _FILES_A_STATEMENT] for at in range(0, len(items), _FILES_A_STATEMENT))

@@ -19,22 +19,23 @@ Other steps lock the stream's row first. Rows are taken by the one claim, and en
 
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import chain
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import msgspec
 
 from rowq.model import streaming
 from rowq.model.claims import new_token
-from rowq.model.filters import Filter
+from rowq.model.filters import Filter, all_of
 from rowq.model.outcome import LeaseId, LeaseStatus, Outcome
 from rowq.model.payload import read_json, write_json
 from rowq.model.row import Row
-from rowq.model.streaming import BatchPlan, Offset, StreamError, StreamInfo
+from rowq.model.streaming import BatchPlan, Lag, Offset, StreamError, StreamInfo
 from rowq.model.time import to_moment
 from rowq.store.layouts.own import LIVE
 from rowq.store.messages.settle import settle
+from rowq.store.pipeline import scans
 from rowq.store.pipeline.intake import StreamIntake, Taken, Window
-from rowq.store.pipeline.scans import PAGE_BYTES
+from rowq.store.pipeline.scans import PAGE_BYTES, WAITING, Scan
 from rowq.store.statement import Binder, Op, Tx
 from rowq.store.table import Table
 
@@ -43,6 +44,7 @@ REJECTS = Table("rowq_rejects", stream="name", message_id="int")
 
 _PAGE_ROWS = 2_000
 SETTLED_AT_ONCE = 5_000
+_FILTER: Any = Filter
 
 
 class QueryRun(NamedTuple):
@@ -69,6 +71,12 @@ class _StreamState(msgspec.Struct):
     payload_schema: str | None  # None if it has not run since schema version 1.
     pages: str | None  # The held ids, in lists that an executor reads at one go.
 
+    def held_pages(self) -> list[list[int]]:
+        return list(read_json(self.pages or "[]"))
+
+    def held_ids(self) -> list[int]:
+        return list(chain.from_iterable(self.held_pages()))
+
     def set_pages(self, pages: Sequence[Sequence[int]]) -> None:
         self.held = sum(map(len, pages))
         self.pages = write_json(pages) if self.held else None
@@ -88,8 +96,8 @@ def acknowledge(
         reasons = yield from _rejects(query.name)
         token = state.lease_token
         carried = {id_ for id_, reason in reasons.items() if reason is None}
-        pages = [[id_ for id_ in page if id_ in carried] for page in read_json(state.pages or "[]")]
-        held = _held_ids(state)
+        pages = [[id_ for id_ in page if id_ in carried] for page in state.held_pages()]
+        held = state.held_ids()
         committed += [id_ for id_ in held if id_ not in reasons]
         dead = [id_ for id_ in held if reasons.get(id_) is not None]
         outcomes = [Outcome(id_, token, "fail", error=reasons[id_]) for id_ in dead]
@@ -98,7 +106,7 @@ def acknowledge(
         if not must_wait:
             state.rejected += len(reasons) - len(carried)
         if carried:
-            state.set_pages([*read_json(state.pages or "[]"), *filter(None, pages)])
+            state.set_pages([*state.held_pages(), *filter(None, pages)])
         if carried and not must_wait:  # Now they stand like a batch that Spark has yet to log.
             state.mark, state.previous_mark, state.planned = new_token(), start.mark, 0
     yield from _save(tx, query.name, state)
@@ -132,10 +140,7 @@ def assign(
 
 def plan(tx: Tx, query: QueryRun, end: Offset, is_first_read: bool) -> Op[BatchPlan]:
     """Note that the sink is reading the batch. Each run of a query judges the rejects afresh."""
-    state = yield from _lock(tx, query.name)
-    if state is None:
-        raise streaming.released(query.name)
-    _take_over(state, query)
+    state = yield from _take_over(tx, query)
     if state.mark != end.mark or not state.pages:
         raise streaming.foreign_checkpoint(query.name, end)
     state.planned = 1
@@ -144,7 +149,7 @@ def plan(tx: Tx, query: QueryRun, end: Offset, is_first_read: bool) -> Op[BatchP
     if is_first_read and left_out:
         keys = [(query.name, id_) for id_ in left_out]
         yield from REJECTS.update(tx.dialect, keys, {"reason": "NULL"})
-    return BatchPlan(state.lease_token, read_json(state.pages), frozenset(left_out), state.rejected)
+    return BatchPlan(state.lease_token, state.held_pages(), frozenset(left_out), state.rejected)
 
 
 def reject(
@@ -152,8 +157,7 @@ def reject(
 ) -> Op[None]:
     """Note which messages are to go dead when the batch is acknowledged: at most `most` in all."""
     dialect = tx.dialect
-    columns = "m.mark, m.held"
-    found = yield from STREAMS.select(dialect, [(name,)], columns, lock="update")
+    found = yield from STREAMS.select(dialect, [(name,)], "m.mark, m.held", lock="update")
     if not any(mark == batch.mark and held for mark, held in found):
         raise streaming.batch_changed(name)
     yield from REJECTS.ensure(dialect, [(name, id_) for id_ in reasons])
@@ -176,12 +180,12 @@ def payload_schema(tx: Tx, name: str) -> Op[str | None]:
 
 def release(tx: Tx, name: str) -> Op[tuple[int, bool] | None]:
     """How many messages it gave back, and whether that was all. None for an unknown name."""
-    state = yield from _lock(tx, name)
+    state = yield from STREAMS.lock_as(tx.dialect, (name,), _StreamState)
     if state is None:
         return None
     if (yield from _ack(tx, (yield from _left_behind(state)), state.lease_token)):
         return 0, False
-    outcomes = [Outcome(id_, state.lease_token, "release") for id_ in _held_ids(state)]
+    outcomes = [Outcome(id_, state.lease_token, "release") for id_ in state.held_ids()]
     given_back = yield from _settle(tx, name, state, outcomes)
     if state.held:
         state.run, state.mark, state.previous_mark = None, new_token(), new_token()
@@ -202,13 +206,19 @@ def listing(tx: Tx) -> Op[list[StreamInfo]]:
     ]
 
 
+def lag(tx: Tx, name: str) -> Op[Lag]:
+    """The waiting messages that pass the filter of the stream's latest run."""
+    for queue, stored in (yield from STREAMS.select(tx.dialect, [(name,)], "m.queue, m.test")):
+        test = None if stored is None else msgspec.json.decode(stored, type=_FILTER)
+        return (yield from scans.lag(tx, Scan(False, queue, all_of(WAITING, test))))
+    return Lag(0, None)
+
+
 def _resume(tx: Tx, query: QueryRun, queue: str, start: Offset) -> Op[_StreamState]:
     """Lock the stream, if `start` is where it stands. A new checkpoint creates it."""
     if start.batch == 0 and not query.has_begun:
         yield from STREAMS.ensure(tx.dialect, [(query.name,)])
-    state = yield from _lock(tx, query.name)
-    if state is None:
-        raise streaming.released(query.name)
+    state = yield from _take_over(tx, query)
     if not state.queue:
         state.queue, state.lease_token = queue, new_token()
     if state.queue != queue:
@@ -216,7 +226,6 @@ def _resume(tx: Tx, query: QueryRun, queue: str, start: Offset) -> Op[_StreamSta
             f"The stream {query.name!r} reads the queue {state.queue!r}. "
             f"Choose another stream name for {queue!r}."
         )
-    _take_over(state, query)
     # Spark logs an offset before it plans the batch. So only a batch that was never planned can be
     # missing from its checkpoint.
     is_unlogged = state.held and not state.planned and start.mark == state.previous_mark
@@ -225,28 +234,23 @@ def _resume(tx: Tx, query: QueryRun, queue: str, start: Offset) -> Op[_StreamSta
     return state
 
 
-def _take_over(state: _StreamState, query: QueryRun) -> None:
+def _take_over(tx: Tx, query: QueryRun) -> Op[_StreamState]:
+    if (state := (yield from STREAMS.lock_as(tx.dialect, (query.name,), _StreamState))) is None:
+        raise streaming.released(query.name)
     if query.has_begun and state.run != query.run:
         raise streaming.taken_over(query.name)
     state.run, state.payload_schema = query.run, query.payload_schema
     state.test = None if query.test is None else msgspec.json.encode(query.test).decode()
-
-
-def _lock(tx: Tx, name: str) -> Op[_StreamState | None]:
-    return STREAMS.lock_as(tx.dialect, (name,), _StreamState)
+    return state
 
 
 def _save(tx: Tx, name: str, state: _StreamState) -> Op[None]:
     return STREAMS.save(tx.dialect, (name,), state, seen_at=tx.dialect.now)
 
 
-def _held_ids(state: _StreamState) -> list[int]:
-    return list(chain.from_iterable(read_json(state.pages or "[]")))
-
-
 def _left_behind(state: _StreamState) -> Op[list[int]]:
     """The messages of committed batches that a killed run did not get to ack."""
-    bind, held = Binder(), set(_held_ids(state))
+    bind, held = Binder(), set(state.held_ids())
     found = yield from bind.fetch(
         f"SELECT id FROM rowq_messages WHERE queue = {bind(state.queue)} AND due_at IS NULL "
         f"AND lease_token = {bind(state.lease_token)}"
@@ -255,18 +259,16 @@ def _left_behind(state: _StreamState) -> Op[list[int]]:
 
 
 def _ack(tx: Tx, ids: Sequence[int], token: int) -> Op[list[int]]:
-    return _locked((yield from _settle_all(tx, [Outcome(id_, token, "ack") for id_ in ids])))
+    return (yield from _settle_all(tx, [Outcome(id_, token, "ack") for id_ in ids]))[1]
 
 
-def _settle_all(tx: Tx, outcomes: Sequence[Outcome]) -> Op[dict[LeaseId, LeaseStatus]]:
+def _settle_all(tx: Tx, outcomes: Sequence[Outcome]) -> Op[tuple[int, list[int]]]:
+    """Returns how many went through, and the ids of those that are locked."""
     failed: dict[LeaseId, LeaseStatus] = {}
     for at in range(0, len(outcomes), SETTLED_AT_ONCE):
         failed |= yield from settle(tx, LIVE, outcomes[at : at + SETTLED_AT_ONCE])
-    return failed
-
-
-def _locked(failed: Mapping[LeaseId, LeaseStatus]) -> list[int]:
-    return [id_ for (id_, _), status in failed.items() if status is LeaseStatus.BUSY]
+    locked = [id_ for (id_, _), status in failed.items() if status is LeaseStatus.BUSY]
+    return len(outcomes) - len(failed), locked
 
 
 def _rejects(name: str) -> Op[dict[int, str | None]]:
@@ -279,11 +281,11 @@ def _rejects(name: str) -> Op[dict[int, str | None]]:
 
 def _settle(tx: Tx, name: str, state: _StreamState, outcomes: Sequence[Outcome]) -> Op[int]:
     """Returns how many went through. The stream goes on holding those that are locked."""
-    failed = yield from _settle_all(tx, outcomes)
-    state.set_pages([_locked(failed)])
+    settled, locked = yield from _settle_all(tx, outcomes)
+    state.set_pages([locked])
     if not state.held:
         yield from REJECTS.delete(tx.dialect, [(name, id_) for id_ in (yield from _rejects(name))])
-    return len(outcomes) - len(failed)
+    return settled
 
 
 def _in_pages(rows: Sequence[Row]) -> Iterator[list[int]]:

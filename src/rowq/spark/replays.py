@@ -14,10 +14,13 @@ from rowq.model.errors import InvalidInput
 from rowq.model.filters import Column
 from rowq.model.row import STREAM
 from rowq.model.streaming import StreamError
-from rowq.pipeline import bulk_reads, streams
-from rowq.spark.folder_output import DeltaOutput
+from rowq.pipeline import list_exports, list_streams, read
+from rowq.spark import scanning
 from rowq.spark.options import Options
-from rowq.spark.streaming.backfill import history_scan
+from rowq.spark.outputs import DeltaOutput
+from rowq.spark.scanning import history_scan
+from rowq.store.pipeline import scans
+from rowq.store.pipeline.scans import Scan
 
 _GRACE = timedelta(minutes=1)  # So that "7 days ago" fits a retention of seven days.
 _SECONDS_FOR_A_STREAM = 60
@@ -32,8 +35,8 @@ def check_window(broker: Broker, options: Options) -> None:
     if not isinstance(since, datetime):
         return
     # The oldest rows go first, by retention or when an export has taken them.
-    oldest = _first_done(broker, bulk_reads.select(queue, ["done"], {}, history=True)) or now
-    if not streams.list_exports(broker, most=1):
+    oldest = _first_done(broker, scanning.select(queue, ["done"], {}, history=True)) or now
+    if not list_exports(broker, most=1):
         if settings.retention is None:
             return
         oldest = min(oldest, now - timedelta(seconds=settings.retention))
@@ -48,7 +51,7 @@ def check_overlap(broker: Broker, options: Options, output: DeltaOutput) -> None
     """Refuse to append what a stream may have written to the same table."""
     if not output.frames.has_others_rows():
         return
-    taken = bulk_reads.narrowed(history_scan(options), Column("holder", "=", STREAM))
+    taken = history_scan(options).narrowed(Column("holder", "=", STREAM))
     began = _first_done(broker, taken)
     if began or (options.text("until") is None and _held_batches(broker, options.queue())):
         raise InvalidInput(
@@ -83,10 +86,10 @@ def replay(broker: Broker, options: Options, rows: DataFrame, output: DeltaOutpu
 
 
 def _held_batches(broker: Broker, queue: str) -> set[tuple[str, int]]:
-    found = streams.list_streams(broker)
+    found = list_streams(broker)
     return {(one.name, one.batch) for one in found if one.queue == queue and one.held}
 
 
-def _first_done(broker: Broker, scan: bulk_reads.Scan) -> datetime | None:
-    now, age = datetime.now(UTC), bulk_reads.measure(broker, scan).oldest_age
+def _first_done(broker: Broker, scan: Scan) -> datetime | None:
+    now, age = datetime.now(UTC), read(broker, scans.lag, scan).oldest_age
     return None if age is None else now - timedelta(seconds=age)

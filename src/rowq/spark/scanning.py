@@ -1,26 +1,46 @@
-"""Reads the messages that a stream would take, to find its mistakes before they cost anything."""
+"""Reads messages and consumes nothing: many at a time, or a sample that shows a run's mistakes."""
 
 import difflib
 import re
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
+from datetime import datetime
+from functools import partial
 from itertools import islice
-from typing import Any
+from typing import Any, cast
 
 import pyarrow as pa
 from pyspark.sql import types
 
-from rowq.client.broker import Broker
+from rowq.client.broker import Broker, database_of
+from rowq.client.find.search import Criteria, FindOptions
 from rowq.model.errors import InvalidInput
-from rowq.model.filters import AllOf, Exists, Field, Filter, Path, json_type
+from rowq.model.filters import (
+    AllOf,
+    AnyOf,
+    Column,
+    Exists,
+    Field,
+    Filter,
+    Path,
+    all_of,
+    json_type,
+    only_given,
+)
+from rowq.model.flow import run
 from rowq.model.limits import brief
-from rowq.pipeline import bulk_reads
-from rowq.pipeline.bulk_reads import Scan
-from rowq.spark.columns import Batches
-from rowq.spark.inference import RESCUED
-from rowq.spark.typed import UNREADABLE, read_exactly
+from rowq.model.row import STREAM
+from rowq.pipeline import patiently, read
+from rowq.spark.columns import Batches, Converted
+from rowq.spark.options import Options
+from rowq.spark.typed import RESCUED, UNREADABLE, read_exactly
+from rowq.store.layouts.own import HISTORY, LIVE
+from rowq.store.pipeline import scans
+from rowq.store.pipeline.scans import WAITING, Scan
+from rowq.store.reads.select import count as count_rows
+from rowq.store.statement import Statement
 
 SAMPLE_ROWS = 1_000
 
@@ -28,6 +48,51 @@ _REASONS_KEPT = 20
 _TOO_MANY_TO_BE_CHANCE = 10
 _NEARLY_EQUAL = 0.8
 _PAYLOADS = types.StructType().add("payload", types.StringType())
+
+
+def select(
+    queue: str | None, states: Sequence[str] | None, options: FindOptions, *, history: bool
+) -> Scan:
+    """What `find` would give from one table, of one queue or of all."""
+    given = cast(FindOptions, only_given(**options))
+    sections = Criteria(states or ("finished" if history else "live"), given).sections(LIVE)
+    if any((section.layout is HISTORY) != history for section in sections):
+        raise InvalidInput(
+            "The states done, dead and cancelled are in table=history, "
+            "and the others in table=messages."
+        )
+    tests = tuple(section.test for section in sections if section.test)
+    return Scan(history, queue, AnyOf(tests) if tests else None)
+
+
+def history_scan(options: Options, window: Mapping[str, Any] | None = None) -> Scan:
+    """Only what is done: a dead message can still be requeued, and would then arrive twice."""
+    kept = {name: text and datetime.fromisoformat(text) for name, text in (window or {}).items()}
+    criteria = cast(FindOptions, {**options.criteria(), **kept})
+    return select(options.queue(), ["done"], criteria, history=True)
+
+
+def sample_for_stream(queue: str, stream: str) -> Scan:
+    """What is waiting in a queue, with the batch that the stream holds."""
+    held = AllOf((Column("holder", "=", STREAM), Column("holder_name", "=", stream)))
+    return Scan(False, queue, AnyOf((WAITING, held)))
+
+
+def read_pages(broker: Broker, scan: Scan, keys: range, converter: Batches) -> Iterator[Converted]:
+    while keys:
+        page = read(broker, scans.first_page, scan, keys)
+        yield fetch(broker, partial(scans.page, scan=scan, keys=page), converter)
+        keys = range(page.stop, keys.stop)
+
+
+def fetch(broker: Broker, query: Callable[..., Statement], converter: Batches) -> Converted:
+    build = partial(query, fields=converter.fields)
+    return converter.convert(patiently(lambda: run(database_of(broker).read_bulk(build))))
+
+
+def _has_any(broker: Broker, scan: Scan, test: Filter) -> bool:
+    count = partial(count_rows, layout=scan.layout, queue=scan.queue or "", most=1)
+    return bool(read(broker, partial(count, test=all_of(scan.test, test))))
 
 
 @dataclass
@@ -51,9 +116,8 @@ class Survey:
 
 def survey(broker: Broker, scan: Scan, converter: Batches, most: int | None) -> Survey:
     """Type the first messages of the scan, or all. The converter learns how they spell numbers."""
-    found = Survey()
-    for page in bulk_reads.read(broker, scan, _keys(broker, scan, most), converter.fields):
-        batches, misfits = converter.convert(page)
+    found, keys = Survey(), read(broker, scans.extent, scan, most)
+    for batches, misfits in read_pages(broker, scan, keys, converter):
         for batch in batches:
             if found.fitting < SAMPLE_ROWS:
                 found.sample.append(batch.slice(0, SAMPLE_ROWS - found.fitting))
@@ -65,20 +129,14 @@ def survey(broker: Broker, scan: Scan, converter: Batches, most: int | None) -> 
 
 def payloads(broker: Broker, scan: Scan, most: int | None) -> Iterator[list[Any]]:
     """Those of the first messages, or of all, a page at a time."""
-    converter = Batches(_PAYLOADS)
-    for page in bulk_reads.read(broker, scan, _keys(broker, scan, most), converter.fields):
+    keys = read(broker, scans.extent, scan, most)
+    for batches, _ in read_pages(broker, scan, keys, Batches(_PAYLOADS)):
         found = []
-        for batch in converter.convert(page)[0]:
+        for batch in batches:
             for text in batch["payload"].to_pylist():
                 with suppress(*UNREADABLE):  # The stream rejects those.
                     found.append(read_exactly(text))
         yield found
-
-
-def _keys(broker: Broker, scan: Scan, most: int | None) -> range:
-    if most is None:
-        return bulk_reads.extent(broker, scan)
-    return bulk_reads.first_keys(broker, scan, most)
 
 
 def refuse_misspelt_fields(broker: Broker, scan: Scan, schema: types.StructType) -> None:
@@ -88,7 +146,7 @@ def refuse_misspelt_fields(broker: Broker, scan: Scan, schema: types.StructType)
         for path, is_in_array, unread in _absent(schema, page, (), False):
             near = _nearly(path[-1], unread)
             # A filter cannot look into an array, so there the first messages speak for all.
-            if near and (is_in_array or not bulk_reads.has_any(broker, scan, Exists(path))):
+            if near and (is_in_array or not _has_any(broker, scan, Exists(path))):
                 raise InvalidInput(
                     f"No message has the field {brief('.'.join(path))}. Did you mean "
                     f"{brief(near)}? Correct the schema, or name both. Nothing was consumed."
@@ -131,8 +189,8 @@ def refuse_numbers_against_text(broker: Broker, unfiltered: Scan, test: Filter |
     for part in _conditions(test):
         if isinstance(part, Field) and part.comparison != "=" and json_type(part.value) == "number":
             number, text = Field(part.path, ">=", -sys.float_info.max), Field(part.path, ">=", "")
-            has_number = bulk_reads.has_any(broker, unfiltered, number)
-            if not has_number and bulk_reads.has_any(broker, unfiltered, text):
+            has_number = _has_any(broker, unfiltered, number)
+            if not has_number and _has_any(broker, unfiltered, text):
                 raise InvalidInput(
                     f"--where compares {brief('.'.join(part.path))} with a number, but the "
                     "messages hold it as text, so none would match. Send them with --schema, or "

@@ -1,1 +1,0 @@
-"""The parts of `rowq pipeline run`: what it reads, checks and sends on."""
