@@ -9,7 +9,6 @@ raises ValueError, with the rest of a sentence that starts by naming the cell.
 
 import math
 import re
-from collections.abc import Callable
 from datetime import date, datetime, time
 from decimal import Decimal
 from typing import NamedTuple
@@ -154,8 +153,6 @@ class DateSpelling:
         return f"{year}-{month:02}-{day:02}{cell[found.end() :]}"
 
 
-Converter = Callable[[str], object]
-
 _MISSING = {"", "na", "n/a", "#n/a", "nan", "null", "none", "\\n"}
 _TIMES = ("DATE", "TIMESTAMP")
 _INTEGER_BITS = {"TINYINT": 8, "SMALLINT": 16, "INT": 32, "BIGINT": 64}
@@ -205,7 +202,6 @@ class TypedColumn:
     ) -> None:
         self._column = column
         self._numbers, self._dates = NumberSpelling(decimal, delimiter), DateSpelling(date_order)
-        self._parse = self._parser()
 
     @property
     def spelling(self) -> str | None:
@@ -221,21 +217,19 @@ class TypedColumn:
             raise ValueError("is a missing value, but --schema says NOT NULL.")
         return None
 
-    def _parser(self) -> Converter:
-        column, number, moment = self._column, self._numbers.plain, self._dates.plain
-        match column.type:
+    def _parse(self, text: str) -> object:
+        match self._column.type:
             case "BOOLEAN":
-                return read_boolean
+                return read_boolean(text)
             case "DATE":
-                return lambda text: read_date(moment(text)).isoformat()
+                return read_date(self._dates.plain(text)).isoformat()
             case "TIMESTAMP":
-                return lambda text: read_time(moment(text)).isoformat()
+                return read_time(self._dates.plain(text)).isoformat()
             case "DOUBLE":
-                return lambda text: _double(number(text))
+                return _double(self._numbers.plain(text))
             case "DECIMAL":
-                return lambda text: _decimal(number(text), column)
-            case _:
-                return lambda text: _integer(number(text), column)
+                return _decimal(self._numbers.plain(text), self._column)
+        return _integer(self._numbers.plain(text), self._column)
 
 
 def _integer(text: str, column: SchemaColumn) -> int:

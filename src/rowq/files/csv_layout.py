@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from rowq.files.options import DELIMITERS, NO_QUOTE, ReadOptions
 from rowq.files.record import refusal, too_large
-from rowq.files.text import with_line_feeds
+from rowq.files.source import with_line_feeds
 from rowq.model.limits import MAX_PAYLOAD_BYTES
 
 if TYPE_CHECKING:
@@ -101,19 +101,14 @@ def _explain(error: csv.Error) -> str:
     )
 
 
-SAMPLE_ROWS = 200
+_SAMPLE_ROWS = 200
 _EXCEL_HINT = re.compile(r'"?sep=([^"\n])"?[,;\t]*\n', re.IGNORECASE)
 _NUMBER_OR_DATE = re.compile(r"\s*[-+$€£]?\d[\d.,:/TZ+ -]*%?\s*")
 _YEAR_OR_MONTH = re.compile(r"\s*(?:19|20)\d\d(?:-\d\d)?\s*")
 
 
-class CsvLayout(NamedTuple):
-    dialect: CsvDialect
-    first_line: int
-    """The header's line or, if there is no header, the first row's."""
-
-
-def find_layout(sample: str, options: ReadOptions, suffix: str) -> CsvLayout:
+def find_layout(sample: str, options: ReadOptions, suffix: str) -> tuple[CsvDialect, int]:
+    """With the header's line or, if there is no header, the first row's."""
     sample = with_line_feeds(sample)
     hint = _EXCEL_HINT.match(sample)
     start = options.header_line or (2 if hint else 1)
@@ -126,7 +121,7 @@ def find_layout(sample: str, options: ReadOptions, suffix: str) -> CsvLayout:
         start = find_header(rows, delimiter)
     first = "".join(itertools.islice(io.StringIO(sample), start - 1, start))
     is_spaced = first.count(delimiter) == first.count(delimiter + " ") > 0
-    return CsvLayout(CsvDialect(delimiter, quote, is_spaced), start)
+    return CsvDialect(delimiter, quote, is_spaced), start
 
 
 def _sample_rows(sample: str, delimiter: str, quote: str | None, start: int) -> list[Row]:
@@ -135,7 +130,7 @@ def _sample_rows(sample: str, delimiter: str, quote: str | None, start: int) -> 
     rows: list[Row] = []
     line = start
     try:
-        for cells in itertools.islice(reader, SAMPLE_ROWS):
+        for cells in itertools.islice(reader, _SAMPLE_ROWS):
             if _extent(cells):
                 rows.append((line, cells))
             line = start + reader.line_num
@@ -179,7 +174,9 @@ def _is_one_column(rows: list[Row]) -> bool:
     return len(widths) < 2 or 1 in widths
 
 
-def find_header(rows: list[Row], delimiter: str | None = None) -> int:
+def find_header(from_the_top: Iterable[Row], delimiter: str | None = None) -> int:
+    if not (rows := list(itertools.islice(from_the_top, _SAMPLE_ROWS))):
+        return 1
     usual = _commonest(_extent(cells) for _, cells in rows)
     index = next(index for index, (_, cells) in enumerate(rows) if _spans(cells, usual))
     if index and not _follows_titles(rows, index):

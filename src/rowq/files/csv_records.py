@@ -12,18 +12,10 @@ from dataclasses import replace
 from typing import Any
 
 from rowq.files.cells import SchemaColumn, TypedColumn, parse_schema
-from rowq.files.csv_layout import (
-    QUOTE_ADVICE,
-    SAMPLE_ROWS,
-    SIZE_ADVICE,
-    Row,
-    Rows,
-    find_header,
-    find_layout,
-)
+from rowq.files.csv_layout import QUOTE_ADVICE, SIZE_ADVICE, Row, Rows, find_header, find_layout
 from rowq.files.options import ReadOptions
-from rowq.files.record import SURELY_FITS_CHARS, Place, Record, check_record, refusal
-from rowq.files.text import LINE_END
+from rowq.files.record import Place, Record, check_record, refusal
+from rowq.files.source import with_line_feeds
 from rowq.model.errors import InvalidInput
 from rowq.model.limits import brief
 
@@ -66,9 +58,7 @@ def sheet_records(
     rows_from: Callable[[int], Iterator[Row]], options: ReadOptions
 ) -> Iterator[Record]:
     """`rows_from` gives a sheet's rows from a line on, with numbers in the stated decimal mark."""
-    first_line = options.header_line or 1
-    if options.header_line is None and (top := list(itertools.islice(rows_from(1), SAMPLE_ROWS))):
-        first_line = find_header(top)
+    first_line = find_header(rows_from(1)) if options.header_line is None else options.header_line
     rows = rows_from(first_line)
     if (first := _first_row(rows, options)) is None:
         return
@@ -99,7 +89,6 @@ class _Table:
         for column in columns:
             one = TypedColumn(column, options.decimal, options.date_order, delimiter)
             typed[column_named(column, self._names, self._line)] = one
-        self._name_chars = sum(len(name) + 6 for name in self._names)
 
     def learn_spellings(self, sample: Iterable[Row]) -> None:
         """Let a 2,5 or a 31/01/2024 further down settle what 1,234 or 01/02/2024 means."""
@@ -115,13 +104,9 @@ class _Table:
         for line, cells in rows:
             if self.is_header_again(cells):
                 continue
-            text = "".join(cells)
-            if doubts_quotes and ("\n" in text or "\r" in text):
+            if doubts_quotes:
                 self.refuse_merged_rows(line, cells)
-            record = Record(line, self.payload(line, cells))
-            if len(text) + self._name_chars > SURELY_FITS_CHARS or "\x00" in text:
-                check_record(record, SIZE_ADVICE)
-            yield record
+            yield check_record(Record(line, self.payload(line, cells)), SIZE_ADVICE)
 
     def is_header_again(self, cells: list[str]) -> bool:
         """Joined exports repeat their header. With one column, such a row is taken for data."""
@@ -135,10 +120,12 @@ class _Table:
 
     def refuse_merged_rows(self, line: int, cells: list[str]) -> None:
         """Refuse a row of several lines if each of them would also be a whole row by itself."""
-        top, *rest = LINE_END.split(self._delimiter.join(cells))
+        top, *rest = with_line_feeds(self._delimiter.join(cells)).split("\n")
+        if not rest:
+            return
         lines = [top, *filter(str.strip, rest[:-1]), *rest[-1:]]
         least = len(self._names) - len(self._unnamed) - 1
-        if rest and all(one.count(self._delimiter) >= least for one in lines):
+        if all(one.count(self._delimiter) >= least for one in lines):
             raise refusal(
                 line,
                 f"lines {line} to {line + len(rest)} could be one row with a quoted cell, or "
@@ -203,31 +190,20 @@ _WORD = re.compile(r"[^\W\d]{2}")
 
 
 def without_footer(rows: Iterator[Row], count: int | None) -> Iterator[Row]:
-    return _refusing_totals(rows) if count is None else _all_but_last(rows, count)
-
-
-def _all_but_last(rows: Iterator[Row], count: int) -> Iterator[Row]:
+    """With no count each row waits for the next, so that a total is named before it is typed."""
     held: deque[Row] = deque()
     for row in rows:
         held.append(row)
-        if len(held) > count:
+        if len(held) > (1 if count is None else count):
             yield held.popleft()
-
-
-def _refusing_totals(rows: Iterator[Row]) -> Iterator[Row]:
-    """Each row waits for the next, so that a total is named before its cells are typed."""
-    if (row := next(rows, None)) is None:
-        return
-    for following in rows:
-        yield row
-        row = following
-    if _is_total(row[1]):
-        raise refusal(
-            row[0],
-            "the last row looks like a total. Pass --footer-rows 1 to leave it out, "
-            "or --footer-rows 0 to read it as a record.",
-        )
-    yield row
+    if count is None and held:
+        if _is_total(held[0][1]):
+            raise refusal(
+                held[0][0],
+                "the last row looks like a total. Pass --footer-rows 1 to leave it out, "
+                "or --footer-rows 0 to read it as a record.",
+            )
+        yield held[0]
 
 
 def _is_total(cells: list[str]) -> bool:

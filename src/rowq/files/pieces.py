@@ -20,8 +20,7 @@ from rowq.files.csv_records import Columns
 from rowq.files.options import ReadOptions
 from rowq.files.reader import Start, parse, read_start
 from rowq.files.record import Place, Record
-from rowq.files.source import CHUNK_BYTES, is_compressed
-from rowq.files.text import decode
+from rowq.files.source import CHUNK_BYTES, decode, is_compressed
 from rowq.model.errors import InvalidInput
 
 Opener = Callable[[], IO[bytes]]

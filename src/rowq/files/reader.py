@@ -13,13 +13,19 @@ from rowq.files.csv_layout import after_last_line
 from rowq.files.csv_records import Columns, csv_records, sheet_records
 from rowq.files.json_records import json_records, records_within
 from rowq.files.options import ReadOptions
-from rowq.files.record import WHOLE, Place, Record, refusal
-from rowq.files.source import WORKBOOKS, Progress, Source, read_bytes
-from rowq.files.text import decode, encoding_of, with_line_feeds
+from rowq.files.record import Place, Record, refusal
+from rowq.files.source import (
+    WORKBOOKS,
+    Progress,
+    Source,
+    decode,
+    encoding_of,
+    read_bytes,
+    with_line_feeds,
+)
 from rowq.model.errors import InvalidInput
 from rowq.text.where import parse_field_text
 
-_HEAD_BYTES = 1024 * 1024
 _SAMPLE_CHARS = 128 * 1024
 _CSV_SUFFIXES = {".csv", ".tsv", ".tab", ".psv"}
 _JSON_SUFFIXES = {".json", ".jsonl", ".ndjson", ".geojson"}
@@ -52,16 +58,16 @@ def read_records(
     """
     options = options or ReadOptions()
     with contextlib.closing(read_bytes(source, on_progress)) as chunks:
-        head, data = _head(chunks)
+        head = next(chunks, b"")
         if options.format == "xlsx" or head.startswith(WORKBOOKS):
-            yield from _workbook_records(data, options)
+            yield from _workbook_records(itertools.chain([head], chunks), options)
         else:
-            yield from parse(*_start(head, data, name or source, options), options, {}, WHOLE)
+            yield from parse(*_start(head, chunks, name or source, options), options, {}, Place())
 
 
 def read_start(file: IO[bytes], name: str, options: ReadOptions) -> Start:
     with contextlib.closing(read_bytes(file, None)) as chunks:
-        return _start(*_head(chunks), name, options)[0]
+        return _start(next(chunks, b""), chunks, name, options)[0]
 
 
 def parse(
@@ -88,21 +94,12 @@ def _workbook_records(data: Iterator[bytes], options: ReadOptions) -> Iterator[R
     return sheet_records(partial(sheet_rows, sheet, options.decimal or "."), options)
 
 
-def _head(chunks: Iterator[bytes]) -> tuple[bytes, Iterator[bytes]]:
-    """The first bytes, and all of the bytes again."""
-    taken, size = [], 0
-    while size < _HEAD_BYTES and (chunk := next(chunks, b"")):
-        taken.append(chunk)
-        size += len(chunk)
-    return b"".join(taken), itertools.chain(taken, chunks)
-
-
 def _start(
-    head: bytes, data: Iterator[bytes], name: Source, options: ReadOptions
+    head: bytes, rest: Iterator[bytes], name: Source, options: ReadOptions
 ) -> tuple[Start, Iterator[str]]:
     """The start of the text, in whole lines, and all of the text again."""
     encoding = options.encoding or encoding_of(head)
-    chunks, text = decode(data, encoding), ""
+    chunks, text = decode(itertools.chain([head], rest), encoding), ""
     while len(text) < _SAMPLE_CHARS and (chunk := next(chunks, None)) is not None:
         text += chunk
     sample = text if len(text) < _SAMPLE_CHARS else text[: after_last_line(text)] or text

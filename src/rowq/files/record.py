@@ -6,12 +6,9 @@ from typing import Any, NamedTuple
 from rowq.model.draft import Draft, Prepared, SendOptions, prepare
 from rowq.model.errors import InvalidInput, TooLarge
 from rowq.model.filters import Path
-from rowq.model.limits import MAX_PAYLOAD_BYTES, brief
+from rowq.model.limits import brief
 from rowq.model.payload import encode_json
 from rowq.text.where import parse_field_text
-
-# No character takes more than six bytes as JSON, so shorter text needs no measuring.
-SURELY_FITS_CHARS = MAX_PAYLOAD_BYTES // 6
 
 
 class Record(NamedTuple):
@@ -27,9 +24,6 @@ class Place(NamedTuple):
     is_last: bool = True
 
 
-WHOLE = Place()
-
-
 def refusal(line: int, cause: str) -> InvalidInput:
     return InvalidInput(f"Line {line}: {cause}")
 
@@ -38,13 +32,14 @@ def too_large(line: int, advice: str) -> TooLarge:
     return TooLarge(f"Line {line}: the record is over the payload limit of 1 MiB. {advice}")
 
 
-def check_record(record: Record, size_advice: str) -> None:
+def check_record(record: Record, size_advice: str) -> Record:
     try:
         encode_json(record.payload, "the record")
     except TooLarge:
         raise too_large(record.line, size_advice) from None
     except InvalidInput as error:
         raise refusal(record.line, str(error)) from None
+    return record
 
 
 class Drafter:

@@ -1,12 +1,15 @@
-"""A path or a stream, as chunks of uncompressed bytes."""
+"""A path or a stream, as chunks of uncompressed bytes, and those as text."""
 
+import codecs
 import contextlib
 import gzip
+import io
 import os
 import zlib
-from collections.abc import Callable, Generator
+from collections.abc import Callable, Generator, Iterator
 from typing import IO
 
+from rowq.files.record import refusal
 from rowq.model.errors import InvalidInput
 
 Source = str | os.PathLike[str] | IO[bytes]
@@ -24,6 +27,12 @@ _OTHER_KINDS = {
     b"BZh91AY": "compressed with bzip2. Unpack it first",
     b"%PDF-": "a PDF. Export the data as CSV or JSON",
 }
+_UNICODE = ("utf-8", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "utf-32-le", "utf-32-be")
+_ADVICE = (
+    "If only this line is damaged, correct it. If the file has another encoding, name that with "
+    "--encoding, such as windows-1252 (Western), windows-1250 (Central European), windows-1254 "
+    "(Turkish), windows-1251 (Cyrillic) or shift_jis."
+)
 
 
 def read_bytes(source: Source, on_progress: Progress | None) -> Generator[bytes, None, None]:
@@ -88,3 +97,48 @@ class _Counted:
         if data and self._on_progress:
             self._on_progress(self._total)
         return data
+
+
+def encoding_of(head: bytes) -> str:
+    """Only Unicode is recognised, so `decode` refuses other text. Bytes do not show a code page:
+    chardet gives one answer for English with a French word, a Turkish word or a stray byte."""
+    import chardet
+
+    answer = chardet.detect(
+        head, include_encodings=_UNICODE, no_match_encoding="utf-8", compat_names=False
+    )
+    return answer["encoding"] or "utf-8"
+
+
+def decode(chunks: Iterator[bytes], encoding: str) -> Iterator[str]:
+    """No chunk of the text ends between a carriage return and its line feed."""
+    decoder = io.IncrementalNewlineDecoder(codecs.getincrementaldecoder(encoding)(), False)
+    line, is_at_start, chunk = 1, True, b"?"
+    while chunk:
+        chunk = next(chunks, b"")
+        try:
+            text = decoder.decode(chunk, final=not chunk)
+        except UnicodeDecodeError as error:
+            line += _line_ends(error.object[: error.start].decode(encoding, "replace"))
+            cause = f"byte 0x{error.object[error.start]:02x} is not valid {encoding}."
+            raise refusal(line, f"{cause} {_ADVICE}") from None
+        except UnicodeError as error:
+            raise refusal(line, f"{error}. {_ADVICE}") from None
+        if is_at_start and text:
+            text, is_at_start = text.lstrip("\ufeff"), False
+        if (nul := text.find("\x00")) >= 0:
+            raise refusal(
+                line + _line_ends(text[:nul]),
+                "found a NUL character, which a message cannot hold. "
+                "If the file is UTF-16, pass --encoding utf-16-le.",
+            )
+        line += _line_ends(text)
+        yield text
+
+
+def with_line_feeds(text: str) -> str:
+    return text.replace("\r\n", "\n").replace("\r", "\n") if "\r" in text else text
+
+
+def _line_ends(text: str) -> int:
+    return with_line_feeds(text).count("\n")
