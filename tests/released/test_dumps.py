@@ -21,7 +21,7 @@ from rowq.model.filters import Column
 from rowq.model.flow import run
 from rowq.model.streaming import Offset
 from rowq.server import create_app
-from rowq.server.dashboard.cases import Inbox
+from rowq.store.dashboard import unsettled
 from rowq.store.pipeline import staging
 from tests.conftest import DATABASES
 from tests.released import dump, make_dump, program
@@ -231,7 +231,7 @@ def test_cases_finish_and_a_counted_edit_applies(broker, kept):
     refunds = broker.queue("refunds")
     settings = refunds.settings()
     assert (settings.outcomes, settings.stages) == ({"approve": True, "reject": False}, ["legal"])
-    assert list(map(str, run(Inbox(handle_of(broker), "ann").shown()))) == [kept["case"]]
+    assert run(handle_of(broker).database.read(lambda tx: unsettled(tx, "ann"))) == [kept["case"]]
     case = broker.assignment(kept["case"])
     case.finish(outcome="approve")
     assert broker.ticket(case.id).wait(0) is True
