@@ -65,21 +65,14 @@ class Executor:
         handler, parts, job.outcomes = job.handler, [job.attempts], outcomes
         token = running_job.set(job)
         try:
+            if handler.guarantee == "at_most_once":
+                parts = [(yield from self._spend(job, outcomes))]
             while parts and not job.is_abandoned:
                 job.in_call = parts.pop()
                 for attempt in job.in_call:
-                    if (unfit := _read_payload(job, attempt)) is not None:
-                        outcomes.append(unfit)
-                        job.leave_out(attempt)
-                if handler.guarantee == "at_most_once":
-                    job.in_call = yield from self._spend(job, outcomes)
-                for attempt in job.in_call:
-                    # It was settled in an earlier call, or told to stop meanwhile.
-                    if attempt.kept_outcome or (
-                        attempt.interruption and attempt.read_interruption()
-                    ):
-                        outcomes += failure(job, attempt, Interrupted(attempt.interruption))
-                        job.leave_out(attempt)
+                    if (instead := _get_ready(job, attempt)) is not None:
+                        outcomes += instead
+                        job.in_call = [other for other in job.in_call if other is not attempt]
                 if handler.group_runs:
                     outcomes += _release_behind_returned_members(job, outcomes)
                 if not job.in_call:
@@ -108,9 +101,8 @@ class Executor:
             job.argument = ()  # Each of these may refer back to the job.
             for attempt in job.attempts:
                 attempt.given = attempt.replay = None
-        if (
-            handler.guarantee == "at_most_once"
-        ):  # Messages that its handler never got may still run.
+        if handler.guarantee == "at_most_once":
+            # Messages that its handler never got may still run.
             uncalled = {one.id for one in job.attempts if one.called_at is None}
             for outcome in outcomes:
                 outcome.is_unstarted = outcome.id in uncalled
@@ -138,7 +130,7 @@ class Executor:
 
     def _spend(self, job: Job, outcomes: list[Outcome]) -> Flow[list[Attempt]]:
         """Commit that the messages will never run again, unless their claim has done so."""
-        attempts = job.in_call
+        attempts = job.attempts
         try:
             spending = [one.outcome("spend") for one in attempts if one.row.holder != ONCE]
             lost = yield from self._backend.settle(job.queue, spending)
@@ -210,31 +202,34 @@ class Executor:
         return _batch_success(job, result) if handler.batch else _success(job, attempts[0], result)
 
 
-def _read_payload(job: Job, attempt: Attempt) -> Outcome | None:
-    """Decode it for a call of the handler, or else return what becomes of the message."""
-    row, handler = attempt.row, job.handler
+def _get_ready(job: Job, attempt: Attempt) -> list[Outcome] | None:
+    """Make its delivery for the handler's next call, or else return what becomes of it instead."""
+    row, decode = attempt.row, job.handler.decode
     try:
         if (reason := row.decode()) is not None:
-            return attempt.failure("fail", reason)
+            return [attempt.failure("fail", reason)]
     except MemoryError:  # Later, or in another process, there may be room.
         reason = "MemoryError: the worker ran out of memory while it decoded the message"
-        return attempt.failed("retry", reason, is_last=not attempt.has_attempts_left())
+        return [attempt.failed("retry", reason, is_last=not attempt.has_attempts_left())]
     attempt.given = given = Delivery(row, row.value, attempt)
     if row.payload is not None:
         row.value = None
-    elif handler.batch:  # A call that fails may change it, and an attached row has no other copy.
+    elif job.handler.batch:  # A failed call may change it, and an attached row has no other copy.
         given.payload = deepcopy(row.value)
     try:
-        if handler.decode is not None:
-            given.payload = handler.decode(given.payload)
+        if decode is not None:
+            given.payload = decode(given.payload)
     except VersionSkew as error:  # Another release may run it, whatever the backoff makes of this.
         delay = None
         with suppress(Exception):
             delay = _delay(job, attempt, error)
         is_last = not attempt.has_attempts_left() or _has_expired(job, attempt)
-        return attempt.failed("retry", error, is_last=is_last, delay=delay)
+        return [attempt.failed("retry", error, is_last=is_last, delay=delay)]
     except Exception as error:
-        return attempt.failure("fail", error)
+        return [attempt.failure("fail", error)]
+    # It may have been settled in an earlier call, or told to stop meanwhile.
+    if attempt.kept_outcome or (attempt.interruption and attempt.read_interruption()):
+        return failure(job, attempt, Interrupted(attempt.interruption))
     return None
 
 
@@ -331,16 +326,13 @@ def _delay(job: Job, attempt: Attempt, error: BaseException) -> int | None:
 
 
 def _success(job: Job, attempt: Attempt, result: object) -> list[Outcome]:
-    reason = attempt.interruption
-    if attempt.stored == "committed":
-        return []
-    if attempt.kept_outcome is not None and reason != "timed out":
-        return [attempt.kept_outcome]
     if attempt.stored:
         # If the handler's own transaction committed, the token is gone and this changes nothing.
         error = "The handler settled it in a transaction that was rolled back"
-        return [attempt.retry(error=error)]
-    if reason is not None:
+        return [] if attempt.stored == "committed" else [attempt.retry(error=error)]
+    if attempt.kept_outcome and attempt.interruption != "timed out":
+        return [attempt.kept_outcome]
+    if attempt.interruption:
         attempt.check_return()
     if result is None:
         return [attempt.outcome("ack")]

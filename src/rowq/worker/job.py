@@ -277,9 +277,6 @@ class Job(msgspec.Struct, eq=False, gc=False):
         finally:
             self.cancel_task = None
 
-    def leave_out(self, attempt: Attempt) -> None:
-        self.in_call = [other for other in self.in_call if other is not attempt]
-
     @contextmanager
     def waiting(self) -> Iterator[None]:
         self.waits += 1
