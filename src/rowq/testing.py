@@ -10,7 +10,7 @@ from __future__ import annotations
 import asyncio
 import tempfile
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from datetime import datetime
 from functools import partial
 from pathlib import Path
@@ -102,8 +102,7 @@ def drain(
     timeouts of workflows. `raise_errors` raises a
     handler's exception once its failure is recorded.
     """
-    errors: list[BaseException] = []
-    with _running(broker, conn, errors) as runner:
+    with _running(broker, conn) as runner:
         consumers, count = consumers_of(broker, runner.backend, queues), 0
         diverged: set[int] = set()
         while True:
@@ -112,10 +111,9 @@ def drain(
                 return count
             for job in jobs:
                 runner.run(job)
-            if raise_errors and (
-                real := [e for e in errors if not isinstance(e, Retry | Interrupted)]
-            ):
-                raise real[0]
+            for error in runner.errors if raise_errors else ():
+                if not isinstance(error, Retry | Interrupted):
+                    raise error
             if (count := count + len(jobs)) > max_jobs:
                 raise RowqError(f"Still draining after {max_jobs:,} jobs. Does a job send itself?")
 
@@ -126,19 +124,18 @@ def call(broker: Broker, draft: Draft, *, tick: datetime | None = None, conn: An
     if not isinstance(draft, Draft) or draft.queue is None:
         raise InvalidInput("call takes a task's draft, as in call(broker, greet.draft('Ada')).")
     headers = {**(draft.headers or {}), **(tick_headers(tick) if tick else {})}
-    errors: list[BaseException] = []
-    with _running(broker, conn, errors) as runner:
+    with _running(broker, conn) as runner:
         ticket = broker.queue(draft.queue).send(draft, headers=headers, delay=None, at=None)
         [consumer] = consumers_of(broker, runner.backend, [draft.queue]).values()
         for job in _claim_one(runner.backend, consumer, Column("id", "=", ticket.id)):
             runner.run(job)
-        if errors:
-            raise errors[0]
+        if runner.errors:
+            raise runner.errors[0]
         return ticket.wait(0)
 
 
 @contextmanager
-def _running(broker: Broker, conn: Any, errors: list[BaseException]) -> Iterator[_InlineRunner]:
+def _running(broker: Broker, conn: Any) -> Iterator[_InlineRunner]:
     if asyncio._get_running_loop() is not None:  # noqa: SLF001 - the public one raises
         raise InvalidInput(
             "In an async test, use `await asyncio.to_thread(drain, broker)`, or with Django "
@@ -147,7 +144,7 @@ def _running(broker: Broker, conn: Any, errors: list[BaseException]) -> Iterator
     with (
         _joining(broker, conn),
         inline_of(broker, conn) as inline,
-        _InlineRunner(broker, inline, errors) as runner,
+        _InlineRunner(broker, inline) as runner,
     ):
         yield runner
 
@@ -161,25 +158,23 @@ def skip_ahead(broker: Broker, duration: Duration | None = None, *, conn: Any = 
     """
     with _joining(broker, conn):
         span = None if duration is None else to_micros(duration, "duration")
-        delayed = sum(_pass_time(queue, span) for queue in broker.queues())
-        run(queue_admin.pass_time(handle_of(broker), [one.name for one in broker.queues()], span))
+        delayed = _pass_time(broker, [one.name for one in broker.queues()], span)
         scheduler = Scheduler(database_of(broker), application_of(broker).schedules, ())
         return delayed + scheduler.skip_ahead(span)
 
 
-def _pass_time(queue: Queue, span: int | None) -> int:
+def _pass_time(broker: Broker, names: list[str], span: int | None) -> int:
     """Messages that are due already move too, so that they stay ahead of those that fall due."""
-    delayed = queue.find(_WAITING).count()
-    moving = _WAITING if span is None else (*_WAITING, "ready", "held", "blocked")
-    run(search_of(queue.find(moving)).bring_forward(span))
+    delayed, moving = 0, _WAITING if span is None else (*_WAITING, "ready", "held", "blocked")
+    for queue in map(broker.queue, names):
+        delayed += queue.find(_WAITING).count()
+        run(search_of(queue.find(moving)).bring_forward(span))
+    run(queue_admin.pass_time(handle_of(broker), names, span))
     return delayed
 
 
-def _joining(broker: Broker, conn: Any) -> ExitStack:
-    stack = ExitStack()
-    if conn is not None:
-        stack.enter_context(database_of(broker).joining(conn))
-    return stack
+def _joining(broker: Broker, conn: Any) -> AbstractContextManager[None]:
+    return nullcontext() if conn is None else database_of(broker).joining(conn)
 
 
 def _claim_one(backend: WorkerBackend, consumer: Consumer, only: Filter | None = None) -> list[Job]:
@@ -207,27 +202,21 @@ def _skip_to_next(broker: Broker, queues: Iterable[str], diverged: set[int]) -> 
     span = min(spans)
     due = [row for row in rows if (due_time(row) or 0) - row.now == span]
     diverged.update(row.id for row in due if row.has_diverged)
-    for name in queues:
-        _pass_time(broker.queue(name), span)
-    run(queue_admin.pass_time(handle_of(broker), list(queues), span))
+    _pass_time(broker, list(queues), span)
     return True
 
 
 class _InlineRunner(ExitStack):
-    def __init__(self, broker: Broker, inline: Inline, errors: list[BaseException]) -> None:
+    def __init__(self, broker: Broker, inline: Inline) -> None:
         super().__init__()
         backend, conn, run_coroutine = inline
         self.backend = backend
+        self.errors: list[BaseException] = []
         self._await = run_coroutine or (lambda work: self._event_loop().run(work))
         self._transactions = backend.transactions(lambda: None, lambda: False)
         opening = self._transactions.open if conn is None else partial(_Savepoint, backend, conn)
-        self._executor = Executor(
-            backend,
-            application_of(broker).middleware,
-            opening,
-            self._await,
-            errors.append,
-        )
+        middleware = application_of(broker).middleware
+        self._executor = Executor(backend, middleware, opening, self._await, self.errors.append)
         self._loop: asyncio.Runner | None = None
         self.callback(self._transactions.close_for_thread)
 

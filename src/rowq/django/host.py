@@ -1,29 +1,40 @@
-"""Django's connections and transactions, in the terms that rowq borrows them in.
+"""The project's database, from Django's settings, and its connections as rowq borrows them.
 
-`store/connections/borrowed.py` and `client/hosted.py` explain each method.
+`store/connections/borrowed.py` and `client/hosted.py` explain each method of `DjangoHost`.
 """
 
 import logging
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from typing import Any, TypeVar
 
 from asgiref.sync import sync_to_async
 from django import db
 from django.apps import apps
+from django.conf import settings
 from django.core import mail
+from django.core.exceptions import ImproperlyConfigured
 from django.db import transaction
 from django.utils.asyncio import async_unsafe
 from django.utils.connection import ConnectionProxy
+from sqlalchemy import URL
 
 from rowq.client.hosted import Login
-from rowq.django import conf, jobs
+from rowq.django import jobs
 from rowq.model.errors import DatabaseError, DatabaseUnavailable, InvalidInput, SchemaError
 from rowq.model.flow import Flow, step
+from rowq.model.limits import brief
 
 T = TypeVar("T")
 
 logger = logging.getLogger("rowq.worker")
+
+_CONNECT_OPTIONS = ("SCHEMA_NAME", "POLL_INTERVAL", "NOTIFY", "POOL_SIZE", "TIMEOUT")
+_DRIVERS = {"psycopg2": "+psycopg2", "MySQLdb": "+mysqldb"}
+# These suit a connection to Django's ORM, and would change what rowq reads on its own.
+_FOR_THE_ORM = {"context", "cursor_factory", "prepare_threshold", "conv", "client_flag", "charset"}
+# No other connection can open a database that is in memory, and none can open this file.
+_IN_MEMORY = URL.create("sqlite", database="file:in-memory", query={"uri": "true", "mode": "ro"})
 
 _blocking = async_unsafe(
     "A blocking call cannot use Django's connection from async code. Await the same call under "
@@ -32,29 +43,110 @@ _blocking = async_unsafe(
 
 
 def current_connection() -> Any:
-    return db.connections[conf.database_alias()]
+    return db.connections[database_alias()]
+
+
+def rowq_setting() -> Mapping[str, Any]:
+    setting = getattr(settings, "ROWQ", {})
+    if not isinstance(setting, Mapping):
+        raise ImproperlyConfigured('ROWQ must be a dict, such as {"DATABASE": "default"}.')
+    known = ("DATABASE", *_CONNECT_OPTIONS)
+    for name in setting:
+        if name not in known:
+            raise ImproperlyConfigured(f"ROWQ has no {brief(name)}. It takes {', '.join(known)}.")
+    return setting
+
+
+def database_alias() -> str:
+    alias = rowq_setting().get("DATABASE", db.DEFAULT_DB_ALIAS)
+    if not isinstance(alias, str) or alias not in db.connections:
+        known = ", ".join(db.connections)
+        raise ImproperlyConfigured(
+            f'ROWQ["DATABASE"] is {brief(alias)}, but DATABASES has only {known}.'
+        )
+    return alias
+
+
+def connect_options() -> dict[str, Any]:
+    return {name.lower(): value for name, value in rowq_setting().items() if name != "DATABASE"}
+
+
+def is_in_memory(connection: Any) -> bool:
+    return bool(connection.vendor == "sqlite" and connection.is_in_memory_db())
+
+
+def driver_arguments(connection: Any) -> dict[str, Any]:
+    """What Django gives its driver for a server, TLS and the other OPTIONS included."""
+    if connection.vendor == "sqlite":
+        return {}
+    given = connection.get_connection_params()
+    arguments = {name: value for name, value in given.items() if name not in _FOR_THE_ORM}
+    if role := connection.settings_dict["OPTIONS"].get("assume_role"):
+        arguments["assume_role"] = role
+    return arguments
+
+
+def short_url(connection: Any) -> URL:
+    """Names the driver and the database. `driver_arguments` has the rest."""
+    values = connection.settings_dict
+    if connection.vendor not in ("sqlite", "postgresql", "mysql"):
+        raise ImproperlyConfigured(
+            f"rowq runs on SQLite, PostgreSQL, MySQL and MariaDB, but the ENGINE of DATABASES"
+            f'["{connection.alias}"] is {values["ENGINE"]}. Name another in ROWQ["DATABASE"].'
+        )
+    name = str(values["NAME"] or "")
+    if connection.vendor == "sqlite":
+        if is_in_memory(connection):
+            return _IN_MEMORY
+        if name.startswith("file:"):
+            path, _, query = name.partition("?")
+            return URL.create("sqlite", database=path).update_query_string(f"uri=true&{query}")
+        return URL.create("sqlite", database=name)
+    host, port = values["HOST"], str(values["PORT"] or "")
+    is_plain = host and not set(host) & set("/,@")
+    return URL.create(
+        connection.vendor + _DRIVERS.get(connection.Database.__name__, ""),
+        username=values["USER"] or None,
+        host=host if is_plain else None,
+        port=int(port) if is_plain and port.isdigit() else None,
+        database=name or None,
+    )
+
+
+def whole_url(connection: Any) -> str:
+    """With the password and the options, for the commands that take a URL."""
+    url, arguments = short_url(connection), driver_arguments(connection)
+    url = url.set(password=arguments.pop("password", None))
+    for name in ("user", "dbname", "database", *(("host", "port") if url.host else ())):
+        arguments.pop(name, None)
+    if isinstance(arguments.get("ssl"), Mapping):
+        arguments |= {f"ssl_{name}": value for name, value in arguments.pop("ssl").items()}
+    query = {name: str(value) for name, value in arguments.items() if value is not None}
+    if schema_name := rowq_setting().get("SCHEMA_NAME"):
+        query["schema_name"] = schema_name
+    return url.update_query_dict(query).render_as_string(hide_password=False)
 
 
 class DjangoHost:
     @property
     def conn(self) -> Any:
-        alias = conf.database_alias()
+        alias = database_alias()
         is_default = alias == db.DEFAULT_DB_ALIAS
         return db.connection if is_default else ConnectionProxy(db.connections, alias)
 
     def owns(self, conn: Any) -> bool:
-        return bool(getattr(conn, "alias", None) == conf.database_alias())
+        return bool(getattr(conn, "alias", None) == database_alias())
 
     def identity(self) -> Hashable:
         values = current_connection().settings_dict
         where = [values[name] for name in ("ENGINE", "NAME", "USER", "HOST", "PORT")]
-        return (*where, *conf.rowq_setting().items())
+        return (*where, *rowq_setting().items())
 
     def login(self) -> Login:
-        connection, options = current_connection(), conf.connect_options()
+        connection, options = current_connection(), connect_options()
         if hasattr(mail, "outbox"):  # In tests. A listener would keep their database in use.
             options["notify"] = False
-        return Login(conf.short_url(connection), lambda: conf.driver_arguments(connection), options)
+        return Login(short_url(connection), lambda: driver_arguments(connection), options)
 
     def is_loading(self) -> bool:
         return not apps.ready

@@ -12,8 +12,8 @@ from django.db import connections, transaction
 from rowq.client.backend import WorkerBackend
 from rowq.client.broker import Broker, Inline, database_of
 from rowq.client.hosted import HostedBroker, apply_changed_declarations, empty_tables
-from rowq.django import conf, jobs
-from rowq.django.host import DjangoHost, current_connection
+from rowq.django import jobs
+from rowq.django.host import DjangoHost, current_connection, database_alias, is_in_memory
 from rowq.model.errors import InvalidInput
 
 
@@ -31,7 +31,7 @@ class DjangoBroker(HostedBroker):
                 "A worker started inside atomic() or a TestCase would not see its jobs. Use "
                 "rowq.testing.drain, or a TransactionTestCase."
             )
-        if conf.is_in_memory(connection):
+        if is_in_memory(connection):
             raise InvalidInput(
                 "A worker cannot share an in-memory SQLite database. Use rowq.testing.drain, or "
                 'give the database a file, as in "TEST": {"NAME": "test.sqlite3"}.'
@@ -62,7 +62,7 @@ broker.middleware(jobs.middleware)
 
 def apply_declared_setup() -> None:
     """Store the settings and subscriptions that the apps made as they were imported."""
-    with transaction.atomic(conf.database_alias()):
+    with transaction.atomic(database_alias()):
         apply_changed_declarations(broker)
 
 
@@ -88,17 +88,17 @@ def loaded_broker() -> Broker:
 
 
 def migrate_tables(alias: str) -> None:
-    if alias != conf.database_alias():
+    if alias != database_alias():
         return
     try:
         connection = connections[alias]
-        broker.migrate(conn=connection if conf.is_in_memory(connection) else None)
+        broker.migrate(conn=connection if is_in_memory(connection) else None)
         apply_declared_setup()
     finally:
         broker.close()  # A test's database cannot be cloned or dropped while it is in use.
 
 
 def flush_tables(alias: str) -> None:
-    if alias == conf.database_alias():
+    if alias == database_alias():
         empty_tables(broker)
         apply_declared_setup()

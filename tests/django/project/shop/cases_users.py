@@ -5,7 +5,7 @@ from django.contrib.auth.models import Permission, User
 from django.test import TransactionTestCase
 
 import rowq
-from rowq.django import broker, conf, identify
+from rowq.django import broker, host, identify
 from rowq.django.host import current_connection
 from rowq.server import create_app
 from tests.server.forms import load
@@ -14,11 +14,11 @@ from tests.server.serving import client, serving
 
 class InTheDashboard(TransactionTestCase):
     def test_a_user_may_do_what_their_permissions_say_under_their_own_name(self):
-        if conf.is_in_memory(current_connection()):
+        if host.is_in_memory(current_connection()):
             self.skipTest("A server cannot share a database that is in memory.")
         ticket, user = broker.queue("refunds").send(1), User.objects.create(username="ann")
         with (
-            rowq.connect(conf.whole_url(current_connection())) as own,
+            rowq.connect(host.whole_url(current_connection())) as own,
             serving(create_app(own, identify=identify, tokens={})) as base,
             client(base) as http,
         ):

@@ -2,7 +2,6 @@
 
 import argparse
 import io
-import os
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext, redirect_stdout
@@ -11,8 +10,8 @@ from typing import Any
 from django.core.management.base import BaseCommand, CommandError
 
 from rowq.cli.app import app
-from rowq.django import conf
-from rowq.django.host import current_connection
+from rowq.cli.options import environment
+from rowq.django.host import current_connection, whole_url
 
 _BROKER = "rowq.django.project:loaded_broker"
 
@@ -48,7 +47,7 @@ class Command(BaseCommand):
         if arguments[:1] == ["worker"]:
             self.check()
             app(["worker", _BROKER, *arguments[1:]], prog_name="manage.py rowq")
-        with _environment(ROWQ_URL=conf.whole_url(current_connection())):
+        with environment("ROWQ_URL", whole_url(current_connection())):
             app(arguments, prog_name="manage.py rowq")
 
 
@@ -61,15 +60,3 @@ def _printing_to(stream: Any) -> Iterator[None]:
             yield
         finally:
             stream.write(printed.getvalue().decode())
-
-
-@contextmanager
-def _environment(**variables: str) -> Iterator[None]:
-    before = {name: os.environ[name] for name in variables if name in os.environ}
-    os.environ.update(variables)
-    try:
-        yield
-    finally:
-        for name in variables:
-            del os.environ[name]
-        os.environ.update(before)
