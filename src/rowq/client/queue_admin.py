@@ -107,10 +107,6 @@ def describe(address: Address) -> Flow[Description | None]:
     return address.database.read(lambda tx: queues.describe(tx, address.queue))
 
 
-def all_settings(handle: DatabaseHandle) -> Flow[dict[str, Settings]]:
-    return handle.database.read(queues.all_settings)
-
-
 def shortest_wait(handle: DatabaseHandle, names: list[str]) -> Flow[int | None]:
     return handle.database.transaction(lambda tx: limit_changes.shortest_wait(tx, names))
 

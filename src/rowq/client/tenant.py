@@ -73,10 +73,6 @@ class Tenant:
         return write_lasting(database, lambda tx: op(tx, self.queue, self.name, *args))
 
 
-def count_paused(address: Address) -> Flow[int]:
-    return address.database.read(lambda tx: tenant_stats.count_paused(tx, address.queue))
-
-
 class AsyncTenant(Awaitables[Tenant]):
     configure = awaitable(Tenant.configure)
     pause = awaitable(Tenant.pause)

@@ -15,7 +15,6 @@ from starlette.requests import Request
 from starlette.responses import Response
 
 from rowq.client.queue import Queue, address_of
-from rowq.client.tenant import count_paused
 from rowq.model.errors import DatabaseUnavailable, RowqError
 from rowq.model.figures import Depth, Endings
 from rowq.model.flow import Flow, run_async
@@ -112,7 +111,7 @@ async def metrics(service: Service, request: Request) -> Response:
         put("oldest_ready_age_seconds", depth.oldest_ready_age or 0)
         put("paused", depth.paused)
         # A count, since a label for each tenant would make series without bound.
-        put("paused_tenants", await run_async(count_paused(address)))
+        put("paused_tenants", await service.read(tenant_stats.count_paused, queue.name))
     gauges.put("workers", len(await access.workers()))
     return Response(generate_latest(gauges), media_type="text/plain; version=0.0.4")
 

@@ -10,7 +10,6 @@ from urllib.parse import quote, unquote
 import msgspec
 
 from rowq.client import queue_admin
-from rowq.client.broker import handle_of
 from rowq.client.queue import Queue, address_of
 from rowq.model.draft import check_destination
 from rowq.model.errors import InvalidInput
@@ -19,6 +18,7 @@ from rowq.model.limits import MAX_PAYLOAD_BYTES
 from rowq.model.payload import build
 from rowq.model.settings import Description, Settings
 from rowq.server.service import Call
+from rowq.store.queues import all_settings
 
 T = TypeVar("T")
 Reply = dict[str, Any]
@@ -222,7 +222,7 @@ class SqsCall(Call):
         return None if described is None else SqsQueue(queue, described)
 
     async def sources_of(self, dead_letter: str) -> list[str]:
-        everything = await run_async(queue_admin.all_settings(handle_of(self.broker)))
+        everything = await self.service.read(all_settings)
         return sorted(name for name, one in everything.items() if one.dead_letter == dead_letter)
 
     def entries(self) -> dict[str, Params]:
