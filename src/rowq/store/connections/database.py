@@ -181,10 +181,11 @@ class Database:
             return (yield build(tx.dialect)).rows
 
         def copy(_: bool) -> bytearray:
-            from rowq.store.connections.libpq import read_csv
+            from rowq.store.connections.libpq import Libpq
 
             with self.pool.connection() as driver:
-                return driver.call(read_csv, driver.raw, self.pool.dialect.qualify(text), values)
+                qualified = self.pool.dialect.qualify(text)
+                return driver.call(lambda: Libpq(driver.raw).read_csv(qualified, values))
 
         if self.url.get_driver_name() != "psycopg":
             return (yield from self.read(fetch))

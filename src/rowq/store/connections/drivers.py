@@ -32,6 +32,7 @@ class Driver:
     is_own = False  # Set while it writes on a connection of rowq's own, where it may keep state.
     watch: Watch | None = None  # A caller's connection has none, nor has SQLite.
     is_spoiled = False  # It may be in the middle of a statement, and is fit only for closing.
+    _poller: Any = None
     _mode_switch: tuple[Statement, ...] | None = None
 
     def __init__(self, raw: Any) -> None:
@@ -51,9 +52,10 @@ class Driver:
             return True
         if socket is None or not hasattr(select, "poll"):
             return False
-        poller = select.poll()
-        poller.register(socket, select.POLLIN)
-        return bool(poller.poll(0))
+        if self._poller is None:
+            self._poller = select.poll()
+            self._poller.register(socket, select.POLLIN)
+        return bool(self._poller.poll(0))
 
     def execute(self, statement: Statement) -> Result:
         return self.call(self._run, statement)
@@ -68,23 +70,30 @@ class Driver:
 
     def call(self, work: Callable[..., T], *arguments: Any) -> T:
         """Run something that waits for the server, under the deadline, and wrap its errors."""
+        watch = self.watch
         try:
-            return self.watched(work, *arguments)
+            if watch:
+                watch.start()
+            return work(*arguments)
         except BaseException as error:
             if interruption := interruption_in(error):
-                if self.watch:
+                if watch:
                     self.is_spoiled = True
                     self._cancel()
                 raise interruption from interruption.__cause__
-            wrapped = wrap((self.watch and self.watch.no_answer) or error)
+            wrapped = wrap((watch and watch.no_answer) or error)
             raise wrapped from wrapped.__cause__
+        finally:
+            if watch:
+                watch.stop()
 
-    def watched(self, work: Callable[..., T], /, *arguments: Any, **options: Any) -> T:
+    def watched(self, work: Callable[[], T]) -> T:
+        """Like `call`, for work whose errors must stay the driver's own."""
         if (watch := self.watch) is None:
-            return work(*arguments, **options)
+            return work()
+        watch.start()
         try:
-            watch.start()
-            return work(*arguments, **options)
+            return work()
         finally:
             watch.stop()
 

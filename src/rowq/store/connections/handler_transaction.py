@@ -281,7 +281,7 @@ def _watched(method: Callable[..., T]) -> Callable[..., T]:
 
     @wraps(method)
     def call(self: "HandlerConnection", /, *arguments: Any, **options: Any) -> T:
-        return self.driver.watched(method, self, *arguments, **options)
+        return self.driver.watched(partial(method, self, *arguments, **options))
 
     return call
 

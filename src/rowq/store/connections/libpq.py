@@ -2,17 +2,18 @@
 
 A round trip costs more than such a statement does, so one that can wait is sent together with the
 next. Through psycopg's cursors, with or without its `pipeline()`, an `exactly_once` job takes at
-least half as much CPU time again. The answers are awaited as a cursor awaits them, so signal
-handlers and other greenlets get their turn.
+least half as much CPU time again.
+
+The answers are awaited in Python. libpq's blocking calls wait in C, where no signal handler runs
+and no other greenlet gets a turn.
 """
 
-from collections.abc import Generator
+import select
+from collections.abc import Callable
 from typing import Any
 
 import psycopg
-from psycopg import generators
 from psycopg.pq import ConnStatus, Escaping, ExecStatus
-from psycopg.waiting import Wait
 
 from rowq.store.statement import Result, Statement
 
@@ -23,19 +24,21 @@ _MOST_PREPARED = 200
 _CONTROL = ("BEGIN", "COMMIT", "RELEASE", "ROLLBACK")
 _NOTHING = Result(())
 _FAILED, _SYNCED = ExecStatus.FATAL_ERROR, ExecStatus.PIPELINE_SYNC
+_NO_MORE_FOLLOW = (_SYNCED, ExecStatus.COPY_OUT)
 _CAN_PIPELINE = psycopg.Pipeline.is_supported()
 
 
 class Libpq:
     def __init__(self, raw: Any) -> None:
         self._raw, self._pgconn = raw, raw.pgconn
+        self._until_readable = _waiter(raw.fileno(), writes=False)
         self._loader = psycopg.adapt.Transformer(raw)
         self._quote = Escaping(raw.pgconn).escape_literal
         self._unsent: list[bytes] = []
         self._names: dict[str, bytes] = {}
         self._prepared = 0
         # If the URL lets psycopg prepare, it deallocates everything after a rollback.
-        self._may_prepare = raw.rowq_is_direct and raw.prepare_threshold is None
+        self._may_prepare = getattr(raw, "rowq_is_direct", False) and raw.prepare_threshold is None
 
     def execute(self, statement: Statement) -> Result | None:
         """None if the statement is for a cursor to run."""
@@ -55,7 +58,26 @@ class Libpq:
             return self._send(b"EXECUTE %s%s" % (name, arguments), statement.can_wait)
         self._flush()
         self._pgconn.send_query_prepared(name, values)
-        return self._answer()
+        return self._rows(self._results())
+
+    def read_csv(self, text: str, values: tuple[Any, ...]) -> bytearray:
+        """A query's rows in UTF-8. `cursor.copy` would spend several times as long on each."""
+        copy, encoding = f"COPY ({text}) TO STDOUT (FORMAT csv, HEADER)", self._raw.info.encoding
+        query = psycopg.ClientCursor(self._raw).mogrify(copy, values or None)
+        self._pgconn.send_query(query.encode(encoding))
+        self._rows(self._results())
+        data, next_line = bytearray(), self._pgconn.get_copy_data
+        while True:
+            size, line = next_line(1)
+            if size > 0:
+                data += line
+            elif size < 0:
+                break
+            else:
+                self._until_readable()
+                self._pgconn.consume_input()
+        self._rows(self._results())
+        return data if encoding == "utf-8" else bytearray(data.decode(encoding).encode())
 
     def _as_call(self, statement: Statement) -> Call | None:
         if not (statement.has_one_plan and self._may_prepare):
@@ -66,7 +88,7 @@ class Libpq:
                 return None
             self._prepared += 1
             self._pgconn.send_prepare(name := b"rowq_%d" % self._prepared, text.encode())
-            self._answer()
+            self._rows(self._results())
             self._names[text] = name
         return self._names[text], list(map(_encode, values))
 
@@ -76,7 +98,6 @@ class Libpq:
         for call in (first, follow_up):
             self._pgconn.send_query_prepared(*call)
             self._pgconn.pipeline_sync()
-        self._raw.wait(generators.send(self._pgconn))
         answer = self._until_commit()
         try:
             followed = self._rows(self._until_commit())
@@ -94,8 +115,8 @@ class Libpq:
         results: list[Any] = []
         while not results or results[-1].status != _SYNCED:
             if self._pgconn.status == ConnStatus.BAD:
-                raise psycopg.OperationalError(self._pgconn.error_message.decode(errors="replace"))
-            results += self._raw.wait(generators.fetch_many(self._pgconn))
+                raise _lost(self._pgconn)
+            results += self._results()
         return results[:-1]
 
     def _send(self, text: bytes, can_wait: bool) -> Result:
@@ -107,56 +128,56 @@ class Libpq:
             return _NOTHING
         text, self._unsent = b"; ".join(self._unsent), []
         self._pgconn.send_query(text)
-        return self._answer()
+        return self._rows(self._results())
 
-    def _answer(self) -> Result:
-        return self._rows(self._raw.wait(generators.execute(self._pgconn)))
+    def _results(self) -> list[Any]:
+        """Of what was just sent."""
+        pgconn, results = self._pgconn, list[Any]()
+        while pgconn.flush():
+            _waiter(pgconn.socket, writes=True)()
+            pgconn.consume_input()
+        try:
+            while not results or results[-1].status not in _NO_MORE_FOLLOW:
+                while pgconn.is_busy():
+                    self._until_readable()
+                    pgconn.consume_input()
+                if (result := pgconn.get_result()) is None:
+                    break
+                results.append(result)
+        except psycopg.OperationalError:
+            if not results or results[-1].status != _FAILED:  # The server's last word says more.
+                raise
+        return results
 
     def _rows(self, results: list[Any]) -> Result:
-        try:
-            last = _checked(self._raw, results)
-        except psycopg.errors.InvalidSqlStatementName:  # A handler ran DEALLOCATE ALL.
-            self._names.clear()
-            raise
-        if not last.ntuples:
+        """Those of the last result. The server stops at the first statement that fails."""
+        for result in results:
+            if result.status == _FAILED:
+                if self._raw.closed:
+                    raise _lost(result)
+                error = psycopg.errors.error_from_result(result)
+                if isinstance(error, psycopg.errors.InvalidSqlStatementName):
+                    self._names.clear()  # A handler ran DEALLOCATE ALL.
+                raise error
+        if not results:
+            raise _lost(self._pgconn)
+        if not (last := results[-1]).ntuples:
             return _NOTHING
         self._loader.set_pgresult(last)
         return Result(self._loader.load_rows(0, last.ntuples, tuple))
 
 
-def read_csv(raw: Any, text: str, values: tuple[Any, ...]) -> bytearray:
-    """A query's rows in UTF-8. `cursor.copy` would spend several times as long on each."""
-    copy, encoding = f"COPY ({text}) TO STDOUT (FORMAT csv, HEADER)", raw.info.encoding
-    raw.pgconn.send_query(psycopg.ClientCursor(raw).mogrify(copy, values or None).encode(encoding))
-    _checked(raw, raw.wait(generators.execute(raw.pgconn)))
-    data: bytearray = raw.wait(_copied(raw.pgconn))
-    _checked(raw, raw.wait(generators.fetch_many(raw.pgconn)))
-    return data if encoding == "utf-8" else bytearray(data.decode(encoding).encode())
+def _waiter(socket: int, *, writes: bool) -> Callable[[], object]:
+    """A function that waits until the socket can be read or, with `writes`, written."""
+    if not hasattr(select, "poll"):  # Windows and eventlet. Elsewhere, select fails on many files.
+        return lambda: select.select([socket], [socket] * writes, [socket])
+    poller = select.poll()
+    poller.register(socket, select.POLLIN | select.POLLOUT * writes)
+    return poller.poll
 
 
-def _copied(pgconn: Any) -> Generator[Wait, object, bytearray]:
-    data, next_line = bytearray(), pgconn.get_copy_data
-    while True:
-        size, line = next_line(1)
-        if size > 0:
-            data += line
-        elif size < 0:
-            return data
-        else:
-            yield Wait.R
-            pgconn.consume_input()
-
-
-def _checked(raw: Any, results: list[Any]) -> Any:
-    """The last result. The server stops at the first statement that fails."""
-    for result in results:
-        if result.status == _FAILED:
-            if raw.closed:
-                raise psycopg.OperationalError(result.error_message.decode(errors="replace"))
-            raise psycopg.errors.error_from_result(result)
-    if not results:
-        raise psycopg.OperationalError(raw.pgconn.error_message.decode(errors="replace"))
-    return results[-1]
+def _lost(source: Any) -> Exception:
+    return psycopg.OperationalError(source.error_message.decode(errors="replace"))
 
 
 def _encode(value: object) -> bytes | None:

@@ -343,4 +343,4 @@ def _watched_ping(ping: Callable[[Any], bool], raw: Any) -> bool:
     if (pool := _taker.get()) is None:
         return ping(raw)
     (driver := driver_of(raw)).add_watch()
-    return pool.set_deadline(driver).watched(ping, raw)
+    return pool.set_deadline(driver).watched(partial(ping, raw))
