@@ -8,7 +8,7 @@ from typing import Any
 
 import click
 
-from rowq.cli import edit, people, pipeline, processes, read, schema, send, settings, status
+from rowq.cli import edit, pipeline, processes, read, schema, send, settings, status
 from rowq.cli.output import WrongUsage, remark
 from rowq.model.errors import RowqError
 
@@ -68,7 +68,7 @@ app = Commands(
         *(settings.configure, settings.pause, edit.resume, settings.tenants, settings.limits),
         *(edit.requeue, edit.patch, edit.reschedule, edit.prioritize, edit.hold),
         *(edit.cancel, edit.delete, edit.move, edit.assign, edit.unassign, edit.erase),
-        *(people.take, people.finish, people.defer, send.signal),
+        *(edit.take, edit.finish, edit.defer, send.signal),
         *(settings.subscribe, settings.unsubscribe, send.publish, settings.topics),
         *(schema.attach, schema.enqueue, schema.index, schema.copy, _pipeline),
     ],

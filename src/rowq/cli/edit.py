@@ -1,32 +1,23 @@
-"""Commands that change the messages that match a search, or erase a tenant."""
+"""Commands that change messages: those that match a search, a person's own, or a tenant's."""
 
 import getpass
 import sys
 from collections.abc import Callable
 from contextlib import suppress
-from datetime import datetime
+from datetime import UTC, datetime
 from typing import Any
 
 import click
 
 import rowq
-from rowq.cli import options
+from rowq.cli import options, output
 from rowq.cli.options import JSON, QUEUE, Given, absence_of_queue, command, connect, flag, option
-from rowq.cli.output import (
-    WrongUsage,
-    plural,
-    printable,
-    remark,
-    report,
-    say,
-    say_json,
-    say_table,
-    wants_json,
-)
-from rowq.cli.people import COMMENT
-from rowq.cli.read import FILTERS, select
+from rowq.cli.output import WrongUsage, plural, remark, report, say, wants_json
+from rowq.cli.read import FILTERS, KIND, TENANT, message_id, say_message, select
+from rowq.cli.send import json_argument
 from rowq.model.errors import NotFound
-from rowq.model.people import similar_name
+from rowq.model.message import row_of
+from rowq.model.people import fate, similar_name
 from rowq.text.where import parse_value, split_assignment
 
 _DESTRUCTIVE = ("cancel", "delete", "patch")
@@ -36,7 +27,11 @@ _IDS_AT_ONCE = 500
 _YES = flag("--yes", "Do not ask first.")
 _DRY_RUN = flag("--dry-run", "Only count what matches.")
 _BY = option("--as", "NAME", "For the trail; else your login name.", name="by")
-_EDIT = (QUEUE, _YES, _DRY_RUN, _BY, COMMENT, JSON, FILTERS)
+_COMMENT = option("--comment", "TEXT", "For the next person, in the trail.")
+_PERSON = option("--as", "NAME", "Who you are.", name="name", required=True)
+_CASE = (QUEUE, options.argument("id"), _PERSON, _COMMENT)
+_TAKEN = options.OptionGroup("filters", "Which messages", KIND, TENANT, options.WHERE)
+_EDIT = (QUEUE, _YES, _DRY_RUN, _BY, _COMMENT, JSON, FILTERS)
 
 
 class Edit:
@@ -109,7 +104,7 @@ class Edit:
 def _ask(action: str) -> None:
     if not sys.stdin.isatty():
         raise WrongUsage(f"This would {action}. Pass --yes to go ahead.")
-    click.confirm(printable(f"{action[0].upper()}{action[1:]}?"), abort=True, err=True)
+    click.confirm(output.printable(f"{action[0].upper()}{action[1:]}?"), abort=True, err=True)
 
 
 def _outcome(verb: str, result: "rowq.EditResult", unmoved: int) -> str:
@@ -250,6 +245,55 @@ def unassign(**given: Any) -> None:
     edit.apply(lambda found: found.unassign(**edit.author))
 
 
+@command(QUEUE, _PERSON, JSON, _TAKEN)
+def take(queue: str, name: str, filters: Given) -> None:
+    """Assign the next ready message to yourself."""
+    if (case := connect().queue(queue).take(name, **filters)) is None:
+        report(f"There is nothing to take in {queue}.", None)
+    else:
+        say_message(case)
+
+
+@command(
+    *_CASE,
+    option("--result", "JSON", "Kept with the message."),
+    option("--outcome", "NAME", "One that the queue declares."),
+)
+def finish(
+    queue: str, id: str, name: str, comment: str | None, result: str | None, outcome: str | None
+) -> None:
+    """Finish a message that is assigned to you."""
+    value = None if result is None else json_argument(result, "The result")
+    _assignment(queue, id, name).finish(value, outcome=outcome, comment=comment)
+    say(f"Finished message {id}.")
+
+
+@command(
+    *_CASE, options.moment("--until", "When anyone may take it again.", ahead=True, required=True)
+)
+def defer(queue: str, id: str, name: str, comment: str | None, until: datetime) -> None:
+    """Put a message of yours back until later."""
+    case = _assignment(queue, id, name)
+    case.defer(until, comment=comment)
+    say(f"Deferred message {id} until {output.cell(until)}.")
+    if case.expires_at and datetime.now(UTC) < case.expires_at <= until:
+        remark(f"It expires before then, at {output.cell(case.expires_at)}, and will go dead.")
+
+
+def _assignment(queue: str, id: str, name: str) -> "rowq.Assignment":
+    from rowq.client.queue import address_of
+
+    chosen = connect().queue(queue)
+    if (message := chosen.get(message_id(id))) is None:
+        raise rowq.NotFound(f"{queue} has no message {id}.")
+    if message.state != "assigned" or message.assignee != name:
+        raise rowq.LeaseLost(
+            f"Message {id} is not assigned to {name}, so nothing was changed. "
+            + fate(row_of(message), name)
+        )
+    return rowq.Assignment(address_of(chosen), row_of(message))
+
+
 @command(
     options.argument("tenant"),
     options.duration("--wait", "How long to wait for its running jobs.", default="20s"),
@@ -263,9 +307,9 @@ def erase(tenant: str, wait: float, yes: bool) -> None:
         _ask(f"erase the tenant {tenant!r} from every queue, for good")
     erased = chosen.erase(wait)
     if wants_json():
-        say_json(erased)
+        output.say_json(erased)
     elif erased.removed:
-        say_table(("table", "removed"), sorted(erased.removed.items()))
+        output.say_table(("table", "removed"), sorted(erased.removed.items()))
     elif erased.is_complete:
         say(f"Found nothing of the tenant {tenant!r}.")
     for what, names in (("exports", erased.exports), ("streams", erased.streams)):

@@ -6,7 +6,6 @@ Users' text is escaped here and never passes through a markup parser, so it cann
 import os
 import re
 import sys
-import unicodedata
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from datetime import datetime
@@ -104,13 +103,15 @@ def say_fields(fields: Mapping[str, object]) -> None:
 
 def say_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     """Columns of integers are aligned to the right."""
+    from rich.cells import cell_len
+
     values = list(rows)
     columns = []
     for index, name in enumerate(header):
         texts = [name.upper(), *(cell(row[index]) for row in values)]
-        width = max(map(_width, texts))
+        width = max(map(cell_len, texts))
         is_numeric = all(type(row[index]) is int for row in values)
-        gaps = ((text, " " * (width - _width(text))) for text in texts)
+        gaps = ((text, " " * (width - cell_len(text))) for text in texts)
         columns.append([gap + text if is_numeric else text + gap for text, gap in gaps])
     for line in zip(*columns, strict=True):
         say("  ".join(line).rstrip())
@@ -146,13 +147,6 @@ def span(seconds: float | None) -> str | None:
         if count:
             parts.append(f"{count}{unit}")
     return "".join(parts[:2])
-
-
-def _width(text: str) -> int:
-    if text.isascii():
-        return len(text)
-    visible = (letter for letter in text if not unicodedata.combining(letter))
-    return sum(2 if unicodedata.east_asian_width(letter) in "WF" else 1 for letter in visible)
 
 
 def _write(stream: TextIO, text: str) -> None:

@@ -9,22 +9,9 @@ from typing import TYPE_CHECKING, Any
 
 import msgspec
 
-from rowq.cli import options
+from rowq.cli import options, output
 from rowq.cli.options import JSON, WHERE, Given, OptionGroup, command, connect, option
-from rowq.cli.output import (
-    cell,
-    cut,
-    json_text,
-    remark,
-    report,
-    report_each,
-    say,
-    say_fields,
-    say_json,
-    say_table,
-    span,
-    wants_json,
-)
+from rowq.cli.output import cell, cut, json_text, remark, say, say_json, wants_json
 from rowq.model.draft import ATTACHED_PREFIX
 from rowq.model.errors import NotFound
 from rowq.model.flow import run
@@ -129,13 +116,13 @@ def count(queue: str | None, by: str | None, filters: Given) -> None:
     selections = _selections(connect(), queue, filters)
     if by is None:
         total = sum(found.count() for found in selections.values())
-        report(str(total), {"count": total})
+        output.report(str(total), {"count": total})
         return
     totals = Counter[Any]()
     for name, found in selections.items():
         totals += Counter({name: found.count()} if by == "queue" else found.count_by(by))
     counts = [{by: label, "count": total} for label, total in totals.most_common()]
-    report_each(counts, ("count", by), lambda one: (one["count"], cut(cell(one[by]), 300)))
+    output.report_each(counts, ("count", by), lambda one: (one["count"], cut(cell(one[by]), 300)))
 
 
 @command(options.argument("id"), option("--queue", "QUEUE", "Needed for table:NAME."), JSON)
@@ -162,7 +149,7 @@ def say_message(message: "Message[Any]") -> None:
     del fields["trail"], fields["payload"]
     times = {name: getattr(message, name) for name in fields if name.endswith("_at")}
     shown = {name: value for name, value in (fields | times).items() if value not in (None, {})}
-    say_fields(shown | {"payload": message.body})
+    output.say_fields(shown | {"payload": message.body})
     for entry in message.trail:
         detail = entry.error or entry.note
         event = f"{entry.event}: {detail}" if detail else entry.event
@@ -210,7 +197,7 @@ def _say_messages(messages: list["Message[Any]"], names_queue: bool) -> None:
         for one in messages
     ]
     names = [name for name in rows[0] if name in _ALWAYS_LISTED or any(row[name] for row in rows)]
-    say_table(names, [[row[name] for name in names] for row in rows])
+    output.say_table(names, [[row[name] for name in names] for row in rows])
 
 
 def _timeline(broker: "Broker", message: "Message[Any]") -> "Timeline | None":
@@ -229,7 +216,7 @@ def _say_timeline(timeline: "Timeline") -> None:
     for step in timeline.steps:
         duration = None
         if step.started_at and step.finished_at:
-            duration = span((step.finished_at - step.started_at).total_seconds())
+            duration = output.span((step.finished_at - step.started_at).total_seconds())
         rows.append([step.name, step.kind, step.state, step.started_at, duration, _detail(step)])
         for child in step.children:
             detail = _outcome(child.error, child.result)
@@ -239,7 +226,7 @@ def _say_timeline(timeline: "Timeline") -> None:
         rows.append([timeline.running_step, "", "begun", "", "", ""])
     if rows:
         say("")
-        say_table(["step", "kind", "state", "started", "took", "detail"], rows)
+        output.say_table(["step", "kind", "state", "started", "took", "detail"], rows)
     for one in timeline.unread_signals:
         value = cut(json_text(one.value), _DETAIL_CHARS)
         say(f"{cell(one.sent_at)}  signal {one.name!r}, which no step has taken: {value}")

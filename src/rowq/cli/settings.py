@@ -7,19 +7,9 @@ from typing import Any
 import click
 
 import rowq
-from rowq.cli import options
+from rowq.cli import options, output
 from rowq.cli.options import JSON, QUEUE, WHERE, Given, OptionGroup, command, connect, flag, option
-from rowq.cli.output import (
-    WrongUsage,
-    cell,
-    remark,
-    report_each,
-    say,
-    say_fields,
-    say_json,
-    span,
-    wants_json,
-)
+from rowq.cli.output import WrongUsage, remark, report_each, say, span, wants_json
 from rowq.model.errors import InvalidInput, NotFound
 from rowq.model.people import no_such
 from rowq.model.settings import PUBLIC_FIELDS, check_overrides
@@ -120,14 +110,14 @@ def configure(queue: str, changes: Given) -> None:
     settings = chosen.configure(**changes) if changes else chosen.settings()
     fields = {name: getattr(settings, name) for name in PUBLIC_FIELDS}
     if wants_json():
-        say_json(fields)
+        output.say_json(fields)
         return
     fields |= {name: _rate_text(fields[name]) for name in ("rate", "tenant_rate")}
     fields |= {name: span(fields[name]) for name in ("dedupe_window", "max_age", "idle")}
     fields["retention"] = span(settings.retention) or "forever"
     if settings.idle is None:
         del fields["idle"]
-    say_fields({name.replace("_", "-"): value for name, value in fields.items()})
+    output.say_fields({name.replace("_", "-"): value for name, value in fields.items()})
 
 
 @command(QUEUE, _IN_ADVANCE)
@@ -224,7 +214,7 @@ def _check_tenant(broker: "rowq.Broker", queue: str, tenant: str) -> None:
 
 
 def _tenant_row(one: "rowq.TenantStats") -> Sequence[object]:
-    paused = one.paused if one.paused_until is None else f"until {cell(one.paused_until)}"
+    paused = one.paused if one.paused_until is None else f"until {output.cell(one.paused_until)}"
     counts = (one.live, one.ready, one.running, span(one.oldest_ready_age))
     return (one.tenant, *counts, one.max_running, _rate_text(one.rate), paused)
 

@@ -31,19 +31,13 @@ class ReadOptions:
     format: str | None = None
     encoding: str | None = None
     delimiter: str | None = None
-    header_line: int | None = None
-    """The line that names the columns, counted from 1; 0 when none does."""
+    header_line: int | None = None  # The line that names the columns, from 1; 0 when none does.
     schema: str | None = None
-    decimal: str | None = None
-    """The decimal mark in columns that the schema types as numbers."""
-    footer_rows: int | None = None
-    """How many rows at the end are totals or notes rather than records."""
-    quote: str | None = None
-    """The character that encloses a cell, or "none" if quotes are ordinary text."""
-    records: str | None = None
-    """The field of a JSON object that holds the array of records."""
-    date_order: str | None = None
-    """Whether the day or the month comes first, in typed columns whose dates end in the year."""
+    decimal: str | None = None  # The decimal mark in columns that the schema types as numbers.
+    footer_rows: int | None = None  # How many rows at the end are totals or notes.
+    quote: str | None = None  # What encloses a cell, or "none" if quotes are ordinary text.
+    records: str | None = None  # The field of a JSON object that holds the array of records.
+    date_order: str | None = None  # Whether the day or the month is first, where the year is last.
     sheet: str | None = None
 
     def __post_init__(self) -> None:
