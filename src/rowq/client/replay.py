@@ -27,7 +27,7 @@ from rowq.client.backend import HandlerTransaction
 from rowq.client.settler import Interruption, Settler
 from rowq.client.step_calls import Surroundings
 from rowq.client.step_history import History, WorkflowStore
-from rowq.model.backoff import Backoff
+from rowq.model.error_text import Subject
 from rowq.model.errors import (
     Cancelled,
     CommitInDoubt,
@@ -41,8 +41,7 @@ from rowq.model.errors import (
 )
 from rowq.model.flow import Flow, run, run_async
 from rowq.model.limits import brief, check_flag, check_name
-from rowq.model.message_log import Subject
-from rowq.model.outcome import Outcome
+from rowq.model.outcome import Backoff, Outcome
 from rowq.model.payload import RefusedResult, decode_result, encode_refused, encode_result
 from rowq.model.row import Row
 from rowq.model.settings import Settings

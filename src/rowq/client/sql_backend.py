@@ -25,12 +25,11 @@ from rowq.client.upkeep import UnhandledKinds, Upkeep
 from rowq.model.claims import Claim, Claimed
 from rowq.model.cron import Definition
 from rowq.model.figures import WorkerReport
-from rowq.model.filters import Column, Filter, Not, all_of
+from rowq.model.filters import TENANT_AWAITS_RESUME, Column, Filter, Not, all_of
 from rowq.model.flow import Flow, run
 from rowq.model.outcome import LeaseId, Outcome
 from rowq.model.row import STREAM
 from rowq.model.settings import Settings
-from rowq.model.tenants import TENANT_AWAITS_RESUME
 from rowq.model.time import SECOND
 from rowq.store import notes, queues, workers
 from rowq.store.connections.database import Build, Database

@@ -167,10 +167,10 @@ class Death(NamedTuple):
 
     def log(self) -> None:
         text, logger = "%s: %r", logging.getLogger("rowq")
-        self.subject.log(logger, logging.ERROR, text, fate(self.dead_letter), self.error)
+        self.subject.log(logger, logging.ERROR, text, death_text(self.dead_letter), self.error)
 
 
-def fate(dead_letter: str | None) -> str:
+def death_text(dead_letter: str | None) -> str:
     return "is dead" if dead_letter is None else f"is dead, and moves to {dead_letter!r}"
 
 

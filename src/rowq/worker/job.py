@@ -21,7 +21,7 @@ from rowq.client.application import Handler
 from rowq.client.delivery import Delivery
 from rowq.client.replay import Replay
 from rowq.client.settler import Interruption, Settler, running_job
-from rowq.model.error_text import Subject, fate
+from rowq.model.error_text import Subject, death_text
 from rowq.model.errors import Interrupted, InvalidInput, Retry
 from rowq.model.flow import Flow
 from rowq.model.outcome import Action, Outcome, describe
@@ -104,7 +104,7 @@ class Attempt(Settler, gc=False):
         outcome.is_death_logged = action == "fail" or is_last
         text, level = "and will be retried", logging.WARNING
         if outcome.is_death_logged:
-            text, level = f"and {fate(self.settings.dead_letter)}", logging.ERROR
+            text, level = f"and {death_text(self.settings.dead_letter)}", logging.ERROR
         elif isinstance(error, Retry):
             level = logging.INFO
         Subject.of(self.row).log(

@@ -12,7 +12,7 @@ import logging
 import threading
 import time
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from rowq.model.errors import Interrupted
 from rowq.model.time import SECOND
@@ -38,6 +38,8 @@ class Stopping:
     _lease: float
     _supervision: Supervision | None
     _stop_worker: Callable[[], None]
+    _waiting: set[Job] = field(default_factory=set)  # For other messages, at the last look.
+    _has_warned: bool = False
 
     def drain(self, is_in_grace: Callable[[], bool]) -> None:
         """Let jobs finish while the grace period lasts, and then release the rest."""
@@ -103,6 +105,20 @@ class Stopping:
             )
         ends = [job.held_until for job in jobs if job.held_until > now]
         return min([*ends, now + self._lease / 4])
+
+    def look_at_waits(self) -> float:
+        """A chore. It warns when the same jobs fill every slot, and wait, at two looks in a row."""
+        earlier, self._waiting = self._waiting, {job for job in self._slots.running() if job.waits}
+        is_stuck = len(self._waiting) >= self._slots.concurrency and self._waiting == earlier
+        if is_stuck and not self._has_warned:
+            logger.warning(
+                "All %d slots of this worker wait for other messages (in %s), which only another "
+                "worker can run now. Give those a queue and a worker of their own, or do not wait.",
+                self._slots.concurrency,
+                ", ".join(sorted({job.handler.name for job in earlier})),
+            )
+        self._has_warned = is_stuck
+        return 1
 
     def _on_stuck(self, job: Job) -> None:
         name = job.handler.name

@@ -19,6 +19,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import TYPE_CHECKING
 
+from rowq.client.backend import Chore
 from rowq.client.broker import Broker, application_of, backend_of
 from rowq.client.queue import Queue
 from rowq.client.settler import running_job
@@ -30,7 +31,6 @@ from rowq.worker.calling import EventLoop, living, tracing_middleware
 from rowq.worker.consumer import Consumer, consumers_of
 from rowq.worker.executor import Executor
 from rowq.worker.heartbeat import Heartbeat
-from rowq.worker.job import Job
 from rowq.worker.loop import Bell, Loop
 from rowq.worker.own_process import handling_signals, sparing_old_objects
 from rowq.worker.slots import Slots
@@ -151,9 +151,8 @@ class Runtime:
         self._stop_by = math.inf
         self._ended = threading.Event()
         self._ended.set()
-        self._is_prepared = self._has_warned = False
+        self._is_prepared = False
         self._excused_at = self._reported_at = -math.inf
-        self._waiting: set[Job] = set()  # For other messages, at the last look.
         self._loop_thread: int | None = None
         self.supervision: Supervision | None = None
         self.name = ""
@@ -226,10 +225,6 @@ class Runtime:
                 )
             logger.info("Schedules are left to workers that have the database's URL.")
         self._middleware = [*tracing_middleware(), *self._application.middleware]
-        self._chores = self._backend.chores() | {
-            "The report": self._report,
-            "The look at waiting jobs": self._look_at_waiting_jobs,
-        }
 
     def _assemble(self, event_loop: AbstractEventLoop | None) -> None:
         backend, bell, supervision = self._backend, self._bell, self.supervision
@@ -254,8 +249,10 @@ class Runtime:
         self._loop_thread = threading.get_ident()
         stop = partial(self.stop, wait=False)
         stopping = Stopping(self._loop, self._slots, self._lease, self.supervision, stop)
+        chores = {"The report": self._report, "The look at waiting jobs": stopping.look_at_waits}
+        do_chores = partial(_do_chores, self._backend.chores() | chores)
         threads = _in_threads(
-            heartbeat=self._heartbeat.run, chores=self._do_chores, watchdog=stopping.watch
+            heartbeat=self._heartbeat.run, chores=do_chores, watchdog=stopping.watch
         )
         try:
             with ExitStack() as stack:  # It unwinds from the bottom up.
@@ -338,17 +335,6 @@ class Runtime:
                 logger.warning("The handlers of %r will be tried again: %s", name, error)
                 self._changes_seen, self._adopt_at = -1, time.monotonic() + _ADOPT_AGAIN_SECONDS
 
-    def _do_chores(self, stopped: threading.Event) -> None:
-        due = dict.fromkeys(self._chores, 0.0)
-        while not stopped.wait(min(due.values()) - time.monotonic()):
-            name = min(due, key=due.__getitem__)
-            try:
-                wait = self._chores[name]()
-            except Exception as error:
-                logger.warning("%s failed, and will be tried again: %s", name, error)
-                wait = 1
-            due[name] = time.monotonic() + wait
-
     def _report(self) -> float:
         tests = {queue: consumer.test for queue, consumer in list(self.consumers.items())}
         process, (running, slots) = (self.name, socket.gethostname(), os.getpid()), self.slots()
@@ -359,19 +345,6 @@ class Runtime:
     def _sign_off(self) -> None:
         with suppress(RowqError):  # A silent worker drops off the list by itself.
             self._backend.sign_off(self.name)
-
-    def _look_at_waiting_jobs(self) -> float:
-        """It warns when the same jobs fill every slot, and wait, at two looks in a row."""
-        earlier, self._waiting = self._waiting, {job for job in self._slots.running() if job.waits}
-        is_stuck = len(self._waiting) >= self._concurrency and self._waiting == earlier
-        if is_stuck and not self._has_warned:
-            logger.warning(
-                "All %d slots of this worker wait for other messages (in %s), which only another "
-                "worker can run now. Give those a queue and a worker of their own, or do not wait.",
-                *(self._concurrency, ", ".join(sorted({job.handler.name for job in earlier}))),
-            )
-        self._has_warned = is_stuck
-        return 1
 
 
 @contextmanager
@@ -388,3 +361,15 @@ def _in_threads(**services: Callable[[threading.Event], None]) -> Iterator[None]
         stopped.set()
         for thread in threads:
             thread.join(1)
+
+
+def _do_chores(chores: dict[str, Chore], stopped: threading.Event) -> None:
+    due = dict.fromkeys(chores, 0.0)
+    while not stopped.wait(min(due.values()) - time.monotonic()):
+        name = min(due, key=due.__getitem__)
+        try:
+            wait = chores[name]()
+        except Exception as error:
+            logger.warning("%s failed, and will be tried again: %s", name, error)
+            wait = 1
+        due[name] = time.monotonic() + wait
