@@ -207,6 +207,7 @@ def test_the_openapi_document_matches_what_is_served(http, queue):
     shapes = {
         name: set(one["properties"]) for name, one in document["components"]["schemas"].items()
     }
+    assert all(name.isalpha() for name in shapes)  # Two of one name would show their modules.
     queue.send(1)
     assert set(receive(http)[0]) == shapes["Leased"]
     assert set(http.get(f"{JOBS}/settings").json()) == shapes["Settings"]

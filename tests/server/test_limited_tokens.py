@@ -275,7 +275,7 @@ def test_a_route_that_declares_no_check_refuses_limited_tokens(serve, monkeypatc
     async def new(call) -> dict:
         return {}
 
-    monkeypatch.setattr("rowq.server.app.OPERATIONS", routes)
+    monkeypatch.setattr("rowq.server.api.OPERATIONS", routes)
     page = PageRoute("GET", "/new", lambda visit: visit.page("login.html"), "read")
     monkeypatch.setattr(dashboard, "PAGES", [page])
     monkeypatch.setitem(ACTIONS, "ListQueues", SqsAction(new, ("read",)))

@@ -18,17 +18,26 @@ it is alone.
 import os
 from collections.abc import Callable, Container, Sequence
 from itertools import groupby
-from typing import Any, NamedTuple
+from typing import Annotated, Any, NamedTuple
 
 import msgspec
+from msgspec import Meta
 
 from rowq.model.filters import Filter, matches
+from rowq.model.limits import MAX_ID, MAX_PRIORITY, MAX_RECEIVE
 from rowq.model.row import Row
 from rowq.model.settings import Settings
+from rowq.model.time import LONGEST_SECONDS, SECOND
 
 SUSPECT_CRASHES = 2
 LARGEST_CLAIM = 2_000  # Messages, for a worker.
 LONGEST_CLAIM_SECONDS = 30
+LATEST = 253_370_764_800 * SECOND  # The start of the year 9999.
+
+# A server checks these bounds as it decodes a request. Nothing else does.
+LeaseToken = Annotated[int, Meta(ge=0, le=MAX_ID)]
+Micros = Annotated[int, Meta(ge=0, le=LONGEST_SECONDS * SECOND)]
+_Count = Annotated[int, Meta(ge=1, le=MAX_RECEIVE)]
 
 
 class Route(msgspec.Struct, frozen=True):
@@ -36,7 +45,7 @@ class Route(msgspec.Struct, frozen=True):
 
     kind: str | None
     where: Filter | None
-    batch: int | None
+    batch: _Count | None
     seconds: float | None  # What a job takes. None if it is not to be prefetched for.
     group_runs: bool = False
     is_at_most_once: bool = False
@@ -49,11 +58,12 @@ class Capacity(msgspec.Struct, frozen=True):
     bytes: int
     is_idle: bool
     routes: tuple[Route, ...] = ()  # A message goes to the first that it matches.
-    concurrency: int = 1
+    concurrency: _Count = 1
     suspects: int = 0  # How many it is running in a shared trial.
     tokens: frozenset[int] = frozenset()  # Of the leases that it is keeping.
     has_empty_slots: bool = False  # No quick job still runs in any of `slots`, or waits for one.
-    claim_seconds: float = 0  # How long its claims have lately taken.
+    # How long its claims have lately taken.
+    claim_seconds: Annotated[float, Meta(ge=0, le=LONGEST_CLAIM_SECONDS)] = 0
 
     @property
     def prefetches(self) -> bool:
@@ -191,18 +201,18 @@ def new_token() -> int:
 class Position(NamedTuple):
     """A message's place in the claim order. With no key, the start of that due time."""
 
-    priority: int
-    due_at: int
+    priority: Annotated[int, Meta(ge=-MAX_PRIORITY, le=MAX_PRIORITY)]
+    due_at: Annotated[int, Meta(ge=-LATEST, le=LATEST)]
     key: tuple[Any, ...]
 
 
 class Claim(msgspec.Struct, frozen=True):
     queue: str
-    limit: int
+    limit: _Count
     holder: str
     holder_name: str | None = None
-    lease: int | None = None  # Microseconds. Streams and people keep messages without one.
-    token: int = msgspec.field(default_factory=new_token)
+    lease: Micros | None = None  # Streams and people keep messages without one.
+    token: LeaseToken = msgspec.field(default_factory=new_token)
     test: Filter | None = None
     # It may skip the messages of that priority which lie before this. That skips the dead index
     # entries that an old snapshot keeps alive, but also rows that commit late or come back.

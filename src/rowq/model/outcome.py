@@ -7,14 +7,14 @@ import base64
 import enum
 import random
 from collections.abc import Callable
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 import msgspec
 
-from rowq.model.claims import new_token as new_token
+from rowq.model.claims import LATEST, LeaseToken, Micros, new_token as new_token
 from rowq.model.error_text import summary_of, traceback_of
 from rowq.model.errors import InvalidInput
-from rowq.model.limits import MAX_ID, brief, fit_text, is_storable
+from rowq.model.limits import MAX_ID, UNLIMITED, brief, fit_text, is_storable
 from rowq.model.message import Message
 from rowq.model.time import Duration, to_seconds
 from rowq.model.workflows import ReplayReport, StoredStep
@@ -48,15 +48,16 @@ class Outcome(msgspec.Struct, gc=False):
     """
 
     id: Any
-    token: int
+    token: LeaseToken
     action: Action
     result: str | None = None
     has_dependents: bool | None = None  # None if it is unknown, as from a bare receipt.
     error: str | None = None
     traceback: str | None = None
-    delay: int | None = None
-    at: int | None = None
-    max_attempts: int | None = None  # The handler's, which ranks below the message's own.
+    delay: Micros | None = None
+    at: Annotated[int, msgspec.Meta(ge=0, lt=LATEST)] | None = None
+    # The handler's, which ranks below the message's own.
+    max_attempts: Annotated[int, msgspec.Meta(ge=1, le=UNLIMITED)] | None = None
     destination: str | None = None
     is_death_logged: bool = False  # By a worker, which has the exception itself.
     run_micros: int | None = None  # With a worker's ack: how long the handler took.

@@ -21,9 +21,7 @@ from rowq.client.broker import Broker, database_of
 from rowq.model.errors import InvalidInput, RowqError
 from rowq.model.flow import run
 from rowq.model.limits import brief
-from rowq.server import dashboard, monitoring, remote, sqs
-from rowq.server.api import OPERATIONS, openapi
-from rowq.server.api.operation import json_response
+from rowq.server import api, dashboard, monitoring, remote, sqs
 from rowq.server.dashboard.sign_in import Identify, Provider
 from rowq.server.dashboard.site import Site
 from rowq.server.problems import Forbidden, logger, problem_response
@@ -73,17 +71,12 @@ def create_app(
         redirect_slashes=False,
         lifespan=lifespan,
     )
-    busiest_first = sorted(OPERATIONS, key=lambda one: one.scope != "work")  # Tried in order.
     app.router.routes += [
-        *(
-            Route(one.path, partial(one.answer, service), methods=[one.method])
-            for one in busiest_first
-        ),
+        *api.routes(service),
         *remote.routes(service),
         Route("/live", monitoring.live),
         *(Route(path, partial(monitoring.ready, service)) for path in ("/ready", "/healthz")),
         Route("/metrics", partial(monitoring.metrics, service)),
-        Route("/openapi.json", _describe),
         *dashboard.routes(Site(service, provider, identify, login_url)),
     ]
     app.add_exception_handler(HTTPException, _refuse)
@@ -145,11 +138,6 @@ def _keeping_slashes(scope: Scope) -> Scope:
     text = re.sub("%(?![0-9A-Fa-f]{2})", "%25", raw.decode(errors="surrogateescape"))
     path = unquote(_ESCAPED_SLASH_OR_PERCENT.sub(r"%25\1", text), errors="surrogateescape")
     return {**scope, "path": path}
-
-
-async def _describe(request: Request) -> Response:
-    base = request.scope.get("root_path") or "/"
-    return json_response({**openapi.document(), "servers": [{"url": base}]})
 
 
 async def _refuse(_request: Request, error: Exception) -> Response:

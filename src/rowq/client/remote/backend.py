@@ -36,7 +36,6 @@ from rowq.client.remote.protocol import (
     MOST_QUEUES,
     Exchanged,
     ExchangeRequest,
-    HasWorkRequest,
     RenewRequest,
 )
 from rowq.client.remote.values import unpack_rows
@@ -64,17 +63,15 @@ class HttpBackend:
     fires_schedules = False
     largest_claim = LARGEST_CLAIM
 
-    def __init__(
-        self, server: Remote, link: Link, address_of: Callable[[str], Address], app: Application
-    ) -> None:
-        self._server, self._link, self._address_of, self._app = server, link, address_of, app
+    def __init__(self, link: Link, address_of: Callable[[str], Address], app: Application) -> None:
+        self._link, self._address_of, self._app = link, address_of, app
         self._wakes: dict[str, Callable[[], None]] = {}
         self._listener: _Listener | None = None
         self._seconds = link.timeout
         self._in_doubt: set[LeaseId] = set()
         self._has_reported = False
         self.claim_waits = threading.Event()
-        self.poll_interval = server.poll_interval
+        self.poll_interval = link.poll_interval
 
     def prepare(self, queue: str, test: Filter | None) -> None:
         check_claimable(self._address_of(queue))
@@ -82,14 +79,14 @@ class HttpBackend:
             if handler.guarantee == "exactly_once":
                 raise self._refusal(f"{handler.name}, which is exactly_once,", queue)
         if not self._has_reported:  # So that a wrong token or filter stops it from starting.
-            run(self._link.ask("has_work", HasWorkRequest(queue, test), bool, "read"))
+            run(self._link.ask("has_work", (queue, test), bool, "read"))
 
     def workflows(self, queue: str) -> WorkflowStore:
         raise self._refusal(f"A workflow of {brief(queue)}", queue)
 
     def _refusal(self, what: str, queue: str) -> InvalidInput:
         return InvalidInput(
-            f"{needs_database(self._server, what)} Or leave {brief(queue)} to a worker "
+            f"{needs_database(self._link, what)} Or leave {brief(queue)} to a worker "
             "that has it, and name this worker's queues with --queue."
         )
 
@@ -147,7 +144,7 @@ class HttpBackend:
         return statuses
 
     def has_work(self, queue: str, test: Filter | None) -> bool:
-        return bool(self._post("has_work", HasWorkRequest(queue, test), bool))
+        return bool(self._post("has_work", (queue, test), bool))
 
     def seconds_until_due(self, queues: list[str]) -> dict[str, float]:
         waits: dict[str, float] = {}
@@ -183,7 +180,7 @@ class HttpBackend:
 
     def expect(self, queue: str) -> None:
         try:
-            if self._link.listens:
+            if self._link.notify:
                 self._listener = self._listener or _Listener(self._link, self._wakes)
                 self._listener.expect()
         except (RuntimeError, OSError) as error:  # No thread or file to spare, for now.
@@ -192,7 +189,7 @@ class HttpBackend:
     def transactions(
         self, overdue: Callable[[], Renewal | None], has_backlog: Callable[[], bool]
     ) -> HandlerTransactions:
-        return _NoTransactions(self._server)
+        return _NoTransactions(self._link)
 
     def _post(self, operation: str, request: object, answer: Any) -> Any:
         body = self._link.post(operation, encode(request), self._seconds)

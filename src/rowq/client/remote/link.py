@@ -19,6 +19,7 @@ from typing import Any
 
 import msgspec
 
+from rowq.client.calls import Remote
 from rowq.client.remote.protocol import MEDIA_TYPE, OPERATION_HEADER, PATH, Effect
 from rowq.model import errors
 from rowq.model.errors import CommitInDoubt, DatabaseUnavailable, InvalidInput, missing_extra
@@ -60,13 +61,20 @@ class _Problem(msgspec.Struct):
     detail: str
 
 
-class Link:
+class Link(Remote):
     def __init__(
-        self, url: str, token: str | None, pool_size: int, listens: bool, timeout: float
+        self,
+        url: str,
+        token: str | None,
+        pool_size: int,
+        poll_interval: float | None,
+        notify: bool,
+        timeout: float,
     ) -> None:
         self._url, self._pool_size, self.timeout = _checked_url(url), pool_size, timeout
-        self.listens = listens  # Whether an idle worker waits for signals.
-        self._headers = {"content-type": MEDIA_TYPE, "user-agent": "rowq"}
+        self.poll_interval, self.notify = poll_interval or 1.0, notify
+        # Unlike a dict, this does not show the token in its repr.
+        self._headers = httpx.Headers({"content-type": MEDIA_TYPE, "user-agent": "rowq"})
         if token := _checked_token(token):
             self._headers["authorization"] = f"Bearer {token}"
         # By process, since a fork shares no socket and no thread.

@@ -3,6 +3,8 @@
 Each operation is a POST to PATH plus its name, with MessagePack both ways and errors as in the REST
 API. PATH holds the protocol's version, so a server of another version has no route for a request,
 and cannot misread it. A release that changes any request or answer raises that version.
+
+The requests that are not declared here are plain tuples, which the server's handlers name.
 """
 
 from typing import Annotated, Any, Literal, NamedTuple
@@ -11,11 +13,8 @@ import msgspec
 from msgspec import Meta
 
 from rowq.client.backend import Statuses
-from rowq.model.claims import Claim, Claimed
-from rowq.model.filters import Filter
-from rowq.model.limits import MAX_ID
+from rowq.model.claims import Claim, Claimed, LeaseToken, Micros
 from rowq.model.outcome import LeaseId, Outcome
-from rowq.model.time import LONGEST_SECONDS, SECOND
 
 VERSION = 2
 PATH = f"/v1/remote/{VERSION}/"
@@ -29,14 +28,12 @@ LONGEST_WAIT = 20  # Seconds that one request waits for work: less than proxies 
 Exchanged = tuple[Statuses, Claimed | None]
 # What may be done when a request gets no answer. A `once` request is never sent again.
 Effect = Literal["read", "repeatable", "once"]
+_Tokens = Annotated[list[LeaseToken], Meta(max_length=1_000)]
+QueueNames = Annotated[list[str], Meta(max_length=MOST_QUEUES)]
 
 
 class RemoteRequest(msgspec.Struct, forbid_unknown_fields=True, omit_defaults=True):
     pass
-
-
-_Tokens = Annotated[list[Annotated[int, Meta(ge=0, le=MAX_ID)]], Meta(max_length=1_000)]
-QueueNames = Annotated[list[str], Meta(max_length=MOST_QUEUES)]
 
 
 class ExchangeRequest(RemoteRequest):
@@ -56,27 +53,8 @@ class RenewRequest(RemoteRequest):
     """With neither a duration nor progress, it only asks how the leases stand."""
 
     leases: dict[str, list[LeaseId]]
-    duration: Annotated[int, Meta(ge=0, le=LONGEST_SECONDS * SECOND)] | None = None
+    duration: Micros | None = None
     progress: str | None = None
-
-
-class HasWorkRequest(RemoteRequest):
-    queue: str
-    test: Filter | None = None
-
-
-class TimelineRequest(RemoteRequest):
-    id: int
-    most_children: Annotated[int, Meta(ge=0)] | None = None
-    start: int = 0
-
-
-class SaveScheduleRequest(RemoteRequest):
-    name: str
-    cron: str
-    tz: str
-    overlap: str
-    draft: list[Any]  # The fields of a Prepared.
 
 
 class MethodCall(RemoteRequest):

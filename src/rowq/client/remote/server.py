@@ -11,13 +11,14 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import closing, suppress
 from typing import Any, TypeVar
 
-from msgspec.structs import astuple, replace
+from msgspec.structs import replace
 
 from rowq.client.application import Application
 from rowq.client.backend import Statuses, WorkerBackend
-from rowq.client.calls import Address, DatabaseHandle, Remote, needs_database
+from rowq.client.calls import Address, DatabaseHandle, needs_database
 from rowq.client.find.selection import search_of
 from rowq.client.queue import Queue, address_of
+from rowq.client.remote import values
 from rowq.client.remote.backend import HttpBackend, check_claimable, in_parts
 from rowq.client.remote.link import Link, NotSent, encode
 from rowq.client.remote.protocol import (
@@ -28,16 +29,6 @@ from rowq.client.remote.protocol import (
     MethodCall,
     ReceiveRequest,
     RenewRequest,
-    SaveScheduleRequest,
-    TimelineRequest,
-)
-from rowq.client.remote.values import (
-    pack,
-    pack_object,
-    search_builder,
-    unpack,
-    unpack_message,
-    unpack_rows,
 )
 from rowq.client.sending import Sent, Spool, prepare_many
 from rowq.client.settler import Recall, recall
@@ -53,27 +44,9 @@ from rowq.model.row import Row
 T = TypeVar("T")
 
 
-class RemoteServer(Remote):
-    def __init__(
-        self,
-        url: str,
-        token: str | None,
-        pool_size: int,
-        poll_interval: float | None,
-        notify: bool,
-        timeout: float,
-    ) -> None:
-        self.poll_interval = poll_interval or 1.0
-        self._link = Link(url, token, pool_size, notify, timeout)
-
-    def __str__(self) -> str:
-        return str(self._link)
-
-    def close(self) -> None:
-        self._link.close()
-
+class RemoteServer(Link):
     def backend(self, address_of: Callable[[str], Address], app: Application) -> WorkerBackend:
-        return HttpBackend(self, self._link, address_of, app)
+        return HttpBackend(self, address_of, app)
 
     def forward(
         self, flow: Callable[..., Flow[T]], args: Sequence[Any], kwargs: Mapping[str, Any]
@@ -84,25 +57,25 @@ class RemoteServer(Remote):
         if inspect.signature(flow).bind(*args, **kwargs).arguments.get("conn") is not None:
             raise InvalidInput(needs_database(self, "conn="))
         if name in _OWN_OPERATIONS:
-            return _OWN_OPERATIONS[name](self._link, *args, **kwargs)
-        return _call(self._link, name, args, kwargs)
+            return _OWN_OPERATIONS[name](self, *args, **kwargs)
+        return _call(self, name, args, kwargs)
 
 
 def _call(link: Link, name: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Flow[Any]:
     owner, is_brokers = args[0], name.startswith("Broker.")
 
     def pack_argument(value: object) -> list[Any]:
-        return ["Broker"] if is_brokers and value is owner else pack_object(value)
+        return ["Broker"] if is_brokers and value is owner else values.pack_object(value)
 
-    request = MethodCall(pack(args, pack_argument), pack(kwargs, pack_object))
+    request = MethodCall(values.pack(args, pack_argument), values.pack(kwargs, values.pack_object))
     answer = yield from link.ask(name, request, Any, METHODS[name].effect)
     builders = {
-        "Message": unpack_message,
+        "Message": values.unpack_message,
         "Queue": lambda name: owner.queue(name),  # Only a broker answers with queues or topics.
         "Topic": lambda name: owner.topic(name),
-        "Search": search_builder(lambda _: owner.address),
+        "Search": values.search_builder(lambda _: owner.address),
     }
-    result = unpack(answer, builders)
+    result = values.unpack(answer, builders)
     # The server has made the call, but this process's workers must hear of it too.
     match name:
         case "Queue.pause" | "Queue.purge" | "Queue.delete":
@@ -128,15 +101,14 @@ def _save_schedule(
     link: Link, schedules: object, name: str, definition: Definition, conn: None = None
 ) -> Flow[ScheduleInfo]:
     cron, draft, overlap = definition
-    request = SaveScheduleRequest(name, cron.expression, cron.tz, overlap, [*astuple(draft)])
+    request = (name, cron.expression, cron.tz, overlap, draft)
     return link.ask("save_schedule", request, ScheduleInfo, "repeatable")
 
 
 def _timeline(
     link: Link, _: DatabaseHandle, id_: int, most: int | None, start: int = 0, *conn: None
 ) -> Flow[Any]:
-    request = TimelineRequest(id_, most, start)
-    return unpack((yield from link.ask("timeline", request, Any, "read")), {})
+    return values.unpack((yield from link.ask("timeline", (id_, most, start), Any, "read")), {})
 
 
 def _send_many(
@@ -162,7 +134,7 @@ def _claim_within(link: Link, address: Address, claim: Claim, seconds: float) ->
     rows = yield from _claim_once(link, claim, 0)  # On a pooled connection, even under aio.
     while not rows and (left := deadline - time.monotonic()) > 0:
         rows = yield from _claim_once(link, claim, min(left, LONGEST_WAIT))
-    unpack_rows(rows, decodes=True)
+    values.unpack_rows(rows, decodes=True)
     return rows
 
 

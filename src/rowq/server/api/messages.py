@@ -79,6 +79,11 @@ class Send(Given):
         return Draft(**options)
 
 
+class NewSignal(Given):
+    name: str
+    value: Any = None
+
+
 class ApiSent(msgspec.Struct):
     """`created` is false when the key was taken: `id` is then that message's."""
 
@@ -116,7 +121,7 @@ async def publish(call: ApiCall, given: Send) -> Answer:
     return {"queues": call.access.by_queue(sent)}
 
 
-def read_payload(raw: msgspec.Raw, encoding: str) -> object:
+def read_payload(raw: bytes | msgspec.Raw, encoding: str, what: str = "Payload") -> object:
     try:
         if encoding == "bytes":
             return base64.b64decode(msgspec.json.decode(raw, type=str), validate=True)
@@ -127,8 +132,8 @@ def read_payload(raw: msgspec.Raw, encoding: str) -> object:
             return build(read_json, raw)  # The send then says what is wrong, if anything is.
     except (msgspec.MsgspecError, ValueError, RecursionError) as error:
         expected = "base64 text" if encoding == "bytes" else "JSON within rowq's limits"
-        raise InvalidInput(f"The payload is not {expected}: {error}.") from None
-    raise too_large("Payload")
+        raise InvalidInput(f"The {what.lower()} is not {expected}: {error}.") from None
+    raise too_large(what)
 
 
 def _trace_of(call: ApiCall) -> dict[str, str]:
@@ -169,12 +174,12 @@ async def get_steps(
 
 
 @route("POST", "/v1/messages/{id}/signals", "send", {"created": bool}, checks_reach=True)
-async def signal(call: ApiCall, name: str, value: Any = None) -> Answer:
+async def signal(call: ApiCall, given: NewSignal) -> Answer:
     """Give a live workflow the value that its `wait_for` of this name waits for. `created` is
     false when it already had a signal of that name, which stands."""
     ticket = call.broker.ticket(read_id(call["id"]))
     await call.access.check_message(ticket.id)
-    return {"created": await ticket.aio.signal(name, value)}
+    return {"created": await ticket.aio.signal(given.name, given.value)}
 
 
 _States = Annotated[str, Meta(description="States separated by commas, or live, finished or all.")]

@@ -8,8 +8,7 @@ from typing import Any
 
 import msgspec
 
-from rowq.server.api import OPERATIONS
-from rowq.server.api.operation import Operation
+from rowq.server.api.operation import OPERATIONS, Operation
 from rowq.server.problems import Problem
 
 Schema = dict[str, Any]

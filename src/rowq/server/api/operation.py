@@ -81,11 +81,13 @@ class Operation(NamedTuple):
         return json_response(answer) if self.gives else Response(status_code=204)
 
     async def _read(self, request: Request) -> Any:
-        is_query = self.method == "GET"
+        is_query, query = self.method == "GET", request.query_params
         body = b"" if is_query else await read_body(request)
         try:
+            if is_query and len(query) < len(query.multi_items()):
+                raise msgspec.ValidationError("a parameter is repeated")
             if is_query:
-                return _from_query(request, self.takes)
+                return msgspec.convert(dict(query), self.takes, strict=False)
             # Whatever its Content-Type, so that `curl -d` works. No cookie opens the API.
             decode = partial(msgspec.json.decode, type=self.takes)
             return build(decode, body.removeprefix(b"\xef\xbb\xbf") or b"{}")
@@ -147,13 +149,6 @@ def _with_fields(handler: Handler, call: ApiCall, given: Given | None) -> Awaita
 
 def json_response(value: object, status: int = 200) -> Response:
     return Response(msgspec.json.encode(value), status, _HEADERS, "application/json")
-
-
-def _from_query(request: Request, shape: Any) -> Any:
-    query = request.query_params
-    if len(query) < len(query.multi_items()):
-        raise msgspec.ValidationError("a parameter is repeated")
-    return msgspec.convert(dict(query), shape, strict=False)
 
 
 class ApiMessage(msgspec.Struct):

@@ -198,10 +198,8 @@ async def receive(
         return await queue.aio.receive(limit, held_for, timeout, kinds, where, tenant=tenant)
 
     deliveries = await call.while_connected(claim(), undo=give_back) or []
-    return {
-        "messages": [shown(call, one) | {"receipt": one.receipt} for one in deliveries],
-        **answer,
-    }
+    messages = [shown(call, one) | {"receipt": one.receipt} for one in deliveries]
+    return {"messages": messages, **answer}
 
 
 def _both_forms(action: str, shape: Any) -> Iterator[Operation]:

@@ -76,7 +76,7 @@ class Inbox:
         return taken
 
     def settle(self, address: Address, settling: Settling) -> Flow[None]:
-        """Raises LeaseLost or CaseChanged. If an earlier form has settled it, see `settled`."""
+        """Raises LeaseLost or CaseChanged. It does nothing if an earlier form has settled it."""
         layout, pauses = (yield from address.layout()), GrowingPause(0.1)
         while not (
             yield from self.handle.database.transaction(

@@ -36,10 +36,9 @@ class _EditRun:
 
 
 async def count(visit: Visit) -> Response:
-    request = EditRequest(
-        visit.queue.name, visit.query.get("action", ""), await queues.criteria_of(visit)
-    )
-    action, state = confirmed_edits.action_named(request.action), request.criteria["state"]
+    criteria = await queues.criteria_of(visit)
+    request = EditRequest(visit.queue.name, visit.query.get("action", ""), criteria)
+    action, state = confirmed_edits.action_named(request.action), criteria["state"]
     try:
         forms.selection(visit.queue, request.criteria)
         if request.action not in confirmed_edits.actions_offered(state, visit.queue):
@@ -101,11 +100,8 @@ async def apply(visit: Visit) -> Response:
 
 async def _answer(visit: Visit, found: Confirmation) -> Answer:
     """What the form gives, in words that will mean the same later."""
-    queue, action, value = (
-        found.request.queue,
-        found.request.action,
-        visit.form.get("answer", "").strip(),
-    )
+    queue, action = found.request.queue, found.request.action
+    value = visit.form.get("answer", "").strip()
     match action:
         case "reschedule":
             value = parse_moment(value, ahead=True).isoformat(" ", "seconds")

@@ -6,7 +6,6 @@ click could land on the next case's.
 
 import hashlib
 from collections import defaultdict
-from collections.abc import Iterable
 from datetime import UTC, datetime
 from typing import Any, NamedTuple
 from urllib.parse import unquote
@@ -61,11 +60,10 @@ async def show(visit: Visit) -> Response:
     found = await team.held_in_view(visit, name, _MOST_CHECKED)
     if not await service.read(dashboard.is_known, name):
         await service.write(dashboard.note_person, name)
-    receipts, known = (
-        [_receipt_of(row_of(one)) for one in found.cases],
-        {one.token for one in shown},
+    known = {one.token for one in shown}
+    await _remember(
+        visit, [row for row in map(row_of, found.cases) if row.lease_token not in known]
     )
-    await _remember(visit, (one for one in receipts if one.token not in known))
     unique = {(one.queue, one.id): one for one in (*held, *found.cases)}
     cases = sorted(unique.values(), key=lambda one: (one.queue, -one.priority, one.id))
     report = None
@@ -155,7 +153,7 @@ async def show_case(visit: Visit) -> Response:
     row = await _read_visible(visit, visit.queue.name, wanted)
     if row is None or not _inbox(visit).holds(row):
         return await _lost(visit, row)
-    await _remember(visit, [_receipt_of(row)])
+    await _remember(visit, [row])
     return await _card(visit, row)
 
 
@@ -193,9 +191,8 @@ async def _settle(visit: Visit, receipt: Receipt, request: str) -> None:
         raise CaseChanged
     queue = visit.access.queue(receipt.queue)
     action, details, done = await _decision(visit, row, await queue.aio.settings())
-    outcome = Outcome(
-        row.id, receipt.token, action, comment=check_comment(visit.comment), **details
-    )
+    comment = check_comment(visit.comment)
+    outcome = Outcome(row.id, receipt.token, action, comment=comment, **details)
     report = fit_text(f"Case {write_id(row.id)} of {row.queue} is {done}.")
     settling = Settling(outcome, seen, request, report)
     await run_async(_inbox(visit).settle(address_of(queue), settling))
@@ -228,9 +225,8 @@ async def _decision(
         case "move":
             if row.queue.startswith(ATTACHED_PREFIX):
                 raise InvalidInput("A row of an attached table cannot move to another queue.")
-            name = await visit.destination(
-                row.queue, name or form.get("to", "").strip(), settings.stages
-            )
+            typed = name or form.get("to", "").strip()
+            name = await visit.destination(row.queue, typed, settings.stages)
             return "move", {"destination": name}, f"moved to {name}"
         case "unassign":
             return "release", {}, "put back"
@@ -289,8 +285,8 @@ def _inbox(visit: Visit) -> Inbox:
     return Inbox(handle_of(visit.broker), visit.me.name, not visit.me.is_verified)
 
 
-async def _remember(visit: Visit, receipts: Iterable[Receipt]) -> None:
-    if by_token := {receipt.token: str(receipt) for receipt in receipts}:
+async def _remember(visit: Visit, rows: list[Row]) -> None:
+    if by_token := {receipt.token: str(receipt) for receipt in map(_receipt_of, rows)}:
         await visit.service.write(dashboard.remember, visit.me.name, by_token)
 
 

@@ -11,15 +11,8 @@ from starlette.responses import RedirectResponse, Response
 
 from rowq.model.errors import InvalidInput, RowqError
 from rowq.model.limits import brief, check_name
-from rowq.server.dashboard.sign_in import (
-    COOKIE,
-    LIFETIME_SECONDS,
-    Session,
-    SignInAttempt,
-    User,
-    seal,
-    unseal,
-)
+from rowq.server.dashboard import sign_in
+from rowq.server.dashboard.sign_in import User
 from rowq.server.dashboard.visit import NAME_COOKIE, YEAR_SECONDS, ZONE_COOKIE, Visit
 from rowq.server.problems import Forbidden, problem_of
 from rowq.server.tokens import is_same
@@ -44,7 +37,9 @@ async def log_in(visit: Visit) -> Response:
     if not token.allows("read", "work"):
         refusal = Forbidden("That token may only send. Use one that may read or work.")
         return await visit.page("login.html", refusal=refusal)
-    return await _logged_in(visit, User.of_token(token), Session(), visit.query.get("next", ""))
+    return await _logged_in(
+        visit, User.of_token(token), sign_in.Session(), visit.query.get("next", "")
+    )
 
 
 async def start_sign_in(visit: Visit) -> Response:
@@ -55,7 +50,7 @@ async def start_sign_in(visit: Visit) -> Response:
         address, attempt = await provider.begin(visit.absolute_url(_CALLBACK), target)
     except RowqError as error:
         return await visit.page("login.html", refusal=error)
-    cookie, response = seal(provider.secret, attempt), RedirectResponse(address, 303)
+    cookie, response = sign_in.seal(provider.secret, attempt), RedirectResponse(address, 303)
     return visit.set_cookie(response, _SIGN_IN_COOKIE, cookie, SIGN_IN_SECONDS)
 
 
@@ -63,7 +58,7 @@ async def finish_sign_in(visit: Visit) -> Response:
     if (provider := visit.site.provider) is None:
         return visit.redirect("/login")
     cookie, query = visit.request.cookies.get(_SIGN_IN_COOKIE, ""), visit.query
-    attempt = unseal(provider.secret, cookie, SignInAttempt, SIGN_IN_SECONDS)
+    attempt = sign_in.unseal(provider.secret, cookie, sign_in.SignInAttempt, SIGN_IN_SECONDS)
     try:
         if attempt and "error" in query:
             raise Forbidden(f"The provider refused the sign-in: {brief(query['error'])}.")
@@ -76,20 +71,22 @@ async def finish_sign_in(visit: Visit) -> Response:
         name, groups = await provider.finish(visit.absolute_url(_CALLBACK), code, attempt)
     except RowqError as error:
         return await visit.page("login.html", refusal=error)
-    session = Session(name=name, groups=groups)
+    session = sign_in.Session(name=name, groups=groups)
     response = await _logged_in(visit, provider.user(name, groups), session, attempt.target)
     return visit.set_cookie(response, _SIGN_IN_COOKIE, "", 0)
 
 
-async def _logged_in(visit: Visit, user: User, session: Session, target: str) -> Response:
+async def _logged_in(visit: Visit, user: User, session: sign_in.Session, target: str) -> Response:
     await _end_login(visit)
-    return _with_login(visit, _onward(visit, user, target), seal(user.secret, session))
+    return _with_login(visit, _onward(visit, user, target), sign_in.seal(user.secret, session))
 
 
 def _with_login(visit: Visit, response: Response, cookie: str) -> Response:
     """A typed name is forgotten. The zone stays, since the next user is probably nearby."""
     visit.set_cookie(response, NAME_COOKIE, "", 0)
-    return visit.set_cookie(response, COOKIE, cookie, LIFETIME_SECONDS if cookie else 0)
+    return visit.set_cookie(
+        response, sign_in.COOKIE, cookie, sign_in.LIFETIME_SECONDS if cookie else 0
+    )
 
 
 def _onward(visit: Visit, user: User, target: str) -> Response:
@@ -115,7 +112,7 @@ async def log_out(visit: Visit) -> Response:
 async def _end_login(visit: Visit) -> None:
     if login := visit.site.login_of(visit.request):
         # With a margin, since another server's clock may be behind this one's.
-        await visit.service.write(add_logout, login[1].id, 2 * LIFETIME_SECONDS)
+        await visit.service.write(add_logout, login[1].id, 2 * sign_in.LIFETIME_SECONDS)
 
 
 def _may_open(visit: Visit, user: User, target: str) -> bool:

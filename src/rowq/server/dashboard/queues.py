@@ -49,12 +49,8 @@ class Obstacle(NamedTuple):
 
 async def one_queue(visit: Visit, refusal: InvalidInput | None = None) -> Response:
     queue, criteria, found = visit.queue, await criteria_of(visit), forms.Found()
-    address, glance, read = (
-        address_of(queue),
-        await glance_at(visit, queue),
-        visit.service.read_by_index,
-    )
-    test, elsewhere = None, {}
+    address, glance = address_of(queue), await glance_at(visit, queue)
+    read, test, elsewhere = visit.service.read_by_index, None, {}
     if refusal is None:
         try:
             seconds = PATIENT_SECONDS if visit.query.get("patient") else _SEARCH_SECONDS
@@ -116,9 +112,8 @@ async def criteria_of(visit: Visit) -> dict[str, str]:
         filled["error_group"] = group
     for name in filled.keys() & {"tenant", "kind", "key"}:
         # Without the spaces that pasting brings along, unless a message has just that name.
-        if (typed := filled[name]) != typed.strip() and not await _is_in_use(
-            visit.queue, name, typed
-        ):
+        typed = filled[name]
+        if typed != typed.strip() and not await _is_in_use(visit.queue, name, typed):
             filled[name] = typed.strip()
     for name in filled.keys() & {"id", "parent"} if address_of(visit.queue).table is None else ():
         filled[name] = filled[name].strip()

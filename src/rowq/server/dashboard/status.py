@@ -61,10 +61,8 @@ async def all_queues(visit: Visit) -> Response:
 
 async def _survey(visit: Visit, queues: list[Queue]) -> QueueSurvey:
     """It examines the queues that are likeliest to be in trouble first, until time runs out."""
-    deadline = time.monotonic() + (
-        PATIENT_SECONDS if visit.query.get("patient") else _QUICK_SECONDS
-    )
-    roll = await _roll(visit)
+    seconds = PATIENT_SECONDS if visit.query.get("patient") else _QUICK_SECONDS
+    deadline, roll = time.monotonic() + seconds, await _roll(visit)
     names = [queue.name for queue in queues if address_of(queue).table is None]
     activity = await visit.service.read_by_index(overview.activity, names, WINDOW_SECONDS)
     served = roll.served()

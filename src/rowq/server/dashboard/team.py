@@ -9,8 +9,7 @@ from urllib.parse import parse_qsl, urlencode
 from starlette.responses import Response
 
 from rowq.client.calls import Address
-from rowq.client.find.search import apply_to_keys
-from rowq.client.find.selection import search_of
+from rowq.client.find.selection import with_ids
 from rowq.client.forms import read_id, write_id
 from rowq.client.queue import Queue, address_of
 from rowq.model.errors import InvalidInput, RowqError
@@ -19,13 +18,11 @@ from rowq.model.limits import check_name
 from rowq.model.message import Message
 from rowq.model.people import parting, similar_name
 from rowq.model.row import PERSON
-from rowq.model.trail import Author
 from rowq.server.dashboard import rendering
 from rowq.server.dashboard.cases import live_rows
 from rowq.server.dashboard.visit import Doubt, Visit
 from rowq.server.problems import Forbidden, problem_of
 from rowq.store import dashboard
-from rowq.store.messages import edit
 from rowq.store.reads import browse
 
 _MOST_CASES = 100
@@ -108,10 +105,9 @@ async def is_stranger(visit: Visit, name: str | None) -> bool:
 
 
 async def show(visit: Visit, refusal: RowqError | None = None) -> Response:
-    holder, to = visit.query.get("holder") or None, visit.query.get("to")
-    held = await held_in_view(
-        visit, holder and check_name(holder, "The holder's name"), _MOST_CASES
-    )
+    typed, to = visit.query.get("holder"), visit.query.get("to")
+    holder = check_name(typed, "The holder's name") if typed else None
+    held = await held_in_view(visit, holder, _MOST_CASES)
     names = [(one.assignee, rendering.assignee(one)) for one in held.cases]
     return await visit.page(
         "team.html",
@@ -146,7 +142,7 @@ async def reassign(visit: Visit) -> Response:
         return await show(visit, refusal)
     for queue, ids in ticked.items():
         try:
-            done += await run_async(_hand_over(queue, ids, holder, to, author))
+            done += await _hand_over(queue, ids, holder, to, author)
         except RowqError as error:
             problem = problem_of(error)
             problem.detail = (
@@ -165,19 +161,16 @@ async def reassign(visit: Visit) -> Response:
     )
 
 
-def _hand_over(
-    queue: Queue, ids: Sequence[Any], holder: str, to: str | None, author: Author
-) -> Flow[int]:
+async def _hand_over(queue: Queue, ids: list[Any], holder: str, to: str | None, author: Any) -> int:
     """Assign those that `holder` still has to another person, or to nobody.
 
     Returns how many the trail shows as handed over, so that a repeat reports the same.
     """
-    address = address_of(queue)
-    [theirs] = yield from search_of(queue.find("assigned", assignee=holder)).sections(None)
-    change = edit.assign(to, author) if to else edit.give_back(PERSON, "unassigned", author)
-    yield from apply_to_keys(address, theirs, set(map(theirs.layout.key_of, ids)), change, None)
+    theirs = with_ids(queue.find("assigned", assignee=holder), ids).aio
+    await (theirs.assign(to, by=author) if to else theirs.unassign(by=author))
+    rows = await run_async(live_rows(address_of(queue), ids))
     wanted = ("assigned", to, author.by) if to else ("unassigned", holder, author.by)
-    partings = [parting(row, holder) for row in (yield from live_rows(address, ids)) if row]
+    partings = [parting(row, holder) for row in rows if row]
     return sum((one.event, one.note, one.by) == wanted for one in partings if one)
 
 

@@ -6,6 +6,7 @@ are in operations.py.
 
 import inspect
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -19,6 +20,7 @@ from rowq.client.calls import steps
 from rowq.client.find.search import Search
 from rowq.client.find.selection import Page, Selection
 from rowq.client.queue import address_of
+from rowq.client.remote import values
 from rowq.client.remote.protocol import (
     MAX_BODY_BYTES,
     MEDIA_TYPE,
@@ -26,14 +28,6 @@ from rowq.client.remote.protocol import (
     OPERATION_HEADER,
     PATH,
     MethodCall,
-)
-from rowq.client.remote.values import (
-    Builders,
-    encode_with_rows,
-    pack,
-    pack_object,
-    search_builder,
-    unpack,
 )
 from rowq.client.schedules import Schedules
 from rowq.client.sending import Ticket
@@ -44,8 +38,8 @@ from rowq.model.message import Message, row_of
 from rowq.model.settings import TEMPORARY_PREFIX, Settings
 from rowq.server.access import Access
 from rowq.server.problems import Forbidden, problem_response
-from rowq.server.remote import operations
 from rowq.server.remote.checks import decode, misfit
+from rowq.server.remote.operations import BY_SCOPE
 from rowq.server.service import Call, Service, read_body
 from rowq.server.tokens import Scope
 
@@ -120,7 +114,7 @@ async def _call_method(name: str, call: Call, given: MethodCall) -> Any:
 
 
 def _read(name: str, access: Access, given: MethodCall) -> tuple[Any, list[Any], dict[str, Any]]:
-    builders: Builders = {
+    builders: values.Builders = {
         "Broker": lambda: access.broker,
         "Queue": access.queue,
         "Schedules": lambda: access.schedules,
@@ -129,10 +123,10 @@ def _read(name: str, access: Access, given: MethodCall) -> tuple[Any, list[Any],
         "Limit": access.broker.limit,
         "Topic": access.topic,
         "Ticket": access.broker.ticket,
-        "Search": search_builder(lambda queue: address_of(access.queue(queue))),
+        "Search": values.search_builder(lambda queue: address_of(access.queue(queue))),
         "Selection": Selection,
     }
-    args, kwargs = unpack(given.args, builders), unpack(given.kwargs, builders)
+    args, kwargs = values.unpack(given.args, builders), values.unpack(given.kwargs, builders)
     if not (isinstance(args, tuple) and args and isinstance(kwargs, dict)):
         raise misfit("it has no arguments")
     if name.partition(".")[0] not in [kind.__name__ for kind in type(args[0]).__mro__]:
@@ -140,55 +134,31 @@ def _read(name: str, access: Access, given: MethodCall) -> tuple[Any, list[Any],
     return args[0], list(args[1:]), kwargs
 
 
-async def _may_settle(access: Access, message: Message[Any]) -> bool:
-    """A lease's token lets whoever has it settle. The inbox too gives out only people's."""
-    if message.assignee is None or not access.token.allows("work"):
-        return False
-    try:
-        await access.check_person(message.queue, message.assignee)
-    except Forbidden:
-        return False
-    return True
-
-
 async def _packed(access: Access, result: object) -> Any:
-    messages = result.messages if isinstance(result, Page) else [result]
-    cases = {(one.queue, one.assignee): one for one in messages if isinstance(one, Message)}
-    own = {holder for holder, one in cases.items() if await _may_settle(access, one)}
+    # A lease's token lets whoever has it settle. As in the inbox, only a person gets their own.
+    messages, own = result.messages if isinstance(result, Page) else [result], set()
+    for queue, name in {(one.queue, one.assignee) for one in messages if isinstance(one, Message)}:
+        with suppress(Forbidden):
+            if name is not None and access.token.allows("work"):
+                await access.check_person(queue, name)
+                own.add((queue, name))
 
     def other(value: object) -> list[Any]:
         if not isinstance(value, Message):
-            return pack_object(value)
+            return values.pack_object(value)
         row = access.hiding(replace(row_of(value)))
         if (value.queue, value.assignee) not in own:
             row.lease_token = None
-        return ["Message", bytes(encode_with_rows(row, [row]))]
+        return ["Message", bytes(values.encode_with_rows(row, [row]))]
 
-    return pack(access.settings(result) if isinstance(result, Settings) else result, other)
+    return values.pack(access.settings(result) if isinstance(result, Settings) else result, other)
 
 
-# Each gets every queue, topic, message, lease and list through `call.access`.
-_OWN: dict[Scope, list[Any]] = {
-    "send": [operations.send, operations.publish, operations.send_many],
-    "work": [
-        *(operations.exchange, operations.receive, operations.renew, operations.wait),
-        *(
-            operations.has_work,
-            operations.seconds_until_due,
-            operations.report,
-            operations.sign_off,
-        ),
-    ],
-    "read": [operations.timeline],
-    "admin": [operations.save_schedule],
-}
 OPERATIONS = {
-    one.__name__: RemoteOperation(scope, one.__annotations__.get("given"), one, checks_reach=True)
-    for scope, handlers in _OWN.items()
-    for one in handlers
+    name: RemoteOperation(scope, MethodCall, partial(_call_method, name), name not in _UNLIMITED)
+    for name, (scope, _) in METHODS.items()
 } | {
-    name: RemoteOperation(
-        one.scope, MethodCall, partial(_call_method, name), name not in _UNLIMITED
-    )
-    for name, one in METHODS.items()
+    one.__name__: RemoteOperation(scope, one.__annotations__.get("given"), one, checks_reach=True)
+    for scope, handlers in BY_SCOPE.items()
+    for one in handlers
 }

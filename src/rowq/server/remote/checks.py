@@ -1,39 +1,30 @@
 """Checks what remote brokers ask: their drafts, claims, outcomes and reports.
 
-Decoding checks only types. The store trusts the rest, since a broker in its own process makes these
-from checked arguments. Some of their parts even become the text of a statement, such as a filter's
-column names. So every part is checked here.
+Decoding checks their types, and the bounds that their fields declare. The store trusts the rest,
+since a broker in its own process makes these from checked arguments. Some of their parts even
+become the text of a statement, such as a filter's column names. So all else is checked here.
 """
 
 import math
+from contextlib import suppress
 from datetime import timedelta
 from typing import Any
 
 import msgspec
 from msgspec.structs import replace
 
-from rowq.model.claims import LONGEST_CLAIM_SECONDS, Capacity, Claim
+from rowq.model.claims import Claim
 from rowq.model.draft import ATTACHED_PREFIX, Draft, Prepared, Successor, check_destination, prepare
 from rowq.model.error_text import TRACEBACK_CHARS
 from rowq.model.errors import InvalidInput
 from rowq.model.figures import WorkerReport
 from rowq.model.filters import AllOf, AnyOf, Column, Exists, Field, Filter, Not, parse_where
-from rowq.model.limits import (
-    MAX_ID,
-    MAX_RECEIVE,
-    UNLIMITED,
-    brief,
-    check_integer,
-    check_max_attempts,
-    check_name,
-    check_priority,
-    fit_text,
-)
+from rowq.model.limits import MAX_ID, UNLIMITED, brief, check_integer, check_name, fit_text
 from rowq.model.message import Progress, encode_progress
 from rowq.model.outcome import Outcome
-from rowq.model.payload import Verbatim, build, check_size, encode_json, is_portable_json, read_json
+from rowq.model.payload import Verbatim, build, encode_json, encode_payload, read_json
 from rowq.model.row import PERSON
-from rowq.model.time import LONGEST_SECONDS, SECOND, to_optional_moment
+from rowq.model.time import to_optional_moment
 from rowq.model.trail import check_comment
 from rowq.server.access import Access
 from rowq.server.api.messages import read_payload
@@ -42,8 +33,6 @@ _MOST_CLAIMED_BYTES = 64 * 1024 * 1024
 _MOST_TESTS = 20_000  # Of all a worker's handlers together.
 _DEEPEST_FILTER = 12
 _LONGEST_LOOK_AHEAD = 3_600
-_LONGEST = LONGEST_SECONDS * SECOND
-_LATEST = 253_370_764_800 * SECOND  # The start of the year 9999.
 _OPERATORS = {"=": "$eq", ">": "$gt", ">=": "$gte", "<": "$lt", "<=": "$lte"}
 _ACTIONS = ("ack", "retry", "release", "fail", "cancel", "move", "spend", "finish")
 _REWRITTEN = ("payload", "headers", "delay", "ttl", "key_window")  # Equal in value, if not in form.
@@ -79,7 +68,7 @@ def checked_draft(access: Access, fields: list[Any]) -> Prepared:
 
 
 def _as_draft(given: Prepared) -> Draft:
-    text = msgspec.Raw(given.payload.encode())
+    text = given.payload.encode()
     return Successor(
         Verbatim(msgspec.json.decode(text, type=str))
         if given.encoding == "text"
@@ -109,40 +98,20 @@ def _duration(micros: int | None) -> timedelta | None:
 def checked_claim(claim: Claim, holders: tuple[str, ...]) -> Claim:
     if claim.holder not in holders:
         raise InvalidInput(f"This claim cannot be made for {brief(claim.holder)}.")
-    if (claim.lease is None) != (claim.holder == PERSON):
+    if claim.lease == 0 or (claim.lease is None) != (claim.holder == PERSON):
         raise InvalidInput("Every claim but a person's needs a lease.")
     if claim.holder_name is not None or claim.holder == PERSON:
         check_name(claim.holder_name, "The holder's name")
-    check_integer(claim.limit, "limit", 1, MAX_RECEIVE)
-    if claim.lease is not None:
-        check_integer(claim.lease, "The lease, in microseconds,", 1, _LONGEST)
-    check_integer(claim.token, "A lease's token", 0, MAX_ID)
     check_filter(claim.test)
-    if claim.floor is not None:
-        check_priority(claim.floor.priority)
-        check_integer(claim.floor.due_at, "The floor's time", -_LATEST, _LATEST)
-    if claim.capacity is not None:
-        _check_capacity(claim.capacity)
+    if (capacity := claim.capacity) is not None:
+        if not capacity.routes or not math.isfinite(capacity.prefetch_seconds):
+            raise InvalidInput("A worker's claim needs its handlers, and a time to prefetch for.")
+        wheres = tuple(route.where for route in capacity.routes if route.where is not None)
+        check_filter(AnyOf(wheres), columns=False)
     if not claim.look_ahead >= 0:
         raise InvalidInput("look_ahead must be at least 0.")
-    return replace(
-        claim,
-        byte_budget=min(claim.byte_budget, _MOST_CLAIMED_BYTES),
-        look_ahead=min(claim.look_ahead, _LONGEST_LOOK_AHEAD),
-    )
-
-
-def _check_capacity(capacity: Capacity) -> None:
-    if not capacity.routes or not math.isfinite(capacity.prefetch_seconds):
-        raise InvalidInput("A worker's claim needs its handlers, and a time to prefetch for.")
-    check_integer(capacity.concurrency, "concurrency", 1, MAX_RECEIVE)
-    if not 0 <= capacity.claim_seconds <= LONGEST_CLAIM_SECONDS:
-        raise InvalidInput(f"claim_seconds is from 0 to {LONGEST_CLAIM_SECONDS}.")
-    for route in capacity.routes:
-        if route.batch is not None:
-            check_integer(route.batch, "batch", 1, MAX_RECEIVE)
-    wheres = tuple(route.where for route in capacity.routes if route.where is not None)
-    check_filter(AnyOf(wheres), columns=False)
+    budget = min(claim.byte_budget, _MOST_CLAIMED_BYTES)
+    return replace(claim, byte_budget=budget, look_ahead=min(claim.look_ahead, _LONGEST_LOOK_AHEAD))
 
 
 def check_filter(test: Filter | None, *, columns: bool = True) -> None:
@@ -178,28 +147,18 @@ def checked_outcome(queue: str, given: Outcome) -> Outcome:
     """It is made afresh, so that a field which is not checked here has no effect."""
     if given.action not in _ACTIONS:
         raise InvalidInput(f"A remote holder cannot {given.action}.")
-    check_integer(given.token, "A lease's token", 0, MAX_ID)
     # That it has no dependents is never believed; that it has some only picks the general way.
     outcome = Outcome(given.id, given.token, given.action, None, given.has_dependents or None)
     if given.result is not None and given.action in ("ack", "finish"):
-        outcome.result = _checked_json(given.result, "Result")
+        outcome.result = encode_payload(read_payload(given.result.encode(), "json", "Result"))[0]
     if given.action == "ack":  # By far the most, so the rest is not looked at.
-        if given.run_micros is not None:
-            outcome.run_micros = min(max(given.run_micros, 0), MAX_ID)
+        outcome.run_micros = given.run_micros and min(max(given.run_micros, 0), MAX_ID)
         return outcome
-    check_integer(given.delay or 0, "The delay, in microseconds,", 0, _LONGEST)
-    outcome.delay, outcome.comment = given.delay, check_comment(given.comment)
-    if given.choice is not None:
-        outcome.choice = check_name(given.choice, "outcome")
-    outcome.is_unstarted = given.is_unstarted
-    if given.at is not None:
-        outcome.at = check_integer(given.at, "The time", 0, _LATEST - 1)
-    if given.max_attempts is not None:
-        outcome.max_attempts = check_max_attempts(given.max_attempts)
-    if given.error is not None:
-        outcome.error = fit_text(given.error)
-    if given.traceback is not None:
-        outcome.traceback = fit_text(given.traceback, 2 * TRACEBACK_CHARS)
+    outcome.delay, outcome.at, outcome.max_attempts = given.delay, given.at, given.max_attempts
+    outcome.comment, outcome.is_unstarted = check_comment(given.comment), given.is_unstarted
+    outcome.choice = None if given.choice is None else check_name(given.choice, "outcome")
+    outcome.error = given.error and fit_text(given.error)
+    outcome.traceback = given.traceback and fit_text(given.traceback, 2 * TRACEBACK_CHARS)
     if given.action == "move":
         outcome.destination = check_destination(given.destination)
         if queue.startswith(ATTACHED_PREFIX) or outcome.destination == queue:
@@ -207,16 +166,11 @@ def checked_outcome(queue: str, given: Outcome) -> Outcome:
     return outcome
 
 
-def checked_progress(text: str | None) -> str | None:
-    if text is None:
-        return None
-    try:
-        progress = msgspec.json.decode(text, type=Progress)
-    except msgspec.MsgspecError:
-        progress = Progress(-1)
-    if not 0 <= progress.fraction <= 1:
-        raise InvalidInput("Progress is a number from 0 to 1, and a note.")
-    return encode_progress(progress.fraction, progress.note and fit_text(progress.note))
+def checked_progress(text: str) -> str:
+    with suppress(msgspec.MsgspecError):
+        if 0 <= (progress := msgspec.json.decode(text, type=Progress)).fraction <= 1:
+            return encode_progress(progress.fraction, progress.note and fit_text(progress.note))
+    raise InvalidInput("Progress is a number from 0 to 1, and a note.")
 
 
 def check_report(report: WorkerReport) -> None:
@@ -227,14 +181,3 @@ def check_report(report: WorkerReport) -> None:
     encode_json(report.queues, "The worker's queues")
     for test in report.tests.values():  # Other workers, and the doctor, search with these.
         check_filter(test)
-
-
-def _checked_json(text: str, what: str) -> str:
-    check_size(len(text.encode()), what)
-    if is_portable_json(text):
-        return text
-    try:
-        value: Any = build(read_json, text)
-    except (msgspec.MsgspecError, ValueError) as error:
-        raise InvalidInput(f"{what} is not JSON: {error}.") from None
-    return encode_json(value, what)

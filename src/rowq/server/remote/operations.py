@@ -6,9 +6,10 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, suppress
 from functools import partial
 from itertools import chain
-from typing import IO, Any
+from typing import IO, Annotated, Any
 
 import msgspec
+from msgspec import Meta
 from msgspec.structs import replace
 from starlette.concurrency import run_in_threadpool
 
@@ -22,12 +23,9 @@ from rowq.client.remote.protocol import (
     MOST_QUEUES,
     Exchanged,
     ExchangeRequest,
-    HasWorkRequest,
     QueueNames,
     ReceiveRequest,
     RenewRequest,
-    SaveScheduleRequest,
-    TimelineRequest,
 )
 from rowq.client.remote.values import as_id, encode_with_rows, pack, pack_object
 from rowq.client.sending import CHUNK_LENGTH, Sent, send_all, send_prepared
@@ -38,21 +36,14 @@ from rowq.model.cron import define
 from rowq.model.draft import Prepared, check_destination
 from rowq.model.errors import InvalidInput, RowqError, TooLarge
 from rowq.model.figures import ScheduleInfo, WorkerReport
+from rowq.model.filters import Filter
 from rowq.model.flow import run, run_async
 from rowq.model.limits import check_name
 from rowq.model.row import PERSON, RECEIVER, WORKER, Row
 from rowq.model.time import SECOND
-from rowq.server.remote.checks import (
-    check_filter,
-    check_report,
-    checked_claim,
-    checked_draft,
-    checked_outcome,
-    checked_progress,
-    decode,
-    misfit,
-)
+from rowq.server.remote import checks
 from rowq.server.service import Call
+from rowq.server.tokens import Scope
 from rowq.store import workers
 from rowq.store.connections.wakeups import Alarm
 from rowq.store.layouts.base import LiveLayout
@@ -67,21 +58,21 @@ _MAX_CHUNK_BYTES = 64 * 1024 * 1024
 
 
 async def send(call: Call, given: list[Any]) -> Sent:
-    draft = checked_draft(call.access, given)
+    draft = checks.checked_draft(call.access, given)
     return await run_async(send_prepared(_destination(call, draft), draft, None))
 
 
 async def publish(call: Call, given: list[Any]) -> dict[str, Sent]:
-    draft = checked_draft(call.access, given)
+    draft = checks.checked_draft(call.access, given)
     call.access.topic(draft.queue)
     sent = await run_async(publish_prepared(handle_of(call.broker), draft, None))
     return call.access.by_queue(sent)
 
 
-async def save_schedule(call: Call, given: SaveScheduleRequest) -> ScheduleInfo:
-    _destination(call, draft := checked_draft(call.access, given.draft))
-    definition = define(given.name, given.cron, given.tz, draft, given.overlap)
-    return await run_async(call.access.schedules.save(given.name, definition))
+async def save_schedule(call: Call, given: tuple[str, str, str, str, list[Any]]) -> ScheduleInfo:
+    name, cron, tz, overlap, fields = given
+    _destination(call, draft := checks.checked_draft(call.access, fields))
+    return await run_async(call.access.schedules.save(name, define(name, cron, tz, draft, overlap)))
 
 
 def _destination(call: Call, draft: Prepared) -> Address:
@@ -104,14 +95,16 @@ async def send_many(call: Call) -> tuple[int, int]:
 
 def _send_all(call: Call, upload: IO[bytes]) -> tuple[int, int]:
     """How many were new, and how many were written."""
-    items = (checked_draft(call.access, fields) for chunk in _chunks(upload) for fields in chunk)
+    items = (
+        checks.checked_draft(call.access, fields) for chunk in _chunks(upload) for fields in chunk
+    )
     if (first := next(items, None)) is None:
         return 0, 0
 
     def drafts() -> Iterator[Prepared]:
         for draft in chain([first], items):
             if draft.queue != first.queue:
-                raise misfit("its drafts are for several queues")
+                raise checks.misfit("its drafts are for several queues")
             yield draft
 
     written = [0]
@@ -122,16 +115,16 @@ def _send_all(call: Call, upload: IO[bytes]) -> tuple[int, int]:
 def _chunks(upload: IO[bytes]) -> Iterator[list[list[Any]]]:
     while header := upload.read(CHUNK_LENGTH.size):
         if len(header) < CHUNK_LENGTH.size or CHUNK_LENGTH.unpack(header)[0] > _MAX_CHUNK_BYTES:
-            raise misfit("it is not a series of chunks")
-        yield decode(upload.read(CHUNK_LENGTH.unpack(header)[0]), list[list[Any]])
+            raise checks.misfit("it is not a series of chunks")
+        yield checks.decode(upload.read(CHUNK_LENGTH.unpack(header)[0]), list[list[Any]])
 
 
 async def exchange(call: Call, given: ExchangeRequest) -> msgspec.Raw:
-    access, claim = call.access, given.claim and checked_claim(given.claim, (WORKER,))
+    access, claim = call.access, given.claim and checks.checked_claim(given.claim, (WORKER,))
     names = [*given.outcomes, *given.abandoned, *([claim.queue] if claim else [])]
     layouts = await _layouts(call, names)
     for queue, theirs in given.outcomes.items():
-        theirs[:] = [checked_outcome(queue, one) for one in theirs]
+        theirs[:] = [checks.checked_outcome(queue, one) for one in theirs]
         for one in theirs:
             one.id, one.is_unverified = _checked_id(layouts[queue], one.id), not access.token.name
             access.check_queue(one.destination)
@@ -150,7 +143,9 @@ async def exchange(call: Call, given: ExchangeRequest) -> msgspec.Raw:
 
 
 async def receive(call: Call, given: ReceiveRequest) -> msgspec.Raw:
-    claim = replace(checked_claim(given.claim, (RECEIVER, PERSON)), capacity=None, floor=None)
+    claim = replace(
+        checks.checked_claim(given.claim, (RECEIVER, PERSON)), capacity=None, floor=None
+    )
     if claim.holder == PERSON:
         await call.access.check_person(claim.queue, claim.holder_name or "")
         claim = replace(claim, is_unverified=call.access.token.name is None)
@@ -169,9 +164,8 @@ async def _exchange(call: Call, layouts: _Layouts, given: ExchangeRequest) -> Ex
         return claiming.exchange(tx, layouts, *work, is_repeat=given.is_repeat)
 
     lease = given.claim.lease / SECOND if given.claim and given.claim.lease else None
-    return await run_async(
-        call.service.database.transaction(exchanging, repeatable=True, lease=lease)
-    )
+    writing = call.service.database.transaction(exchanging, repeatable=True, lease=lease)
+    return await run_async(writing)
 
 
 async def _give_back(call: Call, layouts: _Layouts, claim: Claim, rows: list[Row]) -> None:
@@ -181,7 +175,8 @@ async def _give_back(call: Call, layouts: _Layouts, claim: Claim, rows: list[Row
 
 
 async def renew(call: Call, given: RenewRequest) -> Statuses:
-    progress, layouts = checked_progress(given.progress), await _layouts(call, given.leases)
+    progress = None if given.progress is None else checks.checked_progress(given.progress)
+    layouts = await _layouts(call, given.leases)
     leases = {
         queue: [(_checked_id(layouts[queue], id_), token) for id_, token in theirs]
         for queue, theirs in given.leases.items()
@@ -215,14 +210,14 @@ async def wait(call: Call, given: QueueNames) -> list[str]:
     return sorted(signalled)
 
 
-async def has_work(call: Call, given: HasWorkRequest) -> bool:
-    check_filter(given.test)
-    address = address_of(call.access.queue(given.queue))
+async def has_work(call: Call, given: tuple[str, Filter | None]) -> bool:
+    address, test = address_of(call.access.queue(given[0])), given[1]
+    checks.check_filter(test)
 
     def looking() -> bool:
         backend = SqlBackend(address.handle, lambda _: address, {})
-        backend.prepare(address.queue, given.test)
-        return backend.has_work(address.queue, given.test)
+        backend.prepare(address.queue, test)
+        return backend.has_work(address.queue, test)
 
     return await run_in_threadpool(looking)
 
@@ -232,7 +227,7 @@ async def seconds_until_due(call: Call, given: QueueNames) -> dict[str, float]:
 
 
 async def report(call: Call, given: WorkerReport) -> None:
-    check_report(given)
+    checks.check_report(given)
     for name in (*given.queues, *given.tests):
         call.access.queue(name)
     await _as_worker(call, given.name, partial(workers.report, worker=given))
@@ -263,6 +258,14 @@ def _checked_id(layout: LiveLayout, message_id: Any) -> Any:
     return as_id(message_id)
 
 
-async def timeline(call: Call, given: TimelineRequest) -> Any:
-    found = await call.access.timeline(given.id, given.most_children, given.start)
-    return pack(found, pack_object)
+async def timeline(call: Call, given: tuple[int, Annotated[int, Meta(ge=0)] | None, int]) -> Any:
+    return pack(await call.access.timeline(*given), pack_object)
+
+
+# Each gets every queue, topic, message, lease and list through `call.access`.
+BY_SCOPE: dict[Scope, list[Any]] = {
+    "send": [send, publish, send_many],
+    "work": [exchange, receive, renew, wait, has_work, seconds_until_due, report, sign_off],
+    "read": [timeline],
+    "admin": [save_schedule],
+}
