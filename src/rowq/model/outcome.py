@@ -11,7 +11,7 @@ from typing import Annotated, Any, Literal
 
 import msgspec
 
-from rowq.model.claims import LATEST, LeaseToken, Micros, new_token as new_token
+from rowq.model.claims import LATEST, LeaseToken, Micros
 from rowq.model.error_text import summary_of, traceback_of
 from rowq.model.errors import InvalidInput
 from rowq.model.limits import MAX_ID, UNLIMITED, brief, fit_text, is_storable

@@ -1,1 +1,0 @@
-from rowq.model.outcome import Backoff as Backoff, exponential as exponential

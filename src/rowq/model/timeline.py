@@ -1,6 +1,0 @@
-from rowq.model.workflows import (
-    Child as Child,
-    Signal as Signal,
-    Step as Step,
-    Timeline as Timeline,
-)
