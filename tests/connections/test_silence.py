@@ -12,7 +12,7 @@ import rowq
 from rowq.client.broker import database_of
 from rowq.store.connections import pool
 from rowq.store.connections.pool import Mode
-from rowq.store.messages import claim as claims
+from rowq.store.messages import exchange as claims
 from rowq.store.statement import Binder
 from tests.support.databases import plain_engine
 from tests.support.proxy import Proxy

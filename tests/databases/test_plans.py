@@ -68,6 +68,25 @@ def test_nothing_is_scanned_in_large_tables_that_are_recorded_as_empty(empty_url
     assert rows(engine, ROWS_READ)[0][0] < BACKLOG / 2
 
 
+@pytest.mark.databases("postgresql")
+@pytest.mark.parametrize("is_recorded_as_empty", [True, False])
+def test_an_edit_reads_a_queue_twice_whatever_is_recorded_of_it(empty_url, is_recorded_as_empty):
+    """Once to list the messages, and once to lock them."""
+    with rowq.connect(empty_url) as broker, autocommit(empty_url) as conn:
+        broker.migrate()
+        queue, engine = broker.queue("jobs"), conn.engine
+        conn.exec_driver_sql("ALTER TABLE rowq_messages SET (autovacuum_enabled = false)")
+        queue.send_many(range(BACKLOG - 1))
+        last = queue.send("last")
+        if is_recorded_as_empty:
+            conn.exec_driver_sql("ANALYZE rowq_messages")
+            conn.exec_driver_sql("UPDATE pg_class SET reltuples = 0 WHERE relname ~ '^rowq_mess'")
+        assert queue.find(state="ready").resume().skipped == BACKLOG
+        queue.find(id=last.id).delete()
+    wait_until(lambda: rows(engine, ROWS_READ)[0][1] == 1)
+    assert rows(engine, ROWS_READ)[0][0] < 3 * BACKLOG
+
+
 def test_a_claim_finds_the_next_due_time_among_all_priorities(broker, queue):
     for priority, delay in ((100, 50), (-100, 30), (0, 40), (5, 600)):
         queue.send(1, delay=delay, priority=priority)

@@ -10,10 +10,11 @@ import rowq
 import rowq.testing
 from rowq.client.broker import database_of
 from rowq.model.flow import run
+from rowq.model.outcome import LeaseStatus, Outcome
 from rowq.store import queues
 from rowq.store.gates.limits import Limits
 from rowq.store.layouts.own import LIVE
-from rowq.store.messages.settle import abandon
+from rowq.store.messages.settle import abandon, settle
 from rowq.store.messages.turns import Turns
 from rowq.store.workflows.tables import awaited_queues
 from tests.support.staging import (
@@ -127,8 +128,11 @@ def test_an_ack_between_two_passes_of_one_claim_wakes_its_tenant(queue, monkeypa
 
 
 @pytest.mark.databases(*SERVERS)
-def test_giving_back_a_job_does_not_wait_for_a_caller_that_stops_its_tenant(broker, queue, engine):
-    queue.configure(tenant_max_running=2)
+@pytest.mark.parametrize("limit", [{"tenant_max_running": 2}, {"tenant_rate": rowq.Rate(2, 3600)}])
+def test_abandoning_a_claim_does_not_wait_for_a_caller_that_stops_its_tenant(
+    broker, queue, engine, limit
+):
+    queue.configure(**limit)
     queue.send(0, tenant="a")
     queue.receive(lease=3600)
     [tokens] = rows(engine, "SELECT lease_token FROM rowq_messages")
@@ -137,6 +141,24 @@ def test_giving_back_a_job_does_not_wait_for_a_caller_that_stops_its_tenant(brok
         conn.exec_driver_sql("SELECT * FROM rowq_limits FOR UPDATE")
         in_thread(run, giving_back).result(20)
     assert payloads(queue.receive()) == [0]
+
+
+@pytest.mark.databases(*SERVERS)
+def test_a_job_whose_rate_is_locked_is_given_back_later_and_holds_up_no_ack(broker, queue, engine):
+    queue.configure(tenant_rate=rowq.Rate(1, per=3600))
+    queue.send_many(rowq.Draft(name, tenant=name) for name in "ab")
+    queue.receive(2, lease=3600)
+    first, second = rows(engine, "SELECT id, lease_token FROM rowq_messages ORDER BY id")
+    outcomes = [Outcome(*first, "release", is_unstarted=True), Outcome(*second, "ack")]
+
+    def settling(outcomes):
+        return run(database_of(broker).transaction(lambda tx: settle(tx, LIVE, outcomes)))
+
+    with open_transaction(engine) as conn:
+        conn.exec_driver_sql("SELECT * FROM rowq_limits FOR UPDATE")
+        assert in_thread(settling, outcomes).result(20) == {tuple(first): LeaseStatus.BUSY}
+    assert settling(outcomes[:1]) == {}
+    assert payloads(queue.receive(2)) == ["a"]  # Its start was refunded.
 
 
 def test_what_is_sent_while_its_queue_is_deleted_can_be_received(broker, queue):

@@ -42,8 +42,7 @@ from rowq.store.connections.handler_transaction import (
 from rowq.store.dialects.base import Dialect
 from rowq.store.layouts.base import LiveLayout
 from rowq.store.messages import settle
-from rowq.store.messages.claim import exchange
-from rowq.store.messages.next_due import seconds_until_due
+from rowq.store.messages.exchange import exchange, seconds_until_due
 from rowq.store.reads import select
 from rowq.store.statement import Op, Tx
 

@@ -23,7 +23,7 @@ from rowq.model.transitions import expires_first
 from rowq.store.dialects.base import Dialect
 from rowq.store.layouts.base import Layout, within_budget
 from rowq.store.messages import edit
-from rowq.store.reads.filters import where_clause
+from rowq.store.reads import select
 from rowq.store.statement import Binder, Op, Tx
 from rowq.store.table import PrimaryKey, Table
 
@@ -65,21 +65,12 @@ def listing(
     tx: Tx, layout: Layout, queue: str, test: Filter | None, after: PrimaryKey | None, limit: int
 ) -> Op[CountedKeys]:
     """The next matches, in the order of `select.page`."""
-    dialect, bind, order = tx.dialect, Binder(), layout.page_order()
-    where = where_clause(dialect, bind, layout, queue, test)
-    if after is not None:
-        where += f" AND {dialect.beyond(order, layout.bind_position(dialect, bind, after))}"
-    records = yield from bind.fetch(
-        f"SELECT {layout.table.key_list(dialect)}, {_stamped(dialect, layout)}, "
-        f"{layout.state(dialect)} FROM {layout.table.name} m WHERE {where} "
-        f"ORDER BY {', '.join(order)} LIMIT {bind(limit)}"
+    beside = [layout.state(tx.dialect), *_stamped(tx.dialect, layout)]
+    found, end = yield from select.keys(
+        tx, layout, queue, test, limit=limit, after=after, beside=beside
     )
-    width = len(layout.table.key_columns)
-    entries = [(tuple(one[:width]), _stamp(one[width:-1])) for one in records]
-    end = None
-    if len(records) == limit:  # History is in the order of its endings, and then of its key.
-        end = (records[-1][width], *entries[-1][0])[-len(order) :]
-    return CountedKeys(entries, Counter(one[-1] for one in records), end)
+    entries = [(key, _stamp(values[1:])) for key, values in found]
+    return CountedKeys(entries, Counter(values[0] for _, values in found), end)
 
 
 def add_parts(
@@ -162,7 +153,7 @@ def apply_part(
     stamps = dict(_read_entries(entries))
 
     def change_unchanged(tx: Tx, layout: Layout, rows: list[Row]) -> Op[edit.Edited]:
-        columns = f"{layout.table.key_list(dialect)}, {_stamped(dialect, layout)}"
+        columns = ", ".join([layout.table.key_list(dialect), *_stamped(dialect, layout)])
         records = yield from layout.table.select(dialect, map(layout.key, rows), columns)
         width = len(layout.table.key_columns)
         now = {tuple(one[:width]): _stamp(one[width:]) for one in records}
@@ -211,14 +202,15 @@ def _aftermath(rows: list[Row]) -> Aftermath:
     return Aftermath(sum(bool(row.cancel_requested) for row in live), len(stuck), stuck)
 
 
-def _stamped(dialect: Dialect, layout: Layout) -> str:
+def _stamped(dialect: Dialect, layout: Layout) -> list[str]:
     """The columns that a stamp is made of. Every edit and every failure adds to the trail."""
     ended, trail = layout.column("finished_at"), layout.column("trail")
-    return (
-        f"{ended if ended == 'NULL' else dialect.micros(ended)}, {layout.column('attempts')}, "
-        f"{layout.column('lease_token')}, {dialect.byte_length(trail)}, "
-        f"substr({trail}, {dialect.position(trail, _NEXT_ENTRY)}, {_TIME_CHARS})"
-    )
+    return [
+        ended if ended == "NULL" else dialect.micros(ended),
+        *map(layout.column, ("attempts", "lease_token")),
+        dialect.byte_length(trail),
+        f"substr({trail}, {dialect.position(trail, _NEXT_ENTRY)}, {_TIME_CHARS})",
+    ]
 
 
 def _stamp(values: Sequence[Any]) -> int:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import copy
 import time
 from collections import defaultdict, deque
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import datetime
 from functools import partial
@@ -45,7 +45,7 @@ from rowq.model.limits import (
 )
 from rowq.model.row import FINAL_STATES, LIVE_STATES, PERSON, Row
 from rowq.model.time import moment_to_micros
-from rowq.store.layouts.base import Layout, LiveLayout, within_budget
+from rowq.store.layouts.base import Layout, LiveLayout
 from rowq.store.messages import edit
 from rowq.store.messages.edit import Edit
 from rowq.store.reads import field_indexes, select
@@ -322,15 +322,26 @@ class Search:
     ) -> Flow[list[tuple[Section, bytes]]]:
         """Goes on from the places in `unread`. Batches are packed, since millions may be listed."""
         batches = []
-        while unread and (limit := min(most, _BATCH_ROWS)):
+        while unread and (limit := min(most, select.LISTED_KEYS)):
             section, after = unread.popleft()
-            paging = self.read(section, select.page, conn, limit=limit, after=after, content="none")
-            if rows := within_budget((yield from paging), _BATCH_BYTES):
-                keys = [section.layout.key(row) for row in rows]
-                batches.append((section, msgspec.msgpack.encode(keys)))
-                unread.appendleft((section, section.layout.page_position(rows[-1])))
-                most -= len(rows)
+            found, end = yield from self.read(section, select.keys, conn, limit=limit, after=after)
+            batches += [(section, msgspec.msgpack.encode(keys)) for keys in _in_batches(found)]
+            most -= len(found)
+            if end is not None:
+                unread.appendleft((section, end))
         return batches
+
+
+def _in_batches(sized: Sequence[tuple[PrimaryKey, Sequence[int]]]) -> Iterator[list[PrimaryKey]]:
+    batch, total = list[PrimaryKey](), 0
+    for key, (size,) in sized:
+        if len(batch) == _BATCH_ROWS or (batch and total + size > _BATCH_BYTES):
+            yield batch
+            batch, total = [], 0
+        batch.append(key)
+        total += size
+    if batch:
+        yield batch
 
 
 def apply_to_keys(

@@ -47,7 +47,7 @@ from rowq.server.tokens import Scope
 from rowq.store import workers
 from rowq.store.connections.wakeups import Alarm
 from rowq.store.layouts.base import LiveLayout
-from rowq.store.messages import claim as claiming, next_due, settle
+from rowq.store.messages import exchange as in_store, settle
 from rowq.store.statement import Op, Tx
 
 _Layouts = dict[str, LiveLayout]  # By queue.
@@ -161,7 +161,7 @@ async def receive(call: Call, given: ReceiveRequest) -> msgspec.Raw:
 async def _exchange(call: Call, layouts: _Layouts, given: ExchangeRequest) -> Exchanged:
     def exchanging(tx: Tx) -> Op[Exchanged]:
         work = (given.outcomes, given.claim, given.abandoned)
-        return claiming.exchange(tx, layouts, *work, is_repeat=given.is_repeat)
+        return in_store.exchange(tx, layouts, *work, is_repeat=given.is_repeat)
 
     lease = given.claim.lease / SECOND if given.claim and given.claim.lease else None
     writing = call.service.database.transaction(exchanging, repeatable=True, lease=lease)
@@ -223,7 +223,7 @@ async def has_work(call: Call, given: tuple[str, Filter | None]) -> bool:
 
 
 async def seconds_until_due(call: Call, given: QueueNames) -> dict[str, float]:
-    return await call.service.read_by_index(next_due.seconds_until_due, await _layouts(call, given))
+    return await call.service.read_by_index(in_store.seconds_until_due, await _layouts(call, given))
 
 
 async def report(call: Call, given: WorkerReport) -> None:

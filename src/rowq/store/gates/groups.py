@@ -18,7 +18,7 @@ from rowq.model import transitions
 from rowq.model.row import BEHIND_GROUP, Row
 from rowq.store.dialects.base import Dialect
 from rowq.store.gates.keys import unpark
-from rowq.store.layouts.dependents import members_of, oldest_in_group
+from rowq.store.layouts.base import members_of, oldest_in_group
 from rowq.store.layouts.own import LIVE
 from rowq.store.statement import Binder, Op, Tx
 from rowq.store.table import PrimaryKey, Table

@@ -101,18 +101,32 @@ def note_freed(tx: Tx, tenants: Iterable[tuple[str, str | None]]) -> Op[None]:
     tx.woken.update(one[0] for one in owners)
 
 
-def refund(tx: Tx, unstarted: Sequence[Row], settings: Mapping[str, Settings]) -> Op[None]:
-    """Messages that were given back before their handlers began do not count against a rate."""
-    claimed: dict[Owner, list[int]] = {}
-    for row in unstarted:
-        tenant = [Owner(row.queue, row.tenant)] if row.tenant else []
-        for owner in owners_of(row.queue, settings[row.queue]) + tenant:
-            claimed.setdefault(owner, []).append(row.last_attempt_at or 0)
-    # Only those are waited for, since a caller that erases a tenant keeps its row locked.
-    rated = [o for o, one in (yield from read(tx.dialect, claimed, settings)).items() if one.rate]
-    found = yield from lock(tx.dialect, rated, settings, skip=False)
-    usages = {owner: one.refund(claimed[owner]) for owner, one in found.items() if one.rate}
-    yield from save(tx.dialect, usages)
+class Refund:
+    """Messages that are given back before their handlers began do not count against a rate."""
+
+    def __init__(self, dialect: Dialect, settings: Mapping[str, Settings]) -> None:
+        self._dialect, self._settings = dialect, settings
+        self._owners: dict[object, list[Owner]] = {}  # By message.
+        self._locked: dict[Owner, Throttle] = {}
+
+    def lock(self, unstarted: Sequence[Row], skip: bool) -> Op[list[Row]]:
+        """Returns those that must wait, since another transaction has locked one of their rates."""
+        for row in unstarted:
+            tenant = [Owner(row.queue, row.tenant)] if row.tenant else []
+            self._owners[row.id] = owners_of(row.queue, self._settings[row.queue]) + tenant
+        owners = {owner for theirs in self._owners.values() for owner in theirs}
+        found = yield from read(self._dialect, owners, self._settings)
+        rated = {owner for owner, one in found.items() if one.rate}
+        self._locked = yield from lock(self._dialect, rated, self._settings, skip=skip)
+        busy = rated - self._locked.keys()
+        return [row for row in unstarted if busy.intersection(self._owners[row.id])]
+
+    def store(self, given_back: Sequence[Row]) -> Op[None]:
+        claim_times: dict[Owner, list[int]] = {}
+        for row in given_back:
+            for owner in self._locked.keys() & self._owners.get(row.id, []):
+                claim_times.setdefault(owner, []).append(row.last_attempt_at or 0)
+        return save(self._dialect, {o: self._locked[o].refund(at) for o, at in claim_times.items()})
 
 
 class Limits:

@@ -9,10 +9,9 @@ from rowq.model.errors import InvalidInput
 from rowq.model.filters import Exists, Field, Path, with_fields
 from rowq.model.limits import MAX_ID, brief
 from rowq.model.payload import encode_json
-from rowq.model.row import LEASED, Row
+from rowq.model.row import DEPENDENT_COLUMNS, LEASED, Row
 from rowq.model.settings import Settings
 from rowq.store.dialects.base import Dialect, Lock, ValueType
-from rowq.store.layouts.dependents import is_blocked
 from rowq.store.statement import Binder, Op
 from rowq.store.table import PrimaryKey, Table
 
@@ -24,6 +23,7 @@ _FIELDS = Row.__struct_fields__[: Row.__struct_fields__.index("value")]
 CLAIMED_FIELDS = _FIELDS[: _FIELDS.index("state")]
 COUNT_FIELDS = ("attempts", "crashes", "cancel_requested")
 TIME_FIELDS = frozenset(name for name in _FIELDS if name.endswith("_at")) | {"now"}
+HAS_NO_DEPENDENTS = " AND ".join(f"m.{column} IS NULL" for column in DEPENDENT_COLUMNS)
 _LIFECYCLE: dict[str, ValueType] = {
     **dict.fromkeys(("queue", "moved_from", "died_in", "holder", "holder_name"), "name"),
     **dict.fromkeys(("workflow_state", "waits_for"), "name"),
@@ -80,7 +80,8 @@ class Layout(ABC):
 
     def state(self, dialect: Dialect) -> str:
         holder, due_at = self.column("holder"), self.column("due_at")
-        blocked = "FALSE" if self.is_attached else is_blocked(dialect)
+        is_behind = f"m.group_key IS NOT NULL AND m.id <> {head_of_group(dialect)}"
+        blocked = "FALSE" if self.is_attached else f"m.holder = 'key' OR ({is_behind})"
         return (
             f"CASE WHEN {holder} = 'stream' OR ({holder} IN {LEASED} "
             f"AND {due_at} > {dialect.now}) THEN 'running' "
@@ -136,9 +137,17 @@ class Layout(ABC):
             for name, sql in columns.items()
         ]
 
-    def _content(self, dialect: Dialect, content: Content) -> dict[str, str]:
+    def size(self, dialect: Dialect) -> str:
+        """SQL for the bytes of a row's content."""
         length = dialect.byte_length
-        size = f"{length('m.payload')} + COALESCE({length('m.headers')}, 0)"
+        return (
+            "0"
+            if self.is_attached
+            else f"{length('m.payload')} + COALESCE({length('m.headers')}, 0)"
+        )
+
+    def _content(self, dialect: Dialect, content: Content) -> dict[str, str]:
+        size = self.size(dialect)
         shown = {
             "none": "NULL",
             "small": f"CASE WHEN {size} <= {SMALL_BYTES} THEN m.{{0}} END",
@@ -223,3 +232,26 @@ def within_budget(rows: Sequence[Row], budget: int) -> Sequence[Row]:
         if budget < 0:
             return rows[: max(index, 1)]
     return rows
+
+
+def head_of_group(dialect: Dialect) -> str:
+    return (
+        "COALESCE((SELECT o.head_id FROM rowq_groups o "
+        f"WHERE o.queue = m.queue AND o.group_key = m.group_key), {oldest_in_group(dialect)})"
+    )
+
+
+def oldest_in_group(dialect: Dialect, of: str = "m", test: str | None = None) -> str:
+    """The lowest live id in the group of a row, among the messages `o` that pass `test`."""
+    members = members_of(dialect, f"{of}.queue", f"{of}.group_key")
+    passing = f"{members} AND {test}" if test else members
+    return f"(SELECT o.id {passing} ORDER BY o.group_key, o.queue, o.id LIMIT 1)"
+
+
+def members_of(dialect: Dialect, queue: str, group: str) -> str:
+    """A FROM and a WHERE clause for a group's messages, as `o`."""
+    return (
+        f"FROM {dialect.using_index('rowq_messages', 'rowq_messages_group', 'o')} "
+        f"WHERE {dialect.probe('o.group_key', group)} AND o.queue = {queue} "
+        "AND o.group_key IS NOT NULL"
+    )

@@ -120,16 +120,11 @@ class Messages(LiveLayout):
     ) -> Op[None]:
         kept = [row for row in rows if row.state != "done" or settings[row.queue].history]
         endings = [(row.id, row.state, row.result, row.run_micros) for row in kept]
-        yield from copy_to_history(dialect, endings)
+        for part in split_by_size(endings):
+            bind = Binder()
+            source = self.table.joined(dialect, bind, part, state="name", result="text", ran="int")
+            yield bind.statement(history_insert(dialect, source, "g.state", "g.result", "g.ran"))
         yield from self.remove(dialect, rows)
-
-
-def copy_to_history(dialect: Dialect, endings: Records) -> Op[None]:
-    """Each ending is an id, a state, a result and the handler's time."""
-    for part in split_by_size(endings):
-        bind = Binder()
-        source = LIVE.table.joined(dialect, bind, part, state="name", result="text", ran="int")
-        yield bind.statement(history_insert(dialect, source, "g.state", "g.result", "g.ran"))
 
 
 def history_insert(dialect: Dialect, source: str, state: str, result: str, ran: str) -> str:

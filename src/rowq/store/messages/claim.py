@@ -11,80 +11,37 @@ background process to tidy up before them. So a claim does the tidying itself:
 """
 
 import time
-from collections.abc import Container, Mapping, Sequence
-from dataclasses import dataclass, replace
-from functools import partial
-from typing import NamedTuple
-
-from msgspec import structs
+from collections.abc import Container, Sequence
+from dataclasses import dataclass
 
 from rowq.model import people, transitions
 from rowq.model.claims import Claim, Claimed, Position
 from rowq.model.filters import TENANT_IS_PAUSED, Not, all_of
-from rowq.model.outcome import LeaseId, LeaseStatus, Outcome
 from rowq.model.row import BEHIND_GROUP, PERSON, STREAM, Row
-from rowq.model.settings import Settings
 from rowq.model.time import SECOND
-from rowq.store import notes, queues
+from rowq.store import queues
 from rowq.store.gates import groups, lanes
 from rowq.store.gates.limits import Limits
 from rowq.store.layouts.base import Content, LiveLayout
-from rowq.store.layouts.own import any_tenant
-from rowq.store.messages import ending, group_runs, resuming, settle
-from rowq.store.messages.acks.postgresql_dependents import Freed
-from rowq.store.messages.due import WIDEST_SCAN, DueRows, extreme_priority, priorities_between
+from rowq.store.messages import due, ending, group_runs, resuming, settle
+from rowq.store.messages.due import WIDEST_SCAN, DueRows
 from rowq.store.messages.leases import Leasing
 from rowq.store.messages.turns import Turns
-from rowq.store.statement import Binder, Op, Tx
+from rowq.store.statement import Op, Tx
 
 _ROUNDS = 12  # Bounds one transaction when the rows that it meets are parked or dead.
-_LATE_COMMIT = SECOND // 2  # A send's due time lies a little before its commit.
 
 
-def claim(
-    tx: Tx,
-    layout: LiveLayout,
-    request: Claim,
-    heads: Container[int] = (),
-) -> Op[Claimed]:
+def claim(tx: Tx, layout: LiveLayout, request: Claim, heads: Container[int] = ()) -> Op[Claimed]:
     """`heads` are the ids that this transaction has made the heads of their groups."""
     if tx.repeated and request.holder != STREAM:  # The last try broke off during its COMMIT.
         yield from settle.abandon(tx, layout, request.queue, [request.token])
     started = time.monotonic()
-    survey = yield from _survey(tx, layout, request)
+    survey = yield from due.survey(tx.dialect, layout, request)
     claimed = Claimed(survey.settings, scan_seconds=time.monotonic() - started)
     yield from queues.keep_alive(tx.dialect, request.queue, survey.settings)
-    limits = Limits(tx, layout, request, survey.settings)
-    leasing = Leasing(tx, layout, request, claimed, limits)
-    yield from _Claiming(tx, layout, request, heads, survey, claimed, limits, leasing).run()
+    yield from _Claiming(tx, layout, request, heads, survey, claimed).run()
     return claimed
-
-
-class _Survey(NamedTuple):
-    settings: Settings
-    priorities: range  # Those in use lie within it.
-    now: int
-    lacks_heads: bool
-    has_notes: bool
-    has_lanes: bool
-    has_tenants: bool
-
-
-def _survey(tx: Tx, layout: LiveLayout, request: Claim) -> Op[_Survey]:
-    """All that decides a claim's way, in one statement."""
-    dialect, bind = tx.dialect, Binder(has_one_plan=not layout.is_attached)
-    queue = bind(request.queue)
-    top, bottom = (
-        extreme_priority(dialect, bind, layout, request.queue, end, request.floor)
-        for end in ("DESC", "ASC")
-    )
-    [(settings, highest, lowest, now, *flags)] = yield from bind.fetch(
-        f"SELECT (SELECT settings FROM rowq_queues WHERE name = {queue}), {top}, {bottom}, "
-        f"{dialect.micros(dialect.now)}, {groups.any_without_head(queue)}, {notes.any_for(queue)}, "
-        f"{lanes.first_opening(dialect, queue)} IS NOT NULL, {any_tenant(dialect, queue)}"
-    )
-    priorities = priorities_between(highest, lowest)
-    return _Survey(queues.parse_settings(settings), priorities, now, *map(bool, flags))
 
 
 @dataclass
@@ -93,16 +50,16 @@ class _Claiming:
     _layout: LiveLayout
     _request: Claim
     _heads: Container[int]
-    _survey: _Survey
+    _survey: due.Survey
     _claimed: Claimed
-    _limits: Limits
-    _leasing: Leasing
 
     def __post_init__(self) -> None:
-        request, self._settings = self._request, self._survey.settings
+        tx, layout, request = self._tx, self._layout, self._request
+        self._settings, self._floor = self._survey.settings, request.floor
+        self._limits = Limits(tx, layout, request, self._settings)
+        self._leasing = Leasing(tx, layout, request, self._claimed, self._limits)
         # Executors read a stream's payloads.
         self._content: Content = "none" if request.holder == STREAM else "small"
-        self._floor = request.floor
         self._has_freed = False  # It has made messages due that may lie behind its scan.
 
     def run(self) -> Op[None]:
@@ -111,27 +68,27 @@ class _Claiming:
         is_open = not (self._settings.paused or is_barred)
         may_have_work = is_open and (survey.priorities or survey.has_lanes)
         wanted = (yield from limits.lock_queue()) if may_have_work else 0
-        has_more_notes = yield from self._tidy(survey)
+        has_more_notes = yield from self._tidy()
         # A queue with a limit may rely on its order, as with `max_running=1`.
         if survey.has_notes or survey.lacks_heads or limits.are_in_force:
             self._floor = None
         if wanted:
             yield from self._fill(wanted)
         elif is_open and not may_have_work:
-            claimed.floor = Position(0, survey.now - _LATE_COMMIT, ())
+            claimed.floor = due.next_floor(self._layout, request, survey, claimed)
         while self._has_freed and not claimed.has_more:
             self._has_freed, self._floor = False, None
-            self._survey = yield from _survey(self._tx, self._layout, request)
-            yield from self._tidy(self._survey)
+            self._survey = yield from due.survey(self._tx.dialect, self._layout, request)
+            yield from self._tidy()
             limits.look_again()
             yield from self._fill(wanted)
         claimed.has_more |= has_more_notes and not claimed.rows
         awaits_turn = limits.has_used_share and (yield from self._is_anything_due())
         yield from self._leasing.finish(survey.now, awaits_turn=awaits_turn)
 
-    def _tidy(self, survey: _Survey) -> Op[bool]:
+    def _tidy(self) -> Op[bool]:
         """Free what others have left to the next claim. Returns whether there may be more."""
-        queue = self._request.queue
+        queue, survey = self._request.queue, self._survey
         has_acted = survey.has_notes and (yield from resuming.act_on(self._tx, queue))
         if survey.lacks_heads:
             yield from groups.promote(self._tx.dialect, queue)
@@ -163,7 +120,7 @@ class _Claiming:
         if isinstance(source, Turns):
             yield from source.finish()
         elif not self._limits.are_in_force:
-            claimed.floor = self._next_floor()
+            claimed.floor = due.next_floor(self._layout, self._request, self._survey, claimed)
         # A claimer that got messages will look again soon, so it is spared this query.
         if not (claimed.rows or claimed.has_more):
             ahead = round(self._request.look_ahead * SECOND)
@@ -235,50 +192,8 @@ class _Claiming:
         ended = [row for row in rows if (row.is_final or row.departed) and row not in busy]
         self._has_freed |= any(row.has_dependents for row in ended)
 
-    def _next_floor(self) -> Position | None:
-        rows, priorities = self._claimed.rows, self._survey.priorities
-        if not self._claimed.has_more:
-            priority = rows[-1].priority if rows else priorities[0] if priorities else 0
-            return Position(priority, self._survey.now - _LATE_COMMIT, ())
-        if not rows or self._request.group_runs:  # Followers have no place in the claim order.
-            return None
-        return Position(rows[-1].priority, rows[-1].ready_at or 0, self._layout.key(rows[-1]))
-
     def _is_anything_due(self) -> Op[bool]:
         request, dialect = self._request, self._tx.dialect
         if (yield from self._due(None).first_keys(1)):
             return True
         return (yield from lanes.any_open(dialect, request.queue, self._survey.now, request.test))
-
-
-def exchange(
-    tx: Tx,
-    layouts: Mapping[str, LiveLayout],
-    outcomes: Mapping[str, Sequence[Outcome]],
-    request: Claim | None,
-    abandoned: Mapping[str, Sequence[int]],
-    *,
-    is_repeat: bool = False,
-) -> Op[tuple[dict[str, dict[LeaseId, LeaseStatus]], Claimed | None]]:
-    """A worker's commit: it settles what has ended, and claims what comes next.
-
-    `abandoned` has the tokens of earlier claims whose answers never arrived, by queue.
-    `is_repeat` says that another transaction may have settled these outcomes already.
-    """
-    for queue, tokens in abandoned.items():
-        yield from settle.abandon(tx, layouts[queue], queue, tokens)
-    freed: Freed = {}
-    settling = partial(settle.settle, freed=freed)
-    settling_tx = replace(tx, repeated=True) if is_repeat else tx
-    failed = yield from settle.by_queue(settling_tx, layouts, settling, outcomes)
-    claimed = None
-    if request is not None:
-        heads = {id_ for id_, queue in freed.items() if queue == request.queue}
-        if heads or request.queue in abandoned:  # They return to old places, behind the floor.
-            request = structs.replace(request, floor=None)
-        claimed = yield from claim(tx, layouts[request.queue], request, heads)
-        for row in claimed.rows if heads else ():  # Nobody is woken for what it has taken itself.
-            if row.id in heads:
-                del freed[row.id]
-    tx.woken.update(freed.values())
-    return failed, claimed

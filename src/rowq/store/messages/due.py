@@ -1,16 +1,20 @@
-"""Finds and locks a queue's due rows in claim order: priority, then due time, then id."""
+"""Surveys a queue, and locks its due rows in claim order: priority, then due time, then id."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
+from typing import NamedTuple
 
-from rowq.model.claims import Position
+from rowq.model.claims import Claim, Claimed, Position
 from rowq.model.figures import Declared
 from rowq.model.filters import AnyOf, Filter, Not
 from rowq.model.limits import MAX_PRIORITY
 from rowq.model.row import Row
+from rowq.model.settings import Settings
+from rowq.model.time import SECOND
+from rowq.store import notes, queues
 from rowq.store.dialects.base import Dialect
-from rowq.store.gates import lanes
+from rowq.store.gates import groups, lanes
 from rowq.store.layouts import own
 from rowq.store.layouts.base import Content, LiveLayout
 from rowq.store.reads import browse
@@ -20,6 +24,44 @@ from rowq.store.table import PrimaryKey, Records
 
 _SMALL_CLAIM = 16
 WIDEST_SCAN = 1_000
+_LATE_COMMIT = SECOND // 2  # A send's due time lies a little before its commit.
+
+
+class Survey(NamedTuple):
+    """All that decides a claim's way through a queue."""
+
+    settings: Settings
+    priorities: range  # Those in use lie within it.
+    now: int
+    lacks_heads: bool
+    has_notes: bool
+    has_lanes: bool
+    has_tenants: bool
+
+
+def survey(dialect: Dialect, layout: LiveLayout, request: Claim) -> Op[Survey]:
+    bind = Binder(has_one_plan=not layout.is_attached)
+    queue = bind(request.queue)
+    top, bottom = (
+        _extreme_priority(dialect, bind, layout, request, end) for end in ("DESC", "ASC")
+    )
+    [(settings, highest, lowest, now, *flags)] = yield from bind.fetch(
+        f"SELECT (SELECT settings FROM rowq_queues WHERE name = {queue}), {top}, {bottom}, "
+        f"{dialect.micros(dialect.now)}, {groups.any_without_head(queue)}, {notes.any_for(queue)}, "
+        f"{lanes.first_opening(dialect, queue)} IS NOT NULL, {own.any_tenant(dialect, queue)}"
+    )
+    priorities = priorities_between(highest, lowest)
+    return Survey(queues.parse_settings(settings), priorities, now, *map(bool, flags))
+
+
+def next_floor(layout: LiveLayout, request: Claim, seen: Survey, got: Claimed) -> Position | None:
+    """Where the same consumer's next claim may start."""
+    if not got.has_more:
+        priority = got.rows[-1].priority if got.rows else next(iter(seen.priorities), 0)
+        return Position(priority, seen.now - _LATE_COMMIT, ())
+    if not got.rows or request.group_runs:  # Followers have no place in the claim order.
+        return None
+    return Position(got.rows[-1].priority, got.rows[-1].ready_at or 0, layout.key(got.rows[-1]))
 
 
 def priorities_between(top: int | None, bottom: int | None) -> range:
@@ -28,15 +70,15 @@ def priorities_between(top: int | None, bottom: int | None) -> range:
     return range(min(top, MAX_PRIORITY), max(bottom, -MAX_PRIORITY) - 1, -1)
 
 
-def extreme_priority(
-    dialect: Dialect, bind: Binder, layout: LiveLayout, queue: str, end: str, floor: Position | None
+def _extreme_priority(
+    dialect: Dialect, bind: Binder, layout: LiveLayout, request: Claim, end: str
 ) -> str:
     """SQL for the highest in use if `end` is DESC, else the lowest. A floor's counts as in use,
     since looking for it would read the very entries that the floor is there to skip."""
     source, priority = _source(dialect, layout), layout.column("priority")
-    first = f"SELECT {priority} FROM {source} WHERE {layout.scope(bind, queue)}"
+    first = f"SELECT {priority} FROM {source} WHERE {layout.scope(bind, request.queue)}"
     order = f"ORDER BY {priority} {end} LIMIT 1"
-    if floor is None:
+    if (floor := request.floor) is None:
         return f"({first} {order})"
     known = dialect.typed(bind(floor.priority), "int")
     beyond = f"{priority} {'>' if end == 'DESC' else '<'} {known}"

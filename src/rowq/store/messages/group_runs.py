@@ -24,8 +24,7 @@ from rowq.model.settings import Settings, is_limited
 from rowq.store import queues
 from rowq.store.dialects.base import Dialect
 from rowq.store.gates.groups import GROUPS, group_of
-from rowq.store.layouts.base import Content
-from rowq.store.layouts.dependents import members_of
+from rowq.store.layouts.base import Content, members_of
 from rowq.store.layouts.own import LIVE
 from rowq.store.messages import leases
 from rowq.store.reads.filters import where_clause

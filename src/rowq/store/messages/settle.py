@@ -15,8 +15,7 @@ from rowq.store.gates import keys, limits
 from rowq.store.layouts.base import LiveLayout
 from rowq.store.layouts.own import LIVE
 from rowq.store.messages import ending, group_runs
-from rowq.store.messages.acks.archive import ack_or_abort, archive
-from rowq.store.messages.acks.postgresql_dependents import Freed, ack_and_free
+from rowq.store.messages.archive import Freed, ack_or_abort, archive, archive_and_free
 from rowq.store.reads import select
 from rowq.store.statement import Binder, Op, Tx
 from rowq.store.workflows import checkpoints
@@ -48,7 +47,7 @@ def settle(
         return {}
     acked = {(one.id, one.token) for one in stored}
     if skip and layout is LIVE and not tx.borrowed and tx.dialect.has_writable_ctes:
-        acked |= yield from ack_and_free(tx, outcomes, acked, freed)
+        acked |= yield from archive_and_free(tx, outcomes, acked, freed)
         if len(acked) == len(outcomes):
             return {}
     rest = {(o.id, o.token): o for o in outcomes if (o.id, o.token) not in acked}
@@ -60,23 +59,26 @@ def settle(
     if not skip:
         yield from _lock_keys_first(tx, layout, list(rest))
     rows, failed = yield from _lock_held(tx, layout, list(rest), skip=skip)
+    settings = yield from queues.settings_of(tx.dialect, {row.queue for row in rows})
+    leases = {row.id: (row.id, row.lease_token or 0) for row in rows}
+    unstarted = [row for row in rows if rest[leases[row.id]].is_unstarted and not tx.borrowed]
+    refund = limits.Refund(tx.dialect, settings)
+    failed |= {
+        leases[row.id]: LeaseStatus.BUSY for row in (yield from refund.lock(unstarted, skip))
+    }
     for first, later in runs.items():
         # A run comes back whole or not at all, or a later member could be acked on the next try.
         if first in failed or LeaseStatus.BUSY in map(failed.get, later):
             status = failed.get(first, LeaseStatus.BUSY)
             failed = dict.fromkeys([first, *later], status) | failed
     rows = [row for row in rows if (row.id, row.lease_token) not in failed]
-    settings = yield from queues.settings_of(tx.dialect, {row.queue for row in rows})
-    leases = {row.id: (row.id, row.lease_token or 0) for row in rows}
     for row in rows:
         transitions.settle(row, rest[leases[row.id]], settings[row.queue])
     busy, refused = yield from ending.write(tx, layout, rows, settings, skip=skip)
     failed |= {leases[row.id]: LeaseStatus.BUSY for row in busy}
     failed |= {leases[row.id]: LeaseStatus.KEY_TAKEN for row in refused}
     staying = [row for row in rows if row.holder in (None, STEP) and not row.departed]
-    if not tx.borrowed:
-        unstarted = {lease for lease, one in rest.items() if one.is_unstarted}
-        yield from limits.refund(tx, [r for r in staying if leases[r.id] in unstarted], settings)
+    yield from refund.store([row for row in staying if leases[row.id] not in failed])
     stops = {row.id: rest[leases[row.id]].step for row in staying}
     yield from checkpoints.note_suspended(
         tx.dialect, {id_: step for id_, step in stops.items() if step is not None}
@@ -110,7 +112,9 @@ def abandon(tx: Tx, layout: LiveLayout, queue: str, tokens: Sequence[int]) -> Op
     held = Column("lease_token", "in", tuple(tokens))
     rows = yield from select.page(tx, layout, queue, held, limit=UNLIMITED, content="none")
     releases = [Outcome(row.id, row.lease_token or 0, "release", is_unstarted=True) for row in rows]
-    yield from settle(tx, layout, releases)
+    # Nobody would try again, so a rate whose row is locked goes without its refund.
+    busy = yield from settle(tx, layout, releases)
+    yield from settle(tx, layout, [Outcome(*lease, "release") for lease in busy])
 
 
 def rolled_back() -> LeaseLost:

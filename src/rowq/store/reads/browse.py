@@ -12,8 +12,7 @@ from typing import Any, Literal, NamedTuple
 from rowq.model.filters import Filter
 from rowq.model.row import PERSON, Row
 from rowq.store.dialects.base import Dialect
-from rowq.store.layouts.base import Layout, LiveLayout
-from rowq.store.layouts.dependents import head_of_group
+from rowq.store.layouts.base import Layout, LiveLayout, head_of_group
 from rowq.store.reads.filters import compile_filter
 from rowq.store.statement import Binder, Op, Tx
 from rowq.store.table import PrimaryKey

@@ -1,6 +1,7 @@
 """Reads messages, taking no lock."""
 
 from collections import Counter
+from collections.abc import Sequence
 from typing import Any
 
 from rowq.model.figures import Stats
@@ -8,12 +9,16 @@ from rowq.model.filters import Column, Filter
 from rowq.model.row import Row
 from rowq.model.time import SECOND
 from rowq.store import queues
+from rowq.store.dialects.base import Dialect
 from rowq.store.layouts.base import Content, Layout, LiveLayout, within_budget
 from rowq.store.reads.filters import where_clause
 from rowq.store.statement import Binder, Op, Tx
 from rowq.store.table import PrimaryKey
 
 _PAGE_BYTES = 16 * 1024 * 1024
+# No index has a queue's messages in the order of their ids, so with stale statistics each listing
+# may read them all. It takes so many keys that this stays a small part of an edit's work.
+LISTED_KEYS = 50_000
 
 
 def page(
@@ -28,14 +33,8 @@ def page(
 ) -> Op[list[Row]]:
     """The next rows by key. Large payloads make a page short; only an empty one is the end."""
     dialect, bind = tx.dialect, Binder()
-    where = where_clause(dialect, bind, layout, queue, test)
-    order = layout.page_order()
-    if after is not None:
-        where += f" AND {dialect.beyond(order, layout.bind_position(dialect, bind, after))}"
-    records = yield from bind.fetch(
-        f"SELECT {layout.select_list(dialect, content)} FROM {layout.table.name} m "
-        f"WHERE {where} ORDER BY {', '.join(order)} LIMIT {bind(limit)}"
-    )
+    rest = _next_rows(dialect, bind, layout, queue, test, limit, after)
+    records = yield from bind.fetch(f"SELECT {layout.select_list(dialect, content)} {rest}")
     rows = layout.to_rows(records)
     if content == "none":
         return rows
@@ -48,6 +47,46 @@ def page(
     for row in present:
         row.decode()
     return present
+
+
+def keys(
+    tx: Tx,
+    layout: Layout,
+    queue: str,
+    test: Filter | None,
+    *,
+    limit: int,
+    after: PrimaryKey | None,
+    beside: Sequence[str] = (),
+) -> Op[tuple[list[tuple[PrimaryKey, Sequence[Any]]], PrimaryKey | None]]:
+    """The next keys in the order of `page`, and where to go on unless that is the end. Each comes
+    with the values of `beside`, or else with its size."""
+    dialect, bind = tx.dialect, Binder()
+    width = len(beside := beside or [layout.size(dialect)])
+    rest = _next_rows(dialect, bind, layout, queue, test, limit, after)
+    # History is in the order of its endings, and then of its key.
+    ended = dialect.micros("m.finished_at") if layout.stored("finished_at") else "NULL"
+    place = [ended, layout.table.key_list(dialect)]
+    records = yield from bind.fetch(f"SELECT {', '.join([*beside, *place])} {rest}")
+    end = tuple(records[-1][-len(layout.page_order()) :]) if len(records) == limit else None
+    return [(tuple(one[width + 1 :]), one[:width]) for one in records], end
+
+
+def _next_rows(
+    dialect: Dialect,
+    bind: Binder,
+    layout: Layout,
+    queue: str | None,
+    test: Filter | None,
+    limit: int,
+    after: PrimaryKey | None,
+) -> str:
+    where, order = where_clause(dialect, bind, layout, queue, test), layout.page_order()
+    if after is not None:
+        where += f" AND {dialect.beyond(order, layout.bind_position(dialect, bind, after))}"
+    return (
+        f"FROM {layout.table.name} m WHERE {where} ORDER BY {', '.join(order)} LIMIT {bind(limit)}"
+    )
 
 
 def get(tx: Tx, layout: LiveLayout, message_id: object) -> Op[Row | None]:

@@ -1,24 +1,66 @@
-"""When each of many queues next has something for a claim, found without locking anything.
-
-A worker with hundreds of queues would spend its time on claims that find nothing. So it asks about
-all of them at once. Each statement reads one priority of every queue, from the highest down, and
-most queues have only one.
-"""
+"""What a worker's loop asks of the store: to settle and claim at once, and when to claim next."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from functools import partial
 
+from msgspec import structs
+
+from rowq.model.claims import Claim, Claimed
 from rowq.model.limits import MAX_PRIORITY
+from rowq.model.outcome import LeaseId, LeaseStatus, Outcome
 from rowq.model.time import SECOND
 from rowq.store import notes, queues
 from rowq.store.gates import groups, lanes
 from rowq.store.layouts.base import LiveLayout
 from rowq.store.layouts.own import LIVE
+from rowq.store.messages import settle
+from rowq.store.messages.archive import Freed
+from rowq.store.messages.claim import claim
 from rowq.store.statement import Binder, Op, Tx
 
 
+def exchange(
+    tx: Tx,
+    layouts: Mapping[str, LiveLayout],
+    outcomes: Mapping[str, Sequence[Outcome]],
+    request: Claim | None,
+    abandoned: Mapping[str, Sequence[int]],
+    *,
+    is_repeat: bool = False,
+) -> Op[tuple[dict[str, dict[LeaseId, LeaseStatus]], Claimed | None]]:
+    """A worker's commit: it settles what has ended, and claims what comes next.
+
+    `abandoned` has the tokens of earlier claims whose answers never arrived, by queue.
+    `is_repeat` says that another transaction may have settled these outcomes already.
+    """
+    for queue, tokens in abandoned.items():
+        yield from settle.abandon(tx, layouts[queue], queue, tokens)
+    freed: Freed = {}
+    settling = partial(settle.settle, freed=freed)
+    settling_tx = replace(tx, repeated=True) if is_repeat else tx
+    failed = yield from settle.by_queue(settling_tx, layouts, settling, outcomes)
+    claimed = None
+    if request is not None:
+        heads = {id_ for id_, queue in freed.items() if queue == request.queue}
+        if heads or request.queue in abandoned:  # They return to old places, behind the floor.
+            request = structs.replace(request, floor=None)
+        claimed = yield from claim(tx, layouts[request.queue], request, heads)
+        for row in claimed.rows if heads else ():  # Nobody is woken for what it has taken itself.
+            if row.id in heads:
+                del freed[row.id]
+    tx.woken.update(freed.values())
+    return failed, claimed
+
+
 def seconds_until_due(tx: Tx, layouts: Mapping[str, LiveLayout]) -> Op[dict[str, float]]:
-    """Zero where a claim should look now, and infinity where there is nothing to wait for."""
+    """Zero where a claim should look now, and infinity where there is nothing to wait for.
+
+    A worker with hundreds of queues would spend its time on claims that find nothing. So it asks
+    about all of them at once, with no lock. Each statement reads one priority of every queue, from
+    the highest down, and most queues have only one.
+    """
     dialect = tx.dialect
     source = dialect.using_index(LIVE.table.name, LIVE.claim_index)
     in_queue = f"FROM {source} WHERE m.queue = g.name"

@@ -1,1 +1,0 @@
-"""The shortcut that most acks take, in the form that is quickest on each database."""
