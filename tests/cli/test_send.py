@@ -43,8 +43,7 @@ def test_file_with_a_key_field_can_be_sent_twice(cli, queue, tmp_path):
 def test_text_in_another_code_page_is_not_sent_until_its_encoding_is_named(cli, queue):
     data = "city\nŞişli\n".encode("cp1254")
     said = cli("send", "jobs", input=data, status=1).stderr
-    assert "Line 2: byte 0xde is not valid utf-8" in said
-    assert "windows-1254 (Turkish)" in said
+    assert "--encoding windows-1254 if it should read 'Şişli'" in said
     cli("send", "jobs", "--encoding", "windows-1254", input=data)
     assert [one.payload for one in queue.find()] == [{"city": "Şişli"}]
 

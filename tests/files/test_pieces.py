@@ -20,6 +20,7 @@ LINES = "".join(json.dumps(one, ensure_ascii=False) + "\n" for one in OBJECTS)
 def small_pieces(monkeypatch):
     monkeypatch.setattr(pieces, "SMALLEST_PIECE", 1000)
     monkeypatch.setattr(reader, "_SAMPLE_CHARS", 500)
+    monkeypatch.setattr(reader, "_HEAD_BYTES", 500)
     monkeypatch.setattr(source, "CHUNK_BYTES", 250)
 
 

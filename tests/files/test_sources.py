@@ -18,7 +18,7 @@ TEXTS = {
     "jsonl": '{"name":"José","city":"Köln"}\n{"name":"Zoë","city":"“Rome” – 5 €"}\n',
     "json": '[\n{"name":"José","city":"Köln"},\n{"name":"Zoë","city":"“Rome” – 5 €"}\n]',
 }
-ENGLISH = "The customer confirmed the delivery of the order this morning\n"
+CENTRAL = ["Wałbrzych", "Michał", "Łukasz", "Gdańsk", "Dvořák", "Čech", "Zdeněk", "Babić", "Iaşi"]
 WESTERN = "Søren Ève mère così où año São Þórður cœur Færø nº 5 m³ £bn ¿Qué? Größe Jõhvi"
 SAVINGS = {
     "utf-8 with a mark": lambda text: text.encode("utf-8-sig"),
@@ -27,6 +27,7 @@ SAVINGS = {
     "utf-16-le without a mark": lambda text: text.encode("utf-16-le"),
     "utf-16-be without a mark": lambda text: text.encode("utf-16-be"),
     "utf-32": lambda text: text.encode("utf-32"),
+    "windows-1252": lambda text: text.encode("cp1252"),
     "crlf": lambda text: text.replace("\n", "\r\n").encode(),
     "cr": lambda text: text.replace("\n", "\r").encode(),
     "blank lines": lambda text: ("\n" + text.replace("\n", "\n \n")).encode(),
@@ -73,34 +74,32 @@ def test_pipe_is_read_to_its_end_with_progress_and_left_open():
     assert not pipe.closed
 
 
-@pytest.mark.parametrize("lines_before", [0, 300, 3_000])
+def test_windows_1252_is_recognised_far_into_the_file():
+    data = ("name\n" + "plain\n" * 40_000 + "José").encode("cp1252")
+    assert records(data)[-1] == (40_002, {"name": "José"})
+
+
 @pytest.mark.parametrize(
     ("word", "encoding"),
     [
         *[("Москва", "windows-1251"), ("東京都", "cp932"), ("Şişli", "windows-1254")],
-        *[("Łódź", "windows-1250"), ("José", "windows-1252"), (WESTERN, "windows-1252")],
+        *((word, "windows-1250") for word in CENTRAL),
     ],
 )
-def test_a_code_page_is_refused_at_its_line_until_it_is_named(word, encoding, lines_before):
-    data = f"text\n{ENGLISH * lines_before}{word}\n{ENGLISH}".encode(encoding)
-    assert refusal(data).startswith(f"Line {lines_before + 2}: byte 0x")
-    assert "--encoding" in refusal(data)
-    assert payloads(data, encoding=encoding)[-2] == {"text": word}
+def test_other_code_pages_are_refused_with_a_line_as_it_would_read(word, encoding):
+    data = f"city\nRome\n{word}\n".encode(encoding)
+    assert refusal(data).startswith("Line 3:")
+    assert f"--encoding {encoding} if it should read {word!r}" in refusal(data)
+    assert payloads(data, encoding=encoding)[-1] == {"city": word}
 
 
-@pytest.mark.parametrize("lines_before", [0, 300])
-def test_a_stray_byte_in_utf_8_is_refused_at_its_line(lines_before):
-    data = f"text\nJosé\n{ENGLISH * lines_before}".encode() + b"it\x92s\n"
-    assert refusal(data).startswith(f"Line {lines_before + 3}: byte 0x92 is not valid utf-8.")
-
-
-def test_a_code_page_in_the_last_byte_is_refused():
-    assert refusal("name\nJosé".encode("cp1252")).startswith("Line 2: byte 0xe9")
-
-
-@pytest.mark.parametrize("text", [WESTERN, "é", "BMW €", "東京都"])
-def test_utf_8_needs_no_option(text):
+@pytest.mark.parametrize("text", [WESTERN, *WESTERN.split(), "é", "BMW €"])
+def test_western_letters_are_read_rightly_or_offered_in_the_refusal(text):
     assert payloads(f"text\n{text}") == [{"text": text}]
+    try:
+        assert payloads(f"text\n{text}".encode("cp1252")) == [{"text": text}]
+    except InvalidInput as error:
+        assert f"--encoding windows-1252 for {text!r}" in str(error)
 
 
 def test_first_letter_past_ascii_may_straddle_two_chunks():

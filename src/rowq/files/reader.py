@@ -26,6 +26,7 @@ from rowq.files.source import (
 from rowq.model.errors import InvalidInput
 from rowq.text.where import parse_field_text
 
+_HEAD_BYTES = 1024 * 1024
 _SAMPLE_CHARS = 128 * 1024
 _CSV_SUFFIXES = {".csv", ".tsv", ".tab", ".psv"}
 _JSON_SUFFIXES = {".json", ".jsonl", ".ndjson", ".geojson"}
@@ -58,16 +59,16 @@ def read_records(
     """
     options = options or ReadOptions()
     with contextlib.closing(read_bytes(source, on_progress)) as chunks:
-        head = next(chunks, b"")
+        head, data = _head(chunks)
         if options.format == "xlsx" or head.startswith(WORKBOOKS):
-            yield from _workbook_records(itertools.chain([head], chunks), options)
+            yield from _workbook_records(data, options)
         else:
-            yield from parse(*_start(head, chunks, name or source, options), options, {}, Place())
+            yield from parse(*_start(head, data, name or source, options), options, {}, Place())
 
 
 def read_start(file: IO[bytes], name: str, options: ReadOptions) -> Start:
     with contextlib.closing(read_bytes(file, None)) as chunks:
-        return _start(next(chunks, b""), chunks, name, options)[0]
+        return _start(*_head(chunks), name, options)[0]
 
 
 def parse(
@@ -94,12 +95,21 @@ def _workbook_records(data: Iterator[bytes], options: ReadOptions) -> Iterator[R
     return sheet_records(partial(sheet_rows, sheet, options.decimal or "."), options)
 
 
+def _head(chunks: Iterator[bytes]) -> tuple[bytes, Iterator[bytes]]:
+    """The first bytes, and all of the bytes again."""
+    taken, size = [], 0
+    while size < _HEAD_BYTES and (chunk := next(chunks, b"")):
+        taken.append(chunk)
+        size += len(chunk)
+    return b"".join(taken), itertools.chain(taken, chunks)
+
+
 def _start(
-    head: bytes, rest: Iterator[bytes], name: Source, options: ReadOptions
+    head: bytes, data: Iterator[bytes], name: Source, options: ReadOptions
 ) -> tuple[Start, Iterator[str]]:
     """The start of the text, in whole lines, and all of the text again."""
     encoding = options.encoding or encoding_of(head)
-    chunks, text = decode(itertools.chain([head], rest), encoding), ""
+    chunks, text = decode(data, encoding), ""
     while len(text) < _SAMPLE_CHARS and (chunk := next(chunks, None)) is not None:
         text += chunk
     sample = text if len(text) < _SAMPLE_CHARS else text[: after_last_line(text)] or text

@@ -27,7 +27,13 @@ _OTHER_KINDS = {
     b"BZh91AY": "compressed with bzip2. Unpack it first",
     b"%PDF-": "a PDF. Export the data as CSV or JSON",
 }
-_UNICODE = ("utf-8", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "utf-32-le", "utf-32-be")
+_CANDIDATES = (
+    *("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be"),
+    *("utf-32", "utf-32-le", "utf-32-be"),
+    *(f"cp{page}" for page in (*range(1250, 1259), 874, 932, 936, 949, 950)),
+)
+_WESTERN = "windows-1252"
+_QUOTED_CHARS = 40
 _ADVICE = (
     "If only this line is damaged, correct it. If the file has another encoding, name that with "
     "--encoding, such as windows-1252 (Western), windows-1250 (Central European), windows-1254 "
@@ -100,14 +106,31 @@ class _Counted:
 
 
 def encoding_of(head: bytes) -> str:
-    """Only Unicode is recognised, so `decode` refuses other text. Bytes do not show a code page:
-    chardet gives one answer for English with a French word, a Turkish word or a stray byte."""
+    """Unicode or Windows-1252. The other code pages are too alike for a guess to be trusted."""
     import chardet
 
     answer = chardet.detect(
-        head, include_encodings=_UNICODE, no_match_encoding="utf-8", compat_names=False
+        head, max_bytes=len(head) or 1, include_encodings=_CANDIDATES, compat_names=False
     )
-    return answer["encoding"] or "utf-8"
+    found = (answer["encoding"] or "ascii").replace("cp125", "windows-125")
+    if found.startswith(("ascii", "utf")):
+        return found.replace("ascii", "utf-8")
+    # The pages share many letters, so another page's name may stand for the very same text.
+    texts = (with_line_feeds(head.decode(name, "replace")) for name in (found, _WESTERN))
+    readings = (text.split("\n") for text in texts)
+    for number, (line, western) in enumerate(zip(*readings, strict=False), 1):
+        if line != western:
+            raise refusal(
+                number,
+                f"the text is not Unicode. Pass --encoding {found} if it should read "
+                f"{_excerpt(line)}, or --encoding {_WESTERN} for {_excerpt(western)}.",
+            )
+    return _WESTERN
+
+
+def _excerpt(line: str) -> str:
+    first = next((at for at, letter in enumerate(line) if not letter.isascii()), 0)
+    return repr(line[max(first - _QUOTED_CHARS, 0) : first + _QUOTED_CHARS])
 
 
 def decode(chunks: Iterator[bytes], encoding: str) -> Iterator[str]:
