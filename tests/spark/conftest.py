@@ -1,8 +1,10 @@
 import logging
 import os
 import signal
+import socket
 import subprocess
 import sys
+import tempfile
 import uuid
 from contextlib import suppress
 from pathlib import Path
@@ -13,7 +15,6 @@ from pyspark.logger import PySparkLogger
 
 import rowq.spark
 from rowq.cli.app import app
-from rowq.spark.sessions import PYTHON_LAUNCHER
 from tests.spark.driving import Query
 
 # These JVMs are short-lived: optimising their code would cost more than it saves, and Spark's
@@ -44,9 +45,29 @@ def query(url):
 
 
 @pytest.fixture(scope="session")
-def spark():
+def warm_python():
+    """A program for PYSPARK_PYTHON that starts at once. warm_python.py says how."""
+    script = Path(__file__).with_name("warm_python.py")
+    # Not in pytest's folder, whose path may be too long for a socket.
+    with tempfile.TemporaryDirectory() as folder, socket.socket(socket.AF_UNIX) as listener:
+        listener.bind(address := f"{folder}/socket")
+        listener.listen(64)
+        program = Path(folder, "python")
+        program.write_text(f'#!/bin/sh\nexec "{sys.executable}" -IS "{script}" {address} "$@"\n')
+        program.chmod(0o700)
+        serving = [sys.executable, "-P", script, "--serve", str(listener.fileno())]
+        with subprocess.Popen(serving, stdin=subprocess.PIPE, pass_fds=[listener.fileno()]):
+            listener.close()
+            yield str(program)
+
+
+@pytest.fixture(scope="session")
+def spark(warm_python):
     """A task may fail once."""
-    with rowq.spark.session("local[2,2]") as session:
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("PYSPARK_PYTHON", warm_python)
+        session = rowq.spark.session("local[2,2]")
+    with session:
         yield session
 
 
@@ -71,8 +92,8 @@ def pipeline(cli, spark, monkeypatch):
 class Job(subprocess.Popen):
     """A process group with a JVM of its own."""
 
-    def __init__(self, command, folder):
-        pythons = {"PYSPARK_PYTHON": PYTHON_LAUNCHER, "PYSPARK_DRIVER_PYTHON": sys.executable}
+    def __init__(self, command, folder, python):
+        pythons = {"PYSPARK_PYTHON": python, "PYSPARK_DRIVER_PYTHON": sys.executable}
         self._logs = [folder / f"{uuid.uuid4()}.{name}" for name in ("out", "err")]
         with self._logs[0].open("w") as stdout, self._logs[1].open("w") as stderr:
             super().__init__(
@@ -89,11 +110,11 @@ class Job(subprocess.Popen):
 
 
 @pytest.fixture
-def spawn(tmp_path):
+def spawn(tmp_path, warm_python):
     started = []
 
     def start(*command):
-        started.append(Job(command, tmp_path))
+        started.append(Job(command, tmp_path, warm_python))
         return started[-1]
 
     yield start

@@ -36,6 +36,7 @@ def run(name):
 
 
 Snapshot.commit = commit
-rowq.spark.session(master, conf={"spark.ui.enabled": "false", "spark.rowq.executorWait": "15m"})
+conf = {"spark.ui.enabled": "false", "spark.sql.shuffle.partitions": "2"}
+rowq.spark.session(master, conf=conf | {"spark.rowq.executorWait": "15m"})
 threading.Thread(target=run, args=["mirrored_table"]).start()
 run("outbox_to_lake")

@@ -92,7 +92,7 @@ def test_a_standalone_cluster_is_used_quietly_once_it_has_a_worker_and_outlives_
     # The examples are killed on this cluster, and finished in the shared session.
     examples, for_sqlalchemy = HERE.parents[1] / "examples", engine.url.render_as_string(False)
     killed = run_alone(
-        *plain, sys.executable, HERE / "doomed_examples.py", for_sqlalchemy, address, examples
+        sys.executable, HERE / "doomed_examples.py", for_sqlalchemy, address, examples
     )
     assert killed.returncode == -signal.SIGKILL, killed.stderr[-3000:]
     assert broker.queue("customer-changes").stats().running == 100
@@ -144,7 +144,8 @@ def test_a_jvm_that_cannot_start_says_why(run_alone, url):
 
 
 def test_the_demo_accounts_for_every_record(run_alone, tmp_path):
-    ended = run_alone(sys.executable, HERE.parents[1] / "examples" / "demo.py")
+    demo = HERE.parents[1] / "examples" / "demo.py"
+    ended = run_alone("env", "-u", "PYSPARK_PYTHON", sys.executable, demo)
     assert (ended.returncode, ended.stderr) == (0, "")
     assert "Every record is accounted for" in ended.stdout
     assert "Simulated: the record is invalid" in (tmp_path / "build/demo/report.html").read_text()
