@@ -29,7 +29,7 @@ from rowq.model.settings import SettingChanges
 from rowq.server import monitoring, problems, tokens
 from rowq.server.api import openapi
 from rowq.server.sqs import ACTIONS
-from rowq.spark import columns, jobs, loading, readers, report_page, runs, writers
+from rowq.spark import columns, jobs, loading, readers, reporting, runs, writers
 
 ROOT = Path(__file__).parents[2]
 RECORD = Path(__file__).with_name("surface.txt")
@@ -43,9 +43,9 @@ _RETURNED = {
     "spark.load": loading.Loaded,
     "spark.run": runs.Streamed,
     "spark.export": jobs.Exported,
-    "spark.report": report_page.Report,
-    "a report's group": report_page.Group,
-    "a report's percentiles": report_page.Percentiles,
+    "spark.report": reporting.Report,
+    "a report's group": reporting.Group,
+    "a report's percentiles": reporting.Percentiles,
 }
 
 

@@ -8,7 +8,7 @@ import pytest
 from deltalake import DeltaTable
 
 import rowq.spark
-from rowq.spark.report_page import Backlog, Group, Report, TenantFigures
+from rowq.spark.reporting import Backlog, Group, Report, TenantFigures
 from tests.spark.driving import finish
 
 pytestmark = [pytest.mark.databases("sqlite"), pytest.mark.timeout(900)]

@@ -7,6 +7,7 @@ import pytest
 from pyspark.sql import types
 
 import rowq
+from rowq.spark.datasource import BackfillSource
 from rowq.store.pipeline import scans
 from tests.spark.driving import finish, ids, read_table, schema_of, source
 
@@ -90,3 +91,16 @@ def test_an_executor_on_another_machine_refuses_sqlite(url, monkeypatch):
     monkeypatch.setattr("socket.gethostname", lambda: "another-machine")
     with pytest.raises(rowq.InvalidInput, match="SQLite is a file on one machine"):
         list(reader.read(partition))
+
+
+def test_a_backfill_reads_what_is_done_in_batches_and_stops_at_its_first_end(url, queue):
+    finish(queue, range(3))
+    given = {"url": url, "queue": "jobs", "maxRowsPerTrigger": "2"}
+    reader = BackfillSource(given).streamReader(schema_of("payload"))
+    start, batches = reader.initialOffset(), []
+    while (end := reader.latestOffset(start, None)) != start:
+        pages = [page for part in reader.partitions(start, end) for page in reader.read(part)]
+        batches.append([text for page in pages for text in page["payload"].to_pylist()])
+        finish(queue, ["later"])
+        start = end
+    assert batches == [["0", "1"], ["2"]]

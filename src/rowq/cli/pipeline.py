@@ -334,7 +334,6 @@ def export(to: str, writing: Given, cluster: Given, **keywords: Any) -> None:
 def write_report(path: str | None, out: Path | None, cluster: Given, **keywords: Any) -> None:
     """Sum up history for each queue, kind and tenant, as a page with charts."""
     from rowq.spark import reporting
-    from rowq.spark.report_page import problems_of
 
     page = out or (None if wants_json() else Path("report.html"))
     if page is not None and not page.parent.is_dir():
@@ -345,7 +344,7 @@ def write_report(path: str | None, out: Path | None, cluster: Given, **keywords:
     if page is not None:
         page.write_text(figures.to_html(), encoding="utf-8")
     report(f"Wrote {page}.", figures.to_dict())
-    for problem in () if wants_json() else problems_of(figures):
+    for problem in () if wants_json() else reporting.problems_of(figures):
         remark(f"Unhealthy: {problem}")
 
 

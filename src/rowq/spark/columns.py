@@ -56,12 +56,13 @@ class Batches:
 
     def __init__(self, schema: StructType, typing: Typing | None = None) -> None:
         self._schema, self._typing = arrow_schema(schema), typing or Typing()
-        self._payloads: PayloadReader | None = None
+        self._payload: StructType | None = None
         self.shown: set[str] = set()  # The decimal marks and date orders that texts have shown.
         stored: dict[str, pa.DataType] = {"id": pa.int64()}
         for column in schema.fields:
             if column.name == "payload" and isinstance(column.dataType, StructType):
-                self._payloads = PayloadReader(column.dataType, self._typing, self.shown)
+                PayloadReader(column.dataType, self._typing, set())  # Before any task starts.
+                self._payload = column.dataType
                 stored["payload"] = pa.string()
                 continue
             if HISTORY.get(column.name) != column.dataType.simpleString().upper():
@@ -79,11 +80,12 @@ class Batches:
         table = self._parse(page) if isinstance(page, bytearray) else self._transpose(page)
         table = table.sort_by("id")
         misfits: dict[int, str] = {}
-        if self._payloads is not None:
+        if self._payload is not None:
             kind = self._schema.field("payload").type
             payloads = _read_plain(table["payload"], kind, self._typing.is_auto)
             if payloads is None:
-                values, reasons = self._payloads.read(table["payload"].to_pylist())
+                reader = PayloadReader(self._payload, self._typing, self.shown)
+                values, reasons = reader.read(table["payload"].to_pylist())
                 if reasons:
                     misfits = {table["id"][at].as_py(): reason for at, reason in reasons.items()}
                     table = table.filter([at not in reasons for at in range(len(table))])

@@ -6,12 +6,13 @@ killed run left behind breaks them or doubles their rows. Such files are moved a
 
 An unlisted file may also belong to a batch that is being written right now. So a file is moved only
 if it is older than the log's latest entry, or if it was there before this query began and the query
-has since shown, by making progress, that no earlier one can commit any more. A folder in
-which that cannot be done is refused.
+has since shown, by making progress, that no earlier one can commit any more. A folder in which
+that cannot be done is refused.
 """
 
 import json
 import logging
+import math
 import re
 from collections.abc import Container
 from contextlib import suppress
@@ -65,9 +66,8 @@ class FileSink(FolderOutput):
     def check(self, schema: StructType) -> None:
         """Refuse to add files that could not be read together with those that are there."""
         super().check(schema)
-        if not _entries(self._place, SPARK_LOG):
-            self._check_start()
         listed, unlisted = self._data_files()
+        self._check_start(unlisted)
         self._unlisted_at_start = {one.path for one in unlisted}
         before = self.recorded_columns()
         if latest := max(listed, key=lambda one: one.mtime_ns, default=None):
@@ -76,21 +76,31 @@ class FileSink(FolderOutput):
         self._check_columns(before)
         self._columns = before | self._columns
 
-    def _check_start(self) -> None:
-        """The folder has no log yet, and its log must list all of its rows."""
-        if _entries(reach(self.checkpoint), "commits"):
+    def _check_start(self, unlisted: list[fs.FileInfo]) -> None:
+        """The log must come to list all of the folder's rows."""
+        checkpoint, has_log = reach(self.checkpoint), bool(_entries(self._place, SPARK_LOG))
+        if checkpoint is None:
+            return
+        if not has_log and _entries(checkpoint, "commits"):
             raise InvalidInput(
                 f"The checkpoint has written to another folder than {self.folder}, and Spark "
                 "cannot begin a folder halfway. Keep --to as it was, or release the stream and "
                 "give it a new checkpoint too."
             )
-        is_new = reach(self.checkpoint) and not self._checkpoint_made_at()
-        for one in partition_files(self._place) if is_new else ():
+        made = (one.mtime_ns for one in listing(checkpoint) if one.base_name == "metadata")
+        began_at = next(made, math.inf)
+        for one in partition_files(self._place) if began_at == math.inf and not has_log else ():
             if not one.base_name.startswith(("_", ".")):
                 raise InvalidInput(
                     f"{self.folder} holds {one.base_name}. Once a stream writes there, Spark "
                     "would read only the stream's files. Choose an empty folder."
                 )
+        if older := [one.path for one in unlisted if one.mtime_ns < began_at]:
+            raise InvalidInput(
+                f"{older[0]} is older than the checkpoint, and no batch has committed it. Spark "
+                "passes over such a file, but other readers would count its rows, perhaps twice. "
+                f"There are {len(older):,}: move them out of {self.folder}, and run this again."
+            )
 
     def _check_layout(self, latest: fs.FileInfo) -> None:
         *folders, name = latest.path.removeprefix(f"{self._place[1]}/").split("/")
@@ -178,21 +188,11 @@ class FileSink(FolderOutput):
             )
 
     def _data_files(self) -> tuple[list[fs.FileInfo], list[fs.FileInfo]]:
-        """Those that the log lists, and those that this stream may have written and it does not."""
+        """Those that the log lists, and the others."""
         found = [one for one in partition_files(self._place) if _DATA_FILE.fullmatch(one.base_name)]
-        committed, began_at = committed_files(self._place), self._checkpoint_made_at()
+        committed = committed_files(self._place)
         unlisted = [one for one in found if one.base_name not in committed]
-        if older := [one.path for one in unlisted if one.mtime_ns < began_at]:
-            raise InvalidInput(
-                f"{older[0]} is older than the checkpoint, and no batch has committed it. Spark "
-                "passes over such a file, but other readers would count its rows, perhaps twice. "
-                f"There are {len(older):,}: move them out of {self.folder}, and run this again."
-            )
         return [one for one in found if one.base_name in committed], unlisted
-
-    def _checkpoint_made_at(self) -> int:
-        found = listing(place) if (place := reach(self.checkpoint)) else []
-        return next((one.mtime_ns for one in found if one.base_name == "metadata"), 0)
 
 
 def folder_output(
@@ -228,7 +228,6 @@ def committed_files(place: Place) -> set[str]:
     return names
 
 
-def _entries(place: Place | None, log: str) -> dict[int, fs.FileInfo]:
-    found = listing(place, log) if place else []
-    named = ((_ENTRY.fullmatch(one.base_name), one) for one in found)
+def _entries(place: Place, log: str) -> dict[int, fs.FileInfo]:
+    named = ((_ENTRY.fullmatch(one.base_name), one) for one in listing(place, log))
     return {int(name[1]): one for name, one in named if name}

@@ -14,7 +14,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import cached_property, partial
 from pathlib import Path
-from typing import Any, Generic, TypeVar
+from typing import Any
 
 import pyarrow as pa
 from pyspark.sql.datasource import DataSourceReader, DataSourceStreamReader, InputPartition
@@ -46,8 +46,6 @@ from rowq.spark.typed import Typing
 from rowq.spark.versions import ReadLimit, SupportsTriggerAvailableNow
 from rowq.store.pipeline import scans
 from rowq.store.pipeline.scans import Scan
-
-Run = TypeVar("Run", Stream, Export)
 
 _SHARED = ("table", "columns", "numPartitions")
 _FILTERS = ("queue", "kind", "tenant", "where")
@@ -108,7 +106,7 @@ def batch_scan(options: Options) -> Scan:
     return scanning.select(queue, states, options.criteria(), history=history)
 
 
-class _StreamReader(_Reader, DataSourceStreamReader, SupportsTriggerAvailableNow, Generic[Run]):
+class _StreamReader(_Reader, DataSourceStreamReader, SupportsTriggerAvailableNow):
     """Acknowledges in `latestOffset`: Spark calls `commit` only once there is another batch."""
 
     def __init__(self, options: Options, schema: StructType, name: str | None) -> None:
@@ -119,17 +117,14 @@ class _StreamReader(_Reader, DataSourceStreamReader, SupportsTriggerAvailableNow
         self._latest: dict[str, Any] = {}
         self._lag: dict[str, Any] = {}
 
-    @abstractmethod
-    def _begin(self) -> Run: ...
-
     # Made at first use: Spark also builds readers that it only sends to executors.
     @cached_property
     def _broker(self) -> Broker:
         return self._target.connect(pool_size=2)  # Acks may run beside the next claim.
 
-    @cached_property
-    def _run(self) -> Run:
-        return self._begin()
+    @property
+    @abstractmethod
+    def _run(self) -> Stream | Export: ...
 
     @cached_property
     def _pauses(self) -> GrowingPause:
@@ -166,7 +161,7 @@ class _StreamReader(_Reader, DataSourceStreamReader, SupportsTriggerAvailableNow
         self._broker.close()
 
 
-class QueueReader(_StreamReader[Stream]):
+class QueueReader(_StreamReader):
     def __init__(self, options: Options, schema: StructType) -> None:
         options.only("A stream", *_SHARED, *_FILTERS, *_TYPING, *_OF_A_STREAM)
         self._queue, self._test = options.queue(), options.test
@@ -181,7 +176,8 @@ class QueueReader(_StreamReader[Stream]):
         self._waiting = scanning.sample_for_stream(self._queue, self._name)
         self._next_look = 0.0  # At the filter, for as long as it has let no message through.
 
-    def _begin(self) -> Stream:
+    @cached_property
+    def _run(self) -> Stream:
         fields = "" if self._fields is None else self._fields.json()
         intake = self._queue, self._limit, self._test, self._group_runs, self._takes_turns
         return Stream(self._broker, self._name, *intake, fields)
@@ -261,12 +257,13 @@ def _is_in_a_temporary_checkpoint(batch: Offset) -> bool:
     return False
 
 
-class ExportReader(_StreamReader[Export]):
+class ExportReader(_StreamReader):
     def __init__(self, options: Options, schema: StructType) -> None:
         options.only("A stream of history", *_SHARED, "stream", "maxRowsPerTrigger")
         super().__init__(options, schema, options.text("stream"))
 
-    def _begin(self) -> Export:
+    @cached_property
+    def _run(self) -> Export:
         return Export(self._broker, self._name, self._limit)
 
     def partitions(self, start: dict[str, Any], end: dict[str, Any]) -> Sequence[InputPartition]:

@@ -75,17 +75,22 @@ class _Doubtful(ValueError):
 
 
 class PayloadReader:
+    """It refuses a wrong schema when it is made. It cannot be pickled."""
+
     def __init__(self, schema: types.StructType, typing: Typing, shown: set[str]) -> None:
         """`shown` collects the decimal marks and date orders that texts have shown."""
-        self._schema, self._typing, self._shown = schema, typing, shown
-        self._fields = types.StructType([one for one in schema.fields if one.name != RESCUED])
         if RESCUED in schema.names and schema[RESCUED].dataType != types.StringType():
             raise InvalidInput(f"The field {RESCUED} holds JSON text. Make it STRING.")
-        _Reading(self._fields, typing, set())  # Refuses a wrong schema before any task starts.
+        self._schema, self._typing, self._shown = schema, typing, shown
+        # The first pass over a page guesses at doubtful text, to see what the rest of it shows.
+        self._may_guess, self._has_guessed = True, False
+        self._rest: Any = None  # What the latest struct, array or map has left out.
+        fields = types.StructType([one for one in schema.fields if one.name != RESCUED])
+        self._names = {name.lower() for name in fields.names}
+        self._convert = self._converter(fields, nullable=False)
 
     def read(self, texts: Sequence[str]) -> tuple[list[Any], dict[int, str]]:
         """The payloads that fit, and by position the reason for each of the others."""
-        reading = _Reading(self._fields, self._typing, self._shown)
         rescues = RESCUED in self._schema.names
         values: dict[int, dict[str, Any]] = {}
         reasons: dict[int, str] = {}
@@ -93,7 +98,7 @@ class PayloadReader:
 
         def read_at(position: int) -> None:
             try:
-                values[position], rest = reading.payload(read_exactly(texts[position]))
+                values[position], rest = self._payload(read_exactly(texts[position]))
                 if rescues:
                     values[position][RESCUED] = rest and _write_json(rest[0]).decode()
                     rests.extend(rest or ())
@@ -102,13 +107,13 @@ class PayloadReader:
             except UNREADABLE as error:
                 reasons[position] = f"The message cannot be decoded: {error}"
 
-        doubtful = []
+        doubtful, self._may_guess = [], True
         for position in range(len(texts)):
-            reading.has_guessed = False
+            self._has_guessed = False
             read_at(position)
-            if reading.has_guessed:
+            if self._has_guessed:
                 doubtful.append(position)
-        reading.may_guess = False
+        self._may_guess = False
         for position in doubtful:
             reasons.pop(position, None)
             read_at(position)
@@ -116,19 +121,7 @@ class PayloadReader:
             raise SchemaOutgrown("A message has a field that has yet to become a column.")
         return [values[at] for at in range(len(texts)) if at not in reasons], reasons
 
-
-class _Reading:
-    """The converters of one page of payloads, and what they share."""
-
-    def __init__(self, schema: types.StructType, typing: Typing, shown: set[str]) -> None:
-        self._typing, self._shown = typing, shown
-        # The first pass over a page guesses at doubtful text, to see what the rest of it shows.
-        self.may_guess, self.has_guessed = True, False
-        self._rest: Any = None  # What the latest struct, array or map has left out.
-        self._names = {name.lower() for name in schema.names}
-        self._convert = self._converter(schema, nullable=False)
-
-    def payload(self, value: Any) -> tuple[dict[str, Any], tuple[Any] | None]:
+    def _payload(self, value: Any) -> tuple[dict[str, Any], tuple[Any] | None]:
         """The typed fields, and what they leave out, if anything."""
         self._rest = None
         if self._typing.is_auto:
@@ -278,11 +271,11 @@ class _Reading:
         if len(readings) == 1:
             self._shown.update(readings)
         elif len(set(readings.values())) > 1:
-            self.has_guessed = True
+            self._has_guessed = True
             shown = self._shown.intersection(ways) or ({usual} if usual else set())
             if len(shown) == 1:
                 return readings[shown.pop()]
-            if not self.may_guess:
+            if not self._may_guess:
                 raise _Doubtful(advice)
         return readings.popitem()[1]
 
