@@ -301,6 +301,9 @@ def test_what_cannot_work_is_refused_where_it_is_defined(queue):
         queue.task(Mailer.send)
     with pytest.raises(rowq.InvalidInput, match="cannot be built from JSON"):
         queue.handler(payload=Mailer)(print)
+    for option in ({"batch": 5}, {"payload": int}):
+        with pytest.raises(rowq.InvalidInput, match=r"Use @queue\.handler"):
+            queue.task(**option)(lambda n: n)
 
     @queue.task
     def with_default(mailer: Mailer = Mailer()): ...  # noqa: B008

@@ -7,6 +7,7 @@ import pytest
 
 import rowq
 from rowq.client.sql_backend import SqlBackend
+from rowq.model.claims import Capacity
 from rowq.model.message import row_of
 from rowq.store.connections.database import Database
 from rowq.worker.consumer import Consumer
@@ -118,3 +119,16 @@ def test_it_comes_back_if_no_thread_could_start_it(queue, drain, monkeypatch):
     monkeypatch.setattr("rowq.worker.slots.Threads.submit", refuse_once)
     drain()
     assert (runs, ticket.get().state) == ([1], "done")
+
+
+@pytest.mark.parametrize("is_spent_by_claim", [True, False])
+def test_it_comes_back_if_its_arguments_are_another_releases(
+    broker, queue, monkeypatch, is_spent_by_claim
+):
+    if not is_spent_by_claim:
+        monkeypatch.setattr(Capacity, "spending_routes", [])
+    queue.task(kind="pay", guarantee="at_most_once", backoff=rowq.fixed(600))(lambda cents: None)
+    ticket = queue.send({"cents": 1, "currency": "EUR"}, kind="pay")
+    with rowq.Worker(broker):
+        wait_until(lambda: ticket.get().last_error)
+    assert ticket.get().state == "retrying"

@@ -7,6 +7,7 @@ import pytest
 
 import rowq
 from rowq.model.row import Row
+from rowq.worker.job import Attempt
 from tests.support.staging import payloads, rows
 from tests.support.waiting import wait_until
 
@@ -190,3 +191,26 @@ def test_a_worker_stops_though_a_handler_blocks_its_lifespans_loop(
     wait_until(lambda: "blocks the event loop" in caplog.text)
     gate.set()
     worker.stop()
+
+
+@pytest.mark.databases("sqlite")
+def test_a_batchs_timeout_is_not_laid_on_the_parts_that_run_after_it(queue, drain, monkeypatch):
+    def told_slowly(attempt, reason):
+        interrupt(attempt, reason)
+        if attempt.id == tickets[0].id:
+            part_runs.wait(0.2)  # The watchdog loses its core between two messages.
+        else:
+            all_told.set()
+
+    @queue.handler(batch=2, timeout=0.5, max_attempts=1)
+    def handle(batch):
+        if len(batch) == 2:
+            batch[0].sleep(60)
+        part_runs.set()
+        all_told.wait(60)
+
+    interrupt, part_runs, all_told = Attempt.interrupt, threading.Event(), threading.Event()
+    monkeypatch.setattr(Attempt, "interrupt", told_slowly)
+    tickets = [queue.send(n) for n in range(2)]
+    drain()
+    assert [ticket.get().state for ticket in tickets] == ["done", "done"]

@@ -48,6 +48,11 @@ class Task(Generic[P, R]):
     def __init__(
         self, address: Address, function: Callable[P, R], options: Mapping[str, Any]
     ) -> None:
+        if misplaced := options.keys() & {"batch", "group_runs", "payload"}:
+            raise InvalidInput(
+                f"{name_of_callable(function)} is called with one message's arguments, so it takes "
+                f"no {min(misplaced)}. Use @queue.handler for that."
+            )
         functools.update_wrapper(self, function)
         self._address, self._function, self._arguments = address, function, Arguments(function)
         self._options: SendOptions = {"kind": options.get("kind") or self._arguments.name}

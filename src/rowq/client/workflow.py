@@ -260,10 +260,10 @@ class Workflow(Task[..., Any]):
 def _check(address: Address, function: Any, name: str, options: Mapping[str, Any]) -> None:
     if address.table is not None:
         raise InvalidInput("An attached table has no room for workflows. Use a queue.")
-    if "guarantee" in options or "batch" in options or "payload" in options:
+    if "guarantee" in options:
         raise InvalidInput(
-            f"The workflow {name} takes no guarantee, batch or payload. steps.run is at least "
-            "once, and steps.transaction exactly once."
+            f"The workflow {name} takes no guarantee. steps.run is at least once, and "
+            "steps.transaction exactly once."
         )
     if not callable(function) or is_generator(function):
         raise InvalidInput("A workflow is a function, or an async function, that does not yield.")

@@ -32,7 +32,8 @@ from rowq.worker.own_process import exit_forked_child
 
 logger = logging.getLogger("rowq.worker")
 
-_TELLING = threading.Lock()  # An interruption is either seen or withdrawn, never both.
+# An interruption is seen or withdrawn, never both. It is seen only once the whole batch is told.
+_TELLING = threading.Lock()
 
 
 class Attempt(Settler, gc=False):
@@ -178,10 +179,10 @@ class Attempt(Settler, gc=False):
 
     def regain_lease(self) -> None:
         """Its lease was in doubt, and has been renewed. A handler that never noticed goes on."""
-        if self.interruption == "lease lost" and not (self._sleeper or self.is_task_cancelled):
-            with _TELLING:
-                if not self.has_seen_interruption:
-                    self.interruption = None
+        with _TELLING:
+            has_noticed = self.has_seen_interruption or self._sleeper or self.is_task_cancelled
+            if self.interruption == "lease lost" and not has_noticed:
+                self.interruption = None
 
     def reset(self) -> None:
         """Prepare for another call after its batch failed."""
@@ -290,15 +291,16 @@ class Job(msgspec.Struct, eq=False, gc=False):
             raise Interrupted(self.in_call[0].interruption)
 
     def interrupt(self, reason: Interruption, only: Attempt | None = None) -> None:
-        told = [one for one in ([only] if only else self.in_call) if one.interruption is None]
-        for attempt in told:
-            attempt.interrupt(reason)
-        # One message of a batch is no reason to cancel the work on the others.
-        all_told = all(attempt.interruption for attempt in self.in_call)
-        if told and all_told and (cancel := self.cancel_task):
-            for attempt in self.in_call:
-                attempt.is_task_cancelled = True
-            cancel()
+        with _TELLING:
+            told = [one for one in ([only] if only else self.in_call) if one.interruption is None]
+            for attempt in told:
+                attempt.interrupt(reason)
+            # One message of a batch is no reason to cancel the work on the others.
+            all_told = all(attempt.interruption for attempt in self.in_call)
+            if told and all_told and (cancel := self.cancel_task):
+                for attempt in self.in_call:
+                    attempt.is_task_cancelled = True
+                cancel()
 
     @contextmanager
     def time_limit(self, seconds: float) -> Iterator[None]:
