@@ -5,7 +5,7 @@ import random
 import struct
 import uuid
 import zlib
-from datetime import date, datetime
+from datetime import UTC, date, datetime, timedelta
 from decimal import Decimal
 
 import pyarrow as pa
@@ -185,6 +185,22 @@ def test_what_cannot_work_is_refused_before_anything_is_written(tmp_path, row, o
         DeltaWriter(str(tmp_path), **options).check(
             from_arrow_schema(pa.Table.from_pylist([row]).schema)
         )
+
+
+def test_what_a_table_once_had_is_known_until_it_is_vacuumed(tmp_path):
+    began = datetime.now(UTC) - timedelta(seconds=1)
+    for query in (ONE, OTHER):
+        write(tmp_path, 0, [{"n": 0}], query)
+    table = Snapshot(str(tmp_path))
+    then = datetime.now(UTC) + timedelta(milliseconds=1)
+    assert (table.files_before(began), table.files_before(then)) == ([], table.files)
+    assert table.queries_of(table.files) == {ONE, OTHER}
+    DeltaTable(tmp_path).optimize.compact()
+    DeltaTable(tmp_path).vacuum(0, dry_run=False, enforce_retention_duration=False)
+    assert Snapshot(str(tmp_path)).files_before(then) is None
+    DeltaTable(tmp_path).create_checkpoint()
+    (tmp_path / f"_delta_log/{0:020}.json").unlink()
+    assert Snapshot(str(tmp_path)).files_before(began) is None
 
 
 def test_a_tables_own_rules_are_never_bypassed(tmp_path):

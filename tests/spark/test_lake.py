@@ -86,6 +86,15 @@ def test_tidying_moves_only_what_no_run_can_commit_any_more(tmp_path, caplog):
     assert "Moved 2" in caplog.text
 
 
+def test_a_killed_runs_files_are_moved_though_only_spark_sees_the_checkpoint(tmp_path):
+    lake = Folder(tmp_path)
+    (tmp_path / "_checkpoint/metadata").unlink()
+    lake.commit("0", 21, committed := lake.data(20))
+    lake.data(22)
+    lake.opened().tidy()
+    assert lake.files() == {committed}
+
+
 @pytest.mark.parametrize(
     ("entry", "unlisted_at", "advice"),
     [("1", 20, "batch 0 is missing"), ("0", 5, "is older than the checkpoint")],

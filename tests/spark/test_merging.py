@@ -114,6 +114,7 @@ def test_a_replay_replaces_rows_and_never_loses_or_doubles_any(
     assert totals() == [(1, 100), (2, 1)]
     now = datetime.now(UTC).isoformat()
     assert "had such rows before --since" in pipeline(*replay, "--since", now, status=1)
+    assert "passes over some messages" in pipeline(*replay, "--where", "day=3", status=1)
     assert "takes no --until" in pipeline(*replay, "--until", now, status=1)
 
     committing = Snapshot.commit
@@ -134,13 +135,13 @@ def test_a_replay_replaces_rows_and_never_loses_or_doubles_any(
     assert "holds messages that history lacks" in pipeline(*replay, status=1)
 
 
-def test_one_tenants_replay_keeps_the_rows_of_the_others(pipeline, queue, tmp_path):
-    queue.send_many([rowq.Draft({"day": 1}, tenant=tenant) for tenant in ("acme", "globex")])
+def test_a_replay_removes_no_row_whose_message_it_passes_over(pipeline, queue, tmp_path):
+    queue.send_many([rowq.Draft({"day": 1, "n": n}, tenant=f"t{n}") for n in (1, 2)])
     run = ("run", "jobs", "--to", "out", "--format", "delta", "--schema", "day INT")
     pipeline(*run, "--once")
-    replay = (*run, "--from-history", "--since", "1h ago", "--tenant", "acme", "--replace-where")
-    assert "_message.tenant = 'acme'" in pipeline(*replay, "day = 1", status=1)
-    pipeline(*replay, "day = 1 AND _message.tenant = 'acme'")
+    replay = (*run, "--from-history", "--since", "1h ago", "--where", "n=1", "--replace-where")
+    assert "does not read message 2" in pipeline(*replay, "day = 1", status=1)
+    pipeline(*replay, "day = 1 AND _message.tenant = 't1'")
     assert len(lake_rows(tmp_path / "out", "day")) == 2
 
 

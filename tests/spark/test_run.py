@@ -1,6 +1,9 @@
 """`run` loses nothing by default, and refuses what would. In the shared session."""
 
 import json
+import time
+from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 from pyspark.errors import StreamingQueryException
@@ -8,6 +11,7 @@ from pyspark.errors import StreamingQueryException
 import rowq
 import rowq.spark
 from rowq.pipeline import list_streams
+from rowq.spark import file_sink
 from rowq.spark.locations import reach
 from tests.spark.driving import finish, payloads
 
@@ -59,12 +63,22 @@ def test_a_run_that_would_lose_messages_is_refused_before_it_takes_one(
     assert (queue.stats().ready, list_streams(broker)) == (3, [])
 
 
-def test_a_folder_that_spark_has_on_another_machine_is_refused(run, queue, tmp_path, monkeypatch):
+def test_a_folder_on_a_slow_mount_is_awaited_and_one_on_another_machine_is_refused(
+    run, spark, queue, tmp_path, monkeypatch
+):
     queue.send(0)
-    monkeypatch.setattr("rowq.spark.outputs.reach", lambda path: reach(f"{tmp_path}/here{path}"))
+    here = tmp_path / "here"
+    monkeypatch.setattr("rowq.spark.outputs.reach", lambda path: reach(f"{here}/{Path(path).name}"))
+    monkeypatch.setattr(file_sink, "_SECONDS_FOR_A_MOUNT", 0)
     with pytest.raises(rowq.InvalidInput, match="This machine does not see"):
         run()
-    assert (payloads(queue), list(tmp_path.rglob("*.parquet"))) == ([0], [])
+    assert payloads(queue) == [0]
+
+    monkeypatch.setattr(file_sink, "_SECONDS_FOR_A_MOUNT", 60)
+    mounting = SimpleNamespace(monotonic=time.monotonic, sleep=lambda _: here.symlink_to(tmp_path))
+    monkeypatch.setattr(file_sink, "time", mounting)
+    run()
+    assert (payloads(queue), spark.read.parquet(str(tmp_path / "out")).count()) == ([], 1)
 
 
 def test_a_renamed_field_is_rescued_and_a_wider_column_needs_a_new_folder(

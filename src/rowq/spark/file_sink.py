@@ -12,8 +12,8 @@ that cannot be done is refused.
 
 import json
 import logging
-import math
 import re
+import time
 from collections.abc import Container
 from contextlib import suppress
 from urllib.parse import unquote
@@ -40,6 +40,7 @@ from rowq.spark.locations import (
 from rowq.spark.outputs import DeltaOutput, FolderOptions, FolderOutput, column_types
 
 _ASIDE = "_uncommitted"
+_SECONDS_FOR_A_MOUNT = 70  # By default NFS may remember for a minute that a name was missing.
 _ENTRY = re.compile(r"(\d+)(\.compact)?")
 _DATA_FILE = re.compile(r"part-\d+-[0-9a-f-]{36}[.-]c\d+.*")
 _FORMATS = {name: name for name in ("parquet", "orc", "avro", "json", "csv", "xml")}
@@ -88,8 +89,8 @@ class FileSink(FolderOutput):
                 "give it a new checkpoint too."
             )
         made = (one.mtime_ns for one in listing(checkpoint) if one.base_name == "metadata")
-        began_at = next(made, math.inf)
-        for one in partition_files(self._place) if began_at == math.inf and not has_log else ():
+        began_at = next(made, 0)  # Or it is new, or on a machine of Spark's.
+        for one in () if began_at or has_log else partition_files(self._place):
             if not one.base_name.startswith(("_", ".")):
                 raise InvalidInput(
                     f"{self.folder} holds {one.base_name}. Once a stream writes there, Spark "
@@ -154,16 +155,26 @@ class FileSink(FolderOutput):
         return writer.partitionBy(*self._partition_by) if self._partition_by else writer
 
     def start(self, rows: DataFrame, once: bool, interval: float | None) -> StreamingQuery:
-        query, (files, path) = super().start(rows, once, interval), self._place
-        log = files.get_file_info(f"{path}/{SPARK_LOG}")  # Spark makes it before the first batch.
-        if log.type == fs.FileType.NotFound and self.format in _FORMATS.values():
-            query.stop()
-            raise InvalidInput(
-                f"This machine does not see the {self.folder} that Spark writes to, so a killed "
-                "run's files would stay there, and other readers would count their rows twice. "
-                "Name a folder that every machine sees, such as a shared mount or s3a://…."
-            )
-        return query
+        query = super().start(rows, once, interval)
+        if self.format not in _FORMATS.values() or self._sees_log():
+            return query
+        query.stop()
+        deadline = time.monotonic() + _SECONDS_FOR_A_MOUNT
+        while not self._sees_log():
+            if time.monotonic() >= deadline:
+                raise InvalidInput(
+                    f"This machine does not see the {self.folder} that Spark writes to, so a "
+                    "killed run's files would stay there, and other readers would count their rows "
+                    "twice. Name it so that every machine finds it: on a shared mount, or as "
+                    "hdfs://… or s3a://…."
+                )
+            time.sleep(0.25)
+        return super().start(rows, once, interval)
+
+    def _sees_log(self) -> bool:
+        """Spark makes it as a query starts, before the first batch."""
+        files, path = self._place
+        return bool(files.get_file_info(f"{path}/{SPARK_LOG}").type != fs.FileType.NotFound)
 
     def tidy(self) -> None:
         if not (entries := _entries(self._place, SPARK_LOG)):

@@ -2,16 +2,22 @@
 
 A *replay* merges by key or replaces what meets a condition. It is one Spark job and one commit, so
 readers never see half of it. It needs no checkpoint, since to run it twice changes nothing.
+
+A row may be replaced only if the replay reads its message. Its `_message` says which that is. For a
+row without one, the replay must read every message from which the row could have come.
 """
 
+import re
 import time
+from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
+from typing import TYPE_CHECKING
 
-from pyspark.sql import DataFrame
+from pyspark.sql import DataFrame, functions as F
 
 from rowq.client.broker import Broker
 from rowq.model.errors import InvalidInput
-from rowq.model.filters import Column
+from rowq.model.filters import Column, Not
 from rowq.model.row import STREAM
 from rowq.model.streaming import StreamError
 from rowq.pipeline import list_exports, list_streams, read
@@ -22,8 +28,13 @@ from rowq.spark.scanning import history_scan
 from rowq.store.pipeline import scans
 from rowq.store.pipeline.scans import Scan
 
+if TYPE_CHECKING:
+    from rowq.spark.delta.frames import Matching
+    from rowq.spark.delta.table import Snapshot
+
 _GRACE = timedelta(minutes=1)  # So that "7 days ago" fits a retention of seven days.
 _SECONDS_FOR_A_STREAM = 60
+_BY_A_STREAM = Column("holder", "=", STREAM)
 
 
 def check_window(broker: Broker, options: Options) -> None:
@@ -51,7 +62,7 @@ def check_overlap(broker: Broker, options: Options, output: DeltaOutput) -> None
     """Refuse to append what a stream may have written to the same table."""
     if not output.frames.has_others_rows():
         return
-    taken = history_scan(options).narrowed(Column("holder", "=", STREAM))
+    taken = history_scan(options).narrowed(_BY_A_STREAM)
     began = _first_done(broker, taken)
     if began or (options.text("until") is None and _held_batches(broker, options.queue())):
         raise InvalidInput(
@@ -61,11 +72,72 @@ def check_overlap(broker: Broker, options: Options, output: DeltaOutput) -> None
         )
 
 
-def replay(broker: Broker, options: Options, rows: DataFrame, output: DeltaOutput) -> None:
-    queue, since = options.queue(), options.criteria().get("since")
+@dataclass
+class Replay:
+    broker: Broker
+    options: Options
+    output: DeltaOutput
+    messages: DataFrame  # As they are read, before any query.
+    unfiltered: Scan  # All that were done in the window.
+    left_out: int  # The messages that do not fit the schema.
 
-    def await_acks() -> None:
+    def write(self, rows: DataFrame) -> None:
+        output = self.output
+        rows = output.shaped(rows)
+        output.check(rows.schema)
+        if output.replace_where:
+            output.frames.replace(rows, output.replace_where, self._refuse_losses)
+        else:
+            output.frames.write(rows)
+
+    def _refuse_losses(self, table: "Snapshot", matching: "Matching") -> None:
+        self._await_acks()
+        rows, origin = matching.rows(), F.lit(None).cast("STRUCT<id: BIGINT>")
+        if re.search(r"[<,]id:bigint", dict(rows.dtypes).get("_message", "")):
+            origin = F.col("_message")
+        origins = rows.select(origin.alias("origin")).select("origin.*")
+        names = [name for name in ("id", "queue") if name in origins.columns]
+        unread = origins.join(self.messages.select(names), names, "left_anti")
+        lost, total, first = unread.agg(F.count("id"), F.count("*"), F.min("id")).collect()[0]
+        if lost:
+            raise InvalidInput(
+                f"This replay does not read message {first}, so its row would be lost, and there "
+                f"are {lost:,} such rows. Pass an earlier --since or fewer filters, or narrow "
+                "--replace-where, as with _message.tenant, _message.queue or _message.id."
+            )
+        if total and (doubt := self._doubt(table, matching)):
+            raise InvalidInput(
+                f"Rows that would be replaced have no _message, and could be lost: {doubt}. Or "
+                "backfill a new folder, with a query that selects _message."
+            )
+
+    def _doubt(self, table: "Snapshot", matching: "Matching") -> str | None:
+        """Why the table's rows might come from messages that the replay does not read."""
+        frames, since = self.output.frames, self.options.criteria().get("since")
+        assert isinstance(since, datetime)
+        backfill = frames.checkpoints_query()  # It may have taken any message that is done.
+        if len(table.queries_of(matching.files) - {backfill}) > 1:
+            return "several streams wrote them. Narrow --replace-where to the rows of this queue"
+        if self.left_out:
+            return "some messages do not fit the schema. Widen --schema"
+        taken = scanning.select(self.options.queue(), ["done"], {}, history=True)
+        if backfill is None:
+            taken = self.unfiltered.narrowed(_BY_A_STREAM)
+        chosen = history_scan(self.options).test
+        if read(self.broker, scans.extent, taken.narrowed(chosen and Not(chosen)), 1):
+            return "the replay passes over some messages. Pass an earlier --since, and no filter"
+        if (older := table.files_before(since)) is None:
+            return "what the table had at --since has been vacuumed. Pass a later --since"
+        if matching.among(older):
+            return (
+                "the table had such rows before --since. Pass an earlier --since, or narrow "
+                "--replace-where to newer rows"
+            )
+        return None
+
+    def _await_acks(self) -> None:
         """A held batch may be in the table and not yet in history, so its rows would be lost."""
+        broker, queue = self.broker, self.options.queue()
         held, deadline = _held_batches(broker, queue), time.monotonic() + _SECONDS_FOR_A_STREAM
         while held := held & _held_batches(broker, queue):
             if time.monotonic() > deadline:
@@ -74,15 +146,6 @@ def replay(broker: Broker, options: Options, rows: DataFrame, output: DeltaOutpu
                     "was replaced. Let it finish that batch, as --once does, and run this again."
                 )
             time.sleep(0.5)
-
-    rows = output.shaped(rows)
-    output.check(rows.schema)
-    if output.replace_where:
-        assert isinstance(since, datetime)
-        chosen = {name: one for name in ("queue", "kind", "tenant") if (one := options.text(name))}
-        output.frames.replace(rows, output.replace_where, since, chosen, await_acks)
-    else:
-        output.frames.write(rows)
 
 
 def _held_batches(broker: Broker, queue: str) -> set[tuple[str, int]]:

@@ -185,9 +185,10 @@ class Run:
     def _replay(self, spark: SparkSession, broker: Broker, output: DeltaOutput) -> Streamed:
         source = self._source
         with _BUILDING:
-            view = source.view(source.messages(spark, at_once=True), with_message=self._merges)
-            rows, left_out = source.queried(spark, view), source.check(broker)
-        replays.replay(broker, options := Options(source.options()), rows, output)
+            messages = source.messages(spark, at_once=True)
+            rows = source.queried(spark, source.view(messages, with_message=self._merges))
+            left_out, options = source.check(broker), Options(source.options())
+        replays.Replay(broker, options, output, messages, source.unfiltered, left_out).write(rows)
         found = read(broker, scans.lag, history_scan(options)).backlog
         return Streamed(found - left_out, left_out)
 
@@ -257,12 +258,12 @@ class _Source:
             self._given["shape"] = str(zlib.crc32(repr([*shape, rescue is False]).encode()))
             self._scan = history_scan(options)
             window = {name: self._given.get(name) for name in ("queue", "since", "until")}
-            self._unfiltered = history_scan(Options({k: v for k, v in window.items() if v}))
+            self.unfiltered = history_scan(Options({k: v for k, v in window.items() if v}))
         else:
             if self._given.keys() & {"since", "until"}:
                 raise InvalidInput("--since and --until choose from history. Add --from-history.")
-            self._unfiltered = scanning.sample_for_stream(self.queue, self.stream)
-            self._scan = self._unfiltered.narrowed(self._test)
+            self.unfiltered = scanning.sample_for_stream(self.queue, self.stream)
+            self._scan = self.unfiltered.narrowed(self._test)
         self._schema = StructType()
         self._last_fields: StructType | None = None  # The payload's, in the stream's last run.
         self._inferred = StructType()
@@ -351,7 +352,7 @@ class _Source:
         return 0
 
     def _refuse_mistakes(self, broker: Broker) -> None:
-        scanning.refuse_numbers_against_text(broker, self._unfiltered, self._test)
+        scanning.refuse_numbers_against_text(broker, self.unfiltered, self._test)
         fields = self._schema["payload"].dataType
         if isinstance(fields, StructType) and not self.is_auto and fields != self._last_fields:
             scanning.refuse_misspelt_fields(broker, self._scan, fields)

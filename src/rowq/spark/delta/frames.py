@@ -3,7 +3,6 @@
 import pickle
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from datetime import datetime
 from functools import partial
 
 import pyarrow as pa
@@ -53,6 +52,26 @@ def _read(spark: SparkSession, files: Sequence[DataFile], columns: StructType) -
     if not tasks:
         return spark.createDataFrame([], schema)
     return spark.range(len(tasks), numPartitions=len(tasks)).mapInArrow(task, schema)
+
+
+class Matching:
+    """The rows of a table that meet a condition."""
+
+    def __init__(self, spark: SparkSession, table: Snapshot, condition: str) -> None:
+        self._spark, self._table = spark, table
+        self.test = F.coalesce(F.expr(condition), F.lit(False))
+        # Reading only the columns that the condition may name keeps the search cheap.
+        self._named = [one for one in table.schema if one.name.lower() in condition.lower()]
+        self.files = self.among(table.files)
+
+    def among(self, files: Sequence[DataFile]) -> list[DataFile]:
+        """The files that hold such rows."""
+        found = _read(self._spark, files, StructType(self._named)).where(self.test)
+        paths = {path for (path,) in found.select(_FILE).distinct().collect()}
+        return [file for file in files if file.path in paths]
+
+    def rows(self) -> DataFrame:
+        return _read(self._spark, self.files, self._table.schema).where(self.test)
 
 
 @dataclass
@@ -111,7 +130,7 @@ class FrameWriter:
     def _query_id(self, spark: SparkSession) -> str | None:
         if (context := getattr(spark, "sparkContext", None)) is None:  # Spark Connect.
             # To merge a batch again changes nothing.
-            if (query := self._checkpoints_query()) or self.merge_key:
+            if (query := self.checkpoints_query()) or self.merge_key:
                 return query
             raise InvalidInput(
                 "Spark Connect does not tell a writer its query, so a batch could be appended "
@@ -120,12 +139,12 @@ class FrameWriter:
         running: str | None = context.getLocalProperty(QUERY_ID)
         return running
 
-    def _checkpoints_query(self) -> str | None:
+    def checkpoints_query(self) -> str | None:
         return json_in(self.checkpoint, "metadata").get("id") if self.checkpoint else None
 
     def has_others_rows(self) -> bool:
         """Whether the table has files that the checkpoint's query did not write."""
-        table, own = DeltaFolder(self.location).snapshot(), f"part-{self._checkpoints_query()}-"
+        table, own = DeltaFolder(self.location).snapshot(), f"part-{self.checkpoints_query()}-"
         return table is not None and any(own not in file.path for file in table.files)
 
     def _write(self, writer: DeltaWriter, rows: DataFrame, batch: Batch) -> bool:
@@ -152,50 +171,20 @@ class FrameWriter:
         return rows.withColumn(_PLACE, place).where(F.col(_PLACE) == 1).drop(_PLACE)
 
     def replace(
-        self,
-        rows: DataFrame,
-        condition: str,
-        since: datetime,
-        chosen: Mapping[str, str],
-        on_snapshot: Callable[[], object],
+        self, rows: DataFrame, condition: str, check: Callable[[Snapshot, Matching], object]
     ) -> None:
         """In one commit, put the rows that meet a condition in place of the table's that do.
 
-        `rows` come from the messages since then that have the `chosen` values, such as a tenant.
-        They cannot stand for the rows of any others.
+        `check` may refuse to let those go. It is called before `rows` are read.
         """
         spark, writer = rows.sparkSession, self.check(rows, replaces=True)
-        meets = F.coalesce(F.expr(condition), F.lit(False))
-        incoming = rows.where(meets)
         first = writer.fitted(executors_of(spark), rows.schema)
-        on_snapshot()
         batch, known = writer.folder.next_batch("replace"), {file.path for file in first.files}
-        files = writer.files(first.schema, batch)
-        # Reading only the columns that the condition may name keeps the search cheap.
-        named = StructType([one for one in first.schema if one.name.lower() in condition.lower()])
-
-        def holding_such_rows(some: Sequence[DataFile]) -> list[DataFile]:
-            found = _read(spark, some, named).where(meets).select(_FILE).distinct().collect()
-            paths = {path for (path,) in found}
-            return [file for file in some if file.path in paths]
-
-        removed = holding_such_rows(first.files)
-        if removed and holding_such_rows(writer.folder.files_before(since)):
-            raise InvalidInput(
-                f"{self.location} had such rows before --since, and the replay would not bring "
-                "them back. Pass an earlier --since, or narrow --replace-where to newer rows."
-            )
-        stored = _read(spark, removed, first.schema)
-        if dict(stored.dtypes).get("_message", "").startswith("struct"):
-            found = stored.where(meets).where("_message IS NOT NULL").select("_message.*")
-            origins = found.select(*(name for name in chosen if name in found.columns)).distinct()
-            if any(row.asDict().items() - chosen.items() for row in origins.collect()):
-                wanted = " AND ".join(f"_message.{name} = {one!r}" for name, one in chosen.items())
-                raise InvalidInput(
-                    "Some such rows come from messages that this replay does not read, and would "
-                    f"be lost. Narrow --replace-where with {wanted}."
-                )
-        added = _written(incoming, files.write) + _written(stored.where(~meets), files.write)
+        files, matching = writer.files(first.schema, batch), Matching(spark, first, condition)
+        incoming, removed = rows.where(matching.test), matching.files
+        check(first, matching)
+        kept = _read(spark, removed, first.schema).where(~matching.test)
+        added = _written(incoming, files.write) + _written(kept, files.write)
         while True:
             table = Snapshot(self.location)
             paths = {file.path for file in table.files}
@@ -203,7 +192,7 @@ class FrameWriter:
                 table.has(batch)
                 or table.schema != first.schema
                 or any(file.path not in paths for file in removed)
-                or holding_such_rows([file for file in table.files if file.path not in known])
+                or matching.among([file for file in table.files if file.path not in known])
             ):
                 raise RowqError(
                     f"Another writer has changed such rows of {self.location} meanwhile, so "

@@ -21,7 +21,7 @@ from pyspark.sql.types import DataType, StructType
 from rowq.model.errors import InvalidInput, RowqError
 from rowq.model.limits import brief
 from rowq.spark.delta.files import DataFile, partition_text, place_of
-from rowq.spark.locations import DELTA_LOG, listing, outside_hadoop, partition_files
+from rowq.spark.locations import outside_hadoop, partition_files
 
 _OUR_FILE = re.compile(r"part-(?P<writer>[0-9a-f-]{36})-(?P<batch>\d+)-[0-9a-f]{32}-\d+\.parquet")
 # A table that asks for anything else needs more of a writer than plain Parquet files. Delta also
@@ -114,6 +114,22 @@ class Snapshot:
             or self.schema != self.schema.toNullable()
         )
 
+    def files_before(self, moment: datetime) -> list[DataFile] | None:
+        """Those that the table had at that time. None if its log or its folder has lost any."""
+        commits, (files, root) = list(self._table.history()), place_of(self.location)
+        older = [one["version"] for one in commits if one["timestamp"] < moment.timestamp() * 1000]
+        if not older:
+            return [] if any(one["version"] == 0 for one in commits) else None
+        had = Snapshot(self.location, max(older)).files
+        found = files.get_file_info([f"{root}/{file.path}" for file in had])
+        return had if all(info.is_file for info in found) else None
+
+    @staticmethod
+    def queries_of(files: Iterable[DataFile]) -> set[str]:
+        """The ids of the streaming queries that wrote these files. Only theirs are random."""
+        batches = filter(None, (_batch_of(file.path) for file in files))
+        return {batch.writer for batch in batches if uuid.UUID(batch.writer).version == 4}
+
     def last_batch(self, writer: str) -> int:
         if writer not in self._last_batches:
             self._last_batches[writer] = self._table.transaction_version(writer)
@@ -195,16 +211,6 @@ class DeltaFolder:
     def snapshot(self) -> Snapshot | None:
         is_table = DeltaTable.is_deltatable(outside_hadoop(self.location))
         return Snapshot(self.location) if is_table else None
-
-    def files_before(self, moment: datetime) -> list[DataFile]:
-        """Those that the table had at that time, as far as its log and its folder keep them."""
-        log = listing(self.place, DELTA_LOG)
-        older = [one.base_name for one in log if one.mtime < moment]
-        if not (versions := [int(name[:20]) for name in older if name[20:] == ".json"]):
-            return []
-        had, (files, root) = Snapshot(self.location, max(versions)).files, self.place
-        found = files.get_file_info([f"{root}/{file.path}" for file in had])
-        return [file for file, info in zip(had, found, strict=True) if info.is_file]
 
     def create(
         self, schema: StructType, partition_by: list[str], properties: Mapping[str, str]
