@@ -1,8 +1,12 @@
 """A caller's open transaction holds up only the messages that it has touched."""
 
+import contextlib
+import contextvars
+
 import pytest
 
 import rowq
+from rowq.client.queue import address_of
 from rowq.store import notes
 from rowq.store.gates import groups
 from tests.support.staging import SERVERS, in_thread, open_transaction, payloads, rows, take_all
@@ -125,3 +129,39 @@ def test_an_open_edit_of_the_next_messages_of_more_groups_than_a_batch(queue, en
         for head in heads:
             unblocked(head.ack)
         assert unblocked(take_all, queue) == [{"group": "z", "n": 1}]
+
+
+@contextlib.contextmanager
+def atomic(queue, engine):
+    """As under Django's atomic(), this thread's calls join one transaction. It is rolled back."""
+    with open_transaction(engine) as conn, address_of(queue).database.joining(conn):
+        yield conn
+
+
+def elsewhere(call, *args):
+    """Outside this thread's transaction."""
+    return unblocked(contextvars.Context().run, call, *args)
+
+
+@pytest.mark.parametrize("change", ["pause", "configure", "erase"])
+def test_an_open_change_of_a_tenant_that_no_claim_has_met(broker, queue, engine, change):
+    queue.configure(tenant_max_running=5)
+    with atomic(queue, engine):
+        if change == "erase":
+            broker.tenant("a").erase()
+        elif change == "pause":
+            queue.tenant("a").pause()
+        else:
+            queue.tenant("a").configure(max_running=1)
+        elsewhere(queue.send_many, [rowq.Draft(name, tenant=name) for name in "abc"])
+        assert {"b", "c"} <= set(taken := elsewhere(take_all, queue))
+    assert sorted(taken + take_all(queue)) == ["a", "b", "c"]
+
+
+def test_an_open_claim_stops_no_ack_of_the_message_next_to_those_it_took(queue, engine):
+    queue.send("running")
+    [running] = queue.receive(lease=600)
+    queue.send("due")
+    with atomic(queue, engine):
+        assert payloads(queue.receive(5, lease=900)) == ["due"]
+        elsewhere(running.ack)

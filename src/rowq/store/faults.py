@@ -254,5 +254,12 @@ def is_snapshot_conflict(error: DatabaseError) -> bool:
     return "40001" in (getattr(cause, "sqlstate", None), getattr(cause, "pgcode", None))
 
 
+def is_lock_refused(error: DatabaseError) -> bool:
+    """Whether a statement gave up waiting for a lock. PostgreSQL may report that as a cancel."""
+    cause = error.__cause__
+    state = getattr(cause, "sqlstate", None) or getattr(cause, "pgcode", None)
+    return state in ("55P03", "57014") or getattr(cause, "args", ())[:1] in ((1205,), (3572,))
+
+
 def _package(module: str) -> str:
     return module.partition(".")[0]

@@ -118,6 +118,17 @@ class Table:
                 + dialect.upsert(self.name, self.key_columns, {})
             )
 
+    def ensure_if_free(self, dialect: Dialect, keys: Sequence[PrimaryKey]) -> Op[None]:
+        """`ensure`, without the rows that an open transaction is inserting. Halving finds those."""
+        if not keys:
+            return
+        bind = Binder()
+        rows = self.joined(dialect, bind, keys)
+        is_done = yield from dialect.insert_if_free(self.ensure(dialect, keys), bind, rows)
+        if not is_done and (half := len(keys) // 2):
+            yield from self.ensure_if_free(dialect, keys[:half])
+            yield from self.ensure_if_free(dialect, keys[half:])
+
     def put(self, dialect: Dialect, values: Values, /, **sql: str) -> Op[None]:
         """Insert one row, or overwrite the named columns of the row with its key."""
         bind = Binder()

@@ -49,8 +49,7 @@ class Dialect(ABC):
     single_writer = False
     has_notify = False
     has_writable_ctes = False
-    has_gap_locks = False
-    locks_scanned_rows = False
+    has_gap_locks = False  # It locks more than a statement returns: gaps, and rows that it passes.
     error_aborts_transaction = False
     inserts_faster_from_json = False
     reads_faster_as_json = False
@@ -199,6 +198,12 @@ class Dialect(ABC):
         """Follows an INSERT. A row that is already there is locked, and changed if asked."""
         action = assignments(changes) or f"{keys[0]} = {table}.{keys[0]} WHERE FALSE"
         return f"ON CONFLICT ({', '.join(keys)}) DO UPDATE SET {action}"
+
+    def insert_if_free(self, insert: Op[None], bind: Binder, rows: str) -> Op[bool]:
+        """Run `insert`, unless it would wait for another transaction that inserts one of its rows.
+        SKIP LOCKED cannot tell that. `rows` is a FROM clause that reaches them by their keys."""
+        yield from insert
+        return True
 
     def insert_with_ids(self, bind: Binder, insert: str, count: int) -> Op[list[int]]:
         """Run an INSERT into rowq_messages, and give the new ids in the order of its rows."""

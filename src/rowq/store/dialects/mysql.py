@@ -3,9 +3,11 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from rowq.model.errors import DatabaseError
 from rowq.model.filters import Comparison, Path, Scalar
 from rowq.model.payload import write_json
 from rowq.store.dialects.base import Columns, Dialect, Lock, UserColumn, ValueType, assignments
+from rowq.store.faults import is_lock_refused
 from rowq.store.statement import Binder, Op, Statement
 
 _EPOCH = "TIMESTAMP '1970-01-01 00:00:00.000000'"
@@ -31,7 +33,6 @@ class MySQL(Dialect):
 
     largest_claim = 1_000  # InnoDB drains no faster in larger transactions.
     has_gap_locks = True
-    locks_scanned_rows = True
 
     def __init__(self) -> None:
         self.text_options = f"CHARACTER SET utf8mb4 COLLATE {self.collation}"
@@ -146,6 +147,20 @@ class MySQL(Dialect):
     def upsert(self, table: str, keys: Sequence[str], changes: Columns) -> str:
         changes = changes or {keys[0]: f"{table}.{keys[0]}"}
         return f"ON DUPLICATE KEY UPDATE {assignments(changes, f'{table}.')}"
+
+    def insert_if_free(self, insert: Op[None], bind: Binder, rows: str) -> Op[bool]:
+        try:
+            yield bind.statement(f"SELECT 1 FROM {rows} {self.lock('update')} NOWAIT")
+        except DatabaseError as error:
+            # Under that setting, MariaDB has just rolled back the whole transaction.
+            setting = Statement("SELECT @@innodb_rollback_on_timeout")
+            if not is_lock_refused(error) or (
+                self.name == "mariadb" and (yield setting).rows[0][0]
+            ):
+                raise
+            return False
+        yield from insert
+        return True
 
     def insert_with_ids(self, bind: Binder, insert: str, count: int) -> Op[list[int]]:
         # InnoDB reserves the ids of an INSERT … VALUES in one run.

@@ -4,6 +4,7 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from rowq.model.errors import DatabaseError
 from rowq.model.filters import Comparison, Path, Scalar
 from rowq.model.payload import write_json
 from rowq.store.dialects.base import (
@@ -16,7 +17,8 @@ from rowq.store.dialects.base import (
     assignments,
     both_cases,
 )
-from rowq.store.statement import Binder, Op
+from rowq.store.faults import is_lock_refused
+from rowq.store.statement import Binder, Op, Statement
 
 _LOCKS = {"update": "UPDATE", "renew": "NO KEY UPDATE", "share": "KEY SHARE"}
 # A queue's statistics are stale by nature: after a burst into an empty table the planner would sort
@@ -178,6 +180,18 @@ class PostgreSQL(Dialect):
             "AND a.attnum > 0 AND NOT a.attisdropped ORDER BY a.attnum"
         )
         return [UserColumn(*row) for row in rows]
+
+    def insert_if_free(self, insert: Op[None], bind: Binder, rows: str) -> Op[bool]:
+        yield Statement("SAVEPOINT rowq_insert; SET LOCAL lock_timeout = '5ms'")
+        try:
+            yield from insert
+        except DatabaseError as error:
+            if not is_lock_refused(error):
+                raise
+            yield Statement("ROLLBACK TO rowq_insert; RELEASE rowq_insert")
+            return False
+        yield Statement("RELEASE rowq_insert; SET LOCAL lock_timeout = DEFAULT", can_wait=True)
+        return True
 
     def insert_with_ids(self, bind: Binder, insert: str, count: int) -> Op[list[int]]:
         bind.has_one_plan = count == 1

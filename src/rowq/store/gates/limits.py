@@ -281,14 +281,15 @@ class Limits:
         return save(self._tx.dialect, usages)
 
     def _lock(self, owners: Collection[Owner], *, skip: bool) -> Op[dict[Owner, Throttle]]:
-        """Rows are made at their first use. Only then may one claim wait for another's tenant."""
+        """Rows are made at their first use, which a caller's open transaction may be making too."""
         dialect, settings = self._tx.dialect, {self._claim.queue: self.settings}
         found = yield from lock(dialect, owners, settings, skip=skip)
         missed = set(owners) - found.keys()
-        busy = yield from LIMITS.existing(dialect, missed)
-        yield from LIMITS.ensure(dialect, missed - busy)
-        found |= yield from lock(dialect, missed - busy, settings, skip=skip)
-        if busy:
+        new = sorted(missed - (yield from LIMITS.existing(dialect, missed)))
+        ensure = LIMITS.ensure_if_free if skip and not self._tx.borrowed else LIMITS.ensure
+        yield from ensure(dialect, new)
+        found |= yield from lock(dialect, new, settings, skip=skip)
+        if len(found) < len(owners):
             self.expect(_BUSY_SECONDS)
         self._locked |= found
         return dict(sorted(found.items()))

@@ -39,7 +39,7 @@ def settle(
     if len(outcomes) == 1 and outcomes[0].action == "checkpoint":
         return (yield from checkpoints.settle(tx, outcomes[0]))
     acks = [o for o in outcomes if o.action == "ack" and not o.has_dependents]
-    if not skip and tx.dialect.locks_scanned_rows:
+    if not skip and tx.dialect.has_gap_locks:
         # There it would lock a message before its key, which could deadlock.
         acks = [o for o in acks if o.has_dependents is False or not o.may_have_key]
     stored = yield from archive(tx, acks if layout is LIVE else (), skip=skip)

@@ -48,7 +48,7 @@ class Turns:
         """`catch_up` deals with lapsed and expired messages, and returns the others."""
         self._tx, self._claim, self._limits, self._catch_up = tx, claim, limits, catch_up
         self._priorities, self._only = priorities, _named_tenant(claim.test)
-        self._due = DueRows(tx.dialect, LIVE, claim.queue, claim.test, content, priorities)
+        self._due = DueRows(tx, LIVE, claim.queue, claim.test, content, priorities)
         self._has_begun = self._is_behind = self._has_ended = False
         # The lanes of one priority.
         self._priority, self._has_read_all = MAX_PRIORITY + 1, True
@@ -135,7 +135,7 @@ class Turns:
         everything, or it would read past the other tenants each time."""
         dialect, queue = self._tx.dialect, self._claim.queue
         test = self._claim.test if self._only is None else None
-        due = DueRows(dialect, LIVE, queue, test, "none", self._priorities)
+        due = DueRows(self._tx, LIVE, queue, test, "none", self._priorities)
         rows = yield from due.lock(limit + MOST_PARKED)
         self._is_behind |= not due.is_exhausted
         yield from lanes.park(dialect, (yield from self._catch_up(rows)))
