@@ -4,6 +4,7 @@ import importlib
 import logging
 import operator
 import os
+import re
 import sys
 import traceback
 from collections.abc import Iterator
@@ -21,7 +22,7 @@ from rowq.cli.options import Given, OptionGroup, bounded, command, duration, fla
 from rowq.cli.output import WrongUsage, json_text, printable_lines, without_passwords
 from rowq.model.error_text import RECORD_FIELDS
 from rowq.model.errors import InvalidInput
-from rowq.worker.supervision import Limits, parse_size
+from rowq.model.limits import brief
 
 logger = logging.getLogger("rowq.worker")
 
@@ -112,6 +113,15 @@ def _time(record: logging.LogRecord) -> str:
     return moment.isoformat(timespec="milliseconds").replace("+00:00", "Z")
 
 
+def _parse_size(text: str) -> int:
+    """A bare number is refused, since other tools take it for bytes, kilobytes or megabytes."""
+    found = re.fullmatch(r"\s*([0-9]{1,15}(?:\.[0-9]+)?)\s*([kmgt])i?b?\s*", text, re.I | re.A)
+    size = found and round(float(found[1]) * 1024 ** ("kmgt".index(found[2].lower()) + 1))
+    if not size:
+        raise InvalidInput(f"{brief(text)} is not a size. Give one with a unit, as in 512M or 2G.")
+    return int(size)
+
+
 @command(
     options.argument("app", "As in app:broker.", metavar="MODULE:BROKER"),
     options.repeated("--queue", "QUEUE", "Only this one. Repeatable.", name="queues"),
@@ -124,7 +134,7 @@ def _time(record: logging.LogRecord) -> str:
     option("--health-port", "PORT", "For /live, /ready, /metrics.", type=click.IntRange(0, 65_535)),
     option("--health-host", "HOST", "Its address.", default="127.0.0.1"),
     bounded("--max-jobs", "Replace a process after this many jobs."),
-    option("--max-memory", "SIZE", "Replace a larger process, as in 512M.", type=parse_size),
+    option("--max-memory", "SIZE", "Replace a larger process, as in 512M.", type=_parse_size),
     option("--url", "URL", "Use this database, not the broker's own."),
     _LOGS,
 )
@@ -148,9 +158,7 @@ def worker(
         raise WrongUsage("--url is empty. Give a URL, or leave it out to use the broker's own.")
     recipe = _Recipe(url, schema_name, LogOptions(**logs), **for_each_process)
     recipe.logs.apply()
-    plan = ProcessPlan(
-        recipe.build, until_empty, Limits(max_jobs, max_memory), health_port is not None
-    )
+    plan = ProcessPlan(recipe.build, until_empty, max_jobs, max_memory, health_port is not None)
     watched = [os.curdir, os.path.dirname(recipe.app) or os.curdir] if reload else []
     supervisor = Supervisor(plan, processes, recipe.lease, recipe.grace, watched)
     with ExitStack() as stack:

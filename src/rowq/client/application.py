@@ -15,10 +15,9 @@ from dataclasses import dataclass, field
 from functools import cache, partial
 from typing import Any, Literal, TypedDict, get_args, get_origin
 
-from rowq.client.find.search import message_filter
 from rowq.model.cron import Definition
 from rowq.model.errors import InvalidInput
-from rowq.model.filters import Where, all_of, parse_where, refuse_none
+from rowq.model.filters import Filter, Where, all_of, kind_filter, parse_where, refuse_none
 from rowq.model.limits import (
     MAX_RECEIVE,
     brief,
@@ -76,10 +75,9 @@ class Handler:
         self.name: str = getattr(named, "__qualname__", repr(inner))
         self.module: str = getattr(inner, "__module__", None) or ""
 
-        self.kind: str | None = options.get("kind")
+        self.kind = check_name(options["kind"], "kind") if "kind" in options else None
         self.aliases = _check_aliases(options.get("aliases", ()), self.kind)  # Former kinds.
         self.where = parse_where(options.get("where"))
-        self.test = message_filter(self.kind, options.get("where"))  # Both together.
 
         self.decode: Callable[[Any], Any] | None = None
         if (expected := options.get("payload")) is not None:
@@ -97,6 +95,10 @@ class Handler:
         self.timeout = None if limit is None else to_seconds(limit, "timeout", positive=True)
         # Read when it is needed, since it may be defined further down.
         self.result_type: Callable[[], Any] = cache(lambda: _result_type(function, batch))
+
+    @property
+    def test(self) -> Filter | None:
+        return all_of(kind_filter(self.kind), self.where)
 
 
 def check_backoff(backoff: Backoff) -> Backoff:
@@ -151,7 +153,7 @@ class Application:
         handlers, added = self.handlers.get(queue, []), [new]
         for alias in new.aliases:
             added.append(former := copy.copy(new))
-            former.kind, former.test = alias, all_of(message_filter(alias, None), new.where)
+            former.kind = alias
         # By their text, since as values a filter on 1 would equal one on True.
         taken = {repr((one.kind, one.where)): one for one in handlers}
         for one in added:

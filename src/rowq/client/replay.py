@@ -15,16 +15,16 @@ import logging
 import sys
 import time
 from collections.abc import Awaitable, Callable, Coroutine, Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, NoReturn, Protocol, TypeVar
+from typing import Any, NoReturn, TypeVar
 
 from msgspec.structs import replace
 
 from rowq.client import step_calls
 from rowq.client.backend import HandlerTransaction
-from rowq.client.settler import Interruption, Settler
+from rowq.client.settler import RunningJob, Settler
 from rowq.client.step_calls import Surroundings
 from rowq.client.step_history import History, WorkflowStore
 from rowq.model.error_text import Subject
@@ -44,7 +44,6 @@ from rowq.model.limits import brief, check_flag, check_name
 from rowq.model.outcome import Backoff, Outcome
 from rowq.model.payload import RefusedResult, decode_result, encode_refused, encode_result
 from rowq.model.row import Row
-from rowq.model.settings import Settings
 from rowq.model.time import SECOND, to_micros
 from rowq.model.workflows import (
     DIVERGED,
@@ -79,17 +78,6 @@ class StepOptions:
 _NO_OPTIONS = StepOptions()
 
 
-class ReplayedJob(Protocol):
-    settings: Settings
-
-    @property
-    def has_timed_out(self) -> bool: ...
-
-    def interrupt(self, reason: Interruption) -> None: ...
-
-    def time_limit(self, seconds: float) -> AbstractContextManager[None]: ...
-
-
 class Replay:
     """`History` (step_history.py) knows the stored steps, and whether this code fits them."""
 
@@ -99,7 +87,7 @@ class Replay:
         new_transaction: Callable[[], HandlerTransaction],
         settler: Settler,
         row: Row,
-        job: ReplayedJob,
+        job: RunningJob,
     ) -> None:
         self._store, self._new_transaction, self._settler = store, new_transaction, settler
         self._row, self._job, self._history = row, job, History(row)

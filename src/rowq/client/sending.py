@@ -387,20 +387,25 @@ class Spool:
         self._file.close()
 
 
+def span_attributes(operation: str, queue: str) -> dict[str, Any]:
+    return {
+        "messaging.system": "rowq",
+        "messaging.operation.name": operation,
+        "messaging.operation.type": operation,
+        "messaging.destination.name": queue,
+    }
+
+
 def _trace_headers(queue: str) -> dict[str, str]:
     """Names a new producer span."""
     trace = sys.modules["opentelemetry.trace"]
     carrier: dict[str, str] = {}
-    attributes = {
-        "messaging.system": "rowq",
-        "messaging.operation.name": "create",
-        "messaging.operation.type": "create",
-        "messaging.destination.name": queue,
-    }
     span = trace.get_current_span()
     if not isinstance(trace.get_tracer_provider(), trace.ProxyTracerProvider):
         span = trace.get_tracer("rowq").start_span(
-            f"create {queue}", kind=trace.SpanKind.PRODUCER, attributes=attributes
+            f"create {queue}",
+            kind=trace.SpanKind.PRODUCER,
+            attributes=span_attributes("create", queue),
         )
         span.end()
     if span.get_span_context().is_valid:

@@ -20,6 +20,7 @@ from rowq.model.errors import InvalidInput, LeaseLost
 from rowq.model.flow import Flow, GrowingPause, pause
 from rowq.model.outcome import Action, LeaseId, LeaseStatus, Outcome, describe
 from rowq.model.row import Row
+from rowq.model.settings import Settings
 from rowq.store.connections.database import Build, Database
 from rowq.store.messages import settle
 from rowq.store.statement import Op, Tx
@@ -88,6 +89,9 @@ class _WithRow(Protocol):
 
 
 class RunningJob(Protocol):
+    """What the client needs of a worker's Job."""
+
+    settings: Settings
     to_repeat: list[Callable[[], Flow[Any]]]  # See `write_lasting`.
 
     @property
@@ -96,6 +100,13 @@ class RunningJob(Protocol):
     @property
     def in_call(self) -> Sequence[_WithRow]:
         """The attempts that the handler was last called with."""
+
+    @property
+    def has_timed_out(self) -> bool: ...
+
+    def interrupt(self, reason: Interruption) -> None: ...
+
+    def time_limit(self, seconds: float) -> AbstractContextManager[None]: ...
 
     def waiting(self) -> AbstractContextManager[object]:
         """Within it, the job is waiting for another message."""

@@ -106,6 +106,11 @@ def all_of(*parts: Filter | None) -> Filter | None:
     return AllOf(given) if len(given) > 1 else next(iter(given), None)
 
 
+def kind_filter(kind: str | None) -> Column | None:
+    """Here and below, None stands for a filter that was left out."""
+    return None if kind is None else Column("kind", "=", check_name(kind, "kind"))
+
+
 def tenant_filter(tenant: str | None) -> Column | None:
     return None if tenant is None else Column("tenant", "=", check_name(tenant, "tenant"))
 

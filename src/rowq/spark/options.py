@@ -9,10 +9,10 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, TypeVar, cast
 
 from rowq.client.broker import Broker, connect, database_of
-from rowq.client.find.search import FindOptions, message_filter
+from rowq.client.find.search import FindOptions
 from rowq.model.draft import ATTACHED_PREFIX
 from rowq.model.errors import InvalidInput
-from rowq.model.filters import Filter, Where, all_of, tenant_filter
+from rowq.model.filters import Filter, Where, all_of, kind_filter, parse_where, tenant_filter
 from rowq.model.limits import brief, check_integer, check_name
 from rowq.text.times import parse_moment
 from rowq.text.where import parse_where_text
@@ -114,9 +114,8 @@ class Options:
     @property
     def test(self) -> Filter | None:
         """Which messages a stream takes."""
-        return all_of(
-            message_filter(self.text("kind"), self.where), tenant_filter(self.text("tenant"))
-        )
+        kind, tenant = kind_filter(self.text("kind")), tenant_filter(self.text("tenant"))
+        return all_of(all_of(kind, parse_where(self.where)), tenant)
 
     def criteria(self) -> FindOptions:
         names = ("kind", "key", "group", "tenant")

@@ -22,9 +22,11 @@ from contextlib import (
     contextmanager,
 )
 from contextvars import Context, copy_context
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from rowq.client.application import Lifespan, Middleware
+from rowq.client.sending import span_attributes
 from rowq.model.errors import Interrupted, InvalidInput
 from rowq.model.flow import Flow, run, run_async, step
 from rowq.worker.job import Job, Unawaited
@@ -150,14 +152,15 @@ class TimedOut(Interrupted, TimeoutError):
 def call_within(job: Job, middleware: Sequence[Middleware], submit: Submit) -> Flow[Any]:
     """In a context of its own, so that no context variable is left for the next job."""
     flow = _within(job, middleware, submit)
-    return step(lambda: copy_context().run(run, flow), lambda: _in_task(run_async(flow), None))
+    return step(lambda: copy_context().run(run, flow), lambda: _in_task(lambda: run_async(flow)))
 
 
 def finish(job: Job, returned: Unawaited, submit: Submit) -> Any:
     """Await what a sync handler returned, as an async function under a plain decorator does."""
     handler = job.handler
     if handler.guarantee != "exactly_once" and not handler.is_workflow:
-        return _on_loop(job.await_handler(lambda: returned.awaitable), returned.context, submit)
+        awaiting = partial(job.await_handler, lambda: returned.awaitable)
+        return _on_loop(awaiting, returned.context, submit)
     # Its transactions must be those of an async job. Only a call could show that, since a
     # decorator may as well run the coroutine by itself. So it starts again as an async handler.
     if isinstance(returned.awaitable, Coroutine):
@@ -181,7 +184,7 @@ def _within(job: Job, middleware: Sequence[Middleware], submit: Submit) -> Flow[
 
     def awaiting(start: Callable[[], Awaitable[Any]]) -> Flow[Any]:
         def from_thread() -> Any:
-            value = _on_loop(_awaited(start), context, submit)
+            value = _on_loop(start, context, submit)
             for variable, setting in context.items():  # What it has set is for the handler.
                 variable.set(setting)
             return value
@@ -219,16 +222,12 @@ def _innermost(job: Job, submit: Submit) -> Flow[Any]:
     return result
 
 
-async def _awaited(start: Callable[[], Awaitable[Any]]) -> Any:
-    return await start()
-
-
-def _on_loop(work: Coroutine[Any, Any, Any], context: Context, submit: Submit) -> Any:
+def _on_loop(start: Callable[[], Awaitable[Any]], context: Context, submit: Submit) -> Any:
     ending: Future[Any] = Future()
 
     async def deliver() -> None:
         try:
-            ending.set_result(await _in_task(work, context))
+            ending.set_result(await _in_task(start, context))
         except BaseException as error:
             ending.set_exception(error)
 
@@ -236,12 +235,12 @@ def _on_loop(work: Coroutine[Any, Any, Any], context: Context, submit: Submit) -
     return ending.result()
 
 
-async def _in_task(work: Coroutine[Any, Any, Any], context: Context | None) -> Any:
+async def _in_task(start: Callable[[], Awaitable[Any]], context: Context | None = None) -> Any:
     import asyncio
 
     async def caught() -> tuple[Any, BaseException | None]:
         try:
-            return await work, None
+            return await start(), None
         except BaseException as error:  # SystemExit, if it left a task, would stop the event loop.
             return None, error
 
@@ -260,27 +259,20 @@ def tracing_middleware() -> list[Middleware]:
 
     tracer = trace.get_tracer("rowq")
 
-    def context_of(delivery: Any) -> Any:
-        return extract({k: v for k, v in delivery.headers.items() if isinstance(v, str)})
-
     @contextmanager
     def span(given: Any) -> Iterator[None]:
-        first = given[0] if isinstance(given, list) else given
-        attributes: dict[str, Any] = {
-            "messaging.system": "rowq",
-            "messaging.operation.name": "process",
-            "messaging.operation.type": "process",
-            "messaging.destination.name": first.queue,
-        }
-        contexts = [context_of(one) for one in (given if isinstance(given, list) else [given])]
+        deliveries = given if (is_batch := isinstance(given, list)) else [given]
+        headers = [{k: v for k, v in d.headers.items() if isinstance(v, str)} for d in deliveries]
+        contexts = list(map(extract, headers))
         senders = [trace.get_current_span(context).get_span_context() for context in contexts]
-        if isinstance(given, list):  # A span has one parent, so a batch only links to its senders.
+        attributes = span_attributes("process", deliveries[0].queue)
+        if is_batch:  # A span has one parent, so a batch only links to its senders.
             attributes["messaging.batch.message_count"] = len(given)
         else:
-            attributes["messaging.message.id"] = str(first.id)
+            attributes["messaging.message.id"] = str(given.id)
         with tracer.start_as_current_span(
-            f"process {first.queue}",
-            context=None if isinstance(given, list) else contexts[0],
+            f"process {deliveries[0].queue}",
+            context=None if is_batch else contexts[0],
             kind=trace.SpanKind.CONSUMER,
             attributes=attributes,
             links=[trace.Link(sender) for sender in senders if sender.is_valid],

@@ -66,7 +66,7 @@ class Bell:
 @dataclass(eq=False)
 class Loop:
     _backend: WorkerBackend
-    _consumers: Mapping[str, Consumer]
+    _consumers: dict[str, Consumer]
     _slots: Slots
     _bell: Bell
     _name: str
@@ -87,6 +87,7 @@ class Loop:
         return self._completer.is_idle and self._slots.is_idle
 
     def add(self, consumer: Consumer) -> None:
+        self._consumers[consumer.queue] = consumer
         self._rota.add(consumer)
 
     def wake(self, consumer: Consumer) -> None:

@@ -6,49 +6,16 @@ its jobs go to the supervisor, which keeps them beyond the process's life.
 
 import bisect
 import logging
-import re
 import threading
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
-from rowq.model.errors import InvalidInput
-from rowq.model.limits import brief
-
 if TYPE_CHECKING:
     from rowq.worker.job import Job
 
 logger = logging.getLogger("rowq.worker")
-
-_MEBIBYTE = 2**20
-
-
-@dataclass(frozen=True)
-class Limits:
-    jobs: int | None = None
-    memory: int | None = None  # Resident bytes.
-
-    def reason_to_retire(self, started: int) -> str | None:
-        if self.jobs is not None and started >= self.jobs:
-            return f"has reached --max-jobs {self.jobs}"
-        # One job always runs, or a limit below the application's own size would stop all work.
-        if self.memory is not None and started:
-            import psutil
-
-            if (size := psutil.Process().memory_info().rss) > self.memory:
-                return f"has passed --max-memory with {size // _MEBIBYTE} MiB"
-        return None
-
-
-def parse_size(text: str) -> int:
-    """A bare number is refused, since other tools take it for bytes, kilobytes or megabytes."""
-    found = re.fullmatch(r"\s*([0-9]{1,15}(?:\.[0-9]+)?)\s*([kmgt])i?b?\s*", text, re.I | re.A)
-    size = found and round(float(found[1]) * 1024 ** ("kmgt".index(found[2].lower()) + 1))
-    if not size:
-        raise InvalidInput(f"{brief(text)} is not a size. Give one with a unit, as in 512M or 2G.")
-    return int(size)
-
 
 DURATION_BOUNDS = (0.005, 0.025, 0.1, 0.5, 2.5, 10, 60, 300, 1800)
 
@@ -94,14 +61,26 @@ class JobCounter:
 
 @dataclass
 class Supervision:
-    limits: Limits
+    max_jobs: int | None
+    max_memory: int | None  # Resident bytes.
     end_programs: Callable[[], None]  # Ends every program that its jobs have started.
-    counter: JobCounter | None = None  # If anyone can ask for metrics.
+    counter: JobCounter | None  # If anyone can ask for metrics.
     is_stuck: bool = False  # It stops because a handler would not.
     is_retiring: bool = False  # It takes no more jobs, and ends with its last.
 
     def should_retire(self, jobs_started: int) -> bool:
-        if not self.is_retiring and (reason := self.limits.reason_to_retire(jobs_started)):
+        # One job always runs, or a limit below the application's own size would stop all work.
+        if jobs_started and not self.is_retiring and (reason := self._passed_limit(jobs_started)):
             logger.info("This process %s, so it takes no more jobs.", reason)
             self.is_retiring = True
         return self.is_retiring
+
+    def _passed_limit(self, jobs_started: int) -> str | None:
+        if self.max_jobs and jobs_started >= self.max_jobs:
+            return f"has reached --max-jobs {self.max_jobs}"
+        if self.max_memory:
+            import psutil
+
+            if (size := psutil.Process().memory_info().rss) > self.max_memory:
+                return f"has passed --max-memory with {size // 2**20} MiB"
+        return None

@@ -151,9 +151,8 @@ class Runtime:
         self._stop_by = math.inf
         self._ended = threading.Event()
         self._ended.set()
-        self._is_prepared = False
         self._excused_at = self._reported_at = -math.inf
-        self._loop_thread: int | None = None
+        self._loop_thread: int | None = None  # Set while it serves.
         self.supervision: Supervision | None = None
         self.name = ""
 
@@ -161,7 +160,7 @@ class Runtime:
     def healthy(self) -> bool:
         now = time.monotonic()
         return (
-            self._is_prepared
+            self._loop_thread is not None
             and now - min(self._loop.turned_at, self._reported_at) < 3 * REPORT_SECONDS
             and now - self._loop.failing_since < _BLIP_SECONDS
             and not self._heartbeat.is_behind
@@ -207,7 +206,6 @@ class Runtime:
         except BaseException:
             self._ended.set()
             raise
-        self._is_prepared = True
 
     def _read_application(self) -> None:
         """`_adopt` changes the consumers and the middleware in place, so others may keep them."""
@@ -237,8 +235,8 @@ class Runtime:
         submit = self._event_loop.submit
         executor = Executor(backend, self._middleware, transactions.open, submit)
         self._slots: Slots = Slots(self._concurrency, executor, transactions, submit, bell.ring)
-        if supervision and supervision.limits.jobs:
-            self._slots.most_started = supervision.limits.jobs
+        if supervision and supervision.max_jobs:
+            self._slots.most_started = supervision.max_jobs
         counter = supervision.counter if supervision else None
         self._loop: Loop = Loop(
             backend, self.consumers, self._slots, bell, self.name, heartbeat, counter
@@ -272,7 +270,7 @@ class Runtime:
                 on_started()
                 self._work(until_empty)
         finally:
-            self._stop_by, self._loop_thread, self._is_prepared = math.inf, None, False
+            self._stop_by, self._loop_thread = math.inf, None
             self._ended.set()
 
     def serve_in_thread(
@@ -330,7 +328,6 @@ class Runtime:
                     consumer = consumers_of(self.broker, self._backend, [name])[name]
                     self._watch(consumer)
                     self._loop.add(consumer)
-                    self.consumers[name] = consumer
             except RowqError as error:
                 logger.warning("The handlers of %r will be tried again: %s", name, error)
                 self._changes_seen, self._adopt_at = -1, time.monotonic() + _ADOPT_AGAIN_SECONDS

@@ -124,12 +124,6 @@ class Section(NamedTuple):
         return partial(op, layout=self.layout, queue=queue, test=self.test, **more)
 
 
-def message_filter(kind: str | None, where: Where | None) -> Filter | None:
-    """For rowq's own use: here None stands for a filter that was left out."""
-    of_kind = None if kind is None else Column("kind", "=", check_name(kind, "kind"))
-    return all_of(of_kind, parse_where(where))
-
-
 def claim_filter(
     kind: str | Collection[str] | UnsetType | None, where: Where, tenant: str | UnsetType | None
 ) -> Filter | None:
@@ -313,9 +307,31 @@ class Search:
             for section, packed in (yield from self._list_keys(unread, most - changed, conn)):
                 keys = msgspec.msgpack.decode(packed, type=set[PrimaryKey])
                 change = edit_after(changed)
-                changed += yield from apply_to_keys(self.address, section, keys, change, conn)
+                changed += yield from self._edit_keys(section, keys, change, conn)
                 seen += len(keys)
         return EditResult(changed, seen - changed)
+
+    def _edit_keys(
+        self, section: Section, keys: set[PrimaryKey], change: Edit, conn: Any
+    ) -> Flow[int]:
+        changed, pauses, deadline = 0, GrowingPause(0.1), time.monotonic() + LOCK_SECONDS
+        stopped: set[Any] = set()
+
+        def noting(tx: Tx, layout: Layout, rows: list[Row]) -> Op[edit.Edited]:
+            leased = [row for row in rows if row.is_running]
+            edited = yield from change(tx, layout, rows)
+            stopped.update(row.id for row in leased if row.cancel_requested or not row.is_running)
+            return edited
+
+        while True:
+            editing = section.bound(edit.apply, self.address.queue, wanted=keys, edit=noting)
+            count, keys = yield from self.address.database.transaction(editing, conn=conn)
+            if stopped:
+                recall(Recall(self.address.queue, ids=frozenset(stopped)))
+            changed += count
+            if not keys or time.monotonic() > deadline:
+                return changed
+            yield from pause(pauses.next())
 
     def _list_keys(
         self, unread: deque[tuple[Section, PrimaryKey | None]], most: int, conn: Any
@@ -342,26 +358,3 @@ def _in_batches(sized: Sequence[tuple[PrimaryKey, Sequence[int]]]) -> Iterator[l
         total += size
     if batch:
         yield batch
-
-
-def apply_to_keys(
-    address: Address, section: Section, keys: set[PrimaryKey], change: Edit, conn: Any
-) -> Flow[int]:
-    changed, pauses, deadline = 0, GrowingPause(0.1), time.monotonic() + LOCK_SECONDS
-    stopped: set[Any] = set()
-
-    def noting(tx: Tx, layout: Layout, rows: list[Row]) -> Op[edit.Edited]:
-        leased = [row for row in rows if row.is_running]
-        edited = yield from change(tx, layout, rows)
-        stopped.update(row.id for row in leased if row.cancel_requested or not row.is_running)
-        return edited
-
-    while True:
-        editing = section.bound(edit.apply, address.queue, wanted=keys, edit=noting)
-        count, keys = yield from address.database.transaction(editing, conn=conn)
-        if stopped:
-            recall(Recall(address.queue, ids=frozenset(stopped)))
-        changed += count
-        if not keys or time.monotonic() > deadline:
-            return changed
-        yield from pause(pauses.next())

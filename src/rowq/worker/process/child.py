@@ -17,7 +17,7 @@ from typing import TYPE_CHECKING, NamedTuple, NoReturn
 from rowq.model.errors import RowqError
 from rowq.worker.own_process import exit_at_once, handling_signals, sparing_old_objects
 from rowq.worker.process import programs
-from rowq.worker.supervision import JobCounter, Limits, Supervision, Tallies
+from rowq.worker.supervision import JobCounter, Supervision, Tallies
 
 if TYPE_CHECKING:
     from multiprocessing.connection import Connection
@@ -39,9 +39,10 @@ class ProcessPlan(NamedTuple):
     """`build` makes a Worker in each process, so it must be picklable."""
 
     build: Callable[[], Worker]
-    until_empty: bool = False
-    limits: Limits = Limits()
-    counts_jobs: bool = False
+    until_empty: bool
+    max_jobs: int | None
+    max_memory: int | None
+    counts_jobs: bool
 
 
 class Pulse(NamedTuple):
@@ -60,7 +61,8 @@ def main(pipe: Connection, plan: ProcessPlan) -> None:
 
         worker = runtime_of(plan.build())
         counter = JobCounter() if plan.counts_jobs else None
-        worker.supervision = supervision = Supervision(plan.limits, programs.end_group, counter)
+        supervision = Supervision(plan.max_jobs, plan.max_memory, programs.end_group, counter)
+        worker.supervision = supervision
         worker.prepare()
         programs.note_programs_of_jobs()
         with sparing_old_objects():

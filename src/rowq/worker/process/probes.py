@@ -53,10 +53,10 @@ def _answer(supervisor: Supervisor, path: str) -> tuple[int, str, bytes]:
     if path == "/live":
         status = 200 if supervisor.is_turning() else 503
     elif path in ("/ready", "/health"):
-        status = 200 if health.healthy else 503
+        status = 200 if health["healthy"] else 503
     else:
         return 404, "text/plain", b"There are /live, /ready and /metrics.\n"
-    return status, "application/json", json.dumps(health._asdict()).encode()
+    return status, "application/json", json.dumps(health).encode()
 
 
 @contextmanager

@@ -15,7 +15,6 @@ import time
 from collections.abc import Iterator, Set
 from contextlib import suppress
 from multiprocessing.connection import wait
-from typing import NamedTuple
 
 from rowq.model.errors import InvalidInput, RowqError
 from rowq.worker.own_process import handling_signals
@@ -31,11 +30,6 @@ _RELOAD_GRACE = 2  # Someone is waiting to try their change.
 _EXIT_SECONDS = 15  # After the grace period, to release messages and exit.
 # Not fork: each process imports the application afresh, and inherits no thread or connection.
 _CONTEXT = multiprocessing.get_context("spawn")
-
-
-class Health(NamedTuple):
-    healthy: int
-    processes: int
 
 
 class _Supervised:
@@ -111,10 +105,9 @@ class Supervisor:
         self._turned_at = time.monotonic()
         self.tallies: dict[tuple[str, str], JobTally] = {}  # Each is replaced, never changed.
 
-    def health(self) -> Health:
-        children = list(self._children)
-        answering = [one for one in children if one.silent_for < _SHORTEST_SILENCE]
-        return Health(sum(one.is_healthy for one in answering), self._processes)
+    def health(self) -> dict[str, int]:
+        answering = [one for one in list(self._children) if one.silent_for < _SHORTEST_SILENCE]
+        return {"healthy": sum(one.is_healthy for one in answering), "processes": self._processes}
 
     def is_turning(self) -> bool:
         return time.monotonic() - self._turned_at < _SHORTEST_SILENCE
