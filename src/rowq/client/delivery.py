@@ -13,7 +13,7 @@ from datetime import datetime
 from functools import partial
 from typing import Any, Unpack
 
-import msgspec
+from msgspec import UNSET
 from msgspec.structs import replace
 
 from rowq.client.calls import Address, Awaitables, awaitable, blocking, forwardable
@@ -193,8 +193,8 @@ class Delivery(Lease, Message[PayloadT]):
         address = Address(self._settler.address.handle, self.reply_to)
         conn = self._settler.handler_conn() if conn is None else conn
         draft = to_draft(payload, options)
-        if draft.tenant is msgspec.UNSET:
-            draft = msgspec.structs.replace(draft, tenant=self.tenant)
+        if draft.tenant is UNSET:
+            draft = replace(draft, tenant=self.tenant)
         return send_one(address, draft, conn)
 
 

@@ -19,19 +19,12 @@ from rowq.client.settler import Recall, recall_paused, write_lasting
 from rowq.client.task import Task, handler_of
 from rowq.client.tenant import AsyncTenant, Tenant
 from rowq.client.workflow import AnySteps, Workflow
+from rowq.model import limits
 from rowq.model.claims import Claim
 from rowq.model.draft import SendOptions, to_draft
 from rowq.model.figures import EditResult, Stats, TenantStats
 from rowq.model.filters import EVERY_PAYLOAD, Where, parse_where, refuse_none
 from rowq.model.flow import Flow
-from rowq.model.limits import (
-    MAX_ID,
-    MAX_RECEIVE,
-    check_flag,
-    check_integer,
-    check_name,
-    check_priority,
-)
 from rowq.model.message import Message, row_of
 from rowq.model.row import PERSON, RECEIVER
 from rowq.model.settings import SettingChanges, Settings, check_changes
@@ -102,11 +95,11 @@ class Queue:
         """
         request = Claim(
             self.name,
-            check_integer(limit, "limit", 1, MAX_RECEIVE),
+            limits.check_integer(limit, "limit", 1, limits.MAX_RECEIVE),
             RECEIVER,
             lease=to_micros(lease, "lease", positive=True),
             test=claim_filter(kind, where, tenant),
-            group_runs=check_flag(group_runs, "group_runs"),
+            group_runs=limits.check_flag(group_runs, "group_runs"),
         )
         rows = yield from claim_within(self._address, request, to_seconds(wait, "wait"))
         return received(self._address, rows)
@@ -121,7 +114,7 @@ class Queue:
         tenant: str | UnsetType | None = UNSET,
     ) -> Flow[Assignment | None]:
         """Assign the next ready message to a person."""
-        name = check_name(name, "The assignee's name")
+        name = limits.check_name(name, "The assignee's name")
         request = Claim(self.name, 1, PERSON, name, test=claim_filter(kind, where, tenant))
         rows = yield from claim_within(self._address, request, 0)
         return Assignment(self._address, rows[0]) if rows else None
@@ -134,7 +127,7 @@ class Queue:
         after = None
         cases: list[Assignment] = []
         while True:
-            messages, after = yield from steps(found.page)(MAX_RECEIVE, after)
+            messages, after = yield from steps(found.page)(limits.MAX_RECEIVE, after)
             cases += [Assignment(self._address, row_of(message)) for message in messages]
             if after is None:
                 return cases
@@ -207,7 +200,7 @@ class Queue:
 
         This reads the whole queue.
         """
-        most = None if limit is None else check_integer(limit, "limit", 1, MAX_ID)
+        most = None if limit is None else limits.check_integer(limit, "limit", 1, limits.MAX_ID)
         queue_admin.check_has_tenants(self._address)
         return self._address.database.read(lambda tx: tenant_stats.stats(tx, self.name, None, most))
 
@@ -235,7 +228,7 @@ class Queue:
 
         With `in_advance=False` it raises NotFound for a queue that has never been used.
         """
-        if not check_flag(in_advance, "in_advance"):
+        if not limits.check_flag(in_advance, "in_advance"):
             yield from queue_admin.find_for_pause(self._address)
         yield from queue_admin.configure(self._address, {"paused": True}, write_lasting)
         recall_paused(Recall(self.name))
@@ -340,7 +333,7 @@ class AttachedTable(Queue):
             layout=cast(Attached, (yield from self._address.layout(conn))),
             test=parse_where(where),
             delay=to_micros(delay, "delay"),
-            priority=check_priority(priority),
+            priority=limits.check_priority(priority),
         )
         database, total, after = self._address.database, 0, None
         while keys := (yield from database.transaction(partial(queueing, after=after), conn=conn)):

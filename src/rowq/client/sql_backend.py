@@ -8,15 +8,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any, TypeVar
 
-from rowq.client.backend import (
-    Abandoned,
-    Chore,
-    HandlerTransactions,
-    Leases,
-    Outcomes,
-    Renewal,
-    Statuses,
-)
+from rowq.client import backend
 from rowq.client.calls import Address, DatabaseHandle
 from rowq.client.schedules import Scheduler
 from rowq.client.settler import write_outcomes
@@ -83,12 +75,12 @@ class SqlBackend:
             self.has_work(queue, test)
 
     def exchange(
-        self, outcomes: Outcomes, claim: Claim | None, abandoned: Abandoned
-    ) -> tuple[Statuses, Claimed | None]:
+        self, outcomes: backend.Outcomes, claim: Claim | None, abandoned: backend.Abandoned
+    ) -> tuple[backend.Statuses, Claimed | None]:
         if claim is not None and claim.lease:
             self._lease = claim.lease / SECOND
 
-        def exchanging(tx: Tx) -> Op[tuple[Statuses, Claimed | None]]:
+        def exchanging(tx: Tx) -> Op[tuple[backend.Statuses, Claimed | None]]:
             op = exchange(tx, self._layouts, outcomes, claim, abandoned)
             return op if claim is None else _announcing_writes(op, self.claim_waits)
 
@@ -97,10 +89,10 @@ class SqlBackend:
     def settle(self, queue: str, outcomes: Sequence[Outcome]) -> Flow[set[LeaseId]]:
         return write_outcomes(self._address_of(queue), outcomes)
 
-    def renew(self, renewal: Renewal) -> Statuses:
+    def renew(self, renewal: backend.Renewal) -> backend.Statuses:
         return self._write(partial(self._renewing, renewal))
 
-    def check(self, leases: Leases) -> Statuses:
+    def check(self, leases: backend.Leases) -> backend.Statuses:
         checking = partial(settle.by_queue, layouts=self._layouts, op=settle.check, items=leases)
         return run(self._database.read(checking))
 
@@ -140,7 +132,7 @@ class SqlBackend:
                 self._database.close()
                 self._for_handlers.pool.close()
 
-    def chores(self) -> dict[str, Chore]:
+    def chores(self) -> dict[str, backend.Chore]:
         upkeep = Upkeep(self._handle)
 
         def keep_up() -> float:
@@ -167,8 +159,8 @@ class SqlBackend:
         self._database.wakeups.expect(queue)
 
     def transactions(
-        self, overdue: Callable[[], Renewal | None], has_backlog: Callable[[], bool]
-    ) -> HandlerTransactions:
+        self, overdue: Callable[[], backend.Renewal | None], has_backlog: Callable[[], bool]
+    ) -> backend.HandlerTransactions:
         def renewing() -> Callable[[Tx], Op[object]] | None:
             renewal = overdue() if self.has_one_writer else None
             return None if renewal is None else partial(self._renewing, renewal)
@@ -177,7 +169,7 @@ class SqlBackend:
             self._database, self._dialect, self._layouts, renewing, has_backlog, self._for_handlers
         )
 
-    def _renewing(self, renewal: Renewal, tx: Tx) -> Op[Statuses]:
+    def _renewing(self, renewal: backend.Renewal, tx: Tx) -> Op[backend.Statuses]:
         renew = partial(settle.renew, lease=renewal.duration)
         return settle.by_queue(tx, self._layouts, renew, renewal.leases)
 

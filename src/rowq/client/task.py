@@ -24,20 +24,11 @@ from rowq.client.application import (
 )
 from rowq.client.calls import Address
 from rowq.client.sending import Ticket, send_one
+from rowq.model import values
 from rowq.model.draft import SendOptions, TaskDraft, to_draft
 from rowq.model.errors import InvalidInput
 from rowq.model.flow import Flow, run, run_async
 from rowq.model.payload import check_value
-from rowq.model.values import (
-    Chooser,
-    can_be_built,
-    check_faithful,
-    first_member,
-    named_members,
-    to_plain,
-    to_typed,
-    type_name,
-)
 
 P = ParamSpec("P")
 R = TypeVar("R", covariant=True)
@@ -186,10 +177,11 @@ class Arguments:
                 "function, or from the bound method of one object."
             )
         for name, expected in self._types.items():
-            if parameters[name].default is inspect.Parameter.empty and not can_be_built(expected):
+            is_required = parameters[name].default is inspect.Parameter.empty
+            if is_required and not values.can_be_built(expected):
                 raise InvalidInput(
-                    f"{self._what(name)} is {type_name(expected)}, which cannot be built from "
-                    "JSON. Take its id, or a dataclass."
+                    f"{self._what(name)} is {values.type_name(expected)}, which cannot be built "
+                    "from JSON. Take its id, or a dataclass."
                 )
 
     def encode(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
@@ -203,8 +195,8 @@ class Arguments:
             if name in expected:
                 if type(value) is not expected[name] or type(value) not in _SIMPLE:
                     what = self._what(name)
-                    check_value(plain := to_plain(value, what), what)
-                    check_faithful(value, plain, expected[name], what, name, members)
+                    check_value(plain := values.to_plain(value, what), what)
+                    values.check_faithful(value, plain, expected[name], what, name, members)
                     given[name] = plain
                 continue
             if self._signature.parameters[name].kind is inspect.Parameter.VAR_POSITIONAL:
@@ -218,12 +210,13 @@ class Arguments:
         parameters, expected = self._signature.parameters, self._current_types()
         if not isinstance(payload, dict):
             raise InvalidInput(f"The payload of {self.name} must be an object of its arguments.")
-        choose: Chooser = first_member
+        choose: values.Chooser = values.first_member
         if unknown := payload.keys() - parameters.keys():
             if unknown := unknown - {_MEMBERS}:
                 raise VersionSkew(f"{self.name} has no argument {min(unknown)!r}.")
             payload = dict(payload)
-            choose = named_members(to_typed(payload.pop(_MEMBERS), dict[str, str], _MEMBERS))
+            members = values.to_typed(payload.pop(_MEMBERS), dict[str, str], _MEMBERS)
+            choose = values.named_members(members)
         bound = inspect.BoundArguments(self._signature, payload.copy())
         bound.apply_defaults()
         if len(bound.arguments) < len(parameters):
@@ -232,7 +225,7 @@ class Arguments:
         for name, value in payload.items():
             kind = expected.get(name)
             if kind is not None and not (type(value) is kind and kind in _SIMPLE):
-                bound.arguments[name] = to_typed(value, kind, self._what(name), name, choose)
+                bound.arguments[name] = values.to_typed(value, kind, self._what(name), name, choose)
         return bound
 
     def _what(self, name: str) -> str:

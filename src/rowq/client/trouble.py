@@ -10,16 +10,8 @@ import msgspec
 from msgspec.structs import replace
 
 from rowq.client.calls import Address
+from rowq.model import figures
 from rowq.model.error_text import count_groups
-from rowq.model.figures import (
-    TICK_SECONDS,
-    Count,
-    Declared,
-    Depth,
-    Endings,
-    ScheduleInfo,
-    WorkerInfo,
-)
 from rowq.model.flow import Flow
 from rowq.model.limits import fit_text
 from rowq.model.streaming import ExportInfo, StreamInfo
@@ -56,17 +48,17 @@ class Roll(msgspec.Struct, frozen=True):
 
     now: datetime
     patience: float
-    workers: list[WorkerInfo]
-    lost_workers: list[WorkerInfo]  # They stopped reporting, and did not sign off.
-    declarations: list[Declared]
-    schedules: list[ScheduleInfo]  # Those that are overdue.
+    workers: list[figures.WorkerInfo]
+    lost_workers: list[figures.WorkerInfo]  # They stopped reporting, and did not sign off.
+    declarations: list[figures.Declared]
+    schedules: list[figures.ScheduleInfo]  # Those that are overdue.
     streams: list[StreamInfo]
     exports: list[ExportInfo]
 
     def is_silent(self, one: StreamInfo | ExportInfo) -> bool:
         return (self.now - one.seen_at).total_seconds() >= self.patience
 
-    def is_overdue(self, schedule: ScheduleInfo) -> bool:
+    def is_overdue(self, schedule: figures.ScheduleInfo) -> bool:
         return schedule.next_at is not None and schedule.next_at < self.now - _LATE
 
     def served(self) -> set[str]:
@@ -77,7 +69,7 @@ class Roll(msgspec.Struct, frozen=True):
     def within(self, reaches: Callable[[str], bool]) -> Self:
         """Only what concerns some queues. An export reads the history of all."""
 
-        def narrowed(everyone: list[WorkerInfo]) -> list[WorkerInfo]:
+        def narrowed(everyone: list[figures.WorkerInfo]) -> list[figures.WorkerInfo]:
             theirs = [replace(one, queues=list(filter(reaches, one.queues))) for one in everyone]
             return [one for one in theirs if one.queues]
 
@@ -108,7 +100,7 @@ def read_roll(database: Database, patience: float = PATIENCE_SECONDS) -> Flow[Ro
 
 
 def of_queue(
-    address: Address, depth: Depth, endings: dict[str, Endings], roll: Roll
+    address: Address, depth: figures.Depth, endings: dict[str, figures.Endings], roll: Roll
 ) -> Flow[list[Finding]]:
     """`endings` are those of the last hour."""
     queue, ready, dead = address.queue, depth.counts["ready"], depth.counts["dead"]
@@ -157,11 +149,10 @@ def of_mirrors(database: Database, roll: Roll) -> Flow[list[Finding]]:
 
 
 def _failures(
-    address: Address, depth: Depth, endings: dict[str, Endings], roll: Roll
+    address: Address, depth: figures.Depth, endings: dict[str, figures.Endings], roll: Roll
 ) -> Flow[list[Finding]]:
-    done = sum(
-        n for tick, n in endings["done"].ticks.items() if tick * TICK_SECONDS < roll.patience
-    )
+    ticks = endings["done"].ticks
+    done = sum(n for tick, n in ticks.items() if tick * figures.TICK_SECONDS < roll.patience)
     failed = {"dead": endings["dead"].count, "retrying": depth.counts["retrying"]}
     grave = [state for state, one in failed.items() if one.value >= max(_MANY_FAILURES, done / 10)]
     if not grave and not failed["retrying"].value:
@@ -185,7 +176,7 @@ def _failures(
     return findings
 
 
-def _gone_silent(queue: str, depth: Depth, roll: Roll) -> Iterator[Finding]:
+def _gone_silent(queue: str, depth: figures.Depth, roll: Roll) -> Iterator[Finding]:
     """Of those that took from the queue, and have left work behind."""
     is_unserved, ready = queue not in roll.served(), depth.counts["ready"].value
     for one in roll.streams:
@@ -249,7 +240,7 @@ def of_schedules(roll: Roll) -> Iterator[Finding]:
 def of_exports(roll: Roll) -> Iterator[Finding]:
     for one in roll.exports:
         if one.pending and roll.is_silent(one):
-            rows = _number(Count(one.pending, one.pending >= MOST_PENDING))
+            rows = _number(figures.Count(one.pending, one.pending >= MOST_PENDING))
             text = f"The export {one.name} keeps {rows} rows of history from being pruned"
             yield _silence(one, text, roll)
 
@@ -266,7 +257,7 @@ def _is_for_people(tx: Tx, queue: str) -> Op[bool]:
     return bool(settings.outcomes or settings.stages or settings.second_person)
 
 
-def _why_waiting(queue: str, depth: Depth, roll: Roll) -> tuple[str, str] | None:
+def _why_waiting(queue: str, depth: figures.Depth, roll: Roll) -> tuple[str, str] | None:
     """Why ready messages are not being taken, and the remedy."""
     name, age = shlex.quote(queue), depth.oldest_ready_age or 0
     if depth.paused:
@@ -281,5 +272,5 @@ def _why_waiting(queue: str, depth: Depth, roll: Roll) -> tuple[str, str] | None
     return None
 
 
-def _number(count: Count) -> str:
+def _number(count: figures.Count) -> str:
     return f"{count.value:,}{'+' * count.is_capped}"

@@ -9,13 +9,7 @@ from collections.abc import Awaitable, Callable, Generator, Iterable, Mapping
 from functools import partial
 from typing import Any, Concatenate, Literal, NoReturn, ParamSpec, Protocol, TypeVar, cast, overload
 
-from rowq.client.application import (
-    Handler,
-    check_backoff,
-    is_generator,
-    name_of_callable,
-    return_type,
-)
+from rowq.client import application
 from rowq.client.calls import Address
 from rowq.client.delivery import Delivery, settler_of
 from rowq.client.replay import Call, Replay, StepOptions
@@ -63,7 +57,7 @@ class Steps:
             if max_attempts is not None:
                 options.max_attempts = check_max_attempts(max_attempts)
             if backoff is not None:
-                options.backoff = check_backoff(backoff)
+                options.backoff = application.check_backoff(backoff)
             if timeout is not None:
                 options.timeout = to_seconds(timeout, "timeout", positive=True)
         return Steps(self._replay, self._is_async, options)
@@ -223,14 +217,14 @@ AnySteps = TypeVar("AnySteps", bound=Steps | AsyncSteps)
 
 class _Attempt(Protocol):
     replay: Replay
-    handler: Handler
+    handler: application.Handler
 
 
 class Workflow(Task[..., Any]):
     def __init__(
         self, address: Address, function: Callable[..., Any], options: Mapping[str, Any]
     ) -> None:
-        name = name_of_callable(function)
+        name = application.name_of_callable(function)
         _check(address, function, name, options)
         _, *rest = (signature := inspect.signature(function)).parameters.values()
         awaits_steps = is_async(function)
@@ -254,7 +248,7 @@ class Workflow(Task[..., Any]):
         super().__init__(address, without_steps, options)
         self._handler.call, self._handler.is_workflow = call, True
         self._handler.is_async = inspect.iscoroutinefunction(function)
-        self._handler.result_type = functools.cache(lambda: return_type(function))
+        self._handler.result_type = functools.cache(lambda: application.return_type(function))
 
 
 def _check(address: Address, function: Any, name: str, options: Mapping[str, Any]) -> None:
@@ -265,7 +259,7 @@ def _check(address: Address, function: Any, name: str, options: Mapping[str, Any
             f"The workflow {name} takes no guarantee. steps.run is at least once, and "
             "steps.transaction exactly once."
         )
-    if not callable(function) or is_generator(function):
+    if not callable(function) or application.is_generator(function):
         raise InvalidInput("A workflow is a function, or an async function, that does not yield.")
     first = next(iter(inspect.signature(function).parameters.values()), None)
     is_positional = first and first.kind in (first.POSITIONAL_ONLY, first.POSITIONAL_OR_KEYWORD)

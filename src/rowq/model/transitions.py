@@ -6,7 +6,7 @@ ends the message sets a final `state`. docs/architecture.md has the diagram.
 
 from collections.abc import Iterable
 
-from rowq.model import people
+from rowq.model import people, workflows
 from rowq.model.claims import Claim
 from rowq.model.draft import Prepared
 from rowq.model.errors import InvalidInput
@@ -26,16 +26,6 @@ from rowq.model.row import (
 from rowq.model.settings import Settings
 from rowq.model.time import SECOND, moment_to_micros
 from rowq.model.trail import NOBODY, Author, arrived_at, read_trail, record
-from rowq.model.workflows import (
-    CANCEL,
-    EXPIRY,
-    FORCE,
-    IN_DOUBT,
-    NEW,
-    STARTED,
-    STOPPED,
-    UNSUCCESSFUL,
-)
 
 EXPIRED = "Expired: not finished within its ttl"
 CRASHED = "Crashed: its worker died or froze while holding it"
@@ -93,7 +83,7 @@ def settle(row: Row, outcome: Outcome, settings: Settings) -> None:
         case "cancel" if row.cleans_up and outcome.replay is None:  # It has yet to run.
             _release(row, outcome, settings)
         case "cancel" if row.cleans_up and outcome.replay:
-            end = _end_expired if outcome.replay.cancel_requested == EXPIRY else cancel
+            end = _end_expired if outcome.replay.cancel_requested == workflows.EXPIRY else cancel
             end(row)
         case "cancel":
             cancel(row)
@@ -119,12 +109,13 @@ def _after_replay(row: Row, outcome: Outcome) -> None:
     if report and row.has_diverged and outcome.action != "diverge":
         row.last_error = None
     if report and report.is_mid_step and outcome.action not in ("retry", "suspend"):
-        row.workflow_state = IN_DOUBT
+        row.workflow_state = workflows.IN_DOUBT
     if not row.cleans_up:
         return
     if row.is_final:
-        if row.state != "done" and row.workflow_state == STARTED and report and report.may_reopen:
-            row.workflow_state = STOPPED
+        may_reopen = report is not None and report.may_reopen
+        if may_reopen and row.state != "done" and row.workflow_state == workflows.STARTED:
+            row.workflow_state = workflows.STOPPED
     elif outcome.action in ("retry", "suspend"):
         if row.is_expired:
             expire(row)
@@ -144,8 +135,8 @@ def count_lapse(row: Row) -> None:
         # It may only have been prefetched beside a job that killed the process, so this costs a
         # crash and not an attempt.
         row.crashes += 1
-        if row.workflow_state in (NEW, STARTED) and not row.died_in:
-            row.workflow_state = IN_DOUBT
+        if row.workflow_state in (workflows.NEW, workflows.STARTED) and not row.died_in:
+            row.workflow_state = workflows.IN_DOUBT
         record(row, "crashed", error=CRASHED)
         row.attempts = max(row.attempts - 1, 0)
     elif row.holder == RECEIVER:
@@ -184,7 +175,7 @@ def requeue(row: Row, due_at: int, author: Author = NOBODY) -> None:
     """Make an ended message live again."""
     record(row, "requeued", note=f"was {row.state}", author=author)
     if row.workflow_state and row.state == "done":
-        row.workflow_state = NEW
+        row.workflow_state = workflows.NEW
     _start_afresh(row)
     make_claimable(row, due_at)
     row.expires_at = row.first_due_at = row.first_attempt_at = None
@@ -221,7 +212,7 @@ def expire(row: Row) -> None:
     row.expires_at = None
     if not row.cancel_requested:
         record(row, "ttl passed")
-        row.cancel_requested = EXPIRY
+        row.cancel_requested = workflows.EXPIRY
         _make_due(row)
 
 
@@ -249,7 +240,7 @@ def cancel_from_outside(row: Row, author: Author = NOBODY, *, force: bool = Fals
         cancel(row, author)
         return True
     record(row, "cancel requested", author=author)
-    row.cancel_requested = FORCE if force and row.workflow_state else CANCEL
+    row.cancel_requested = workflows.FORCE if force and row.workflow_state else workflows.CANCEL
     if row.cleans_up:
         row.expires_at = None
     if not row.is_running:
@@ -386,7 +377,7 @@ def _suspend(row: Row, outcome: Outcome) -> None:
     """After a step has failed for good, the workflow runs again at once, and may handle that."""
     step = outcome.step
     assert step is not None
-    is_waiting = step.state not in UNSUCCESSFUL
+    is_waiting = step.state not in workflows.UNSUCCESSFUL
     if not is_waiting:
         record(row, "step failed", error=outcome.error, traceback=outcome.traceback)
     if row.must_stop:

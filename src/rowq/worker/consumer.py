@@ -15,16 +15,7 @@ from rowq.client.backend import WorkerBackend
 from rowq.client.broker import Broker, application_of
 from rowq.client.calls import Address
 from rowq.client.queue import Queue, address_of
-from rowq.model.claims import (
-    LONGEST_CLAIM_SECONDS,
-    SUSPECT_CRASHES,
-    Capacity,
-    Claim,
-    Claimed,
-    Position,
-    Route,
-    allows_prefetch,
-)
+from rowq.model import claims
 from rowq.model.errors import InvalidInput, RowqError
 from rowq.model.filters import AnyOf, Column, Filter, all_of
 from rowq.model.flow import GrowingPause
@@ -69,7 +60,7 @@ class Consumer:
         would read all that slow scans do."""
         return not (self.expects_work or self._floor.are_scans_slow)
 
-    def are_brief(self, claimed: Claimed) -> bool:
+    def are_brief(self, claimed: claims.Claimed) -> bool:
         handlers = [self.handlers[route] for route in set(claimed.routes)]
         return all(self._seconds.get(handler, math.inf) < BRIEF_SECONDS for handler in handlers)
 
@@ -136,16 +127,18 @@ class Consumer:
         ):
             self._floor.forget()
 
-    def request(self, capacity: Capacity, name: str, lease: int, *, skip_suspects: bool) -> Claim:
+    def request(
+        self, capacity: claims.Capacity, name: str, lease: int, *, skip_suspects: bool
+    ) -> claims.Claim:
         self.is_due = self.expects_work = False
         if self._skips_suspects and not skip_suspects:
             self._floor.forget()
         self._skips_suspects = skip_suspects
         self._asked_at = time.monotonic()
         routes = list(map(self._route, self.handlers))
-        not_suspect = Column("crashes", "<", SUSPECT_CRASHES) if skip_suspects else None
+        not_suspect = Column("crashes", "<", claims.SUSPECT_CRASHES) if skip_suspects else None
         self._asked_for = self._limit(capacity)
-        return Claim(
+        return claims.Claim(
             self.queue,
             self._asked_for,
             WORKER,
@@ -162,11 +155,11 @@ class Consumer:
             group_runs=any(route.group_runs for route in routes),
         )
 
-    def jobs(self, claimed: Claimed, safe_for: float = math.inf) -> list[Job]:
+    def jobs(self, claimed: claims.Claimed, safe_for: float = math.inf) -> list[Job]:
         """Nobody else can have their messages for `safe_for` seconds from the request."""
         now, settings, address = time.monotonic(), claimed.settings, self._address
         self._plan_next_claim(claimed, now)
-        may_prefetch = allows_prefetch(settings)
+        may_prefetch = claims.allows_prefetch(settings)
         expected = [self._quick_seconds(one) if may_prefetch else None for one in self.handlers]
         at_once = set(claimed.at_once or ())
         asked_at, soon = self._asked_at, claimed.start_within
@@ -195,7 +188,7 @@ class Consumer:
                 open_batches[route] = job
         return jobs
 
-    def _plan_next_claim(self, claimed: Claimed, now: float) -> None:
+    def _plan_next_claim(self, claimed: claims.Claimed, now: float) -> None:
         is_short = claimed.has_more and len(claimed.rows) < self._asked_for
         self.is_short_of_slots = is_short and claimed.settings.max_running is not None
         is_unlimited = claimed.at_once is None and bool(claimed.rows)
@@ -203,7 +196,7 @@ class Consumer:
         is_full = len(claimed.rows) == self._asked_for
         self._likely = self._backend.largest_claim if is_full else 8 * len(claimed.rows)
         if claimed.rows:
-            self._claim_seconds.append(min(now - self._asked_at, LONGEST_CLAIM_SECONDS))
+            self._claim_seconds.append(min(now - self._asked_at, claims.LONGEST_CLAIM_SECONDS))
         whole_scan_in = self._floor.note(claimed)
         # With more but no rows, it only set rows aside, or had no room for the first in line.
         if claimed.rows or claimed.has_more:
@@ -213,7 +206,7 @@ class Consumer:
         self.pause = self._pauses.next()
         self.poll_at = now + min(self.pause, claimed.next_due_in or math.inf, whole_scan_in)
 
-    def _limit(self, capacity: Capacity) -> int:
+    def _limit(self, capacity: claims.Capacity) -> int:
         """No more than it is likely to take: each row that it looks at is locked meanwhile."""
         batch = max(handler.batch or 1 for handler in self.handlers)
         limit = capacity.slots * batch
@@ -223,9 +216,9 @@ class Consumer:
             limit = max(limit, min(self._likely, affordable, capacity.prefetch_count))
         return max(min(limit, self._backend.largest_claim) // batch, 1) * batch
 
-    def _route(self, handler: Handler) -> Route:
+    def _route(self, handler: Handler) -> claims.Route:
         seconds, is_once = self._quick_seconds(handler), handler.guarantee == "at_most_once"
-        return Route(
+        return claims.Route(
             handler.kind, handler.where, handler.batch, seconds, handler.group_runs, is_once
         )
 
@@ -275,7 +268,7 @@ class Floor:
     """
 
     def __init__(self) -> None:
-        self._position: Position | None = None
+        self._position: claims.Position | None = None
         self._is_in_use = self._has_backlog = False
         self._read_whole_at = 0.0
         self._whole_seconds = deque([0.0], 3)  # Of the last few, since one may be slow by chance.
@@ -290,7 +283,7 @@ class Floor:
         waste = min(self._whole_seconds) - (self._least_seconds or 0)
         return min(waste * _REST_FACTOR, _LONGEST_REST)
 
-    def for_next_claim(self) -> Position | None:
+    def for_next_claim(self) -> claims.Position | None:
         rest = max(self._rest, _BACKLOG_REST if self._has_backlog else 0)
         if time.monotonic() >= self._read_whole_at + rest:
             self.forget()
@@ -300,7 +293,7 @@ class Floor:
     def forget(self) -> None:
         self._position = None
 
-    def note(self, claimed: Claimed) -> float:
+    def note(self, claimed: claims.Claimed) -> float:
         """Returns the seconds until a whole scan should look for what it may have missed."""
         now = time.monotonic()
         seconds = max(claimed.scan_seconds - len(claimed.rows) * _ROW_SECONDS, 0)
@@ -384,23 +377,23 @@ class Suspects:
         self._clearing_until = -math.inf
         self._full_at = math.inf  # A suspect has to wait while this many others are running.
 
-    def pauses_claims(self, capacity: Capacity) -> bool:
+    def pauses_claims(self, capacity: claims.Capacity) -> bool:
         if capacity.is_idle:
             self._runs_alone = False
             return False
         return self._runs_alone or time.monotonic() < self._clearing_until
 
-    def are_skipped(self, capacity: Capacity) -> bool:
+    def are_skipped(self, capacity: claims.Capacity) -> bool:
         is_skipping = time.monotonic() < self._clearing_until + _SKIPPING_SECONDS
         return capacity.suspects >= self._full_at or (is_skipping and not capacity.is_idle)
 
-    def note(self, claimed: Claimed, capacity: Capacity, *, skipped: bool) -> bool:
+    def note(self, claimed: claims.Claimed, capacity: claims.Capacity, *, skipped: bool) -> bool:
         """Returns whether the claim left a suspect waiting, so that its queue is still due."""
         if claimed.met_suspect or not skipped:
             self._clearing_until, self._full_at = -math.inf, math.inf
         if not claimed.met_suspect:
             return False
-        suspects = [row for row in claimed.rows if row.crashes >= SUSPECT_CRASHES]
+        suspects = [row for row in claimed.rows if row.crashes >= claims.SUSPECT_CRASHES]
         if suspects and suspects[0].holder != TRIAL:
             self._runs_alone = True
             return False

@@ -20,14 +20,8 @@ from operator import attrgetter
 from msgspec.structs import replace
 
 from rowq.client.backend import Statuses, WorkerBackend
+from rowq.model import errors
 from rowq.model.claims import Capacity, Claim, Claimed, allows_prefetch
-from rowq.model.errors import (
-    CommitInDoubt,
-    DatabaseError,
-    DatabaseUnavailable,
-    RowqError,
-    SchemaError,
-)
 from rowq.model.flow import GrowingPause
 from rowq.model.outcome import LeaseStatus, Outcome
 from rowq.model.time import SECOND
@@ -45,7 +39,7 @@ _LONGEST_SLEEP = 1.0
 _MOST_REFUSALS = 10
 _MOST_ABANDONED = 100  # The leases of older claims are left to run out.
 _LONGEST_PAUSE = 5  # Between tries during an outage, or half a lease if that is less.
-_OUTAGE = (DatabaseUnavailable, CommitInDoubt, SchemaError)
+_OUTAGE = (errors.DatabaseUnavailable, errors.CommitInDoubt, errors.SchemaError)
 
 
 class Bell:
@@ -134,7 +128,7 @@ class Loop:
         consumers = [*self._consumers.values()] * min(len(self._consumers), 2)
         try:
             return any(self._backend.has_work(one.queue, one.test) for one in consumers)
-        except DatabaseError:
+        except errors.DatabaseError:
             return True
 
     def _capacity(self) -> Capacity | None:
@@ -169,7 +163,7 @@ class Loop:
             )
 
     def _recover(self, error: Exception, consumer: Consumer | None) -> None:
-        is_expected = isinstance(error, RowqError)
+        is_expected = isinstance(error, errors.RowqError)
         logger.warning("The worker will try again: %s", error, exc_info=not is_expected)
         if not isinstance(error, _OUTAGE):
             has_settled_all = self._completer.settle_one_by_one(self._heartbeat)
@@ -262,7 +256,7 @@ class Completer:
             abandoned[earlier.queue].append(earlier.token)
         try:
             failed, claimed = self._backend.exchange(_by_queue(batch), claim, abandoned)
-        except CommitInDoubt:
+        except errors.CommitInDoubt:
             self._in_doubt += [claim] if claim else []
             raise
         self._in_doubt.clear()
@@ -294,7 +288,7 @@ class Completer:
     def close(self) -> None:
         self._thread.shutdown(wait=False)
         if self._in_doubt:
-            with suppress(RowqError):  # Then their leases run out.
+            with suppress(errors.RowqError):  # Then their leases run out.
                 self.commit([], None)
 
     def _may_gather(self, consumer: Consumer | None, has_backlog: bool) -> bool:

@@ -16,21 +16,13 @@ import msgspec
 
 from rowq.client.calls import Awaitables, awaitable, blocking, steps
 from rowq.client.find.search import Search, Section
+from rowq.model import limits
 from rowq.model.draft import check_destination
 from rowq.model.error_text import count_groups
 from rowq.model.errors import InvalidInput
 from rowq.model.figures import EditResult
 from rowq.model.filters import parse_path
 from rowq.model.flow import Flow, run
-from rowq.model.limits import (
-    MAX_ID,
-    MAX_RECEIVE,
-    brief,
-    check_flag,
-    check_integer,
-    check_name,
-    check_priority,
-)
 from rowq.model.message import Message
 from rowq.model.payload import encode_converted, read_json
 from rowq.model.row import HOLD, PERSON
@@ -75,7 +67,7 @@ def _parse(token: str, sections: Sequence[Section]) -> tuple[int, PrimaryKey]:
             return index, tuple(layout.key_of(part)[0] for part in position)
     except (ValueError, TypeError, IndexError, msgspec.MsgspecError):
         pass
-    raise InvalidInput(f"{brief(token)} is not the `next` of a page of this search.")
+    raise InvalidInput(f"{limits.brief(token)} is not the `next` of a page of this search.")
 
 
 class Selection:
@@ -108,7 +100,7 @@ class Selection:
     @blocking
     def page(self, limit: int = 100, after: str | None = None, *, conn: Any = None) -> Flow[Page]:
         """Up to `limit` messages. Pass the page's `next` as `after` for the following ones."""
-        limit = check_integer(limit, "limit", 1, MAX_RECEIVE)
+        limit = limits.check_integer(limit, "limit", 1, limits.MAX_RECEIVE)
         sections = yield from self._search.sections(conn)
         first, position = (0, None) if after is None else _parse(after, sections)
         messages: list[Message[Any]] = []
@@ -129,7 +121,7 @@ class Selection:
     @blocking
     def count(self, limit: int | None = None, *, conn: Any = None) -> Flow[int]:
         """With a `limit` it stops counting there, which bounds the cost."""
-        most = None if limit is None else check_integer(limit, "limit", 0, MAX_ID)
+        most = None if limit is None else limits.check_integer(limit, "limit", 0, limits.MAX_ID)
         total = 0
         for section in (yield from self._search.sections(conn)):
             left = None if most is None else most - total
@@ -144,7 +136,7 @@ class Selection:
         `error_group` counts errors together if they differ only in ids, numbers and the like.
         """
         if not isinstance(field, str) or field not in _COUNTED:
-            raise InvalidInput(f"Cannot count by {brief(field)}. Use {', '.join(_COUNTED)}.")
+            raise InvalidInput(f"Cannot count by {limits.brief(field)}. Use {', '.join(_COUNTED)}.")
         counts, column = Counter[Any](), _COUNTED[field]
         for section in (yield from self._search.sections(conn)):
             counts += yield from self._search.read(section, select.count_by, conn, field=column)
@@ -167,7 +159,7 @@ class Selection:
         `spread` spaces their due times evenly over that long. A dead letter goes back to its own
         queue. One whose key is taken is skipped, as is a child that its workflow has given up.
         """
-        most = None if limit is None else check_integer(limit, "limit", 0, MAX_ID)
+        most = None if limit is None else limits.check_integer(limit, "limit", 0, limits.MAX_ID)
         author = check_author(by, comment)
         span = 0 if spread is None else to_micros(spread, "spread")
         gap = span / max((yield from steps(self.count)(most, conn=conn)), 1) if span else 0
@@ -198,7 +190,7 @@ class Selection:
         self, priority: int, *, by: str | None = None, comment: str | None = None, conn: Any = None
     ) -> Flow[EditResult]:
         author = check_author(by, comment)
-        return self._search.edit(edit.prioritize(check_priority(priority), author), conn)
+        return self._search.edit(edit.prioritize(limits.check_priority(priority), author), conn)
 
     @blocking
     def patch(
@@ -242,7 +234,7 @@ class Selection:
 
         A workflow that has begun first runs its cleanup, unless you `force` it to end.
         """
-        check_flag(force, "force")
+        limits.check_flag(force, "force")
         return self._search.edit(edit.cancel(check_author(by, comment), force=force), conn)
 
     @blocking
@@ -265,7 +257,7 @@ class Selection:
         self, name: str, *, by: str | None = None, comment: str | None = None, conn: Any = None
     ) -> Flow[EditResult]:
         """Give them to a person, also from another person."""
-        name = check_name(name, "The assignee's name")
+        name = limits.check_name(name, "The assignee's name")
         return self._search.edit(edit.assign(name, check_author(by, comment)), conn)
 
     @blocking
