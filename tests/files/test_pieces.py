@@ -25,21 +25,21 @@ def small_pieces(monkeypatch):
 
 
 def cut(data, **options):
-    return pieces.cut(lambda: io.BytesIO(data), "", len(data), 3, ReadOptions(**options))
+    cuts = pieces.cut(io.BytesIO(data), "", len(data), 3, ReadOptions(**options))
+    return list(map(pieces.Piece, cuts, [*cuts[1:], None]))
 
 
 def in_pieces(data, **options):
     """The payloads, or None if the pieces show that the file must be read whole."""
     parts, found = cut(data, **options), []
     assert len(parts) == 3
-    typed = [{} for _ in parts]
     try:
-        for part, columns in zip(parts, typed, strict=True):
-            read = pieces.read_piece(io.BytesIO(data), "", part, ReadOptions(**options), columns)
+        for part in parts:
+            read = pieces.read_piece(io.BytesIO(data), "", part, ReadOptions(**options))
             found += [record.payload for record in read]
     except InvalidInput:
         return None
-    return found if pieces.agree(map(pieces.spellings, typed)) else None
+    return found
 
 
 CUTTABLE = {
@@ -49,6 +49,7 @@ CUTTABLE = {
     "joined tables": (f"id,name\n{TABLE}".encode("utf-8-sig") * 3, {}),
     "a footer": (f"id,name\n{TABLE}Total,1\nEnd\n".encode(), {"footer_rows": 2}),
     "types": (f"id,name\n{TABLE}".encode("cp850"), {"schema": "id INT", "encoding": "cp850"}),
+    "a late decimal point": (b"a,b\n" + b"x,2\n" * 900 + b"x,2.5\n", {"schema": "b DOUBLE"}),
     "line breaks in cells": (
         ("id,note\n" + "".join(f'{n},"a\nb\n\nc ""d"""\n' for n in NUMBERS)).encode(),
         {},
@@ -73,7 +74,7 @@ UNCUTTABLE = {
     "shifts": (json.dumps(OBJECTS[0]).encode("utf-7") * 600, {"encoding": "utf-7"}),
     "one array": (json.dumps(OBJECTS, indent=1).encode(), {}),
     "one object": (json.dumps({"a": OBJECTS}, indent=1).encode(), {"records": "a"}),
-    "a small file": (b"a,b\n" * 100, {}),
+    "a few rows": (b"a,b\n" * 30, {}),
 }
 
 

@@ -17,7 +17,7 @@ from rowq.files.options import ReadOptions
 from rowq.files.record import Place, Record, check_record, refusal
 from rowq.files.source import with_line_feeds
 from rowq.model.errors import InvalidInput
-from rowq.model.limits import brief
+from rowq.model.limits import MAX_PAYLOAD_BYTES, brief
 
 Columns = dict[str, TypedColumn]
 
@@ -25,14 +25,8 @@ _ROWS_LEARNT_FROM = 5_000
 
 
 def csv_records(
-    sample: str,
-    suffix: str,
-    chunks: Iterator[str],
-    options: ReadOptions,
-    typed: Columns,
-    place: Place,
+    sample: str, suffix: str, chunks: Iterator[str], options: ReadOptions, place: Place
 ) -> Iterator[Record]:
-    """The table's typed columns are put into `typed`, for a caller that compares pieces."""
     dialect, first_line = find_layout(sample, options, suffix)
     rows = iter(Rows(chunks if place.is_first else iter([sample]), dialect, first_line))
     first = _first_row(rows, options)
@@ -40,7 +34,7 @@ def csv_records(
         raise InvalidInput("The header is not near enough to the start to read the file in pieces.")
     if first is None:
         return
-    table = _Table(first, options, dialect.delimiter, typed)
+    table = _Table(first, options, dialect.delimiter)
     table.learn_spellings(Rows(iter([sample]), dialect, first_line))
     if not place.is_first:
         rows = iter(Rows(chunks, dialect))
@@ -51,7 +45,16 @@ def csv_records(
     if doubts_quotes:
         table.refuse_merged_rows(*first)
     rows = without_footer(rows, options.footer_rows) if place.is_last else rows
-    yield from table.records(rows, doubts_quotes)
+    records = table.records(rows, doubts_quotes)
+    yield from records if place == Place() else as_a_piece(records, table.typed)
+
+
+def as_a_piece(records: Iterable[Record], typed: Columns) -> Iterator[Record]:
+    """Pieces must agree, so none may learn a column's spelling by itself, but for a point."""
+    shared = [column.spelling or "." for column in typed.values()]
+    yield from records
+    if shared != [column.spelling or "." for column in typed.values()]:
+        raise InvalidInput("A column's spelling shows too late to read the file in pieces.")
 
 
 def sheet_records(
@@ -62,7 +65,7 @@ def sheet_records(
     rows = rows_from(first_line)
     if (first := _first_row(rows, options)) is None:
         return
-    table = _Table(first, replace(options, decimal=options.decimal or "."), ",", {})
+    table = _Table(first, replace(options, decimal=options.decimal or "."), ",")
     table.learn_spellings(rows_from(first_line))
     rows = rows if table.header else itertools.chain([first], rows)
     yield from table.records(without_footer(rows, options.footer_rows), doubts_quotes=False)
@@ -76,7 +79,7 @@ def _first_row(rows: Iterator[Row], options: ReadOptions) -> Row | None:
 
 
 class _Table:
-    def __init__(self, first: Row, options: ReadOptions, delimiter: str, typed: Columns) -> None:
+    def __init__(self, first: Row, options: ReadOptions, delimiter: str) -> None:
         self._line, cells = first
         self._delimiter = delimiter
         columns = parse_schema(options.schema) if options.schema else []
@@ -85,14 +88,11 @@ class _Table:
         self._names = [name or f"_c{at}" for at, name in enumerate(given or [""] * len(cells))]
         self._unnamed = [self._names[at] for at, name in enumerate(given) if not name]
         self._refuse_repeated_names()
-        self._typed = typed
-        for column in columns:
-            one = TypedColumn(column, options.decimal, options.date_order, delimiter)
-            typed[column_named(column, self._names, self._line)] = one
+        self.typed = typed_columns(columns, self._names, self._line, options, delimiter)
 
     def learn_spellings(self, sample: Iterable[Row]) -> None:
         """Let a 2,5 or a 31/01/2024 further down settle what 1,234 or 01/02/2024 means."""
-        typed = [(self._names.index(name), column) for name, column in self._typed.items()]
+        typed = [(self._names.index(name), column) for name, column in self.typed.items()]
         with contextlib.suppress(InvalidInput):
             for _, cells in itertools.islice(sample, _ROWS_LEARNT_FROM if typed else 0):
                 for at, column in typed:
@@ -101,12 +101,15 @@ class _Table:
                             column.convert(cells[at])
 
     def records(self, rows: Iterator[Row], doubts_quotes: bool) -> Iterator[Record]:
+        # No character takes over six bytes as JSON. Measuring every row would slow a load.
+        surely_fits = MAX_PAYLOAD_BYTES // 6 - sum(len(name) + 6 for name in self._names)
         for line, cells in rows:
             if self.is_header_again(cells):
                 continue
             if doubts_quotes:
                 self.refuse_merged_rows(line, cells)
-            yield check_record(Record(line, self.payload(line, cells)), SIZE_ADVICE)
+            record = Record(line, self.payload(line, cells))
+            yield record if len("".join(cells)) < surely_fits else check_record(record, SIZE_ADVICE)
 
     def is_header_again(self, cells: list[str]) -> bool:
         """Joined exports repeat their header. With one column, such a row is taken for data."""
@@ -139,7 +142,7 @@ class _Table:
         for name in self._unnamed:
             if not payload[name].strip():
                 del payload[name]
-        type_cells(line, payload, self._typed)
+        type_cells(line, payload, self.typed)
         return payload
 
     def _fitted(self, line: int, cells: list[str]) -> list[str]:
@@ -166,7 +169,14 @@ class _Table:
             )
 
 
-def column_named(column: SchemaColumn, names: list[str], line: int) -> str:
+def typed_columns(
+    columns: list[SchemaColumn], names: list[str], line: int, options: ReadOptions, delimiter: str
+) -> Columns:
+    spelt = options.decimal, options.date_order, delimiter
+    return {_named(one, names, line): TypedColumn(one, *spelt) for one in columns}
+
+
+def _named(column: SchemaColumn, names: list[str], line: int) -> str:
     if column.name in names:
         return column.name
     alike = [name for name in names if name.casefold() == column.name.casefold()]

@@ -6,24 +6,21 @@ read. Reading the pieces then proves it. The first piece starts where the file d
 that is read to its end without a refusal has ended between two records, so the next one starts
 between two as well. Each piece takes its encoding, format and layout from the start of the file.
 
-If a piece is refused, or two pieces spell a column differently, the caller must discard their
-records and read the file whole. That gives the right records, or the error with its true line.
+If a piece is refused, the caller must discard the records of all, and read the file whole. That
+gives the right records, or the error with its true line.
 """
 
 import codecs
 import contextlib
 import itertools
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterator
 from typing import IO, NamedTuple
 
-from rowq.files.csv_records import Columns
 from rowq.files.options import ReadOptions
 from rowq.files.reader import Start, parse, read_start
 from rowq.files.record import Place, Record
 from rowq.files.source import CHUNK_BYTES, decode, is_compressed
 from rowq.model.errors import InvalidInput
-
-Opener = Callable[[], IO[bytes]]
 
 # Far more than the start of a file, from which its layout is worked out.
 SMALLEST_PIECE = 1024 * 1024
@@ -41,37 +38,23 @@ class Piece(NamedTuple):
     end: int | None
 
 
-def cut(open_file: Opener, name: str, size: int, most: int, options: ReadOptions) -> list[Piece]:
-    """At most `most` pieces of about equal size; just one if the file cannot be cut."""
-    count, cuts = min(most, size // SMALLEST_PIECE), [0]
-    if count > 1:
-        with contextlib.suppress(InvalidInput), open_file() as file:  # Reading it will say why.
-            if _has_plain_lines(file.read(CHUNK_BYTES), options.encoding):
-                file.seek(0)
-                start = read_start(file, name, options)
-                for near in range(size // count, size - count, size // count):
-                    if (found := _cut_after(file, max(near, cuts[-1]), start, options)) is None:
-                        break
-                    cuts.append(found)
-    return list(map(Piece, cuts, [*cuts[1:], None]))
+def cut(file: IO[bytes], name: str, size: int, count: int, options: ReadOptions) -> list[int]:
+    """Where at most `count` pieces of about equal size start."""
+    cuts = [0]
+    with contextlib.suppress(InvalidInput):  # Reading it will say why.
+        if _has_plain_lines(file.read(CHUNK_BYTES), options.encoding):
+            file.seek(0)
+            start = read_start(file, name, options)
+            for near in range(size // count, size - count, size // count):
+                if (found := _cut_after(file, max(near, cuts[-1]), start, options)) is None:
+                    break
+                cuts.append(found)
+    return cuts
 
 
-def read_piece(
-    file: IO[bytes], name: str, piece: Piece, options: ReadOptions, typed: Columns
-) -> Iterator[Record]:
+def read_piece(file: IO[bytes], name: str, piece: Piece, options: ReadOptions) -> Iterator[Record]:
     """The records of one of several pieces. Their lines are counted from the piece's start."""
-    return _records(file, piece, read_start(file, name, options), options, typed)
-
-
-def spellings(typed: Columns) -> set[tuple[str, str]]:
-    """What a piece has learnt: each column's decimal mark, or its order of day and month."""
-    return {(name, column.spelling) for name, column in typed.items() if column.spelling}
-
-
-def agree(learnt: Iterable[set[tuple[str, str]]]) -> bool:
-    """Whether the pieces were all read as one reader of the whole file would have read them."""
-    pairs = set().union(*learnt)
-    return len(pairs) == len({name for name, _ in pairs})
+    return _records(file, piece, read_start(file, name, options), options)
 
 
 def _has_plain_lines(head: bytes, encoding: str | None) -> bool:
@@ -90,18 +73,16 @@ def _cut_after(file: IO[bytes], near: int, start: Start, options: ReadOptions) -
             break
         if ahead.startswith(codecs.BOM_UTF8, at):  # It would be dropped, as at a file's start.
             continue
-        records = _records(file, Piece(near + at, None), start, options, {})
+        records = _records(file, Piece(near + at, None), start, options)
         with contextlib.suppress(InvalidInput):
             if sum(1 for _ in itertools.islice(records, _RECORDS_TRIED)) == _RECORDS_TRIED:
                 return near + at
     return None
 
 
-def _records(
-    file: IO[bytes], piece: Piece, start: Start, options: ReadOptions, typed: Columns
-) -> Iterator[Record]:
+def _records(file: IO[bytes], piece: Piece, start: Start, options: ReadOptions) -> Iterator[Record]:
     chunks = decode(_bytes_of(file, piece), start.encoding)
-    return parse(start, chunks, options, typed, Place(piece.start == 0, piece.end is None))
+    return parse(start, chunks, options, Place(piece.start == 0, piece.end is None))
 
 
 def _bytes_of(file: IO[bytes], piece: Piece) -> Iterator[bytes]:

@@ -10,7 +10,7 @@ from pathlib import PurePath
 from typing import IO, NamedTuple
 
 from rowq.files.csv_layout import after_last_line
-from rowq.files.csv_records import Columns, csv_records, sheet_records
+from rowq.files.csv_records import csv_records, sheet_records
 from rowq.files.json_records import json_records, records_within
 from rowq.files.options import ReadOptions
 from rowq.files.record import Place, Record, refusal
@@ -63,7 +63,7 @@ def read_records(
         if options.format == "xlsx" or head.startswith(WORKBOOKS):
             yield from _workbook_records(data, options)
         else:
-            yield from parse(*_start(head, data, name or source, options), options, {}, Place())
+            yield from parse(*_start(head, data, name or source, options), options, Place())
 
 
 def read_start(file: IO[bytes], name: str, options: ReadOptions) -> Start:
@@ -72,12 +72,12 @@ def read_start(file: IO[bytes], name: str, options: ReadOptions) -> Start:
 
 
 def parse(
-    start: Start, chunks: Iterator[str], options: ReadOptions, typed: Columns, place: Place
+    start: Start, chunks: Iterator[str], options: ReadOptions, place: Place
 ) -> Iterator[Record]:
     """The records in `chunks`, which are the text of a file or of a piece of one."""
     if not _is_json(with_line_feeds(start.sample), start.suffix, options):
         options.check_fit("CSV")
-        return csv_records(start.sample, start.suffix, chunks, options, typed, place)
+        return csv_records(start.sample, start.suffix, chunks, options, place)
     options.check_fit("JSON")
     chunks = map(with_line_feeds, chunks)
     if not place.is_first and options.format != "jsonl" and start.sample.lstrip()[:1] in ("[", ""):

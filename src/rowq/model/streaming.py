@@ -6,7 +6,6 @@ from typing import NamedTuple
 import msgspec
 
 from rowq.model.errors import InvalidInput, RowqError
-from rowq.model.limits import brief
 
 
 class Offset(NamedTuple):
@@ -88,39 +87,6 @@ def never_read(name: str) -> StreamError:
         f"The sink skipped a batch of the stream {name!r} without reading it, as a file sink does "
         f"in a folder that another checkpoint wrote. Nothing is lost: run `rowq pipeline release "
         f"{name}`, and start with a new checkpoint and a new output folder."
-    )
-
-
-def too_many_rejects(name: str, message_id: int, reason: str) -> StreamError:
-    return StreamError(
-        f"More messages do not fit than --max-rejects (maxRejects) allows, so the stream {name!r} "
-        f"has stopped, and keeps its batch for the next run. Message {message_id}: {reason}. "
-        "Mend the schema, or allow more."
-    )
-
-
-def versions_restarted(app: str, version: int, closed: int) -> StreamError:
-    return StreamError(
-        f"The txnAppId {app!r} has reached version {closed} under another checkpoint, so this "
-        f"write of version {version} would be skipped as a repeat. Nothing was sent or lost. "
-        "A new checkpoint numbers its batches from 0: give it a new txnAppId."
-    )
-
-
-def temporary_checkpoint(name: str) -> StreamError:
-    return StreamError(
-        f"The stream {name!r} would consume its messages, and this query has no checkpoint that "
-        "lasts. Nothing was consumed. To look at messages, use spark.read or `rowq pipeline run "
-        "--dry-run`. To consume them, give the query a checkpointLocation."
-    )
-
-
-def key_taken(key: str, queue: str) -> InvalidInput:
-    return InvalidInput(
-        f"A row would be dropped, since another message in {queue!r} has its key {brief(key)}. "
-        "Nothing was sent. A key admits one message: to keep rows in order, as Kafka's key does, "
-        "name the column group. To drop or replace repeats, pass --on-duplicate (onDuplicate, or "
-        "a column on_duplicate) as ignore or replace."
     )
 
 

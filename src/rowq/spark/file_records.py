@@ -5,7 +5,7 @@ a DECIMAL is a number, as it is when it comes from CSV.
 """
 
 import itertools
-from collections.abc import Container, Iterator, Mapping, Sequence
+from collections.abc import Container, Iterator, Mapping
 from dataclasses import replace
 from typing import IO, Any
 
@@ -14,8 +14,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from rowq.files import ReadOptions, Record, pieces, read_records
-from rowq.files.cells import SchemaColumn, TypedColumn, exact_number, parse_schema
-from rowq.files.csv_records import Columns, column_named, type_cells
+from rowq.files.cells import SchemaColumn, exact_number, parse_schema
+from rowq.files.csv_records import Columns, as_a_piece, type_cells, typed_columns
 from rowq.files.pieces import Piece
 from rowq.files.record import refusal
 from rowq.files.source import PARQUET
@@ -36,9 +36,11 @@ def cut(file: File, most: int, options: ReadOptions) -> list[Piece]:
     count = min(most, file.size // pieces.SMALLEST_PIECE)
     if count < 2:
         return [WHOLE]
-    if not is_parquet(file, options):
-        return pieces.cut(file.open, file.path, file.size, most, _for_text(file, options)[0])
-    cuts = [file.size * number // count for number in range(count)]
+    if is_parquet(file, options):
+        cuts = [file.size * number // count for number in range(count)]
+    else:
+        with file.open() as stream:
+            cuts = pieces.cut(stream, file.path, file.size, count, _for_text(file, options)[0])
     return list(map(Piece, cuts, [*cuts[1:], None]))
 
 
@@ -49,8 +51,7 @@ def is_parquet(file: File, options: ReadOptions) -> bool:
         return file.path.lower().endswith(".parquet") or stream.read(len(PARQUET)) == PARQUET
 
 
-def records_of(file: File, piece: Piece, options: ReadOptions, typed: Columns) -> Iterator[Record]:
-    """The columns that the schema types are put into `typed`, so that pieces can be compared."""
+def records_of(file: File, piece: Piece, options: ReadOptions) -> Iterator[Record]:
     with file.open() as stream:
         if is_parquet(file, options):
             options.check_fit("Parquet")
@@ -62,7 +63,7 @@ def records_of(file: File, piece: Piece, options: ReadOptions, typed: Columns) -
             if piece == WHOLE:
                 records = read_records(stream, own, name=file.path)
             else:
-                records = pieces.read_piece(stream, file.path, piece, own, typed)
+                records = pieces.read_piece(stream, file.path, piece, own)
         if (kept := file.kept_rows) is not None:  # It may end at the last deleted row.
             records = (one for one in records if one.line > len(kept) or kept[one.line - 1].as_py())
         if file.columns:
@@ -71,7 +72,11 @@ def records_of(file: File, piece: Piece, options: ReadOptions, typed: Columns) -
                 for name, value in file.columns.items()
             }
             records = (_with_columns(one, columns) for one in records)
-        yield from _typed(records, untyped, options, typed) if untyped else records
+        if untyped and (first := next(records, None)):
+            typed = typed_columns(untyped, list(first.payload), first.line, options, ",")
+            records = (_typed(one, typed) for one in itertools.chain([first], records))
+            records = records if piece == WHOLE else as_a_piece(records, typed)
+        yield from records
 
 
 def _for_text(file: File, options: ReadOptions) -> tuple[ReadOptions, list[SchemaColumn]]:
@@ -96,25 +101,13 @@ def _with_columns(record: Record, columns: Mapping[str, Any]) -> Record:
     return record
 
 
-def _typed(
-    records: Iterator[Record], columns: Sequence[SchemaColumn], options: ReadOptions, typed: Columns
-) -> Iterator[Record]:
+def _typed(record: Record, typed: Columns) -> Record:
     """Reads values that no CSV reader has typed as if they were cells."""
-    if (first := next(records, None)) is None:
-        return
-    own = {
-        column_named(one, list(first.payload), first.line): TypedColumn(
-            one, options.decimal, options.date_order, ","
-        )
-        for one in columns
-    }
-    typed.update(own)
-    for record in itertools.chain([first], records):
-        for name in own:
-            if not isinstance(value := record.payload[name], str | None):
-                record.payload[name] = write_json(value)
-        type_cells(record.line, record.payload, own)
-        yield record
+    for name in typed:
+        if not isinstance(value := record.payload[name], str | None):
+            record.payload[name] = write_json(value)
+    type_cells(record.line, record.payload, typed)
+    return record
 
 
 def _parquet_records(

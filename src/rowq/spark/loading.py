@@ -4,8 +4,8 @@ Each task reads files, or pieces of them, and stages their records itself. Spark
 tasks, and no record passes through its JVM. A task returns what it staged, and the driver publishes
 all of that in the order of the files, in the transaction that records them as loaded.
 
-A large file is cut into pieces as `rowq.files.pieces` describes. If its pieces turn out to be
-unsound, what they staged is left unpublished, and a second round of tasks reads that file whole.
+A large file is cut into pieces as `rowq.files.pieces` describes. If one of them is refused, what
+they staged is left unpublished, and a second round of tasks reads that file whole.
 """
 
 import hashlib
@@ -23,8 +23,7 @@ import msgspec
 from pyspark.sql import SparkSession
 
 from rowq.client.broker import Broker
-from rowq.files import ReadOptions, Record, pieces
-from rowq.files.csv_records import Columns
+from rowq.files import ReadOptions, Record
 from rowq.files.pieces import Piece
 from rowq.files.record import Drafter, check_record
 from rowq.model.draft import Prepared, SendOptions, check_destination, prepare
@@ -106,11 +105,6 @@ class _Part(NamedTuple):
     @property
     def size(self) -> int:
         return (self.piece.end or self.file.size) - self.piece.start
-
-
-class _StagedPart(NamedTuple):
-    attempt: TaskRun | None  # None if a piece was refused.
-    spellings: set[tuple[str, str]]
 
 
 class Load:
@@ -228,15 +222,13 @@ class Load:
                 for piece in cut(file, round(self._partitions * file.size / total), self._options)
             ]
             staged = self._stage_on(executors, batch, parts)
-            unsound = [_Part(file, WHOLE) for file in new if not _is_sound(staged[file])]
+            unsound = [_Part(file, WHOLE) for file in new if None in staged[file]]
             staged |= self._stage_on(executors, batch, unsound)
         except InvalidInput:  # Half a file is often malformed, and that is not the cause.
             _refuse_changed(files)
             raise
         _refuse_changed(files)
-        return digests, {
-            file: [part.attempt for part in parts if part.attempt] for file, parts in staged.items()
-        }
+        return digests, {file: list(filter(None, runs)) for file, runs in staged.items()}
 
     def _spread(
         self, executors: Spread, work: Callable[[list[_Part]], list[T]], parts: list[_Part]
@@ -251,29 +243,29 @@ class Load:
 
     def _stage_on(
         self, executors: Spread, batch: StagedBatch, parts: list[_Part]
-    ) -> dict[File, list[_StagedPart]]:
-        staged: dict[File, list[_StagedPart]] = {}
+    ) -> dict[File, list[TaskRun | None]]:
+        staged: dict[File, list[TaskRun | None]] = {}
         results = self._spread(executors, partial(self._task, batch), parts)
         for part, result in zip(parts, results, strict=True):
             staged.setdefault(part.file, []).append(result)
         return staged
 
-    def _task(self, batch: StagedBatch, parts: list[_Part]) -> list[_StagedPart]:
+    def _task(self, batch: StagedBatch, parts: list[_Part]) -> list[TaskRun | None]:
         with self._target.connect() as broker:
             return [self._stage(broker, batch, part) for part in parts]
 
-    def _stage(self, broker: Broker, batch: StagedBatch, part: _Part) -> _StagedPart:
-        typed: Columns = {}
-        records = records_of(*part, self._options, typed)
+    def _stage(self, broker: Broker, batch: StagedBatch, part: _Part) -> TaskRun | None:
+        """None if a piece was refused."""
+        records = records_of(*part, self._options)
         if self._drafter.is_plain:
             chunks = chunks_of_lines(map(_line, records))
         else:
             chunks = chunks_of_drafts(map(self._prepared, records))
         try:
-            return _StagedPart(stage(broker, batch, chunks), pieces.spellings(typed))
+            return stage(broker, batch, chunks)
         except InvalidInput as error:
             if part.piece != WHOLE:
-                return _StagedPart(None, set())
+                return None
             cause = str(error)
             if is_parquet(part.file, self._options):
                 cause = re.sub(r"^Line", "Row", cause)
@@ -304,11 +296,6 @@ def _refuse_changed(files: list[File]) -> None:
             f"{changed.path!r} changed while it was read, so nothing was sent. "
             "Load it once it is whole, or use --watch."
         )
-
-
-def _is_sound(staged: list[_StagedPart]) -> bool:
-    attempts, spellings = zip(*staged, strict=True)
-    return len(staged) == 1 or (None not in attempts and pieces.agree(spellings))
 
 
 def _line(record: Record) -> bytes:

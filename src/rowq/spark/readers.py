@@ -43,7 +43,7 @@ from rowq.spark.columns import Batches
 from rowq.spark.options import Options, split
 from rowq.spark.scanning import SAMPLE_ROWS
 from rowq.spark.typed import Typing
-from rowq.spark.versions import ReadLimit, SupportsTriggerAvailableNow
+from rowq.spark.versions import SupportsTriggerAvailableNow
 from rowq.store.pipeline import scans
 from rowq.store.pipeline.scans import Scan
 
@@ -136,7 +136,7 @@ class _StreamReader(_Reader, DataSourceStreamReader, SupportsTriggerAvailableNow
     def prepareForTriggerAvailableNow(self) -> None:
         self._run.stop_at_present()
 
-    def latestOffset(self, start: dict[str, Any], limit: ReadLimit) -> dict[str, Any]:
+    def latestOffset(self, start: dict[str, Any], limit: Any) -> dict[str, Any]:
         # With no trigger interval, Spark would ask an idle source a hundred times a second.
         time.sleep(max(self._quiet_until - time.monotonic(), 0))
         if start.keys() != set(Offset._fields):
@@ -182,7 +182,7 @@ class QueueReader(_StreamReader):
         intake = self._queue, self._limit, self._test, self._group_runs, self._takes_turns
         return Stream(self._broker, self._name, *intake, fields)
 
-    def latestOffset(self, start: dict[str, Any], limit: ReadLimit) -> dict[str, Any]:
+    def latestOffset(self, start: dict[str, Any], limit: Any) -> dict[str, Any]:
         if (end := super().latestOffset(start, limit)) != start:
             self._next_look = math.inf
         elif time.monotonic() >= self._next_look:
@@ -194,7 +194,11 @@ class QueueReader(_StreamReader):
         """Of this run. A refusal leaves the batch unread, for the next run to begin with."""
         if is_new and _is_in_a_temporary_checkpoint(batch):
             release(self._broker, self._name)
-            raise streaming.temporary_checkpoint(self._name)
+            raise StreamError(
+                f"The stream {self._name!r} would consume its messages, and this query has no "
+                "checkpoint that lasts. Nothing was consumed. To look at messages, use spark.read "
+                "or `rowq pipeline run --dry-run`. To consume them, give it a checkpointLocation."
+            )
         if self._fields is None or self._is_auto:
             return
         scan = self._waiting.narrowed(self._test)
@@ -300,7 +304,7 @@ class BackfillReader(_Reader, DataSourceStreamReader, SupportsTriggerAvailableNo
     def prepareForTriggerAvailableNow(self) -> None:
         """The first `latestOffset` fixes the end, since only it knows the window."""
 
-    def latestOffset(self, start: dict[str, Any], limit: ReadLimit) -> dict[str, Any]:
+    def latestOffset(self, start: dict[str, Any], limit: Any) -> dict[str, Any]:
         scan = self._scan(start, start)
         with self._target.connect() as broker:
             if self._last_key is None:

@@ -96,7 +96,7 @@ class Replay:
         if re.search(r"[<,]id:bigint", dict(rows.dtypes).get("_message", "")):
             origin = F.col("_message")
         origins = rows.select(origin.alias("origin")).select("origin.*")
-        names = [name for name in ("id", "queue") if name in origins.columns]
+        names: list[str] = [name for name in ("id", "queue") if name in origins.columns]
         unread = origins.join(self.messages.select(names), names, "left_anti")
         lost, total, first = unread.agg(F.count("id"), F.count("*"), F.min("id")).collect()[0]
         if lost:

@@ -10,18 +10,15 @@ from pyspark.sql.types import StructType
 
 from rowq.model.errors import RowqError
 
-__all__ = ["ReadLimit", "SupportsTriggerAvailableNow", "arrow_schema", "check_streaming"]
+__all__ = ["SupportsTriggerAvailableNow", "arrow_schema", "check_streaming"]
 
 # Before 4.2 Spark does not tell a source where the next batch starts. That is how rowq learns that
 # the last batch was committed, so without it messages could not be acknowledged safely.
 _CAN_STREAM = find_spec("pyspark.sql.streaming.datasource") is not None
 
 if TYPE_CHECKING or _CAN_STREAM:
-    from pyspark.sql.streaming.datasource import ReadLimit, SupportsTriggerAvailableNow
+    from pyspark.sql.streaming.datasource import SupportsTriggerAvailableNow
 else:
-
-    class ReadLimit:
-        """Stands in, so that the stream readers can be imported."""
 
     class SupportsTriggerAvailableNow:
         """Stands in, so that the stream readers can be imported."""

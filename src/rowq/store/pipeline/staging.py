@@ -26,7 +26,9 @@ import msgspec
 
 from rowq.model import streaming
 from rowq.model.draft import Prepared
+from rowq.model.errors import InvalidInput
 from rowq.model.filters import matches, parse_where
+from rowq.model.limits import brief
 from rowq.model.payload import decode_payload, read_json
 from rowq.model.streaming import StreamError
 from rowq.store import subscriptions
@@ -201,7 +203,13 @@ class _Sender:
             for draft, (id_, is_new) in zip(part, (yield from send(tx, part)), strict=True):
                 duplicates += not is_new
                 if draft.dedupe_key is not None and self._is_mistake(id_, is_new):
-                    raise streaming.key_taken(draft.dedupe_key, draft.queue)
+                    raise InvalidInput(
+                        f"A row would be dropped, since another message in {draft.queue!r} has its "
+                        f"key {brief(draft.dedupe_key)}. Nothing was sent. A key admits one "
+                        "message: to keep rows in order, as Kafka's key does, name the column "
+                        "group. To drop or replace repeats, pass --on-duplicate (onDuplicate, or a "
+                        "column on_duplicate) as ignore or replace."
+                    )
         return duplicates
 
     def _copies(self, drafts: Sequence[Prepared]) -> Op[list[Prepared]]:
@@ -258,7 +266,12 @@ def _check_origin(tx: Tx, write: StagedBatch, query_id: str | None, has_rows: bo
     elif has_rows:
         last = msgspec.json.decode(stored or "{}", type=_Origin)
         if _is_restart(origin, last, is_lower=write.number < closed):
-            raise streaming.versions_restarted(write.writer, write.number, closed)
+            raise StreamError(
+                f"The txnAppId {write.writer!r} has reached version {closed} under another "
+                f"checkpoint, so this write of version {write.number} would be skipped as a "
+                "repeat. Nothing was sent or lost. A new checkpoint numbers its batches from 0: "
+                "give it a new txnAppId."
+            )
 
 
 def _is_restart(origin: _Origin, last: _Origin, is_lower: bool) -> bool:

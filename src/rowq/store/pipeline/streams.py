@@ -166,7 +166,12 @@ def reject(
     if most is not None:
         noted = yield from _rejects(name)
         if sum(reason is not None for reason in noted.values()) > most:
-            raise streaming.too_many_rejects(name, *min(reasons.items()))
+            id_, reason = min(reasons.items())
+            raise StreamError(
+                "More messages do not fit than --max-rejects (maxRejects) allows, so the stream "
+                f"{name!r} has stopped, and keeps its batch for the next run. Message {id_}: "
+                f"{reason}. Mend the schema, or allow more."
+            )
 
 
 def payload_schema(tx: Tx, name: str) -> Op[str | None]:
