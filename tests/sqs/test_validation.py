@@ -212,6 +212,7 @@ def test_a_malformed_request_is_the_senders_fault(endpoint):
         ("ListQueues", "[" * 100_000, "MalformedInput"),
         ("ListQueues", b"\xff", "MalformedInput"),
         ("ListQueues", '{"MaxResults": true}', "MalformedInput"),
+        ("ListQueues", r'{"MaxResults": "\ud800"}', "MalformedInput"),
         ("CreateQueue", '{"QueueName": "a", "Attributes": {"DelaySeconds": 1}}', "MalformedInput"),
         ("SendMessage", "{}", "MissingParameter"),
         ("SendMessage", " " * 8_000_000, "RequestEntityTooLarge"),

@@ -114,7 +114,7 @@ class Params:
             raise invalid(f"{name} has more than {_MOST_ITEMS:,} items.")
         try:
             return None if value is None else msgspec.convert(value, kind)
-        except msgspec.ValidationError as error:
+        except (msgspec.ValidationError, UnicodeError) as error:
             raise SqsError("SerializationException", f"{name}: {error}.") from None
 
     def get(self, name: str, kind: type[T]) -> T:
