@@ -2,7 +2,7 @@ import gzip
 import os
 import pty
 import tracemalloc
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 
 import pytest
 
@@ -60,6 +60,13 @@ def test_late_bad_record_is_named_and_nothing_is_sent(cli, queue):
     assert "Line 3001" in error
     assert "Nothing was sent" in error
     assert queue.find().count() == 0
+
+
+@on_sqlite
+def test_a_time_of_day_is_the_next_such(cli, queue):
+    passed = datetime.now(UTC).replace(second=0, microsecond=0) - timedelta(hours=1)
+    cli("send", "jobs", "{}", "--at", f"{passed:%H:%M}")
+    assert [one.due_at for one in queue.find()] == [passed + timedelta(days=1)]
 
 
 @on_sqlite

@@ -25,7 +25,7 @@ DRAFT = OptionGroup(
     options.duration("--key-window", "Take the key for this long instead."),
     option("--on-duplicate", "ACTION", "ignore, which is the default, or replace."),
     options.duration("--delay", "Make it due after this long."),
-    options.moment("--at", "Make it due at this time."),
+    options.moment("--at", "Make it due at this time.", ahead=True),
     options.integer("--priority", "From -100 to 100; higher goes first. The default is 0."),
     option("--group", "KEY", "A group runs one at a time, in order."),
     option("--tenant", "NAME", "Whose it is. Tenants take equal turns."),
