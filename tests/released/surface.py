@@ -38,7 +38,7 @@ RECORD = Path(__file__).with_name("surface.txt")
 _CONSTRUCTED = {"Broker", "Draft", "Rate", "Retry", "Verbatim", "Worker"}
 _PROTOCOLS = {f"__{one}__" for one in ("aenter", "aexit", "aiter", "call", "enter", "exit", "iter")}
 # The manual promises all of these, without naming each.
-_PROMISED_WHOLE = re.compile(r"(__all__|bases|routes) of .*|SQS actions")
+_PROMISED_WHOLE = re.compile(r"(__all__|bases|routes|shapes) of .*|SQS actions")
 _RETURNED = {
     "spark.load": loading.Loaded,
     "spark.run": runs.Streamed,
@@ -219,6 +219,7 @@ def _http():
                 yield Word(name, required="!" * (is_request and name in node.get("required", ())))
             yield from fields([v for k, v in node.items() if k != "properties"], is_request, seen)
 
+    yield "shapes of /openapi.json", sorted(schemas)  # A generated client's classes.
     for path, methods in document["paths"].items():
         for method, operation in methods.items():
             route = f"{method.upper()} {path}"

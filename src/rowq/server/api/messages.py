@@ -43,6 +43,7 @@ from rowq.server.api.operation import (
     Where,
     in_seconds,
     route,
+    shape,
     shown,
     waiting_seconds,
 )
@@ -91,6 +92,10 @@ class ApiSent(msgspec.Struct):
     created: bool
 
 
+_Published = shape("Published", queues=dict[str, ApiSent])
+_Signalled = shape("Signalled", created=bool)
+
+
 @route("POST", "/v1/queues/{queue}/messages", "send", checks_reach=True)
 async def send(
     call: ApiCall, given: Send | Annotated[list[Send], BATCH]
@@ -111,9 +116,7 @@ async def send(
     return [ApiSent(*one) for one in await run_async(sending)]
 
 
-@route(
-    "POST", "/v1/topics/{topic}/messages", "send", {"queues": dict[str, ApiSent]}, checks_reach=True
-)
+@route("POST", "/v1/topics/{topic}/messages", "send", _Published, checks_reach=True)
 async def publish(call: ApiCall, given: Send) -> Answer:
     """Send a copy to every subscribed queue whose filter matches."""
     tickets = await call.topic.aio.publish(call.access.check_draft(given.draft(_trace_of(call))))
@@ -173,7 +176,7 @@ async def get_steps(
     return await call.access.timeline(read_id(call["id"]), children, start)
 
 
-@route("POST", "/v1/messages/{id}/signals", "send", {"created": bool}, checks_reach=True)
+@route("POST", "/v1/messages/{id}/signals", "send", _Signalled, checks_reach=True)
 async def signal(call: ApiCall, given: NewSignal) -> Answer:
     """Give a live workflow the value that its `wait_for` of this name waits for. `created` is
     false when it already had a signal of that name, which stands."""
@@ -236,17 +239,17 @@ class Find(_Criteria, kw_only=True):
     where: Where = msgspec.field(default_factory=dict)
 
 
-_PAGE = {"messages": list[ApiMessage], "next": str | None}
+_Page = shape("Page", messages=list[ApiMessage], next=str | None)
 
 
-@route("GET", "/v1/queues/{queue}/messages", "read", _PAGE, checks_reach=True)
+@route("GET", "/v1/queues/{queue}/messages", "read", _Page, checks_reach=True)
 async def search(call: ApiCall, given: ApiSearch) -> Answer:
     """A page of the messages that match. `next` is null on the last."""
     page = await given.found(call).aio.page(given.limit, given.after)
     return {"messages": [shown(call, one) for one in page.messages], "next": page.next}
 
 
-@route("GET", "/v1/queues/{queue}/count", "read", {"count": int}, checks_reach=True)
+@route("GET", "/v1/queues/{queue}/count", "read", shape("Count", count=int), checks_reach=True)
 async def count(call: ApiCall, given: Counting) -> Answer:
     """How many messages match."""
     return {"count": await given.found(call).aio.count(given.limit)}
@@ -275,11 +278,11 @@ _EDITS: dict[str, list[Any]] = {
 
 def _edit_route(name: str, arguments: list[Any]) -> Operation:
     fields = [("find", Find), *arguments, *_AUTHOR]
-    shape = msgspec.defstruct(name.title(), fields, bases=(Given,))
+    takes = msgspec.defstruct(name.title(), fields, bases=(Given,))
     effect = (inspect.getdoc(getattr(Selection, name)) or "").partition("\n")[0]
     summary = f"{name.title()} the messages that match `find`. {effect}".strip()
     path, about = f"/v1/queues/{{queue}}/messages/{name}", (f"{name}_messages", summary)
-    return Operation("POST", path, "admin", True, *about, shape, EditResult, partial(_edit, name))
+    return Operation("POST", path, "admin", True, *about, takes, EditResult, partial(_edit, name))
 
 
 OPERATIONS.extend(_edit_route(*edit) for edit in _EDITS.items())

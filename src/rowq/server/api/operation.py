@@ -109,7 +109,7 @@ def route(
     """Adds a handler to OPERATIONS. Its docstring is the summary.
 
     A handler whose one parameter is `given` gets the whole body. One that returns a dict says in
-    `gives` what that is like: as a class, or as the type of each key.
+    `gives` what that is like. Clients that are generated from /openapi.json have those names.
 
     `checks_reach` opens it to tokens that are limited to some queues and topics. It promises that
     the handler gets every queue, topic, message, lease and list through `call.access`, as
@@ -119,23 +119,26 @@ def route(
     def register(handler: H) -> H:
         signature, name = inspect.signature(handler), handler.__name__
         _, *parameters = signature.parameters.values()
-        title, answer = name.title().replace("_", ""), gives or signature.return_annotation
-        if isinstance(answer, dict):
-            answer = msgspec.defstruct(f"{title}Answer", list(answer.items()))
         perform: Handler = handler
         if "given" in signature.parameters:
             takes = parameters[0].annotation
         else:
-            takes = _shape(title, parameters) if parameters else None
+            title = name.title().replace("_", "") + ("Query" if method == "GET" else "")
+            takes = _fields_of(title, parameters) if parameters else None
             perform = partial(_with_fields, handler)
-        about = (name, inspect.getdoc(handler) or "", takes, answer)
+        about = (name, inspect.getdoc(handler) or "", takes, gives or signature.return_annotation)
         OPERATIONS.append(Operation(method, path, scope, checks_reach, *about, perform))
         return handler
 
     return register
 
 
-def _shape(name: str, parameters: list[inspect.Parameter]) -> type:
+def shape(name: str, **fields: Any) -> type:
+    """For `gives`: the type of each key of an answer."""
+    return msgspec.defstruct(name, list(fields.items()))
+
+
+def _fields_of(name: str, parameters: list[inspect.Parameter]) -> type:
     fields = [
         (one.name, one.annotation, msgspec.NODEFAULT if one.default is one.empty else one.default)
         for one in parameters

@@ -24,6 +24,7 @@ from rowq.server.api.operation import (
     in_seconds,
     route,
     seconds,
+    shape,
     waiting_seconds,
 )
 
@@ -31,7 +32,10 @@ _QUEUE, _TOPIC = "/v1/queues/{queue}", "/v1/topics/{topic}"
 _TENANT, _SCHEDULE = _QUEUE + "/tenants/{tenant}", "/v1/schedules/{schedule}"
 
 _Overlap = Literal["allow", "skip", "wait"]
-_Shown = msgspec.defstruct("Settings", list(PUBLIC_FIELDS.items()))
+_Shown = shape("Settings", **PUBLIC_FIELDS)
+_Workers = shape("Workers", workers=list[WorkerInfo])
+_Tenants = shape("Tenants", tenants=list[TenantStats])
+_Schedules = shape("Schedules", schedules=list[ScheduleInfo])
 
 
 class RateLimit(Given):
@@ -60,19 +64,33 @@ class Configure(Given):
     limit: str | UnsetType | None = UNSET
 
 
-class LimitChanges(Given):
-    """Only the limits that are named change. null lifts one, or for a tenant restores the queue's
-    setting for its tenants."""
+class TenantLimits(Given):
+    """Only the limits that are named change. null restores the queue's setting for its tenants."""
 
     max_running: int | UnsetType | None = UNSET
     rate: RateLimit | UnsetType | None = UNSET
+
+
+class Limits(TenantLimits):
+    """Only the limits that are named change. null lifts one."""
+
+
+class TenantPause(Given):
+    """With no duration, the pause lasts until the tenant is resumed. With `in_advance` false,
+    a tenant that the queue does not have is not found."""
+
+    duration: Duration | None = None
+    in_advance: bool = True
 
 
 class Subscribed(msgspec.Struct):
     where: Where | None = None
 
 
-@route("GET", "/v1/queues", "read", {"queues": list[str]}, checks_reach=True)
+_Subscriptions = shape("Subscriptions", queues=dict[str, Subscribed])
+
+
+@route("GET", "/v1/queues", "read", shape("Queues", queues=list[str]), checks_reach=True)
 async def list_queues(call: ApiCall) -> Answer:
     """Every queue that has messages, history, settings or a subscription."""
     return {"queues": [queue.name for queue in await call.access.queues()]}
@@ -111,9 +129,7 @@ async def resume(call: ApiCall) -> None:
     await call.queue.aio.resume()
 
 
-@route(
-    "GET", f"{_TOPIC}/subscriptions", "read", {"queues": dict[str, Subscribed]}, checks_reach=True
-)
+@route("GET", f"{_TOPIC}/subscriptions", "read", _Subscriptions, checks_reach=True)
 async def subscriptions(call: ApiCall) -> Answer:
     """The queues that a topic copies to, with their filters."""
     found = await call.access.subscriptions(call.topic)
@@ -132,13 +148,13 @@ async def unsubscribe(call: ApiCall) -> None:
     await call.topic.aio.unsubscribe(call.queue.name)
 
 
-@route("GET", "/v1/workers", "read", {"workers": list[WorkerInfo]}, checks_reach=True)
+@route("GET", "/v1/workers", "read", _Workers, checks_reach=True)
 async def workers(call: ApiCall) -> Answer:
     """The Python workers that have reported lately."""
     return {"workers": await call.access.workers()}
 
 
-@route("GET", f"{_QUEUE}/tenants", "read", {"tenants": list[TenantStats]}, checks_reach=True)
+@route("GET", f"{_QUEUE}/tenants", "read", _Tenants, checks_reach=True)
 async def list_tenants(call: ApiCall, limit: Limit = 100) -> Answer:
     """The tenants with most live messages, and their limits. This reads the whole queue."""
     return {"tenants": await call.queue.aio.tenants(limit)}
@@ -151,21 +167,17 @@ async def get_tenant(call: ApiCall) -> TenantStats:
 
 
 @route("PATCH", _TENANT, "admin", checks_reach=True)
-async def configure_tenant(call: ApiCall, given: LimitChanges) -> None:
+async def configure_tenant(call: ApiCall, given: TenantLimits) -> None:
     """Give a tenant limits of its own."""
     await call.queue.aio.tenant(call["tenant"]).configure(**_changes_in(given))
 
 
 @route("POST", f"{_TENANT}/pause", "work", checks_reach=True)
-async def pause_tenant(
-    call: ApiCall, duration: Duration | None = None, in_advance: bool = True
-) -> None:
-    """Stop a tenant's claims, as after a Retry-After. This never shortens a pause. With no
-    duration, it lasts until the tenant is resumed. With `in_advance` false, a tenant that the queue
-    does not have is not found."""
-    span = None if duration is None else seconds(duration, "duration")
+async def pause_tenant(call: ApiCall, given: TenantPause) -> None:
+    """Stop a tenant's claims, as after a Retry-After. This never shortens a pause."""
+    span = None if given.duration is None else seconds(given.duration, "duration")
     with call.access.suggesting_own_queues():
-        await call.queue.aio.tenant(call["tenant"]).pause(span, in_advance=in_advance)
+        await call.queue.aio.tenant(call["tenant"]).pause(span, in_advance=given.in_advance)
 
 
 @route("POST", f"{_TENANT}/resume", "admin", checks_reach=True)
@@ -180,19 +192,19 @@ async def erase_tenant(call: ApiCall, wait: Duration = 20) -> Erasure:
     return await call.broker.aio.tenant(call["tenant"]).erase(waiting_seconds(wait))
 
 
-@route("GET", "/v1/limits", "read", {"limits": list[LimitSettings]})
+@route("GET", "/v1/limits", "read", shape("SharedLimits", limits=list[LimitSettings]))
 async def list_limits(call: ApiCall) -> Answer:
     """The shared limits, each with its queues."""
     return {"limits": await call.broker.aio.limits()}
 
 
 @route("PATCH", "/v1/limits/{name}", "admin")
-async def configure_limit(call: ApiCall, given: LimitChanges) -> LimitSettings:
+async def configure_limit(call: ApiCall, given: Limits) -> LimitSettings:
     """Make or change a limit that queues can share."""
     return await call.broker.aio.limit(call["name"]).configure(**_changes_in(given))
 
 
-@route("GET", "/v1/schedules", "read", {"schedules": list[ScheduleInfo]}, checks_reach=True)
+@route("GET", "/v1/schedules", "read", _Schedules, checks_reach=True)
 async def schedules(
     call: ApiCall, tenant: str | None = None, after: str = "", limit: Limit = MOST_ITEMS
 ) -> Answer:
