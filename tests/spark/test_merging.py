@@ -145,6 +145,17 @@ def test_a_replay_removes_no_row_whose_message_it_passes_over(pipeline, queue, t
     assert len(lake_rows(tmp_path / "out", "day")) == 2
 
 
+def test_a_replay_keeps_rows_that_a_backfill_made_of_older_messages(pipeline, queue, tmp_path):
+    finish(queue, [{"day": 1}])
+    since = datetime.now(UTC).isoformat()
+    run = ("run", "jobs", "--to", "out", "--format", "delta", "--schema", "day INT")
+    run += ("--from-history", "--query", "SELECT day FROM messages")
+    pipeline(*run)
+    refusal = pipeline(*run, "--since", since, "--replace-where", "day = 1", status=1)
+    assert "a backfill may have added" in refusal
+    assert lake_rows(tmp_path / "out", "day") == [{"day": 1}]
+
+
 def test_a_backfill_merges_history_and_mends_it_when_run_again(pipeline, queue, tmp_path):
     finish(queue, [{"id": 1, "n": 1}, {"id": 1, "n": 2}, {"id": 2, "n": 3}])
     run = ("run", "jobs", "--to", "out", "--format", "delta", "--schema", "auto")

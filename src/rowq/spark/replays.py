@@ -22,6 +22,7 @@ from rowq.model.row import STREAM
 from rowq.model.streaming import StreamError
 from rowq.pipeline import list_exports, list_streams, read
 from rowq.spark import scanning
+from rowq.spark.locations import listing, reach
 from rowq.spark.options import Options
 from rowq.spark.outputs import DeltaOutput
 from rowq.spark.scanning import history_scan
@@ -113,19 +114,18 @@ class Replay:
 
     def _doubt(self, table: "Snapshot", matching: "Matching") -> str | None:
         """Why the table's rows might come from messages that the replay does not read."""
-        frames, since = self.output.frames, self.options.criteria().get("since")
+        since, checkpoint = self.options.criteria().get("since"), reach(self.output.checkpoint)
         assert isinstance(since, datetime)
-        backfill = frames.checkpoints_query()  # It may have taken any message that is done.
-        if len(table.queries_of(matching.files) - {backfill}) > 1:
+        if checkpoint and any(one.mtime >= since for one in listing(checkpoint, "offsets")):
+            return "a backfill may have added older messages. Pass a --since after it ran"
+        if len(table.queries_of(matching.files)) > 1:
             return "several streams wrote them. Narrow --replace-where to the rows of this queue"
         if self.left_out:
             return "some messages do not fit the schema. Widen --schema"
-        taken = scanning.select(self.options.queue(), ["done"], {}, history=True)
-        if backfill is None:
-            taken = self.unfiltered.narrowed(_BY_A_STREAM)
+        taken = self.unfiltered.narrowed(_BY_A_STREAM)
         chosen = history_scan(self.options).test
         if read(self.broker, scans.extent, taken.narrowed(chosen and Not(chosen)), 1):
-            return "the replay passes over some messages. Pass an earlier --since, and no filter"
+            return "the replay passes over some messages. Leave out its filters"
         if (older := table.files_before(since)) is None:
             return "what the table had at --since has been vacuumed. Pass a later --since"
         if matching.among(older):

@@ -130,7 +130,7 @@ class FrameWriter:
     def _query_id(self, spark: SparkSession) -> str | None:
         if (context := getattr(spark, "sparkContext", None)) is None:  # Spark Connect.
             # To merge a batch again changes nothing.
-            if (query := self.checkpoints_query()) or self.merge_key:
+            if (query := self._checkpoints_query()) or self.merge_key:
                 return query
             raise InvalidInput(
                 "Spark Connect does not tell a writer its query, so a batch could be appended "
@@ -139,12 +139,12 @@ class FrameWriter:
         running: str | None = context.getLocalProperty(QUERY_ID)
         return running
 
-    def checkpoints_query(self) -> str | None:
+    def _checkpoints_query(self) -> str | None:
         return json_in(self.checkpoint, "metadata").get("id") if self.checkpoint else None
 
     def has_others_rows(self) -> bool:
         """Whether the table has files that the checkpoint's query did not write."""
-        table, own = DeltaFolder(self.location).snapshot(), f"part-{self.checkpoints_query()}-"
+        table, own = DeltaFolder(self.location).snapshot(), f"part-{self._checkpoints_query()}-"
         return table is not None and any(own not in file.path for file in table.files)
 
     def _write(self, writer: DeltaWriter, rows: DataFrame, batch: Batch) -> bool:
