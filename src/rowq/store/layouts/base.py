@@ -169,13 +169,12 @@ class Layout(ABC):
         state: bool = False,
         where: str | None = None,
         bind: Binder | None = None,
-        first: int | None = None,
     ) -> Op[list[Row]]:
         bind = bind or Binder()
         columns = self.select_list(dialect, content, state=state)
         where = where or self.scope(bind, None)
         records = yield from self.table.select(
-            dialect, keys, columns, lock=lock, skip=skip, where=where, bind=bind, first=first
+            dialect, keys, columns, lock=lock, skip=skip, where=where, bind=bind
         )
         return self.to_rows(records)
 

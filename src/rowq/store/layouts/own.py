@@ -1,10 +1,4 @@
-"""rowq's own tables: live messages, and the history that they move to.
-
-`read_many` reads many messages in few columns, since drivers pay for each column and most messages
-are as they were sent. It leaves out attempts, errors and the like, and the few rows that have any
-are read again, whole. Where the server builds JSON more cheaply than the driver reads columns, the
-rest come as one array.
-"""
+"""rowq's own tables: live messages, and the history that they move to."""
 
 from collections.abc import Callable, Mapping, Sequence
 from functools import cache
@@ -148,43 +142,38 @@ LIVE = Messages()
 HISTORY = LIVE.finished
 
 
-_SINCE_SEND = CLAIMED_FIELDS[CLAIMED_FIELDS.index("attempts") :]
-# Kept out of the array, since escaping them would cost more than their columns do.
+_PAST = CLAIMED_FIELDS[CLAIMED_FIELDS.index("attempts") :]  # What has happened since the send.
 _CONTENT = slice(CLAIMED_FIELDS.index("payload"), CLAIMED_FIELDS.index("headers") + 1)
 
 
 def read_many(
     dialect: Dialect, content: Content, scan: Callable[[str], Op[Records]]
 ) -> Op[list[Row]]:
-    """The rows that `scan` locks, given a select list."""
-    rows = LIVE.to_rows(unpacked(dialect, (yield from scan(_select_list(dialect, content)))))
-    if lacking := [LIVE.key(row) for row in rows if row.attempts]:
-        again = LIVE.load(dialect, lacking, lock="update", content=content)
-        whole = {row.id: row for row in (yield from again)}
-        rows = [whole.get(row.id, row) for row in rows]
-    return rows
+    """The rows that `scan` locks, given a select list.
 
-
-def unpacked(dialect: Dialect, records: Records) -> Records:
-    """The scan's records, with a value for each field."""
-    if not dialect.reads_faster_as_json:
-        return records
-    arrays: list[list[object]] = read_json(f"[{','.join([record[0] for record in records])}]")
-    for array, record in zip(arrays, records, strict=True):
-        array[_CONTENT] = record[1:]
-    return arrays
+    Drivers pay for each column, and most messages are as they were sent. So this reads what was
+    sent, and one more column for whether a message has a past. The few that do are read again.
+    """
+    records = yield from scan(_short_select_list(dialect, content))
+    if dialect.reads_faster_as_json:
+        arrays: list[list[object]] = read_json(f"[{','.join([one[0] for one in records])}]")
+        for array, record in zip(arrays, records, strict=True):
+            array[_CONTENT] = record[1:]
+        records = arrays
+    with_past = [(record[0],) for record in records if record[-1]]
+    again = yield from LIVE.load(dialect, with_past, lock="update", content=content)
+    whole = {row.id: row for row in again}
+    return [whole[record[0]] if record[-1] else Row(*record[:-1]) for record in records]
 
 
 @cache
-def _select_list(dialect: Dialect, content: Content) -> str:
-    """The last field, which lands in `attempts`, is 1 if the row must be read again."""
-    tests = {name: "= 0" if name in COUNT_FIELDS else "IS NULL" for name in _SINCE_SEND}
-    del tests["ready_at"]  # Having been parked sets it, and a due row's place is its `due_at`.
-    has_none = " AND ".join(f"{LIVE.shown(name)} {test}" for name, test in tests.items())
-    columns = LIVE.selected(dialect, content, state=False)[: -len(_SINCE_SEND)]
-    columns.append(f"CASE WHEN {has_none} THEN 0 ELSE 1 END")
-    if dialect.reads_faster_as_json:
-        apart = columns[_CONTENT]
-        columns[_CONTENT] = ["NULL"] * len(apart)
+def _short_select_list(dialect: Dialect, content: Content) -> str:
+    # Having been parked sets `ready_at`, which is no past: a due row's place is its `due_at`.
+    tests = {n: "= 0" if n in COUNT_FIELDS else "IS NULL" for n in _PAST if n != "ready_at"}
+    is_as_sent = " AND ".join(f"{LIVE.shown(name)} {test}" for name, test in tests.items())
+    columns = LIVE.selected(dialect, content, state=False)[: -len(_PAST)]
+    columns.append(f"CASE WHEN {is_as_sent} THEN 0 ELSE 1 END")
+    if dialect.reads_faster_as_json:  # All in one column, but for the content: escaping is slow.
+        apart, columns[_CONTENT] = columns[_CONTENT], ["NULL", "NULL"]
         columns = [f"JSON_ARRAY({', '.join(columns)})", *apart]
     return ", ".join(columns)

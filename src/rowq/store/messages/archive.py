@@ -4,7 +4,7 @@ The general way (ending.py) loads each row, applies a transition and writes it b
 none of that, and skipping it multiplies a worker's speed. An ack that does not qualify is left
 untouched here, and settle.py then takes the general way with it.
 
-`archive` is for messages that nothing waits for. On PostgreSQL, `archive_and_free` also frees keys
+It takes the messages that nothing waits for. On PostgreSQL, `_archive_and_free` also frees keys
 and groups in its one statement, where the general way takes a dozen.
 """
 
@@ -30,14 +30,25 @@ Freed = dict[int, str]  # The messages that became their groups' heads, and the 
 _Archived = tuple[Sequence[Outcome], set[tuple[str, str | None]]]  # With their queues and tenants.
 
 
-def archive(tx: Tx, acks: Sequence[Outcome], *, skip: bool) -> Op[Sequence[Outcome]]:
-    """Returns the acks that it has stored."""
-    if not acks:
-        return ()
-    archiving = _in_one_statement if tx.dialect.has_writable_ctes else _in_steps
-    stored, tenants = yield from archiving(tx.dialect, acks, skip)
-    yield from limits.note_freed(tx, tenants)
-    return stored
+def archive(
+    tx: Tx, outcomes: Sequence[Outcome], freed: Freed | None, *, skip: bool
+) -> Op[Sequence[Outcome]]:
+    """Store the acks that qualify, and return the other outcomes."""
+    dialect, acked = tx.dialect, set[LeaseId]()
+    acks = [one for one in outcomes if one.action == "ack" and not one.has_dependents]
+    if not skip and dialect.has_gap_locks:
+        # There it would lock a message before its key, which could deadlock.
+        acks = [one for one in acks if one.has_dependents is False or not one.may_have_key]
+    if acks:
+        archiving = _in_one_statement if dialect.has_writable_ctes else _in_steps
+        stored, tenants = yield from archiving(dialect, acks, skip)
+        yield from limits.note_freed(tx, tenants)
+        if len(stored) == len(outcomes):
+            return ()
+        acked = {(one.id, one.token) for one in stored}
+    if skip and not tx.borrowed and dialect.has_writable_ctes:
+        acked |= yield from _archive_and_free(tx, outcomes, acked, freed)
+    return [one for one in outcomes if (one.id, one.token) not in acked]
 
 
 def _in_steps(dialect: Dialect, acks: Sequence[Outcome], skip: bool) -> Op[_Archived]:
@@ -175,7 +186,7 @@ _KEY |= {"kind": "COALESCE(h.kind, '')", "dedupe_key": "h.dedupe_key"}
 _GROUP = {"queue": "h.queue", "group_key": "h.group_key"}
 
 
-def archive_and_free(
+def _archive_and_free(
     tx: Tx, outcomes: Sequence[Outcome], settled: set[LeaseId], freed: Freed | None
 ) -> Op[set[LeaseId]]:
     """Ack those that are not yet `settled`, and return their leases. It leaves one whose message,

@@ -1,6 +1,6 @@
 """What holders do with their messages. Every write here is fenced by the lease token."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
 
 from rowq.model import transitions
@@ -11,14 +11,17 @@ from rowq.model.outcome import RETURNING, LeaseId, LeaseStatus, Outcome
 from rowq.model.row import STEP, Row
 from rowq.model.settings import Settings
 from rowq.store import queues
+from rowq.store.dialects.base import Lock
 from rowq.store.gates import keys, limits
 from rowq.store.layouts.base import LiveLayout
 from rowq.store.layouts.own import LIVE
 from rowq.store.messages import ending, group_runs
-from rowq.store.messages.archive import Freed, ack_or_abort, archive, archive_and_free
+from rowq.store.messages.archive import Freed, ack_or_abort, archive
 from rowq.store.reads import select
 from rowq.store.statement import Binder, Op, Tx
 from rowq.store.workflows import checkpoints
+
+Statuses = dict[LeaseId, LeaseStatus]
 
 _ENDS_AS = {"ack": "done", "finish": "done", "fail": "dead"}
 
@@ -30,7 +33,7 @@ def settle(
     *,
     skip: bool = True,
     freed: Freed | None = None,
-) -> Op[dict[LeaseId, LeaseStatus]]:
+) -> Op[Statuses]:
     """Apply outcomes, and give the status of each that did not go through. With `skip`, a message
     that another transaction has locked is reported as busy and not waited for.
 
@@ -38,60 +41,68 @@ def settle(
     """
     if len(outcomes) == 1 and outcomes[0].action == "checkpoint":
         return (yield from checkpoints.settle(tx, outcomes[0]))
-    acks = [o for o in outcomes if o.action == "ack" and not o.has_dependents]
-    if not skip and tx.dialect.has_gap_locks:
-        # There it would lock a message before its key, which could deadlock.
-        acks = [o for o in acks if o.has_dependents is False or not o.may_have_key]
-    stored = yield from archive(tx, acks if layout is LIVE else (), skip=skip)
-    if len(stored) == len(outcomes):
+    if layout is LIVE:
+        outcomes = yield from archive(tx, outcomes, freed, skip=skip)
+    if not outcomes:
         return {}
-    acked = {(one.id, one.token) for one in stored}
-    if skip and layout is LIVE and not tx.borrowed and tx.dialect.has_writable_ctes:
-        acked |= yield from archive_and_free(tx, outcomes, acked, freed)
-        if len(acked) == len(outcomes):
-            return {}
-    rest = {(o.id, o.token): o for o in outcomes if (o.id, o.token) not in acked}
-    runs = yield from group_runs.later_members(tx.dialect, rest if layout is LIVE else {})
-    given, rest = (
-        rest,
-        rest | {one: Outcome(*one, "release") for run in runs.values() for one in run},
-    )
-    if not skip:
-        yield from _lock_keys_first(tx, layout, list(rest))
-    rows, failed = yield from _lock_held(tx, layout, list(rest), skip=skip)
-    settings = yield from queues.settings_of(tx.dialect, {row.queue for row in rows})
-    leases = {row.id: (row.id, row.lease_token or 0) for row in rows}
-    unstarted = [row for row in rows if rest[leases[row.id]].is_unstarted and not tx.borrowed]
-    refund = limits.Refund(tx.dialect, settings)
-    failed |= {
-        leases[row.id]: LeaseStatus.BUSY for row in (yield from refund.lock(unstarted, skip))
-    }
-    for first, later in runs.items():
-        # A run comes back whole or not at all, or a later member could be acked on the next try.
-        if first in failed or LeaseStatus.BUSY in map(failed.get, later):
-            status = failed.get(first, LeaseStatus.BUSY)
-            failed = dict.fromkeys([first, *later], status) | failed
-    rows = [row for row in rows if (row.id, row.lease_token) not in failed]
-    for row in rows:
-        transitions.settle(row, rest[leases[row.id]], settings[row.queue])
-    busy, refused = yield from ending.write(tx, layout, rows, settings, skip=skip)
-    failed |= {leases[row.id]: LeaseStatus.BUSY for row in busy}
-    failed |= {leases[row.id]: LeaseStatus.KEY_TAKEN for row in refused}
-    staying = [row for row in rows if row.holder in (None, STEP) and not row.departed]
-    yield from refund.store([row for row in staying if leases[row.id] not in failed])
-    stops = {row.id: rest[leases[row.id]].step for row in staying}
-    yield from checkpoints.note_suspended(
-        tx.dialect, {id_: step for id_, step in stops.items() if step is not None}
-    )
+    given = {(one.id, one.token): one for one in outcomes}
+    # When a member of a group's run comes back, so do the later ones, whatever their own outcomes.
+    runs = yield from group_runs.later_members(tx.dialect, given if layout is LIVE else {})
+    releases = {lease: Outcome(*lease, "release") for later in runs.values() for lease in later}
+    failed = yield from _apply(tx, layout, given | releases, runs, skip=skip)
+    for lease in releases.keys() & given.keys():
+        if given[lease].action not in RETURNING:
+            failed.setdefault(lease, LeaseStatus.LOST)
     failed = {lease: status for lease, status in failed.items() if lease in given}
-    for lease, outcome in given.items() if runs else ():
-        if rest[lease] is not outcome and outcome.action not in RETURNING:
-            failed.setdefault(lease, LeaseStatus.LOST)  # It came back with an earlier member.
     # On a caller's connection a repeat must fail, or the caller's own writes would commit twice.
     lost = [lease for lease, status in failed.items() if status is LeaseStatus.LOST]
     for lease in () if tx.borrowed else lost:
         if (yield from _settled_before(tx, layout, given[lease])):
             del failed[lease]
+    return failed
+
+
+def _apply(
+    tx: Tx,
+    layout: LiveLayout,
+    outcomes: Mapping[LeaseId, Outcome],
+    runs: Mapping[LeaseId, list[LeaseId]],
+    *,
+    skip: bool,
+) -> Op[Statuses]:
+    """The general way: lock the messages, apply a transition to each, and write them back."""
+    if not skip and layout is LIVE:  # Whoever waits for locks takes a key before its message.
+        rows = yield from LIVE.load(tx.dialect, {LIVE.key_of(id_) for id_, _ in outcomes})
+        own = {keys.key_of(row) for row in rows if row.dedupe_key is not None}
+        yield from keys.KEYS.select(tx.dialect, own, "m.message_id", lock="update")
+    held, failed = yield from _lock_held(tx, layout, outcomes, "update", skip=skip)
+    leases = {row.id: lease for lease, row in held.items()}  # A transition clears the row's token.
+
+    def fail(rows: Sequence[Row], status: LeaseStatus) -> None:
+        failed.update((leases[row.id], status) for row in rows)
+
+    settings = yield from queues.settings_of(tx.dialect, {row.queue for row in held.values()})
+    refund = limits.Refund(tx.dialect, settings)
+    if not tx.borrowed:
+        unstarted = [row for lease, row in held.items() if outcomes[lease].is_unstarted]
+        fail((yield from refund.lock(unstarted, skip)), LeaseStatus.BUSY)
+    for first, later in runs.items():
+        # A run comes back whole or not at all, or a later member could be acked on the next try.
+        if first in failed or LeaseStatus.BUSY in map(failed.get, later):
+            for lease in (first, *later):
+                failed.setdefault(lease, failed.get(first, LeaseStatus.BUSY))
+
+    rows = [row for lease, row in held.items() if lease not in failed]
+    for row in rows:
+        transitions.settle(row, outcomes[leases[row.id]], settings[row.queue])
+    busy, refused = yield from ending.write(tx, layout, rows, settings, skip=skip)
+    fail(busy, LeaseStatus.BUSY)
+    fail(refused, LeaseStatus.KEY_TAKEN)
+
+    staying = [row for row in rows if row.holder in (None, STEP) and not row.departed]
+    yield from refund.store([row for row in staying if leases[row.id] not in failed])
+    steps = {r.id: step for r in staying if (step := outcomes[leases[r.id]].step) is not None}
+    yield from checkpoints.note_suspended(tx.dialect, steps)
     return failed
 
 
@@ -128,11 +139,11 @@ def renew(
     *,
     lease: int | None = None,
     progress: str | None = None,
-) -> Op[dict[LeaseId, LeaseStatus]]:
+) -> Op[Statuses]:
     """Extend leases or note progress, and give the status of each that is not simply held."""
     dialect, bind = tx.dialect, Binder()
-    rows, statuses = yield from _lock_held(tx, layout, leases, skip=True, to_renew=True)
-    changes = {}
+    held, statuses = yield from _lock_held(tx, layout, leases, "renew", skip=True)
+    rows, changes = list(held.values()), {}
     if lease is not None:
         rows = [row for row in rows if row.due_at is not None]
         changes["due_at"] = dialect.after(bind(lease))
@@ -141,26 +152,26 @@ def renew(
         yield from limits.note_freed(tx, {(row.queue, row.tenant) for row in shortened})
     if progress is not None:
         changes["progress"] = bind(progress)
-    held = [layout.key(row) for row in rows]
-    yield from layout.table.update(dialect, held, layout.changes(changes), bind)
+    yield from layout.table.update(
+        dialect, list(map(layout.key, rows)), layout.changes(changes), bind
+    )
     if lease == 0:
         tx.woken.update(row.queue for row in rows)
     return statuses | _cancel_requests(rows)
 
 
-def check(tx: Tx, layout: LiveLayout, leases: Sequence[LeaseId]) -> Op[dict[LeaseId, LeaseStatus]]:
+def check(tx: Tx, layout: LiveLayout, leases: Sequence[LeaseId]) -> Op[Statuses]:
     """The status of each lease that is not simply held, read without a lock."""
-    rows = yield from _load_held(tx, layout, leases)
-    lost = set(leases) - {(row.id, row.lease_token) for row in rows}
-    return dict.fromkeys(lost, LeaseStatus.LOST) | _cancel_requests(rows)
+    held = yield from _load_held(tx, layout, leases)
+    return dict.fromkeys(leases - held.keys(), LeaseStatus.LOST) | _cancel_requests(held.values())
 
 
 def by_queue(
     tx: Tx,
     layouts: Mapping[str, LiveLayout],
-    op: Callable[[Tx, LiveLayout, Any], Op[dict[LeaseId, LeaseStatus]]],
+    op: Callable[[Tx, LiveLayout, Any], Op[Statuses]],
     items: Mapping[str, Sequence[Any]],
-) -> Op[dict[str, dict[LeaseId, LeaseStatus]]]:
+) -> Op[dict[str, Statuses]]:
     """Run `settle`, `renew` or `check` for several queues, once for each table that they are in.
     Queues of one table get the same statuses, since their ids cannot clash."""
     by_layout: dict[LiveLayout, list[Any]] = {}
@@ -172,36 +183,27 @@ def by_queue(
     return {queue: found[layouts[queue]] for queue in items if found[layouts[queue]]}
 
 
-def _cancel_requests(rows: Sequence[Row]) -> dict[LeaseId, LeaseStatus]:
+def _cancel_requests(rows: Collection[Row]) -> Statuses:
     flagged = [(row.id, row.lease_token or 0) for row in rows if row.must_stop]
     return dict.fromkeys(flagged, LeaseStatus.CANCEL_REQUESTED)
 
 
-def _load_held(tx: Tx, layout: LiveLayout, leases: Sequence[LeaseId], **how: Any) -> Op[list[Row]]:
+def _load_held(
+    tx: Tx, layout: LiveLayout, leases: Collection[LeaseId], **how: Any
+) -> Op[dict[LeaseId, Row]]:
     rows = yield from layout.load(tx.dialect, {layout.key_of(id_) for id_, _ in leases}, **how)
-    wanted = set(leases)
-    return [row for row in rows if (row.id, row.lease_token) in wanted]
+    wanted: set[object] = set(leases)
+    return {(r.id, r.lease_token or 0): r for r in rows if (r.id, r.lease_token) in wanted}
 
 
 def _lock_held(
-    tx: Tx, layout: LiveLayout, leases: Sequence[LeaseId], *, skip: bool, to_renew: bool = False
-) -> Op[tuple[list[Row], dict[LeaseId, LeaseStatus]]]:
-    lock = "renew" if to_renew else "update"
-    rows = yield from _load_held(tx, layout, leases, lock=lock, skip=skip)
-    missed = set(leases) - {(row.id, row.lease_token) for row in rows}
-    statuses = dict.fromkeys(missed, LeaseStatus.LOST)
-    if skip:
-        for row in (yield from _load_held(tx, layout, list(missed))):
-            statuses[row.id, row.lease_token or 0] = LeaseStatus.BUSY
-    return rows, statuses
-
-
-def _lock_keys_first(tx: Tx, layout: LiveLayout, leases: Sequence[LeaseId]) -> Op[None]:
-    if layout.is_attached:
-        return
-    rows = yield from layout.load(tx.dialect, {layout.key_of(id_) for id_, _ in leases})
-    own = {keys.key_of(row) for row in rows if row.dedupe_key is not None}
-    yield from keys.KEYS.select(tx.dialect, own, "m.message_id", lock="update")
+    tx: Tx, layout: LiveLayout, leases: Collection[LeaseId], lock: Lock, *, skip: bool
+) -> Op[tuple[dict[LeaseId, Row], Statuses]]:
+    """The messages that it has locked, and why it has not locked the others."""
+    held = yield from _load_held(tx, layout, leases, lock=lock, skip=skip)
+    missed = set(leases) - held.keys()
+    busy = yield from _load_held(tx, layout, missed if skip else ())
+    return held, {one: LeaseStatus.BUSY if one in busy else LeaseStatus.LOST for one in missed}
 
 
 def _settled_before(tx: Tx, layout: LiveLayout, outcome: Outcome) -> Op[bool]:
