@@ -7,7 +7,7 @@ import pytest
 
 import rowq
 from rowq.client.queue import address_of
-from rowq.store import notes
+from rowq.store import notes, upkeep
 from rowq.store.gates import groups
 from tests.support.staging import SERVERS, in_thread, open_transaction, payloads, rows, take_all
 from tests.support.waiting import wait_until
@@ -129,6 +129,17 @@ def test_an_open_edit_of_the_next_messages_of_more_groups_than_a_batch(queue, en
         for head in heads:
             unblocked(head.ack)
         assert unblocked(take_all, queue) == [{"group": "z", "n": 1}]
+
+
+def test_an_open_edit_of_more_expired_messages_than_a_batch(broker, queue, engine, monkeypatch):
+    monkeypatch.setattr(upkeep, "BATCH", 2)
+    queue.send_many(rowq.Draft({"n": n}, ttl=600) for n in range(5))
+    last = queue.send("last", ttl=600)
+    rows(engine, "UPDATE rowq_messages SET expires_at = sent_at")
+    with open_transaction(engine) as conn:
+        assert queue.find(where={"n": {"$lt": 5}}).prioritize(1, conn=conn).changed == 5
+        unblocked(broker.upkeep)
+        assert last.get().state == "dead"
 
 
 @contextlib.contextmanager

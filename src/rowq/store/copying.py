@@ -44,16 +44,10 @@ def read_page(
 
 
 def write_page(dialect: Dialect, table: str, rows: Records) -> Op[None]:
-    kinds, bind = kinds_of(table), Binder()
-    given = {f"c{place}": TRAVELS_AS[kind] for place, kind in enumerate(kinds.values())}
-    values = [
-        dialect.moment(f"g.{name}") if kind == "time" else f"g.{name}"
-        for name, kind in zip(given, kinds.values(), strict=True)
-    ]
-    yield bind.statement(
-        f"INSERT INTO {table} ({', '.join(kinds)}) "
-        f"SELECT {', '.join(values)} FROM {dialect.given(bind, given, rows)}"
-    )
+    kinds = kinds_of(table)
+    given = {name: TRAVELS_AS[kind] for name, kind in kinds.items()}
+    times = {name: dialect.moment(f"g.{name}") for name, kind in kinds.items() if kind == "time"}
+    return table_named(table).insert(dialect, given, rows, sql=times)
 
 
 def counts() -> Op[dict[str, int]]:

@@ -34,13 +34,9 @@ _COLUMNS |= {"tenant": "name", "priority": "int", "noted_at": "int", "token": "i
 
 def leave(dialect: Dialect, notes: Collection[Note]) -> Op[None]:
     if notes:
-        bind = Binder(has_one_plan=True, can_wait=True)
         now, token = time.time_ns() // 1000, new_token() >> 1
         records = [(*note, now, token + number) for number, note in enumerate(notes)]
-        yield bind.statement(
-            f"INSERT INTO {NOTES.name} ({', '.join(_COLUMNS)}) "
-            f"SELECT g.* FROM {dialect.given(bind, _COLUMNS, records)}"
-        )
+        yield from NOTES.insert(dialect, _COLUMNS, records, can_wait=True)
 
 
 def any_for(queue: str) -> str:

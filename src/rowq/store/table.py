@@ -25,8 +25,8 @@ class Table:
 
     def __init__(self, name: str, /, **key: ValueType) -> None:
         self.name = name
-        self.key_columns = tuple(key)
-        self._key_types = {f"k{index}": kind for index, kind in enumerate(key.values())}
+        self.typed_key, self.key_columns = key, tuple(key)
+        self._given_key = {f"k{index}": kind for index, kind in enumerate(key.values())}
 
     def key_values(self, dialect: Dialect, values: Sequence[str]) -> list[str]:
         """SQL for a key's values in a form that can be compared with the key columns."""
@@ -37,7 +37,7 @@ class Table:
         return ", ".join(f"m.{column}" for column in self.key_columns)
 
     def bind_key(self, dialect: Dialect, bind: Binder, key: PrimaryKey) -> list[str]:
-        pairs = zip(key, self._key_types.values(), strict=True)
+        pairs = zip(key, self.typed_key.values(), strict=True)
         return self.key_values(dialect, [dialect.typed(bind(part), kind) for part, kind in pairs])
 
     def joined(self, dialect: Dialect, bind: Binder, rows: Records, **given: ValueType) -> str:
@@ -85,15 +85,26 @@ class Table:
     ) -> Op[list[PrimaryKey]]:
         """Lock the free rows that match. `rest` is an ORDER BY and a LIMIT.
 
-        They are found first and then locked by key, so that no other row is locked.
+        They are found first and then locked by key, so that no other row is locked. If other
+        transactions have them all, it looks further on.
         """
-        columns = self.key_list(dialect)
+        columns, passed = self.key_list(dialect), 0
         source = dialect.using_index(self.name, index) if index else f"{self.name} m"
-        found = yield from bind.fetch(f"SELECT {columns} FROM {source} WHERE {where} {rest}")
-        locked = yield from self.select(
-            dialect, map(tuple, found), columns, lock="update", skip=True, where=where, bind=bind
-        )
-        return list(map(tuple, locked))
+        query = f"SELECT {columns} FROM {source} WHERE {where} {rest}"
+        while found := (yield from bind.fetch(f"{query} OFFSET {passed}")):
+            locked = yield from self.select(
+                dialect,
+                map(tuple, found),
+                columns,
+                lock="update",
+                skip=True,
+                where=where,
+                bind=bind,
+            )
+            if locked:
+                return list(map(tuple, locked))
+            passed, bind.has_one_plan = passed + len(found), False
+        return []
 
     def lock_as(self, dialect: Dialect, key: PrimaryKey, kind: type[S]) -> Op[S | None]:
         """Lock one row, and give the columns that are named like the fields of `kind`."""
@@ -108,15 +119,29 @@ class Table:
         bind, plain = Binder(), asdict(values) if isinstance(values, Struct) else values
         return self.update(dialect, [key], {n: bind(one) for n, one in plain.items()} | sql, bind)
 
+    def insert(
+        self,
+        dialect: Dialect,
+        columns: Mapping[str, ValueType],
+        rows: Records,
+        *,
+        sql: Mapping[str, str] | None = None,
+        keeps_existing: bool = False,
+        can_wait: bool = False,
+    ) -> Op[None]:
+        """`sql` is for columns that are not a given value as it stands. With `keeps_existing`, a
+        row that is already there is only locked."""
+        values = {name: f"g.{name}" for name in columns} | dict(sql or {})
+        start = f"INSERT INTO {self.name} ({', '.join(values)}) SELECT {', '.join(values.values())}"
+        conflict = dialect.upsert(self.name, self.key_columns, {}) if keeps_existing else ""
+        for part in _parts(rows, columns):
+            bind = Binder(has_one_plan=True, can_wait=can_wait)
+            given = dialect.given(bind, columns, part)
+            yield bind.statement(f"{start} FROM {given} WHERE TRUE {conflict}")
+
     def ensure(self, dialect: Dialect, keys: Iterable[PrimaryKey]) -> Op[None]:
         """Insert the rows that are missing, and lock them all."""
-        if ordered := sorted(keys):
-            bind = Binder()
-            yield bind.statement(
-                f"INSERT INTO {self.name} ({', '.join(self.key_columns)}) "
-                f"SELECT g.* FROM {self._given(dialect, bind, ordered, {})} WHERE TRUE "
-                + dialect.upsert(self.name, self.key_columns, {})
-            )
+        return self.insert(dialect, self.typed_key, sorted(keys), keeps_existing=True)
 
     def ensure_if_free(self, dialect: Dialect, keys: Sequence[PrimaryKey]) -> Op[None]:
         """`ensure`, without the rows that an open transaction is inserting. Halving finds those."""
@@ -150,7 +175,7 @@ class Table:
     ) -> Op[None]:
         bind = bind or Binder()
         update = dialect.update if given else dialect.update_alike
-        for part in split_by_size(rows) if "text" in given.values() else filter(None, [rows]):
+        for part in _parts(rows, given):
             source = self._given(dialect, bind, part, given)
             yield bind.statement(update(source, self.name, self._matches(dialect), changes))
 
@@ -164,11 +189,16 @@ class Table:
         self, dialect: Dialect, bind: Binder, rows: Records, given: Mapping[str, ValueType]
     ) -> str:
         bind.has_one_plan = self.name.startswith("rowq_")
-        return dialect.given(bind, {**self._key_types, **given}, rows)
+        return dialect.given(bind, {**self._given_key, **given}, rows)
 
     def _matches(self, dialect: Dialect) -> dict[str, str]:
-        values = self.key_values(dialect, [f"g.{name}" for name in self._key_types])
+        values = self.key_values(dialect, [f"g.{name}" for name in self._given_key])
         return dict(zip(self.key_columns, values, strict=True))
+
+
+def _parts(rows: Records, columns: Mapping[str, ValueType]) -> Iterator[Records]:
+    """The rows of each statement. Only text can be too long for one."""
+    return split_by_size(rows) if "text" in columns.values() else filter(None, [rows])
 
 
 def split_by_size(rows: Records) -> Iterator[Records]:

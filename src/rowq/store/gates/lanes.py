@@ -239,15 +239,9 @@ def _make(dialect: Dialect, lanes: set[Lane]) -> Op[set[Lane]]:
     for queue, priority in {(lane.queue, lane.priority) for lane in new}:
         last = yield from last_open(dialect, queue, priority + 1)
         turns[queue, priority] = last[1] + 1 if last and last[0] == priority else 0
-    if new:
-        bind = Binder(has_one_plan=True, can_wait=True)
-        kinds: dict[str, ValueType] = {"queue": "name", "tenant": "name", "priority": "int"}
-        rows = [(*lane, turns[lane.queue, lane.priority]) for lane in new]
-        yield bind.statement(
-            f"INSERT INTO {LANES.name} (queue, tenant, priority, turn) "
-            f"SELECT g.* FROM {dialect.given(bind, kinds | {'turn': 'int'}, rows)} WHERE TRUE "
-            + dialect.upsert(LANES.name, LANES.key_columns, {})
-        )
+    rows = [(*lane, turns[lane.queue, lane.priority]) for lane in new]
+    columns: dict[str, ValueType] = {**LANES.typed_key, "turn": "int"}
+    yield from LANES.insert(dialect, columns, rows, keeps_existing=True, can_wait=True)
     return busy
 
 

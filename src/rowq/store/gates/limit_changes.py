@@ -10,7 +10,7 @@ from rowq.model.filters import Column, Filter, all_of, tenant_filter
 from rowq.model.limits import UNLIMITED, brief
 from rowq.model.payload import read_json, write_json
 from rowq.model.row import LEASED, STREAM, Row
-from rowq.model.settings import UNTIL_RESUMED, LimitSettings, Settings
+from rowq.model.settings import UNTIL_RESUMED, LimitSettings
 from rowq.model.throttle import Throttle
 from rowq.model.time import SECOND
 from rowq.store import notes, queues
@@ -22,7 +22,7 @@ from rowq.store.reads import select
 from rowq.store.statement import Binder, Op, Tx
 
 _BATCH = 500
-_UNUSED = 3_600 * SECOND  # How long a tenant's row that says nothing is kept.
+_UNUSED_SECONDS = 3_600  # How long a tenant's row that says nothing is kept.
 
 
 def queue_configured(
@@ -118,19 +118,19 @@ def _lock_all(tx: Tx, names: Collection[str]) -> Op[dict[Owner, Throttle]]:
     used = {one.limit for one in settings.values()}
     keys = yield from Binder().fetch(f"SELECT queue, tenant, name FROM {LIMITS.name}")
     owners = [Owner(*key) for key in keys if key[0] in settings or key[2] in used]
-    return (yield from limits.lock(tx.dialect, owners, settings, skip=False))
+    return (yield from limits.read(tx.dialect, owners, settings, "update"))
 
 
 def forget_unused(tx: Tx) -> Op[bool]:
     """Delete the rows of tenants that have no setting, pause or usage."""
     dialect = tx.dialect
     is_idle = (
-        f"m.tenant <> '' AND m.used_at < {dialect.after(f'({-_UNUSED})')} AND m.settings IS NULL "
-        f"AND COALESCE(m.paused_until <= {dialect.now}, TRUE)"
+        f"m.tenant <> '' AND m.used_at < {dialect.from_now(-_UNUSED_SECONDS)} "
+        f"AND m.settings IS NULL AND COALESCE(m.paused_until <= {dialect.now}, TRUE)"
     )
     keys = yield from LIMITS.lock_matching(dialect, Binder(), is_idle, f"LIMIT {_BATCH}")
-    settings: Mapping[str, Settings] = yield from queues.settings_of(dialect, {k[0] for k in keys})
-    found = yield from limits.lock(dialect, [Owner(*key) for key in keys], settings, skip=True)
+    settings = yield from queues.settings_of(dialect, {k[0] for k in keys})
+    found = yield from limits.read(dialect, [Owner(*key) for key in keys], settings)
     yield from limits.drop_ended(dialect, LIVE, found)
     in_use = {o: one.usage for o, one in found.items() if one.usage.running or one.is_counting}
     yield from limits.save(dialect, in_use)

@@ -57,12 +57,6 @@ def owners_of(queue: str, settings: Settings) -> list[Owner]:
     return [Owner(queue)] * has_own + ([Owner(name=settings.limit)] if settings.limit else [])
 
 
-def lock(
-    dialect: Dialect, owners: Iterable[Owner], settings: Mapping[str, Settings], *, skip: bool
-) -> Op[dict[Owner, Throttle]]:
-    return read(dialect, owners, settings, lock="update", skip=skip)
-
-
 def read(
     dialect: Dialect,
     owners: Iterable[Owner],
@@ -117,7 +111,7 @@ class Refund:
         owners = {owner for theirs in self._owners.values() for owner in theirs}
         found = yield from read(self._dialect, owners, self._settings)
         rated = {owner for owner, one in found.items() if one.rate}
-        self._locked = yield from lock(self._dialect, rated, self._settings, skip=skip)
+        self._locked = yield from read(self._dialect, rated, self._settings, "update", skip)
         busy = rated - self._locked.keys()
         return [row for row in unstarted if busy.intersection(self._owners[row.id])]
 
@@ -270,11 +264,8 @@ class Limits:
             if throttle.taken and throttle.has_limits:
                 prefetched = 0 if at_once is None else len(set(throttle.taken) - at_once)
                 usages[owner] = throttle.spend(prefetched, now, within)
-            if (
-                owner.name
-                and self._common
-                and throttle.line_up(claim.queue, claim.test, awaits_turn)
-            ):
+            is_shared = owner.name and self._common
+            if is_shared and throttle.line_up(claim.queue, claim.test, awaits_turn):
                 usages[owner] = throttle.usage
             if owner.name and awaits_turn:
                 self.expect(1 if until else _TURN_SECONDS)
@@ -283,12 +274,12 @@ class Limits:
     def _lock(self, owners: Collection[Owner], *, skip: bool) -> Op[dict[Owner, Throttle]]:
         """Rows are made at their first use, which a caller's open transaction may be making too."""
         dialect, settings = self._tx.dialect, {self._claim.queue: self.settings}
-        found = yield from lock(dialect, owners, settings, skip=skip)
+        found = yield from read(dialect, owners, settings, "update", skip)
         missed = set(owners) - found.keys()
         new = sorted(missed - (yield from LIMITS.existing(dialect, missed)))
         ensure = LIMITS.ensure_if_free if skip and not self._tx.borrowed else LIMITS.ensure
         yield from ensure(dialect, new)
-        found |= yield from lock(dialect, new, settings, skip=skip)
+        found |= yield from read(dialect, new, settings, "update", skip)
         if len(found) < len(owners):
             self.expect(_BUSY_SECONDS)
         self._locked |= found

@@ -139,12 +139,8 @@ class Layout(ABC):
 
     def size(self, dialect: Dialect) -> str:
         """SQL for the bytes of a row's content."""
-        length = dialect.byte_length
-        return (
-            "0"
-            if self.is_attached
-            else f"{length('m.payload')} + COALESCE({length('m.headers')}, 0)"
-        )
+        payload, headers = map(dialect.byte_length, ("m.payload", "m.headers"))
+        return "0" if self.is_attached else f"{payload} + COALESCE({headers}, 0)"
 
     def _content(self, dialect: Dialect, content: Content) -> dict[str, str]:
         size = self.size(dialect)

@@ -220,7 +220,7 @@ def delete(tx: Tx, layout: Layout, rows: list[Row]) -> Op[Edited]:
         yield from endings.removed_from_history(tx.dialect, rows)
         return Edited(len(rows), busy)
     rows = _not_running(rows)
-    busy, _ = yield from ending.delete(tx, layout, rows, {})
+    busy = yield from ending.delete(tx, layout, rows)
     return Edited(len(rows) - len(busy), busy)
 
 

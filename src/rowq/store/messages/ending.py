@@ -72,18 +72,17 @@ def write(
     return Unwritten(busy, refused)
 
 
-def delete(
-    tx: Tx, layout: LiveLayout, rows: Sequence[Row], settings: Mapping[str, Settings]
-) -> Op[Unwritten]:
+def delete(tx: Tx, layout: LiveLayout, rows: Sequence[Row]) -> Op[list[Row]]:
+    """Returns those that are busy. No key is remembered for a deleted message."""
     busy = yield from _lock_keys_and_groups(tx, rows, skip=True)
     left_alone = {row.id for row in busy}
     rows = [row for row in rows if row.id not in left_alone]
     yield from layout.remove(tx.dialect, rows)
-    yield from _free(tx, rows, settings)
+    yield from _free(tx, rows, {})
     yield from _note_freed_slots(tx, rows)
     endings = [workflows.Ending(row, "deleted", False) for row in rows if row.is_in_workflow]
     yield from workflows.report(tx, endings, storing(tx))
-    return Unwritten(busy, [])
+    return busy
 
 
 def requeue(

@@ -27,12 +27,7 @@ class Leasing:
     """Fills a claim's answer with those of the rows that its holder has room for."""
 
     def __init__(
-        self,
-        tx: Tx,
-        layout: LiveLayout,
-        request: Claim,
-        claimed: Claimed,
-        limits: Limits,
+        self, tx: Tx, layout: LiveLayout, request: Claim, claimed: Claimed, limits: Limits
     ) -> None:
         self._dialect, self._layout, self._request = tx.dialect, layout, request
         self._claimed, self._limits, self._budget = claimed, limits, request.byte_budget

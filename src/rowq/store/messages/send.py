@@ -18,9 +18,8 @@ from rowq.store.layouts.own import LIVE, SENT_COLUMNS
 from rowq.store.statement import Binder, Op, Tx
 from rowq.store.table import STATEMENT_CHARS, PrimaryKey
 
-CHUNK_ROWS = (
-    2_000  # No draft uses over sixteen values, which stays under SQLite's limit on bound values.
-)
+# No draft uses over sixteen values, so this stays under SQLite's limit on bound values.
+CHUNK_ROWS = 2_000
 
 _COPIED: dict[str, ValueType] = {**SENT_COLUMNS, "holder": "name", "workflow_state": "name"}
 _REPLACED = {

@@ -36,7 +36,13 @@ from rowq.store.messages.send import send_all
 from rowq.store.statement import Binder, Op, Tx
 from rowq.store.workflows import endings, tables
 from rowq.store.workflows.checkpoints import AFTER_A_STEP, lock_held
-from rowq.store.workflows.tables import SIGNALS, STEPS
+from rowq.store.workflows.tables import CHILDREN, SIGNALS, STEPS
+
+_BATCH = 1_000
+_IS_TOLD = "o.was_told = 1"
+_CHILD_COLUMNS: dict[str, ValueType] = {**CHILDREN.typed_key, "step": "int", "place": "int"}
+_CHILD_COLUMNS |= {"queue": "name", "tenant": "name"}
+_SIGNAL_COLUMNS: dict[str, ValueType] = {**SIGNALS.typed_key, "value": "text", "token": "int"}
 
 
 def advance(
@@ -89,9 +95,6 @@ def _begin(
             unsent = yield from _reopen_children(tx, row, step, unsent)
         yield from _send_children(tx, row, step.position, unsent)
     return step
-
-
-_IS_TOLD = "o.was_told = 1"
 
 
 def _has_open(row: Row, step: StoredStep, dialect: Dialect, test: str = "TRUE") -> Op[bool]:
@@ -156,14 +159,6 @@ def _collect(dialect: Dialect, workflow_id: int, step: StoredStep, wait: Wait) -
         step.children = []
 
 
-_BATCH = 1_000
-_CHILD_COLUMNS: dict[str, ValueType] = {
-    **dict.fromkeys(("workflow_id", "child_id", "step", "place"), "int"),
-    "queue": "name",
-    "tenant": "name",
-}
-
-
 def _send_children(tx: Tx, parent: Row, step: int, drafts: Mapping[int, Prepared]) -> Op[None]:
     """`drafts` are by their place in the step."""
     dialect = tx.dialect
@@ -178,9 +173,7 @@ def _send_children(tx: Tx, parent: Row, step: int, drafts: Mapping[int, Prepared
     ]
     for start in range(0, len(records), 10 * _BATCH):
         part = records[start : start + 10 * _BATCH]
-        yield from tables.insert(
-            dialect, tables.CHILDREN, _CHILD_COLUMNS, part, {"state": "'open'"}
-        )
+        yield from CHILDREN.insert(dialect, _CHILD_COLUMNS, part, sql={"state": "'open'"})
 
 
 def _reopen_children(
@@ -199,7 +192,7 @@ def _reopen_children(
         batch = failed[start : start + _BATCH]
         gone = yield from tables.vanished(dialect, [child.id for child in batch])
         resent = [child for child in batch if child.id in gone and child.position in drafts]
-        yield from tables.CHILDREN.delete(dialect, [(parent.id, child.id) for child in resent])
+        yield from CHILDREN.delete(dialect, [(parent.id, child.id) for child in resent])
         unsent |= {child.position: drafts[child.position] for child in resent}
         yield from _revive(tx, parent.id, {one.id: one for one in batch if one.id not in gone})
     return unsent
@@ -239,14 +232,6 @@ def _refuse_groups_of_ancestors(
         ancestors = yield from LIVE.load(dialect, above)
 
 
-_SIGNAL_COLUMNS: dict[str, ValueType] = {
-    "workflow_id": "int",
-    "name": "name",
-    "value": "text",
-    "token": "int",
-}
-
-
 def send_signal(
     tx: Tx, workflow_id: int, name: str, value: str | None, token: int
 ) -> Op[bool | None]:
@@ -258,8 +243,9 @@ def send_signal(
         earlier = yield from SIGNALS.select(dialect, [key] if tx.repeated else [], "m.token")
         return True if any(sender == token for (sender,) in earlier) else None
     yield from _check_room_for_signal(dialect, workflow_id, name, value)
-    signal, now = (*key, value, token), {"sent_at": dialect.now}
-    yield from tables.insert(dialect, SIGNALS, _SIGNAL_COLUMNS, [signal], now, keeps_existing=True)
+    signal = [(*key, value, token)]
+    now = {"sent_at": dialect.now}
+    yield from SIGNALS.insert(dialect, _SIGNAL_COLUMNS, signal, sql=now, keeps_existing=True)
     [(sender,)] = yield from SIGNALS.select(dialect, [key], "m.token", lock="update")
     if sender == token:
         yield from endings.wake(tx, [workflow_id])

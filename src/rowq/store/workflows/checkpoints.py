@@ -135,7 +135,7 @@ def _insert(dialect: Dialect, steps: Mapping[int, StoredStep]) -> Op[None]:
     """A step that is there already was stored by a commit that was in doubt."""
     rows = [_values(id_, step) for id_, step in steps.items()]
     times = _times(dialect, "g.started_at")
-    return tables.insert(dialect, tables.STEPS, _COLUMNS, rows, times, keeps_existing=True)
+    return tables.STEPS.insert(dialect, _COLUMNS, rows, sql=times, keeps_existing=True)
 
 
 @cache

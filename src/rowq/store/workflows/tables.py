@@ -6,10 +6,10 @@ from itertools import starmap
 from rowq.model.row import Row
 from rowq.model.workflows import DIVERGED, StoredChild, StoredStep
 from rowq.store import notes
-from rowq.store.dialects.base import Dialect, Lock, ValueType
+from rowq.store.dialects.base import Dialect, Lock
 from rowq.store.layouts.own import HISTORY, LIVE
 from rowq.store.statement import Binder, Op, Tx
-from rowq.store.table import Records, Table, split_by_size
+from rowq.store.table import Records, Table
 
 STEPS = Table("rowq_steps", workflow_id="int", name="name")
 CHILDREN = Table("rowq_children", workflow_id="int", child_id="int")
@@ -84,26 +84,6 @@ def vanished(dialect: Dialect, ids: Collection[int]) -> Op[set[int]]:
         "LIMIT 1) IS NULL"
     )
     return {id_ for (id_,) in records}
-
-
-def insert(
-    dialect: Dialect,
-    table: Table,
-    columns: Mapping[str, ValueType],
-    rows: Records,
-    derived: Mapping[str, str] | None = None,
-    *,
-    keeps_existing: bool = False,
-) -> Op[None]:
-    """`derived` gives SQL for the columns that are not a given value as it stands."""
-    values = {name: f"g.{name}" for name in columns} | dict(derived or {})
-    conflict = dialect.upsert(table.name, table.key_columns, {}) if keeps_existing else ""
-    for part in split_by_size(rows):
-        bind = Binder(has_one_plan=len(part) == 1)
-        yield bind.statement(
-            f"INSERT INTO {table.name} ({', '.join(values)}) SELECT {', '.join(values.values())} "
-            f"FROM {dialect.given(bind, columns, part)} WHERE TRUE {conflict}"
-        )
 
 
 def leave_wakeups(
