@@ -20,9 +20,9 @@ from rowq.model.flow import GrowingPause, run
 from rowq.model.limits import MAX_ID, brief, check_name, fit_text
 from rowq.model.payload import write_json
 from rowq.model.streaming import BatchPlan, ExportInfo, Lag, Offset, StreamInfo
-from rowq.store.layouts.own import LIVE
+from rowq.store.layouts.own import HISTORY, LIVE
 from rowq.store.messages.send import CHUNK_ROWS, in_chunks
-from rowq.store.pipeline import exports, mirrors, scans, staging, streams
+from rowq.store.pipeline import exports, mirrors, staging, streams
 from rowq.store.pipeline.intake import StreamIntake, WindowTooLate
 from rowq.store.pipeline.mirrors import MirroredTable
 from rowq.store.pipeline.scans import Scan
@@ -245,8 +245,9 @@ class Export(_Run):
     _last_batch: int | None = None
 
     def stop_at_present(self) -> None:
-        ids = read_once(self._broker, scans.extent, Scan(history=True, withdrawn_too=True))
-        self._last_batch = self._stamp(ids.stop - 1, math.inf)
+        newest = read_once(self._broker, select.newest_key, HISTORY)
+        assert isinstance(newest, Column)
+        self._last_batch = self._stamp(newest.value, math.inf)
 
     def advance(self, start: Offset) -> Offset:
         mark = self._step(exports.acknowledge, start)
