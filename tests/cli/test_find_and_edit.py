@@ -3,6 +3,7 @@ import pty
 
 import pytest
 
+from tests.support.databases import autocommit
 from tests.support.waiting import wait_until
 
 on_sqlite = pytest.mark.databases("sqlite")
@@ -199,3 +200,14 @@ def test_messages_that_fall_due_while_the_question_waits_are_still_changed(spawn
     assert process.wait(60) == 0 and [one.payload for one in queue.find()] == ["was ready"]
     os.close(keyboard)
     os.close(terminal)
+
+
+@on_sqlite
+def test_a_key_that_looks_like_a_list_names_its_own_row(cli, url):
+    with autocommit(url) as conn:
+        conn.exec_driver_sql("CREATE TABLE tags (name TEXT PRIMARY KEY)")
+        conn.exec_driver_sql("""INSERT INTO tags VALUES ('a'), ('["a"]')""")
+    cli("attach", "tags")
+    cli("enqueue", "tags")
+    cli("delete", "table:tags", "--id", '["a"]', "--yes")
+    assert listed(cli, queue="table:tags") == [{"name": "a"}]

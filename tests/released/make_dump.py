@@ -15,7 +15,6 @@ import sqlalchemy as sa
 import rowq
 from rowq import pipeline
 from rowq.client import confirmed_edits
-from rowq.client.broker import handle_of
 from rowq.client.find.selection import search_of
 from rowq.client.queue import address_of
 from rowq.model.draft import Prepared
@@ -145,7 +144,7 @@ def add_cases(broker):
     refunds = broker.queue("refunds")
     refunds.configure(outcomes={"approve": True, "reject": False}, stages=["legal"])
     refunds.send_many(["ann's", "bob's", "deferred", "finished", "doubtful"])
-    case = run(Inbox(handle_of(broker), "ann").take(address_of(refunds), 7))
+    case = run(Inbox("ann").take(address_of(refunds), 7))
     refunds.take("ann")
     refunds.take("cy").defer(dt.datetime.now(dt.UTC) + CENTURY, comment="No photo")
     refunds.take("cy").finish(outcome="reject", comment="No receipt")

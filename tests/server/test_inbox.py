@@ -9,7 +9,6 @@ import pytest
 import sqlalchemy as sa
 
 import rowq
-from rowq.client.broker import handle_of
 from rowq.client.queue import address_of
 from rowq.model.flow import run
 from rowq.model.message import row_of
@@ -91,7 +90,7 @@ def test_a_change_is_also_noticed_inside_the_transaction_that_settles(broker, qu
     settling = Settling(Outcome(row.id, row.lease_token, "finish"), fingerprint(row), "", "done")
     queue.find().patch({"amount": 4000})
     with pytest.raises(CaseChanged):
-        run(Inbox(handle_of(broker), "ann").settle(address_of(queue), settling))
+        run(Inbox("ann").settle(address_of(queue), settling))
     assert queue.get(row.id).state == "assigned"
 
 

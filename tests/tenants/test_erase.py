@@ -9,7 +9,7 @@ import sqlalchemy as sa
 
 import rowq
 import rowq.testing
-from rowq.client.broker import database_of, handle_of
+from rowq.client.broker import database_of
 from rowq.client.queue import address_of
 from rowq.model.draft import Prepared
 from rowq.model.figures import EditRequest
@@ -54,7 +54,7 @@ def fill(broker):
             mail.send(name, key=f"{name} {way}", group=f"{name} {way}", **own)
             getattr(mail.receive(tenant=name)[0], way)(name)
         mail.send(name, key=f"{name} window", key_window=3600, **own)
-        run(Inbox(handle_of(broker), f"{name}'s clerk").take(address_of(mail), len(name)))
+        run(Inbox(f"{name}'s clerk").take(address_of(mail), len(name)))
         mail.send_many(
             rowq.Draft(name, group=name, key=f"{name} {n}", delay=60, **own) for n in range(5)
         )

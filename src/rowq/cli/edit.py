@@ -13,12 +13,12 @@ import rowq
 from rowq.cli import options, output
 from rowq.cli.options import JSON, QUEUE, Given, absence_of_queue, command, connect, flag, option
 from rowq.cli.output import WrongUsage, plural, remark, report, say, wants_json
-from rowq.cli.read import FILTERS, KIND, TENANT, message_id, say_message, select
+from rowq.cli.read import FILTERS, KIND, TENANT, say_message, select
 from rowq.cli.send import json_argument
 from rowq.model.errors import NotFound
 from rowq.model.message import row_of
 from rowq.model.people import fate, similar_name
-from rowq.text.where import parse_value, split_assignment
+from rowq.text.where import parse_value, read_id, split_assignment
 
 _DESTRUCTIVE = ("cancel", "delete", "patch")
 _DEFAULT_STATES = {"requeue": "dead", "resume": "held", "unassign": "assigned"}
@@ -284,7 +284,7 @@ def _assignment(queue: str, id: str, name: str) -> "rowq.Assignment":
     from rowq.client.queue import address_of
 
     chosen = connect().queue(queue)
-    if (message := chosen.get(message_id(id))) is None:
+    if (message := chosen.get(read_id(id))) is None:
         raise rowq.NotFound(f"{queue} has no message {id}.")
     if message.state != "assigned" or message.assignee != name:
         raise rowq.LeaseLost(

@@ -1,7 +1,5 @@
 """The options that choose messages, and the commands that read them: list, count and show."""
 
-import contextlib
-import json
 from collections import Counter
 from collections.abc import Iterator
 from itertools import islice
@@ -16,6 +14,7 @@ from rowq.model.draft import ATTACHED_PREFIX
 from rowq.model.errors import NotFound
 from rowq.model.flow import run
 from rowq.model.people import describe
+from rowq.text.where import read_id
 
 if TYPE_CHECKING:
     from rowq import Broker, Message, Queue, Selection
@@ -59,20 +58,9 @@ def select(queue: "Queue", filters: Given) -> "Selection":
     from rowq.client.find.selection import with_ids
 
     keywords: Given = {"state": "live"} | filters
-    ids = list(map(message_id, keywords.pop("id", ())))
+    ids = list(map(read_id, keywords.pop("id", ())))
     found = queue.find(**keywords)
     return with_ids(found, ids) if ids else found
-
-
-def message_id(text: str) -> Any:
-    """A number, or an attached table's key: text, or a JSON array if it has several parts."""
-    with contextlib.suppress(ValueError, RecursionError):
-        value = json.loads(text)
-        if type(value) is list:
-            return tuple(value)
-        if type(value) is int and str(value) == text:
-            return value
-    return text
 
 
 @command(
@@ -129,7 +117,7 @@ def count(queue: str | None, by: str | None, filters: Given) -> None:
 def show(id: str, queue: str | None) -> None:
     """Show one message, with its trail and a workflow's steps."""
     broker = connect()
-    message = (broker if queue is None else broker.queue(queue)).get(message_id(id))
+    message = (broker if queue is None else broker.queue(queue)).get(read_id(id))
     if message is None:
         raise NotFound(f"There is no message {id}, live or in history.")
     timeline = _timeline(broker, message)

@@ -11,11 +11,11 @@ import rowq
 from rowq.cli import options
 from rowq.cli.options import JSON, QUEUE, Given, OptionGroup, argument, command, connect, option
 from rowq.cli.output import WrongUsage, plural, progress, report
-from rowq.cli.read import message_id
 from rowq.files import ReadOptions, read_records
 from rowq.files.record import Drafter
 from rowq.model.draft import Draft, SendOptions
 from rowq.model.errors import InvalidInput
+from rowq.text.where import read_id
 
 DRAFT = OptionGroup(
     "draft",
@@ -165,7 +165,7 @@ def signal(id: str, name: str, value: str | None) -> None:
     """Send a signal to a workflow."""
     given = None if value is None else json_argument(value, "The signal's value")
     broker = connect()
-    ticket = broker.ticket(message_id(id))
+    ticket = broker.ticket(read_id(id))
     is_first, message = ticket.signal(name, given), broker.get(ticket.id)
     text = f"Sent the signal {name!r} to workflow {id}."
     if not is_first:

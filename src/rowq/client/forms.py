@@ -3,7 +3,6 @@
 Such a search answers in time: with what it has found so far, and where to go on from.
 """
 
-import re
 import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -15,7 +14,7 @@ import msgspec
 from rowq.client.calls import steps
 from rowq.client.find.search import Search, resembling_error
 from rowq.client.find.selection import Selection, from_token, search_of, to_token
-from rowq.client.queue import Queue, address_of
+from rowq.client.queue import Queue
 from rowq.model.error_text import error_group
 from rowq.model.errors import InvalidInput
 from rowq.model.flow import Flow
@@ -27,31 +26,13 @@ from rowq.store.layouts.base import LiveLayout
 from rowq.store.reads import browse
 from rowq.store.reads.browse import LIVE_RANGES, IndexRange, Mark
 from rowq.store.table import PrimaryKey
-from rowq.text.where import parse_where_text
+from rowq.text.where import parse_where_text, read_id
 
 FIELDS = ("state", "where", "kind", "key", "tenant", "error", "error_group", "id", "parent")
 STATES = ("live", *LIVE_STATES, "finished", *FINAL_STATES, "all")
-_WHOLE_NUMBER = re.compile("0|-?[1-9][0-9]{0,18}")
 _ORDER: list[str] = [*LIVE_RANGES, *FINAL_STATES]
 _LONGEST_STRETCH = 5_000
 _Rank = tuple[int, int]  # Ranges are searched in the order of their ranks.
-
-
-def read_id(text: str, queue: Queue | None = None) -> Any:
-    """A message's id from a URL. Anything else stays text, which the client then refuses."""
-    if _WHOLE_NUMBER.fullmatch(text):
-        return int(text)
-    if queue and address_of(queue).table and text.startswith("["):
-        try:
-            return msgspec.json.decode(text, type=tuple[int | str, ...])
-        except (msgspec.MsgspecError, ValueError):
-            pass
-    return text
-
-
-def write_id(message_id: object) -> str:
-    is_composite = isinstance(message_id, tuple)
-    return msgspec.json.encode(message_id).decode() if is_composite else str(message_id)
 
 
 def selection(
@@ -63,7 +44,7 @@ def selection(
     if "where" in options:
         options["where"] = parse_where_text(options["where"])
     for name in options.keys() & {"id", "parent"}:
-        options[name] = read_id(options[name], queue if name == "id" else None)
+        options[name] = read_id(options[name])
     error = options.pop("error", None)
     found = queue.find(**options)
     return Selection(search_of(found).with_error_like(error)) if error else found

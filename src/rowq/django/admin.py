@@ -24,7 +24,7 @@ import rowq
 from rowq.client import confirmed_edits
 from rowq.client.broker import database_of
 from rowq.client.confirmed_edits import ACTIONS, search_to_edit
-from rowq.client.forms import STATES, read_id, selection, timed_search
+from rowq.client.forms import STATES, selection, timed_search
 from rowq.client.queue import address_of
 from rowq.django import models
 from rowq.django.project import broker
@@ -33,6 +33,7 @@ from rowq.model.figures import Answer, Confirmation, EditRequest
 from rowq.model.flow import run
 from rowq.model.row import FINAL_STATES
 from rowq.model.trail import Author
+from rowq.text.where import read_id
 
 _PAGE = 100
 _SEARCH_SECONDS = 5

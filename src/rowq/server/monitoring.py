@@ -55,15 +55,13 @@ class QueueFigures:
         return any(one.is_capped for one in (*counts, *self.endings.values()))
 
 
-async def figures_of(
-    service: Service, queue: Queue, seconds: int, rows: int, entries: int
-) -> QueueFigures:
+async def figures_of(queue: Queue, seconds: int, rows: int, entries: int) -> QueueFigures:
     """With what has ended in the last `seconds`. A count reads so many rows or index entries."""
-    address, name, read = address_of(queue), queue.name, service.read_by_index
+    address, name = address_of(queue), queue.name
     try:
-        layout = await run_async(address.layout())
-        depth = await read(overview.depth, layout, name, rows=rows, entries=entries)
-        endings = await read(overview.endings, layout, name, seconds=seconds, entries=entries)
+        depth = await run_async(address.read_by_index(overview.depth, rows=rows, entries=entries))
+        reading = address.read_by_index(overview.endings, seconds=seconds, entries=entries)
+        endings = await run_async(reading)
     except RowqError as error:
         if address.table is None or isinstance(error, DatabaseUnavailable):
             raise
@@ -96,7 +94,7 @@ async def metrics(service: Service, request: Request) -> Response:
     """All are read from the database, so every server reports the same and none keeps a count."""
     access, gauges = Call.of_bearer(service, request, "read", checks_reach=True).access, _Gauges()
     for queue in await access.queues():
-        seen = await figures_of(service, queue, 60, _ROWS, _ENTRIES)
+        seen = await figures_of(queue, 60, _ROWS, _ENTRIES)
         put, address = partial(gauges.put, queue=queue.name), address_of(queue)
         put("readable", seen.depth is not None)
         if (depth := seen.depth) is None:

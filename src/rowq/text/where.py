@@ -1,4 +1,4 @@
-"""Payload filters and values as people type them.
+"""Payload filters, values and ids as people type them.
 
 For example `total>100`, `"Cost $".net<=5` or `state in (TX, "NY")`. Plain words need no quotes.
 """
@@ -6,7 +6,10 @@ For example `total>100`, `"Cost $".net<=5` or `state in (TX, "NY")`. Plain words
 import json
 import re
 from collections.abc import Iterable
+from contextlib import suppress
 from typing import Any, NoReturn
+
+import msgspec
 
 from rowq.model.errors import InvalidInput
 from rowq.model.filters import Path, Typed, Where, parse_path, parse_where
@@ -23,6 +26,21 @@ def parse_value(text: str, what: str) -> Any:
         # It was meant as JSON, so a typo in it is an error.
         advice = """Write it as in '{"id": 7}', or '"some text"'."""
         raise InvalidInput(f"{what} is not JSON: {error}. {advice}") from None
+
+
+def read_id(text: str) -> Any:
+    """A number, or an attached table's key: text, or a JSON array if it has several parts."""
+    if re.fullmatch("0|-?[1-9][0-9]{0,18}", text):
+        return int(text)
+    with suppress(msgspec.MsgspecError, ValueError):
+        if len(parts := msgspec.json.decode(text, type=tuple[int | str, ...])) > 1:
+            return parts
+    return text
+
+
+def write_id(message_id: object) -> str:
+    is_composite = isinstance(message_id, tuple)
+    return msgspec.json.encode(message_id).decode() if is_composite else str(message_id)
 
 
 _LONGEST_TEXT = 100_000

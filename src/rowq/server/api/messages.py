@@ -11,7 +11,6 @@ import msgspec
 from msgspec import UNSET, Meta, UnsetType
 
 from rowq.client.find.selection import Selection
-from rowq.client.forms import read_id
 from rowq.client.queue import address_of
 from rowq.client.sending import prepare_each
 from rowq.model.draft import Draft, OnDuplicate, check_destination
@@ -48,6 +47,7 @@ from rowq.server.api.operation import (
     waiting_seconds,
 )
 from rowq.store.messages.send import send_all
+from rowq.text.where import read_id
 
 _TRACEPARENT = re.compile("[0-9a-f]{2}-[0-9a-f]{32}-[0-9a-f]{16}-[0-9a-f]{2}")
 _LONGEST_TRACESTATE = 512
@@ -162,7 +162,7 @@ async def get_message(call: ApiCall, wait: Duration = 0) -> Answer:
 @route("GET", "/v1/queues/{queue}/messages/{id}", "read", ApiMessage, checks_reach=True)
 async def get_queue_message(call: ApiCall) -> Answer:
     """A message of this queue, or a row of an attached table."""
-    if (message := await call.queue.aio.get(read_id(call["id"], call.queue))) is None:
+    if (message := await call.queue.aio.get(read_id(call["id"]))) is None:
         raise NotFound(f"{brief(call['queue'])} has no message {brief(call['id'])}.")
     return shown(call, message)
 

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
-from rowq.client.calls import Address, DatabaseHandle
+from rowq.client.calls import Address
 from rowq.client.settler import key_taken
 from rowq.model.claims import Claim
 from rowq.model.errors import LeaseLost, RowqError
@@ -46,18 +46,16 @@ class Settling(NamedTuple):
 
 @dataclass(frozen=True)
 class Inbox:
-    handle: DatabaseHandle
     person: str
     is_unverified: bool = False
 
     def take(self, address: Address, token: int) -> Flow[Receipt | None]:
         """Take the next case under `token`, or give again the one that it has already taken."""
         layout = yield from address.layout()
-        request = Claim(address.queue, 1, PERSON, self.person, token=token)
-        request, has_more = replace(request, is_unverified=self.is_unverified), True
+        request = Claim(address.queue, 1, PERSON, self.person, is_unverified=self.is_unverified)
 
         def taking(tx: Tx) -> Op[tuple[Receipt | None, bool]]:
-            own = request
+            own = replace(request, token=token)
             while (entry := (yield from dashboard.lock(tx, self.person, own.token))).receipt:
                 earlier = Receipt.parse(entry.receipt)
                 if earlier.queue == address.queue and entry.report is None:
@@ -71,15 +69,16 @@ class Inbox:
             yield from dashboard.save(tx, self.person, own.token, dashboard.Entry(str(taken)))
             return taken, False
 
+        has_more = True
         while has_more:
-            taken, has_more = yield from self.handle.database.transaction(taking, repeatable=True)
+            taken, has_more = yield from address.database.transaction(taking, repeatable=True)
         return taken
 
     def settle(self, address: Address, settling: Settling) -> Flow[None]:
         """Raises LeaseLost or CaseChanged. It does nothing if an earlier form has settled it."""
         layout, pauses = (yield from address.layout()), GrowingPause(0.1)
         while not (
-            yield from self.handle.database.transaction(
+            yield from address.database.transaction(
                 lambda tx: self._settle(tx, layout, address.queue, settling), repeatable=True
             )
         ):

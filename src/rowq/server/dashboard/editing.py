@@ -22,6 +22,7 @@ from rowq.server.dashboard import queues, team
 from rowq.server.dashboard.visit import Doubt, Visit
 from rowq.server.problems import Forbidden, Problem, problem_of
 from rowq.text.times import parse_moment
+from rowq.text.where import read_id
 
 _WAIT_SECONDS = 0.5
 _EXAMPLES = 5
@@ -154,7 +155,7 @@ async def _consequences(visit: Visit, found: Confirmation) -> dict[str, Any]:
         return {}
     ids = found.tally.aftermath.examples
     if "id" in found.request.criteria:
-        ids = [forms.read_id(found.request.criteria["id"], queue)]
+        ids = [read_id(found.request.criteria["id"])]
     for one in ids:
         message = await queue.aio.get(tuple(one) if isinstance(one, list) else one)
         if message and (theirs := await queues.obstacles(visit, message)):

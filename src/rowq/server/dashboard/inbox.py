@@ -12,9 +12,7 @@ from urllib.parse import unquote
 
 from starlette.responses import Response
 
-from rowq.client.broker import handle_of
 from rowq.client.delivery import read_case
-from rowq.client.forms import read_id, write_id
 from rowq.client.queue import address_of
 from rowq.model import people
 from rowq.model.claims import new_token
@@ -35,7 +33,7 @@ from rowq.server.dashboard.visit import Doubt, Visit
 from rowq.server.problems import Forbidden
 from rowq.store import dashboard
 from rowq.text.times import parse_moment
-from rowq.text.where import parse_value
+from rowq.text.where import parse_value, read_id, write_id
 
 _MOST_CHECKED, _MOST_LOSSES = 500, 20
 _CHANGED = (
@@ -149,7 +147,7 @@ async def show_case(visit: Visit) -> Response:
     if not visit.me.name:
         return await login.ask_name(visit)
     await visit.access.check_person(visit.queue.name, visit.me.name)
-    wanted = read_id(visit.query.get("id", ""), visit.queue)
+    wanted = read_id(visit.query.get("id", ""))
     row = await _read_visible(visit, visit.queue.name, wanted)
     if row is None or not _inbox(visit).holds(row):
         return await _lost(visit, row)
@@ -282,7 +280,7 @@ async def _lost(visit: Visit, row: Row | None, report: str | None = None) -> Res
 
 
 def _inbox(visit: Visit) -> Inbox:
-    return Inbox(handle_of(visit.broker), visit.me.name, not visit.me.is_verified)
+    return Inbox(visit.me.name, not visit.me.is_verified)
 
 
 async def _remember(visit: Visit, rows: list[Row]) -> None:

@@ -25,7 +25,7 @@ from rowq.server.dashboard.status import PATIENT_SECONDS, findings_of, glance_at
 from rowq.server.dashboard.visit import Visit
 from rowq.store.layouts.own import LIVE
 from rowq.store.reads import browse, overview, select
-from rowq.text.where import parse_value
+from rowq.text.where import parse_value, read_id
 
 _CHILDREN_A_STEP, _STEPS_A_PAGE = 10, 200
 _MESSAGES_A_PAGE = 50
@@ -49,7 +49,7 @@ class Obstacle(NamedTuple):
 
 async def one_queue(visit: Visit, refusal: InvalidInput | None = None) -> Response:
     queue, criteria, found = visit.queue, await criteria_of(visit), forms.Found()
-    address, glance = address_of(queue), await glance_at(visit, queue)
+    address, glance = address_of(queue), await glance_at(queue)
     read, test, elsewhere = visit.service.read_by_index, None, {}
     if refusal is None:
         try:
@@ -65,9 +65,8 @@ async def one_queue(visit: Visit, refusal: InvalidInput | None = None) -> Respon
     # None while they are being counted.
     tenants: TenantTable | None = TenantTable([], False, datetime.now(UTC))
     if glance.depth:
-        layout = await run_async(address.layout())
-        texts = await read(overview.errors, layout, queue.name, rows=_GROUPED_ERRORS, test=test)
-        for state, (counts, is_capped) in texts.items():
+        reading = address.read_by_index(overview.errors, rows=_GROUPED_ERRORS, test=test)
+        for state, (counts, is_capped) in (await run_async(reading)).items():
             if counts:
                 errors[state] = ErrorGroups(count_groups(counts).most_common(), is_capped)
     if address.table is None:  # An attached table has no index of its endings, and no tenants.
@@ -181,7 +180,7 @@ async def set_paused(visit: Visit) -> Response:
 
 async def one_message(visit: Visit) -> Response:
     queue = visit.queue if "queue" in visit.query else None
-    wanted = forms.read_id(visit.query.get("id", "").strip(), queue)
+    wanted = read_id(visit.query.get("id", "").strip())
     # A message keeps its id when it moves, so an old link still finds it.
     get = queue.aio.get if queue and address_of(queue).table else visit.access.get
     if (message := await get(wanted)) is None:
@@ -202,7 +201,7 @@ async def one_message(visit: Visit) -> Response:
 
 
 async def signal(visit: Visit) -> Response:
-    ticket = visit.broker.ticket(forms.read_id(visit.query.get("id", "")))
+    ticket = visit.broker.ticket(read_id(visit.query.get("id", "")))
     await visit.access.check_message(ticket.id)
     name, typed = visit.query.get("name", ""), visit.form.get("value", "").strip()
     if not await ticket.aio.signal(name, parse_value(typed, "The value") if typed else None):

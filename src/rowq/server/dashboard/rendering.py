@@ -17,12 +17,12 @@ from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import HTMLResponse, Response
 
-from rowq.client.forms import write_id
 from rowq.model.figures import TICK_SECONDS, Count
 from rowq.model.message import Message, row_of
 from rowq.model.row import FINAL_STATES
 from rowq.server.monitoring import QueueFigures
 from rowq.text.charts import time_series
+from rowq.text.where import write_id
 
 # Controls, lone surrogates, and the marks that would reorder the text around them.
 _INVISIBLE = re.compile(

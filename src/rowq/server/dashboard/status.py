@@ -50,7 +50,7 @@ async def all_queues(visit: Visit) -> Response:
     survey, skipped = await _survey(visit, matching), visit.query.get("skip", "")[:9]
     end = (start := int(skipped) if skipped.isdecimal() else 0) + _QUEUES_A_PAGE
     glances = [
-        survey.glances.get(queue.name) or await glance_at(visit, queue, is_hurried=True)
+        survey.glances.get(queue.name) or await glance_at(queue, is_hurried=True)
         for queue in survey.queues[start:end]
     ]
     more = end if end < len(matching) else None
@@ -80,7 +80,7 @@ async def _survey(visit: Visit, queues: list[Queue]) -> QueueSurvey:
     looks = deque((queue, True) for queue in sorted(active, key=suspicion, reverse=True))
     while looks and not (glances and time.monotonic() > deadline):
         queue, is_hurried = looks.popleft()
-        glance = glances[queue.name] = await glance_at(visit, queue, is_hurried=is_hurried)
+        glance = glances[queue.name] = await glance_at(queue, is_hurried=is_hurried)
         findings[queue.name] = await findings_of(queue, glance, roll)
         if is_hurried and glance.is_capped:
             looks.append((queue, False))
@@ -116,9 +116,9 @@ async def _roll(visit: Visit) -> Roll:
     return roll.within(token.reaches) if token.is_limited else roll
 
 
-async def glance_at(visit: Visit, queue: Queue, *, is_hurried: bool = False) -> QueueFigures:
+async def glance_at(queue: Queue, *, is_hurried: bool = False) -> QueueFigures:
     bounds = _HURRIED if is_hurried else _THOROUGH
-    return await figures_of(visit.service, queue, WINDOW_SECONDS, *bounds)
+    return await figures_of(queue, WINDOW_SECONDS, *bounds)
 
 
 async def findings_of(queue: Queue, glance: QueueFigures, roll: Roll) -> list[Finding]:

@@ -10,7 +10,6 @@ from starlette.responses import Response
 
 from rowq.client.calls import Address
 from rowq.client.find.selection import with_ids
-from rowq.client.forms import read_id, write_id
 from rowq.client.queue import Queue, address_of
 from rowq.model.errors import InvalidInput, RowqError
 from rowq.model.flow import Flow, run_async
@@ -24,6 +23,7 @@ from rowq.server.dashboard.visit import Doubt, Visit
 from rowq.server.problems import Forbidden, problem_of
 from rowq.store import dashboard
 from rowq.store.reads import browse
+from rowq.text.where import read_id, write_id
 
 _MOST_CASES = 100
 _PARKED_ROWS, _PATIENT_PARKED_ROWS = 30_000, 10_000_000
@@ -184,5 +184,5 @@ def _ticked(visit: Visit) -> dict[Queue, list[Any]]:
         if name.startswith("queue="):  # A tick box is named by its case's `_reference`.
             named = dict(parse_qsl(name))
             queue = visit.access.queue(named.get("queue", ""))
-            ticked[queue].append(read_id(named.get("id", ""), queue))
+            ticked[queue].append(read_id(named.get("id", "")))
     return ticked

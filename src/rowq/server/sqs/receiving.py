@@ -67,9 +67,8 @@ def _or_queue_default(call: SqsCall, target: SqsQueue, name: str, attribute: str
 
 def _attempt_token(call: SqsCall, target: SqsQueue) -> int | None:
     """A lease token that the same ReceiveRequestAttemptId gives again, on any server."""
-    if not (
-        attempt := target.is_fifo and sending.read_token(call.params, "ReceiveRequestAttemptId")
-    ):
+    attempt = target.is_fifo and sending.read_token(call.params, "ReceiveRequestAttemptId")
+    if not attempt:
         return None
     return int.from_bytes(hashlib.sha256(attempt.encode()).digest()[:8], "big") >> 1
 
