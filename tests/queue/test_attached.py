@@ -4,6 +4,7 @@ import pytest
 import sqlalchemy as sa
 
 import rowq
+import rowq.testing
 from tests.support.staging import lapse, open_transaction, rows, together
 
 TABLE = "in%voi:ces"
@@ -222,3 +223,17 @@ def test_what_cannot_be_attached_or_sent_is_explained(broker, engine):
         with engine.begin() as conn:
             conn.exec_driver_sql(statement)
     assert (unprepared.migration_sql(), unprepared.receive()) == ("", [])
+
+
+@pytest.mark.databases("postgresql")
+def test_binary_columns_reach_a_batch_as_bytes_through_psycopg2_too(url, broker, engine):
+    rows(engine, "CREATE TABLE scans (id int PRIMARY KEY, front bytea, pages bytea[])")
+    rows(engine, "INSERT INTO scans VALUES (1, 'ab', ARRAY['cd'::bytea])")
+    seen = []
+    with rowq.connect(sa.make_url(url).set(drivername="postgresql+psycopg2")) as other:
+        scans = other.attach("scans")
+        scans.migrate()
+        scans.enqueue()
+        scans.handler(batch=5)(lambda batch: seen.extend(one.payload for one in batch))
+        rowq.testing.drain(other)
+    assert seen == [{"id": 1, "front": b"ab", "pages": [b"cd"]}]

@@ -82,7 +82,12 @@ def readable(dialect: Dialect, column: UserColumn) -> str:
 
 
 def read_value(column: UserColumn, value: Any) -> Any:
-    """SQLite and MySQL give booleans as integers."""
+    """SQLite and MySQL give booleans as integers. psycopg2 gives bytes as a memoryview, which
+    cannot be copied."""
+    if type(value) is memoryview:
+        return bytes(value)
+    if type(value) is list and column.type == "bytea[]":
+        return [read_value(column, one) for one in value]
     return bool(value) if type(value) is int and column_kind(column) == "boolean" else value
 
 
