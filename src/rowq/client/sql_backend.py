@@ -36,7 +36,7 @@ from rowq.store.layouts.base import LiveLayout
 from rowq.store.messages import settle
 from rowq.store.messages.exchange import exchange, seconds_until_due
 from rowq.store.reads import select
-from rowq.store.statement import Op, Tx
+from rowq.store.statement import Op, Statement, Tx, intercepted
 
 T = TypeVar("T")
 
@@ -82,9 +82,15 @@ class SqlBackend:
 
         def exchanging(tx: Tx) -> Op[tuple[backend.Statuses, Claimed | None]]:
             op = exchange(tx, self._layouts, outcomes, claim, abandoned)
-            return op if claim is None else _announcing_writes(op, self.claim_waits)
+            return op if claim is None else intercepted(op, self._announce_writes)
 
         return self._write(exchanging)
+
+    def _announce_writes(self, statement: Statement) -> Statement:
+        """A claim ends with writes whose results it does not need. They take most of its time."""
+        if statement.can_wait:
+            self.claim_waits.set()
+        return statement
 
     def settle(self, queue: str, outcomes: Sequence[Outcome]) -> Flow[set[LeaseId]]:
         return write_outcomes(self._address_of(queue), outcomes)
@@ -175,23 +181,6 @@ class SqlBackend:
 
     def _write(self, build: Callable[[Tx], Op[T]]) -> T:
         return run(self._database.transaction(build, repeatable=True, lease=self._lease))
-
-
-def _announcing_writes(op: Op[T], event: threading.Event) -> Op[T]:
-    """A claim ends with writes whose results it does not need. They take most of its time."""
-    try:
-        statement = next(op)
-        while True:
-            if statement.can_wait:
-                event.set()
-            try:
-                result = yield statement
-            except Exception as error:
-                statement = op.throw(error)
-            else:
-                statement = op.send(result)
-    except StopIteration as finished:
-        return finished.value  # type: ignore[no-any-return]
 
 
 @dataclass

@@ -89,11 +89,16 @@ def rewritten(op: Op[T], rewrite: Callable[[str], str]) -> Op[T]:
         follow_up = one.follow_up and changed(one.follow_up)
         return msgspec.structs.replace(one, text=rewrite(one.text), follow_up=follow_up)
 
+    return intercepted(op, changed)
+
+
+def intercepted(op: Op[T], instead: Callable[[Statement], Statement]) -> Op[T]:
+    """The operation, with each of its statements passed through a function just before it runs."""
     try:
         statement = next(op)
         while True:
             try:
-                result = yield changed(statement)
+                result = yield instead(statement)
             except GeneratorExit:
                 op.close()
                 raise
