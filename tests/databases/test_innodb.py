@@ -1,5 +1,7 @@
 """The traps of MySQL and MariaDB. Triggers make the server fail, or pause, inside a statement."""
 
+from datetime import UTC, datetime, timedelta
+
 import pytest
 
 import rowq
@@ -75,6 +77,18 @@ def test_a_large_claim_waits_for_no_open_send_and_leases_only_its_own(queue, eng
         claimed = in_thread(queue.receive, 100, lease=600).result(20)
     assert payloads(claimed) == list(range(80))
     assert (queue.stats().running, take_all(queue)) == (80, ["open"])
+
+
+def test_open_sends_that_a_claim_has_passed_block_nobody_when_their_page_splits(queue, engine):
+    start = datetime(2020, 1, 1, tzinfo=UTC)
+    drafts = [rowq.Draft(n, at=start + timedelta(seconds=n)) for n in range(300)]
+    queue.send("committed", delay=600)
+    with engine.connect().execution_options(isolation_level="REPEATABLE READ") as conn:
+        queue.send_many(drafts, conn=conn)
+        assert queue.receive() == []
+        for _ in range(3):  # In the index of due times these fall between the open ones.
+            in_thread(queue.send_many, drafts).result(20)
+        assert len(in_thread(queue.receive, 1_000).result(20)) == 900
 
 
 @pytest.mark.parametrize("limit", [9, 100])  # A large claim reads its rows in another way.

@@ -141,8 +141,8 @@ class _Claiming:
     def _due(self, floor: Position | None, *, with_lanes: bool = False) -> DueRows:
         request, priorities = self._request, self._survey.priorities
         test = all_of(request.test, Not(TENANT_IS_PAUSED) if request.holder == PERSON else None)
-        tx, layout, content = self._tx, self._layout, self._content
-        return DueRows(tx, layout, request.queue, test, content, priorities, floor, with_lanes)
+        dialect, layout, content = self._tx.dialect, self._layout, self._content
+        return DueRows(dialect, layout, request.queue, test, content, priorities, floor, with_lanes)
 
     def _meets_tenants(self, source: DueRows | Turns, rows: Sequence[Row]) -> bool:
         """Whether a tenant's message was sent after the survey had found none."""

@@ -93,7 +93,7 @@ def _source(dialect: Dialect, layout: LiveLayout) -> str:
 class DueRows:
     """One pass over the due rows. Each `lock` goes on where the last one stopped."""
 
-    _tx: Tx
+    _dialect: Dialect
     _layout: LiveLayout
     _queue: str
     _test: Filter | None
@@ -104,7 +104,7 @@ class DueRows:
     _with_lanes: bool = False
 
     def __post_init__(self) -> None:
-        self._dialect, layout = self._tx.dialect, self._layout
+        layout = self._layout
         self._priority = layout.column("priority")
         self._due_at = layout.shown("due_at") if self._with_lanes else layout.column("due_at")
         # What is left to read: spans of priorities, each with a place in it to start after.
@@ -113,7 +113,8 @@ class DueRows:
             above = range(self._priorities.start, floor.priority, -1)
             self._spans = [(above, None), *self._spans_from(floor, self._priorities)]
         self._spans = [one for one in self._spans if one[0]]
-        self._width = 0
+        # With no filter a few more keys cost little, and other claims may have the first ones.
+        self._width = _SMALL_CLAIM if self._test is None else 0
 
     @property
     def is_exhausted(self) -> bool:
@@ -188,10 +189,10 @@ class DueRows:
     ) -> Op[tuple[list[Row], Position | None]]:
         """Also gives where it stopped, unless at the end."""
         dialect, layout = self._dialect, self._layout
-        # On InnoDB a locking scan also locks the rows that the filter rejects, and the first that
-        # is not due. A caller's transaction would keep that one from its ack until the commit.
-        locks_others = dialect.has_gap_locks and (self._test is not None or self._tx.borrowed)
-        if not (self._with_lanes or locks_others):
+        # On InnoDB a locking scan also locks rows that it does not want. And it gives each open
+        # send that it skips a lock in the index. Under REPEATABLE READ a page split makes that a
+        # gap lock, which would block other sends and claims until that sender commits.
+        if not (self._with_lanes or dialect.has_gap_locks):
             lock = dialect.lock("update", skip=True)
             scan = partial(self._scan, priorities=priorities, after=after, limit=limit, lock=lock)
             rows = yield from self._read(scan, limit)
@@ -254,7 +255,7 @@ def unhandled_kinds(
     dialect, bind = tx.dialect, Binder()
     levels = yield from browse.priorities(dialect, layout, queue)
     in_use = priorities_between(max(levels, default=None), min(levels, default=None))
-    due = DueRows(tx, layout, queue, None, "none", in_use)
+    due = DueRows(dialect, layout, queue, None, "none", in_use)
     keys = yield from due.first_keys(_MOST_LOOKED_AT)
     if not layout.is_attached:
         keys += yield from lanes.some_messages(dialect, queue, _MOST_LOOKED_AT)

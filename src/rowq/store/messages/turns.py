@@ -100,7 +100,9 @@ class Turns:
     def __post_init__(self) -> None:
         tx, claim = self._tx, self._claim
         self._only = _named_tenant(claim.test)
-        self._due = DueRows(tx, LIVE, claim.queue, claim.test, self._content, self._priorities)
+        self._due = DueRows(
+            tx.dialect, LIVE, claim.queue, claim.test, self._content, self._priorities
+        )
         self._line = _Line(tx.dialect, claim.queue, self._only)
         self._has_begun = False
         self._is_behind = False  # More is to be parked or reopened than one claim does.
@@ -179,7 +181,7 @@ class Turns:
         everything, or it would read past the other tenants each time."""
         dialect, queue = self._tx.dialect, self._claim.queue
         test = self._claim.test if self._only is None else None
-        due = DueRows(self._tx, LIVE, queue, test, "none", self._priorities)
+        due = DueRows(self._tx.dialect, LIVE, queue, test, "none", self._priorities)
         rows = yield from due.lock(limit + MOST_PARKED)
         self._is_behind |= not due.is_exhausted
         yield from lanes.park(dialect, (yield from self._catch_up(rows)))
