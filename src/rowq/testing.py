@@ -213,7 +213,7 @@ class _InlineRunner(ExitStack):
         self.backend = backend
         self.errors: list[BaseException] = []
         self._await = run_coroutine or (lambda work: self._event_loop().run(work))
-        self._transactions = backend.transactions(lambda: None, lambda: False)
+        self._transactions = backend.transactions(dict, lambda: False)
         opening = self._transactions.open if conn is None else partial(_Savepoint, backend, conn)
         middleware = application_of(broker).middleware
         self._executor = Executor(backend, middleware, opening, self._await, self.errors.append)

@@ -9,7 +9,7 @@ from rowq.client.backend import WorkerBackend
 from tests.support.staging import in_thread
 from tests.support.waiting import wait_until
 
-CROSSING = ("prepare", "exchange", "renew", "check", "has_work", "report", "sign_off")
+CROSSING = ("prepare", "exchange", "renew", "has_work", "report", "sign_off")
 
 
 class Serializing:
@@ -22,7 +22,7 @@ class Serializing:
         *types, answer = typing.get_type_hints(getattr(WorkerBackend, name)).values()
 
         def call(*arguments):
-            self._used.add(name)
+            self._used.add("check" if name == "renew" and arguments[1] is None else name)
             copies = map(_sent_and_received, arguments, types)
             return _sent_and_received(getattr(self._backend, name)(*copies), answer)
 
@@ -45,4 +45,4 @@ def test_a_worker_runs_on_a_backend_that_it_shares_no_object_with(broker, queue,
     gate.set()
     working.result(60)
     assert [ticket.wait(0) for ticket in tickets] == ["small", "small", "large", "large", True]
-    assert used == set(CROSSING)
+    assert used == {*CROSSING, "check"}

@@ -7,7 +7,7 @@ network. The transaction of an `exactly_once` handler cannot, and has protocols 
 import threading
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
-from typing import Any, NamedTuple, Protocol
+from typing import Any, Protocol
 
 from rowq.client.step_history import WorkflowStore as WorkflowStore
 from rowq.model.claims import Claim, Claimed
@@ -22,11 +22,6 @@ Abandoned = Mapping[str, Sequence[int]]  # The tokens of claims whose answers ne
 Outcomes = Mapping[str, Sequence[Outcome]]
 Statuses = dict[str, dict[LeaseId, LeaseStatus]]  # A lease that is in order is left out.
 Chore = Callable[[], float]  # Does its work, and returns the seconds until it is due again.
-
-
-class Renewal(NamedTuple):
-    leases: Leases
-    duration: int  # Microseconds.
 
 
 class HandlerTransaction(Protocol):
@@ -72,10 +67,8 @@ class WorkerBackend(Protocol):
     def settle(self, queue: str, outcomes: Sequence[Outcome]) -> Flow[set[LeaseId]]:
         """Settle now, waiting for any locks. Returns the leases that were lost."""
 
-    def renew(self, renewal: Renewal) -> Statuses: ...
-
-    def check(self, leases: Leases) -> Statuses:
-        """Like `renew`, but it only reads."""
+    def renew(self, leases: Leases, duration: int | None) -> Statuses:
+        """For that many microseconds. With None it only reads how the leases stand."""
 
     def has_work(self, queue: str, test: Filter | None) -> bool:
         """Whether a message that passes `test` is ready, running or retrying."""
@@ -104,6 +97,6 @@ class WorkerBackend(Protocol):
         """Call before each sleep, since senders signal only queues that were lately waited on."""
 
     def transactions(
-        self, overdue: Callable[[], Renewal | None], has_backlog: Callable[[], bool]
+        self, overdue: Callable[[], Leases], has_backlog: Callable[[], bool]
     ) -> HandlerTransactions:
         """`overdue` gives the leases that need renewing, and `has_backlog` whether jobs wait."""

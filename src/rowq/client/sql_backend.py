@@ -95,10 +95,9 @@ class SqlBackend:
     def settle(self, queue: str, outcomes: Sequence[Outcome]) -> Flow[set[LeaseId]]:
         return write_outcomes(self._address_of(queue), outcomes)
 
-    def renew(self, renewal: backend.Renewal) -> backend.Statuses:
-        return self._write(partial(self._renewing, renewal))
-
-    def check(self, leases: backend.Leases) -> backend.Statuses:
+    def renew(self, leases: backend.Leases, duration: int | None) -> backend.Statuses:
+        if duration is not None:
+            return self._write(self._renewing(leases, duration))
         checking = partial(settle.by_queue, layouts=self._layouts, op=settle.check, items=leases)
         return run(self._database.read(checking))
 
@@ -165,19 +164,20 @@ class SqlBackend:
         self._database.wakeups.expect(queue)
 
     def transactions(
-        self, overdue: Callable[[], backend.Renewal | None], has_backlog: Callable[[], bool]
+        self, overdue: Callable[[], backend.Leases], has_backlog: Callable[[], bool]
     ) -> backend.HandlerTransactions:
-        def renewing() -> Callable[[Tx], Op[object]] | None:
-            renewal = overdue() if self.has_one_writer else None
-            return None if renewal is None else partial(self._renewing, renewal)
+        def renewing() -> Build[object] | None:
+            if self.has_one_writer and self._lease and (leases := overdue()):
+                return self._renewing(leases, round(self._lease * SECOND))
+            return None
 
         return SqlTransactions(
             self._database, self._dialect, self._layouts, renewing, has_backlog, self._for_handlers
         )
 
-    def _renewing(self, renewal: backend.Renewal, tx: Tx) -> Op[backend.Statuses]:
-        renew = partial(settle.renew, lease=renewal.duration)
-        return settle.by_queue(tx, self._layouts, renew, renewal.leases)
+    def _renewing(self, leases: backend.Leases, duration: int) -> Build[backend.Statuses]:
+        renew = partial(settle.renew, lease=duration)
+        return partial(settle.by_queue, layouts=self._layouts, op=renew, items=leases)
 
     def _write(self, build: Callable[[Tx], Op[T]]) -> T:
         return run(self._database.transaction(build, repeatable=True, lease=self._lease))

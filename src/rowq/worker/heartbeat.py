@@ -13,7 +13,7 @@ import time
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 
-from rowq.client.backend import Renewal, Statuses, WorkerBackend
+from rowq.client.backend import Leases, Statuses, WorkerBackend
 from rowq.model.errors import RowqError
 from rowq.model.outcome import LeaseId, LeaseStatus
 from rowq.model.time import SECOND
@@ -57,7 +57,7 @@ class Heartbeat:
 
     def renew(self, jobs: Sequence[Job]) -> None:
         asked_at = time.monotonic()
-        statuses = self._backend.renew(self._renewal(jobs))
+        statuses = self._backend.renew(_leases(jobs), round(self.lease * SECOND))
         for job in jobs:
             found = _tell(job, statuses)
             if LeaseStatus.BUSY in found:
@@ -70,9 +70,8 @@ class Heartbeat:
                 if is_in_time and status is not LeaseStatus.LOST:
                     attempt.regain_lease()
 
-    def overdue_renewal(self) -> Renewal | None:
-        jobs = self._older_than(self.lease / 4)
-        return self._renewal(jobs) if jobs else None
+    def overdue(self) -> Leases:
+        return _leases(self._older_than(self.lease / 4))
 
     def _beat(self) -> None:
         due = time.monotonic() - self.lease / 4
@@ -82,19 +81,16 @@ class Heartbeat:
             return
         jobs = [job for job in jobs if not job.has_ended]
         # With no jobs this runs no statement, but it opens a connection that was dropped.
-        statuses = self._backend.check(_leases(jobs))
+        statuses = self._backend.renew(_leases(jobs), None)
         for job in jobs:
             _tell(job, statuses)
-
-    def _renewal(self, jobs: Sequence[Job]) -> Renewal:
-        return Renewal(_leases(jobs), round(self.lease * SECOND))
 
     def _older_than(self, seconds: float) -> list[Job]:
         since = time.monotonic() - seconds
         return [job for job in self._leased() if job.renewed_at < since]
 
 
-def _leases(jobs: Sequence[Job]) -> dict[str, list[LeaseId]]:
+def _leases(jobs: Sequence[Job]) -> Leases:
     leases: dict[str, list[LeaseId]] = defaultdict(list)
     for job in jobs:
         leases[job.queue] += [(one.id, one.token) for one in job.attempts]

@@ -228,9 +228,7 @@ class Runtime:
         backend, bell, supervision = self._backend, self._bell, self.supervision
         self.name = f"{socket.gethostname()[:64]}-{os.getpid()}-{os.urandom(3).hex()}"
         self._heartbeat = heartbeat = Heartbeat(backend, self._lease, lambda: self._loop.leased())
-        transactions = backend.transactions(
-            heartbeat.overdue_renewal, lambda: self._slots.has_backlog
-        )
+        transactions = backend.transactions(heartbeat.overdue, lambda: self._slots.has_backlog)
         self._event_loop = EventLoop(transactions.close_for_tasks, event_loop)
         submit = self._event_loop.submit
         executor = Executor(backend, self._middleware, transactions.open, submit)

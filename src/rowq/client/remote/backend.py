@@ -25,7 +25,6 @@ from rowq.client.backend import (
     HandlerTransactions,
     Leases,
     Outcomes,
-    Renewal,
     Statuses,
     WorkflowStore,
 )
@@ -130,13 +129,7 @@ class HttpBackend:
     def settle(self, queue: str, outcomes: Sequence[Outcome]) -> Flow[set[LeaseId]]:
         return write_outcomes(self._address_of(queue), outcomes)
 
-    def renew(self, renewal: Renewal) -> Statuses:
-        return self._renew(renewal.leases, renewal.duration)
-
-    def check(self, leases: Leases) -> Statuses:
-        return self._renew(leases, None)
-
-    def _renew(self, leases: Leases, duration: int | None) -> Statuses:
+    def renew(self, leases: Leases, duration: int | None) -> Statuses:
         statuses = Statuses()
         for part in _by_most_queues(leases):
             request = RenewRequest({queue: list(leases[queue]) for queue in part}, duration)
@@ -187,7 +180,7 @@ class HttpBackend:
             logger.debug("Waiting for a signal failed: %s", error)
 
     def transactions(
-        self, overdue: Callable[[], Renewal | None], has_backlog: Callable[[], bool]
+        self, overdue: Callable[[], Leases], has_backlog: Callable[[], bool]
     ) -> HandlerTransactions:
         return _NoTransactions(self._link)
 
