@@ -5,6 +5,7 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 import rowq
+import rowq.testing
 from tests.support.databases import autocommit
 from tests.support.staging import (
     in_thread,
@@ -89,6 +90,20 @@ def test_open_sends_that_a_claim_has_passed_block_nobody_when_their_page_splits(
         for _ in range(3):  # In the index of due times these fall between the open ones.
             in_thread(queue.send_many, drafts).result(20)
         assert len(in_thread(queue.receive, 1_000).result(20)) == 900
+
+
+@pytest.mark.parametrize("kind", [None, "hook"])
+def test_a_claim_leaves_alone_what_another_has_parked_since_it_looked(broker, queue, engine, kind):
+    for n in range(20):  # send_many would park them itself.
+        queue.send(n, kind=kind, tenant="acme")
+    ran = []
+    queue.handler(**{"kind": kind} if kind else {})(lambda delivery: ran.append(delivery.payload))
+    with engine.connect().execution_options(isolation_level="REPEATABLE READ") as conn:
+        conn.exec_driver_sql("SELECT 1 FROM rowq_messages")  # Its scans see them all as due.
+        ran += payloads(queue.receive())
+        rowq.testing.drain(broker, conn=conn)
+        conn.commit()
+    assert sorted(ran + take_all(queue)) == list(range(20))
 
 
 @pytest.mark.parametrize("limit", [9, 100])  # A large claim reads its rows in another way.

@@ -133,9 +133,12 @@ class DueRows:
                 self._spans[:0] = [one for one in self._spans_from(stop, span) if one[0]]
         return rows
 
-    def lock_listed(self, keys: Sequence[PrimaryKey], limit: int) -> Op[list[Row]]:
+    def lock_listed(
+        self, keys: Sequence[PrimaryKey], limit: int, *, with_lanes: bool = True
+    ) -> Op[list[Row]]:
         """The first of these that are free and still due, in the order given."""
         dialect, layout, bind = self._dialect, self._layout, Binder()
+        due_at = layout.shown("due_at") if with_lanes else layout.column("due_at")
         select = partial(
             layout.table.select,
             dialect,
@@ -143,7 +146,7 @@ class DueRows:
             lock="update",
             skip=True,
             # As an expression that no index has, so that the rows are reached by their keys.
-            where=f"({self._is_due(bind, layout.shown('due_at'))}) IS TRUE",
+            where=f"({self._is_due(bind, due_at)}) IS TRUE",
             bind=bind,
             first=limit if limit < len(keys) else None,
         )
@@ -205,7 +208,8 @@ class DueRows:
         width = max(limit, self._width)
         records = yield from self._scan(columns, priorities, after, width, "")
         found = {tuple(key): Position(level, due, tuple(key)) for level, due, *key in records}
-        rows = yield from self.lock_listed(list(found), limit)
+        # Another claim may have parked some since the scan. Parking them again would strand them.
+        rows = yield from self.lock_listed(list(found), limit, with_lanes=self._with_lanes)
         if len(rows) == limit:
             return rows, found[layout.key(rows[-1])]
         # Other claims have the rest. The next scan reads further, but still locks only `limit`.
