@@ -107,8 +107,9 @@ def test_a_locked_backlog_of_a_limited_tenant_is_passed_in_few_statements(queue,
     assert len(trace) < 50
 
 
-def test_a_queue_without_tenants_or_limits_is_claimed_in_three_statements(broker, queue):
+def test_a_queue_without_tenants_or_limits_is_claimed_in_three_or_four_statements(broker, queue):
     send(broker.queue("other"), "acme", 1)
     send(queue, None, 2)
     _, trace = traced_claim(queue)
-    assert len(trace) == 3
+    reads_before_it_locks = broker.url.startswith(("mysql", "mariadb"))
+    assert len(trace) == (4 if reads_before_it_locks else 3)
