@@ -169,6 +169,28 @@ def test_an_open_change_of_a_tenant_that_no_claim_has_met(broker, queue, engine,
     assert sorted(taken + take_all(queue)) == ["a", "b", "c"]
 
 
+@pytest.mark.parametrize("ttl", [None, 0.001])
+def test_an_open_assignment_in_a_group_that_no_claim_has_met(queue, engine, ttl):
+    first = queue.send(1, group="g")
+    queue.send(2, group="g", ttl=ttl)
+    queue.send_many([3, rowq.Draft(4, group="h")])
+    with open_transaction(engine) as conn:
+        assert queue.find(id=first.id).assign("ann", conn=conn).changed == 1
+        assert unblocked(take_all, queue) == [3, 4]
+    assert take_all(queue) + take_all(queue) == ([1] if ttl else [1, 2])
+
+
+def test_an_open_claim_that_has_made_a_lane_stops_no_other_tenant(queue, engine):
+    for n in range(3):
+        queue.send(n, tenant="a")
+    with atomic(queue, engine):
+        queue.receive()
+        for tenant in "aaab":
+            elsewhere(lambda name: queue.send(name, tenant=name), tenant)
+        assert payloads(elsewhere(queue.receive)) == ["b"]
+    assert len(take_all(queue)) == 6
+
+
 def test_an_open_claim_stops_no_ack_of_the_message_next_to_those_it_took(queue, engine):
     queue.send("running")
     [running] = queue.receive(lease=600)

@@ -8,7 +8,7 @@ from msgspec import Struct
 from msgspec.structs import asdict
 
 from rowq.store.dialects.base import Dialect, Lock, ValueType
-from rowq.store.statement import Binder, Op
+from rowq.store.statement import Binder, Op, Tx
 
 S = TypeVar("S", bound=Struct)
 PrimaryKey = tuple[Any, ...]
@@ -143,16 +143,22 @@ class Table:
         """Insert the rows that are missing, and lock them all."""
         return self.insert(dialect, self.typed_key, sorted(keys), keeps_existing=True)
 
-    def ensure_if_free(self, dialect: Dialect, keys: Sequence[PrimaryKey]) -> Op[None]:
-        """`ensure`, without the rows that an open transaction is inserting. Halving finds those."""
-        if not keys:
-            return
-        bind = Binder()
-        rows = self.joined(dialect, bind, keys)
-        is_done = yield from dialect.insert_if_free(self.ensure(dialect, keys), bind, rows)
-        if not is_done and (half := len(keys) // 2):
-            yield from self.ensure_if_free(dialect, keys[:half])
-            yield from self.ensure_if_free(dialect, keys[half:])
+    def ensure_if_free(self, tx: Tx, rows: Records, **given: ValueType) -> Op[list[PrimaryKey]]:
+        """`ensure`, but it leaves out the rows that an open transaction is inserting, and returns
+        their keys. Halving finds them. A caller's transaction waits for them instead."""
+        dialect, bind, width = tx.dialect, Binder(), len(self.key_columns)
+        rows = sorted(map(tuple, rows))
+        inserting = self.insert(dialect, {**self.typed_key, **given}, rows, keeps_existing=True)
+        if tx.borrowed or not rows:
+            yield from inserting
+            return []
+        keys = [tuple(row[:width]) for row in rows]
+        if (yield from dialect.insert_if_free(inserting, bind, self.joined(dialect, bind, keys))):
+            return []
+        if not (half := len(rows) // 2):
+            return keys
+        first = yield from self.ensure_if_free(tx, rows[:half], **given)
+        return first + (yield from self.ensure_if_free(tx, rows[half:], **given))
 
     def put(self, dialect: Dialect, values: Values, /, **sql: str) -> Op[None]:
         """Insert one row, or overwrite the named columns of the row with its key."""

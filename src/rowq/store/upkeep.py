@@ -102,7 +102,7 @@ def repair(tx: Tx) -> Op[bool]:
         "WHERE m.group_key IS NOT NULL AND m.holder = 'group' AND NOT EXISTS (SELECT 1 "
         f"FROM rowq_groups o WHERE o.queue = m.queue AND o.group_key = m.group_key) LIMIT {BATCH}"
     )
-    yield from GROUPS.ensure(dialect, map(tuple, unmet))
+    yield from GROUPS.ensure_if_free(tx, unmet)
     keys = yield from _find_and_lock(tx, KEYS, is_gone("previous_id"), "m.previous_id")
     waiting = yield from KEYS.select(dialect, keys, "m.message_id")
     yield from unpark(dialect, waiting, "key")

@@ -56,11 +56,12 @@ def promote(dialect: Dialect, queue: str) -> Op[None]:
         passed += len((yield from GROUPS.existing(dialect, groups)))
 
 
-def admit(dialect: Dialect, rows: Sequence[Row], known: Container[int] = ()) -> Op[list[Row]]:
+def admit(tx: Tx, rows: Sequence[Row], known: Container[int] = ()) -> Op[list[Row]]:
     """Those of the locked rows that may run now. The rest of their groups are parked.
 
     `known` has the ids that this same transaction has made heads.
     """
+    dialect = tx.dialect
     grouped = [row for row in rows if row.group_key is not None and row.id not in known]
     if not grouped:
         return list(rows)
@@ -68,7 +69,7 @@ def admit(dialect: Dialect, rows: Sequence[Row], known: Container[int] = ()) -> 
     records = yield from GROUPS.select(dialect, set(map(group_of, grouped)), _LASTING_HEADS)
     heads = {(queue, group): head for queue, group, head in records}
     unsettled = {group_of(row) for row in grouped if heads.get(group_of(row)) != row.id}
-    yield from GROUPS.ensure(dialect, unsettled - heads.keys())
+    yield from GROUPS.ensure_if_free(tx, list(unsettled - heads.keys()))
     locked = yield from _lock_heads(dialect, unsettled)
     heads |= locked
     later_ones = [
@@ -90,6 +91,17 @@ def note_runs(dialect: Dialect, leased: Sequence[Row]) -> Op[None]:
             ids.setdefault(group_of(row), []).append(row.id)
     ends = [(*group, max(run)) for group, run in ids.items() if len(run) > 1]
     yield from GROUPS.update(dialect, ends, {"run_end_id": "g.run_end"}, run_end="int")
+
+
+def lock(tx: Tx, groups: set[PrimaryKey]) -> Op[set[PrimaryKey]]:
+    """Before `leave`, so that it need not wait. Returns those that another transaction has."""
+    dialect = tx.dialect
+    if tx.borrowed:
+        return (yield from GROUPS.busy(dialect, groups))
+    locked = yield from GROUPS.select(dialect, groups, _HEADS, lock="update", skip=True)
+    missed = groups - {(queue, group) for queue, group, _ in locked}
+    busy = yield from GROUPS.existing(dialect, missed)
+    return busy.union((yield from GROUPS.ensure_if_free(tx, list(missed - busy))))
 
 
 def leave(tx: Tx, rows: Sequence[Row]) -> Op[None]:

@@ -59,19 +59,21 @@ def any_open(dialect: Dialect, queue: str, now: int, test: Filter | None) -> Op[
     )
 
 
-def park(dialect: Dialect, rows: Sequence[Row]) -> Op[None]:
+def park(tx: Tx, rows: Sequence[Row]) -> Op[None]:
     """Put locked, due messages in their lanes."""
+    dialect = tx.dialect
     parked = {"lane_at": dialect.micros("m.due_at"), "ready_at": "m.due_at", "due_at": "NULL"}
     keys = [(row.id,) for row in rows]
     yield from LIVE.table.update(dialect, keys, parked | {"holder": f"'{IN_LANE}'"})
-    busy = yield from _make(dialect, {Lane(r.queue, r.tenant or "", r.priority) for r in rows})
+    busy = yield from _make(tx, {Lane(r.queue, r.tenant or "", r.priority) for r in rows})
     yield from notes.leave(dialect, list(map(_note_of, busy)))
 
 
-def act_on(dialect: Dialect, noted: Collection[Note]) -> Op[set[Note]]:
+def act_on(tx: Tx, noted: Collection[Note]) -> Op[set[Note]]:
     """Returns the notes that must wait for a lock."""
+    dialect = tx.dialect
     about = [(one.queue, one.tenant, one.priority) for one in noted if one.tenant is not None]
-    busy = yield from _make(dialect, {Lane(q, t, p) for q, t, p in about if p is not None})
+    busy = yield from _make(tx, {Lane(q, t, p) for q, t, p in about if p is not None})
     freed: set[PrimaryKey] = {Owner(q, t) for q, t, p in about if p is None}
     staying = {key[:2] for key in (yield from LIMITS.busy(dialect, freed))}
     tenants, columns = {key[:2] for key in freed} - staying, LANES.key_list(dialect)
@@ -212,7 +214,7 @@ def repair(tx: Tx) -> Op[bool]:
         f"WHERE m.lane_at IS NOT NULL) p WHERE (SELECT 1 FROM {LANES.name} l WHERE {same}) IS NULL "
         f"LIMIT {_BATCH}"
     )
-    yield from _make(tx.dialect, {Lane(*key) for key in records})
+    yield from _make(tx, {Lane(*key) for key in records})
     tx.woken.update(queue for queue, _, _ in records)
     return len(records) == _BATCH
 
@@ -231,18 +233,20 @@ def forget_empty(tx: Tx) -> Op[bool]:
     return len(locked) == _BATCH
 
 
-def _make(dialect: Dialect, lanes: set[Lane]) -> Op[set[Lane]]:
-    """New lanes go to the back. Returns those that another claim has locked, and may delete."""
-    missed = lanes - (yield from lock(dialect, lanes))
+def _make(tx: Tx, lanes: set[Lane]) -> Op[set[Lane]]:
+    """New lanes go to the back. Returns those that another claim has, and may take away."""
+    dialect = tx.dialect
+    seen = lanes
+    if tx.borrowed:  # Under REPEATABLE READ, locking a missing row would block inserts.
+        seen = {Lane(*key) for key in (yield from LANES.existing(dialect, lanes))}
+    missed = lanes - (yield from lock(dialect, seen))
     busy = {Lane(*key) for key in (yield from LANES.existing(dialect, missed))}
     new, turns = sorted(missed - busy), {}
     for queue, priority in {(lane.queue, lane.priority) for lane in new}:
         last = yield from last_open(dialect, queue, priority + 1)
         turns[queue, priority] = last[1] + 1 if last and last[0] == priority else 0
     rows = [(*lane, turns[lane.queue, lane.priority]) for lane in new]
-    columns: dict[str, ValueType] = {**LANES.typed_key, "turn": "int"}
-    yield from LANES.insert(dialect, columns, rows, keeps_existing=True, can_wait=True)
-    return busy
+    return busy | {Lane(*key) for key in (yield from LANES.ensure_if_free(tx, rows, turn="int"))}
 
 
 def _note_of(lane: Lane) -> Note:

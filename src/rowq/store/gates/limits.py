@@ -277,8 +277,7 @@ class Limits:
         found = yield from read(dialect, owners, settings, "update", skip)
         missed = set(owners) - found.keys()
         new = sorted(missed - (yield from LIMITS.existing(dialect, missed)))
-        ensure = LIMITS.ensure_if_free if skip and not self._tx.borrowed else LIMITS.ensure
-        yield from ensure(dialect, new)
+        yield from LIMITS.ensure_if_free(self._tx, new) if skip else LIMITS.ensure(dialect, new)
         found |= yield from read(dialect, new, settings, "update", skip)
         if len(found) < len(owners):
             self.expect(_BUSY_SECONDS)

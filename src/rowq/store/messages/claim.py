@@ -157,7 +157,7 @@ class _Claiming:
         rows = yield from self._catch_up(rows)
         if self._settings.second_person:
             rows = [row for row in rows if people.is_second_person(row, request.holder_name or "")]
-        usable = yield from groups.admit(dialect, rows, self._heads)
+        usable = yield from groups.admit(self._tx, rows, self._heads)
         if len(usable) < len(rows):  # An older member of a group may have become its head.
             self._has_freed |= any(row.holder == BEHIND_GROUP for row in rows)
         if request.group_runs:

@@ -192,7 +192,7 @@ def move(destination: str, author: Author = NOBODY) -> Edit:
 def assign(name: str, author: Author = NOBODY) -> Edit:
     def edit(tx: Tx, layout: Layout, rows: list[Row]) -> Op[Edited]:
         rows = yield from _waiting(tx, layout, rows)
-        rows = yield from groups.admit(tx.dialect, [row for row in rows if row.state != "blocked"])
+        rows = yield from groups.admit(tx, [row for row in rows if row.state != "blocked"])
         rows = [row for row in rows if not transitions.waits_for_key(row)]
         rows = yield from _open_to(tx, name, rows)
         for row in rows:

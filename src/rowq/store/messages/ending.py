@@ -180,5 +180,5 @@ def _lock_keys_and_groups(tx: Tx, rows: Sequence[Row], skip: bool) -> Op[list[Ro
     )
     locked = yield from LIVE.table.busy(tx.dialect, {(record[-1],) for record in behind})
     busy.update(tuple(key) for *key, id_ in behind if (id_,) in locked)
-    busy |= yield from groups.GROUPS.busy(tx.dialect, own_groups)
+    busy |= yield from groups.lock(tx, own_groups)
     return [r for r in rows if keys.key_of(r, r.departed) in busy or groups.group_of(r) in busy]

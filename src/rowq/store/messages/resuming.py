@@ -30,7 +30,7 @@ def act_on(tx: Tx, queue: str | None = None) -> Op[bool]:
 
     def act(noted: set[Note]) -> Op[set[Note]]:
         wakeups = {one for one in noted if one.workflow_id is not None}
-        return (yield from resume(tx, wakeups)) | (yield from lanes.act_on(tx.dialect, noted))
+        return (yield from resume(tx, wakeups)) | (yield from lanes.act_on(tx, noted))
 
     return notes.act_on(tx.dialect, queue, act)
 

@@ -181,10 +181,10 @@ class Turns:
         everything, or it would read past the other tenants each time."""
         dialect, queue = self._tx.dialect, self._claim.queue
         test = self._claim.test if self._only is None else None
-        due = DueRows(self._tx.dialect, LIVE, queue, test, "none", self._priorities)
+        due = DueRows(dialect, LIVE, queue, test, "none", self._priorities)
         rows = yield from due.lock(limit + MOST_PARKED)
         self._is_behind |= not due.is_exhausted
-        yield from lanes.park(dialect, (yield from self._catch_up(rows)))
+        yield from lanes.park(self._tx, (yield from self._catch_up(rows)))
         if len(rows) > limit:  # Other claims could not see them meanwhile.
             self._tx.woken.add(queue)
 
