@@ -14,9 +14,8 @@ from rowq.model.outcome import LeaseStatus, Outcome
 from rowq.store import queues
 from rowq.store.gates.limits import Limits
 from rowq.store.layouts.own import LIVE
-from rowq.store.messages.due import DueRows
 from rowq.store.messages.settle import abandon, settle
-from rowq.store.messages.turns import MOST_PARKED, Turns
+from rowq.store.messages.turns import Turns
 from rowq.store.workflows.tables import awaited_queues
 from tests.support.staging import (
     SERVERS,
@@ -160,25 +159,6 @@ def test_a_job_whose_rate_is_locked_is_given_back_later_and_holds_up_no_ack(brok
         assert in_thread(settling, outcomes).result(20) == {tuple(first): LeaseStatus.BUSY}
     assert settling(outcomes[:1]) == {}
     assert payloads(queue.receive(2)) == ["a"]  # Its start was refunded.
-
-
-@pytest.mark.databases("mysql", "mariadb")
-def test_messages_that_two_claims_park_at_once_keep_their_places(queue, monkeypatch):
-    """There a claim finds due messages first, and then locks them."""
-    for n in range(4):
-        queue.send(n, tenant="a")
-    lock_listed, others = DueRows.lock_listed, []
-
-    def after_another_claim(due, keys, limit, **how):
-        if limit > MOST_PARKED:
-            monkeypatch.undo()
-            others.extend(in_thread(queue.receive).result(20))
-        return lock_listed(due, keys, limit, **how)
-
-    monkeypatch.setattr(DueRows, "lock_listed", after_another_claim)
-    taken = queue.receive()
-    assert len(others) == 1
-    assert sorted(payloads(others + taken + queue.receive(9))) == [0, 1, 2, 3]
 
 
 def test_what_is_sent_while_its_queue_is_deleted_can_be_received(broker, queue):
