@@ -20,8 +20,8 @@ _MYSQL = (
     "extra FROM information_schema.columns WHERE table_schema = DATABASE()",
     "SELECT table_name, engine, create_options, table_comment FROM information_schema.tables "
     "WHERE table_schema = DATABASE()",
-    "SELECT table_name, index_name, seq_in_index, column_name, non_unique, collation "
-    "FROM information_schema.statistics WHERE table_schema = DATABASE()",
+    "SELECT table_name, index_name, seq_in_index, column_name, non_unique, collation, "
+    "index_comment FROM information_schema.statistics WHERE table_schema = DATABASE()",
     "SELECT constraint_name, check_clause FROM information_schema.check_constraints "
     "WHERE constraint_schema = DATABASE()",
     "SELECT table_name, REPLACE(view_definition, CAST(DATABASE() AS BINARY), '') "

@@ -120,6 +120,9 @@ class Ddl:
     def drop_index(self, table: str, name: str, *, online: bool = False) -> str:
         return f"DROP INDEX {self._concurrently * online}IF EXISTS {name}"
 
+    def rebuild_index(self, table: str, name: str, columns: str, where: str | None) -> list[str]:
+        return [self.drop_index(table, name), self.create_index(table, name, columns, where)]
+
     def attach(
         self, table: str, columns: Mapping[str, str], index: str, key: Sequence[str]
     ) -> list[str]:
@@ -248,10 +251,18 @@ class MySQLDdl(Ddl):
     def create_index(
         self, table: str, name: str, columns: str, where: str | None, *, online: bool = False
     ) -> str:
-        return f"ALTER TABLE {table} ADD INDEX {name} ({columns})"
+        # A queue empties its indexes page by page. Under half full, InnoDB would try to merge a
+        # page at each further delete, which costs a tenth of a drain.
+        merging = " COMMENT 'MERGE_THRESHOLD=10'" * (table == "rowq_messages")
+        return f"ALTER TABLE {table} ADD INDEX {name} ({columns}){merging}"
 
     def drop_index(self, table: str, name: str, *, online: bool = False) -> str:
         return f"ALTER TABLE {table} DROP INDEX {name}"
+
+    def rebuild_index(self, table: str, name: str, columns: str, where: str | None) -> list[str]:
+        """One statement, so that a kill cannot fall between the two."""
+        drop, create = super().rebuild_index(table, name, columns, where)
+        return [f"{drop},{create.removeprefix(f'ALTER TABLE {table}')}"]
 
     def attach(
         self, table: str, columns: Mapping[str, str], index: str, key: Sequence[str]

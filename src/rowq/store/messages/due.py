@@ -207,14 +207,16 @@ class DueRows:
         )
         width = max(limit, self._width)
         records = yield from self._scan(columns, priorities, after, width, "")
-        found = {tuple(key): Position(level, due, tuple(key)) for level, due, *key in records}
+        found = {tuple(record[2:]): record for record in records}
         # Another claim may have parked some since the scan. Parking them again would strand them.
         rows = yield from self.lock_listed(list(found), limit, with_lanes=self._with_lanes)
-        if len(rows) == limit:
-            return rows, found[layout.key(rows[-1])]
-        # Other claims have the rest. The next scan reads further, but still locks only `limit`.
-        self._width = min(4 * width, WIDEST_SCAN)
-        return rows, [*found.values()][-1] if len(found) == width else None
+        if len(rows) < limit:
+            # Other claims have the rest. The next scan reads further, but still locks only `limit`.
+            self._width = min(4 * width, WIDEST_SCAN)
+            if len(found) < width:
+                return rows, None
+        priority, due_at, *key = found[layout.key(rows[-1])] if len(rows) == limit else records[-1]
+        return rows, Position(priority, due_at, tuple(key))
 
     def _scan(
         self, columns: str, priorities: range, after: Position | None, limit: int, lock: str

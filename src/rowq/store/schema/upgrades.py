@@ -51,13 +51,19 @@ def _moves_to_2(dialect: Dialect, present: Set[str]) -> Iterator[Change]:
         how = "MODIFY {} BIGINT" if dialect.family == "mysql" else "ALTER {} TYPE bigint"
         for table, column in (("rowq_groups", "run_end_id"), ("rowq_history", "run_micros")):
             yield Change(f"widening {column}", [f"ALTER TABLE {table} {how.format(column)}"])
-    if dialect.family == "postgresql":  # These have gained a condition.
-        for name in ("rowq_messages_due", "rowq_history_finished"):
-            ddl, (table, columns, where) = ddl_of(dialect), INDEXES[name]
-            building = ddl.create_index(table, name, columns, where)
-            yield Change(f"rebuilding {name}", [ddl.drop_index(table, name), building])
+    changed = {
+        "postgresql": ("rowq_messages_due", "rowq_history_finished"),  # They have a condition.
+        "mysql": ("rowq_messages_due", "rowq_messages_group", "rowq_messages_expiry"),  # A setting.
+    }
+    for name in changed.get(dialect.family, ()):
+        table, columns, where = INDEXES[name]
+        yield Change(
+            f"rebuilding {name}", ddl_of(dialect).rebuild_index(table, name, columns, where)
+        )
     if "rowq_messages: MERGE_THRESHOLD=10" in present:
-        yield Change("letting InnoDB merge pages", ["ALTER TABLE rowq_messages COMMENT = ''"])
+        yield Change(
+            "letting InnoDB merge pages of rows", ["ALTER TABLE rowq_messages COMMENT = ''"]
+        )
 
 
 def _joined(dialect: Dialect, *texts: str) -> str:
