@@ -266,7 +266,8 @@ class Slots:
                 logger.exception("%s could not be run; its leases will run out.", handler.name)
                 outcomes = []
             job = self._end(job, outcomes)
-            if (job is None or job.handler is not handler) and not is_async:
+            is_last = job is None or job.handler is not handler
+            if is_last and handler.guarantee == "exactly_once" and not is_async:
                 self._rest()
         if job is not None:
             self._start(job)
