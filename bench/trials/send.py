@@ -1,6 +1,7 @@
 """Sending: in bulk, one at a time, and to a worker that is waiting."""
 
 import time
+from collections.abc import Callable
 from typing import Any
 
 import rowq
@@ -10,27 +11,25 @@ from bench.trials.tables import Tables
 
 
 def bulk(url: str, count: int) -> Figures:
-    tables, payloads = Tables(url), [payload(number) for number in range(count)]
-    with rowq.connect(url) as broker:
-        queue = broker.queue(QUEUE)
-        queue.send_many(payloads[:WARM_UP])
-        started = time.monotonic()
-        queue.send_many(payloads)
-        figures = rate(count, started)
-    expect("Messages", tables.count("rowq_messages"), WARM_UP + count)
-    return figures
+    return _timed(url, count, lambda queue, payloads: queue.send_many(payloads))
 
 
 def single(url: str, count: int) -> Figures:
-    tables = Tables(url)
-    with rowq.connect(url) as broker:
-        queue = broker.queue(QUEUE)
-        for number in range(WARM_UP):
-            queue.send(payload(number))
-        started = time.monotonic()
-        for number in range(count):
-            queue.send(payload(number))
-        figures = rate(count, started)
+    return _timed(url, count, lambda queue, payloads: [queue.send(one).id for one in payloads])
+
+
+def _timed(url: str, count: int, send: Callable[[rowq.Queue, list[Any]], object]) -> Figures:
+    tables, payloads = Tables(url), [payload(number) for number in range(count)]
+
+    def sending() -> Figures:
+        with rowq.connect(url) as broker:
+            queue = broker.queue(QUEUE)
+            send(queue, payloads[:WARM_UP])
+            started = time.monotonic()
+            send(queue, payloads)
+            return rate(count, started)
+
+    figures = tables.with_costs(count, sending)
     expect("Messages", tables.count("rowq_messages"), WARM_UP + count)
     return figures
 

@@ -2,6 +2,7 @@
 
 import statistics
 import time
+from functools import partial
 from typing import Any
 
 import rowq
@@ -52,7 +53,9 @@ def drain(url: str, count: int, tenants: int = 0, max_running: int | None = None
         )
         queue.handler(lambda delivery: watch.tick())
         tables.settle_down()
-        figures = work_while(broker, lambda: watch.finish(lambda: not tables.last_live_id()))
+        broker.close()  # PostgreSQL counts the statements of new sessions only.
+        finish = partial(watch.finish, lambda: not tables.last_live_id())
+        figures = tables.with_costs(count, lambda: work_while(broker, finish))
     expect("Handler calls", watch.calls, count)
     tables.expect_done(count)
     return figures
