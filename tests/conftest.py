@@ -24,9 +24,9 @@ from tests.support.servers import SERVERS, find_or_start
 
 DATABASES = ("sqlite", *SERVERS)
 INNODB = ("mysql", "mariadb")
-# What tests locks, plans, logins or the schema, in which MySQL and MariaDB differ. By default, any
-# other test that could run on both takes one of them.
-ON_MYSQL_AND_MARIADB = tuple(
+# What tests locks, plans, logins or the schema, in which the databases differ. By default, any
+# other test that could run on all four takes two of them.
+ON_ALL_FOUR = tuple(
     f"tests/{path}"
     for path in (
         *("connections/", "databases/", "queue/", "released/", "schema/", "support/"),
@@ -50,7 +50,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     parser.addoption(
         "--databases",
         help=f"run each test on all of these that suit it: `all`, or some of {','.join(DATABASES)}"
-        " (default: all four, but many tests take only one of MySQL and MariaDB)",
+        " (default: all four, but many tests take only two of them)",
     )
 
 
@@ -125,10 +125,12 @@ def _runs(item: pytest.Item, named: str | None) -> bool:
     if "database" not in parameters:
         return bool(allowed)
     database = parameters["database"]
-    takes_one = not named and allowed > set(INNODB)
-    if takes_one and database in INNODB and not item.nodeid.startswith(ON_MYSQL_AND_MARIADB):
-        # By its name, so that each subject meets both servers, and a test always meets the same.
-        return database == INNODB[zlib.crc32(re.sub("|".join(INNODB), "", item.name).encode()) % 2]
+    if not named and allowed > set(INNODB) and not item.nodeid.startswith(ON_ALL_FOUR):
+        # By its name, so that each subject meets every database, and a test always meets the same.
+        number = zlib.crc32(re.sub("|".join(DATABASES), "", item.name).encode())
+        allowed.remove(INNODB[number % 2])
+        if len(allowed) == 3:
+            allowed.remove(sorted(allowed)[number // 2 % 3])
     return database in allowed
 
 

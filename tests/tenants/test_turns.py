@@ -12,6 +12,7 @@ from rowq.store.gates import lanes
 from rowq.store.layouts.own import LIVE
 from rowq.store.messages import turns
 from rowq.store.reads import overview
+from rowq.worker import consumer
 from tests.support.staging import SERVERS, ack_all, in_thread, open_transaction, payloads, rows
 from tests.support.waiting import wait_until
 
@@ -223,7 +224,8 @@ def test_a_new_tenant_gets_a_slow_handlers_slot_within_one_round(broker, queue):
     assert "quiet" in started[:5]
 
 
-def test_a_worker_drains_many_tenants_each_in_its_order(broker, queue):
+def test_a_worker_drains_many_tenants_each_in_its_order(broker, queue, monkeypatch):
+    monkeypatch.setattr(consumer, "_LONGEST_WAIT", 600)  # Jobs that are given back run later.
     started = []
     queue.handler(lambda delivery: started.append(tuple(delivery.payload)))
     queue.send_many(rowq.Draft([t, n], tenant=f"t{t}") for t in range(300) for n in range(8))
