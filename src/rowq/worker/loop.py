@@ -2,8 +2,7 @@
 
 Commits are the cost, so outcomes are settled in batches. A small batch shares the commit of the
 next claim, which can then take what it has freed. A large one is settled on a second connection,
-beside one claim. The claim after that waits for it, so that claims stay large and a crash runs few
-finished jobs again.
+while the loop goes on claiming and jobs go on running.
 """
 
 import logging
@@ -133,7 +132,9 @@ class Loop:
             return True
 
     def _capacity(self) -> Capacity | None:
-        capacity = None if self._completer.is_at_work else self._slots.capacity()
+        capacity = None if self._completer.is_behind else self._slots.capacity()
+        if capacity and self._completer.is_at_work:  # Those messages would share a crash.
+            capacity = replace(capacity, is_idle=False)
         return None if capacity is None or self._suspects.pauses_claims(capacity) else capacity
 
     def _claim(self, consumer: Consumer, capacity: Capacity, batch: list[Job]) -> None:
@@ -206,6 +207,13 @@ class Completer:
     @property
     def is_at_work(self) -> bool:
         return bool(self._aside)
+
+    @property
+    def is_behind(self) -> bool:
+        """Then claims wait, so that a crash runs no more finished jobs again than it must. They
+        also wait for the acks of groups, before which they would find little."""
+        frees_groups = any(job.attempts[0].row.group_key for job in self._aside[:1])
+        return frees_groups or (self.is_at_work and len(self._waiting) >= _LARGE_BATCH)
 
     def jobs(self) -> list[Job]:
         return self._waiting + self._aside
