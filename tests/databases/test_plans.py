@@ -87,6 +87,21 @@ def test_an_edit_reads_a_queue_twice_whatever_is_recorded_of_it(empty_url, is_re
     assert rows(engine, ROWS_READ)[0][0] < 3 * BACKLOG
 
 
+@pytest.mark.databases("postgresql")
+def test_rows_are_reached_by_their_whole_key_in_a_table_that_is_recorded_as_empty(empty_url):
+    tenants, lanes_read = 1_000, ROWS_READ.replace("rowq_messages", "rowq_lanes")
+    with rowq.connect(empty_url) as broker, autocommit(empty_url) as conn:
+        broker.migrate()
+        queue, engine = broker.queue("jobs"), conn.engine
+        conn.exec_driver_sql("ALTER TABLE rowq_lanes SET (autovacuum_enabled = false)")
+        for _ in range(2):
+            queue.send_many(rowq.Draft(n, tenant=f"t{n % tenants}") for n in range(2 * tenants))
+            assert len(queue.receive(tenants) + queue.receive(2 * tenants)) == 2 * tenants
+            conn.exec_driver_sql("VACUUM ANALYZE rowq_lanes")
+    wait_until(lambda: rows(engine, lanes_read)[0][1] == 2 * tenants)
+    assert rows(engine, lanes_read)[0][0] < 100 * tenants
+
+
 def test_a_claim_finds_the_next_due_time_among_all_priorities(broker, queue):
     for priority, delay in ((100, 50), (-100, 30), (0, 40), (5, 600)):
         queue.send(1, delay=delay, priority=priority)

@@ -89,6 +89,11 @@ class PostgreSQL(Dialect):
     def probe(self, column: str, value: str) -> str:
         return f"{column} = ANY (ARRAY[{value}])"
 
+    def on(self, keys: Columns) -> str:
+        # The planner may leave such a test of a later column out of the lookup, and filter by it.
+        (first, value), *others = keys.items()
+        return " AND ".join([self.probe(f"m.{first}", value), *(f"m.{c} = {v}" for c, v in others)])
+
     def json_exists(self, bind: Binder, document: str, path: Path) -> str:
         return f"{self._field(bind, document, path)} IS NOT NULL"
 
