@@ -29,7 +29,7 @@ class Killed(Exception):
     pass
 
 
-def write(path, number, rows, query=ONE, writer=None, **options):
+def write(path, number, rows, query=ONE, writer=None, queue=None, **options):
     """One micro-batch of one task. A merge's rows say with `gone` whether they delete."""
     writer = writer or DeltaWriter(str(path), **options)
     table = rows if isinstance(rows, pa.Table) else pa.Table.from_pylist(rows)
@@ -41,7 +41,7 @@ def write(path, number, rows, query=ONE, writer=None, **options):
         return writer.merge.stage(files, [columns.append_column(DELETES, table["gone"])])
 
     schema = from_arrow_schema(columns.schema, prefer_timestamp_ntz=True)
-    return writer.write(in_process, schema, Batch(query, number), produce)
+    return writer.write(in_process, schema, Batch(query, number, queue), produce)
 
 
 def merge(path, number, *changes, query=ONE, how=BY_VERSION, **options):
@@ -187,6 +187,29 @@ def test_what_cannot_work_is_refused_before_anything_is_written(tmp_path, row, o
         )
 
 
+@pytest.mark.parametrize(
+    ("query", "queue", "is_alone"),
+    [(ONE, "jobs", True), (OTHER, "jobs", False), (OTHER, "other", False), (OTHER, None, False)],
+    ids=["the same stream", "a second stream", "another queue", "another program"],
+)
+def test_a_compaction_does_not_hide_who_has_fed_a_table(tmp_path, query, queue, is_alone):
+    def is_fed_only_by_jobs(since, files=slice(None)):
+        table = Snapshot(str(tmp_path))
+        return table.is_fed_only_by("jobs", table.files[files], since)
+
+    began = datetime.now(UTC) - timedelta(seconds=1)
+    write(tmp_path, 0, pa.table({"n": pa.array([0], pa.int32())}), queue="jobs")
+    write(tmp_path, 1, pa.table({"n": pa.array([1], pa.int32()), "more": [1]}), query, queue=queue)
+    assert is_fed_only_by_jobs(began) == is_alone
+    alone = [is_fed_only_by_jobs(began, slice(n, n + 1)) for n in (0, 1)]
+    assert sorted(alone) == [queue == "jobs", True]
+    write(tmp_path, 2, [{"n": 2**40}], queue="jobs")  # This widens the table.
+    DeltaTable(tmp_path).optimize.compact()
+    DeltaTable(tmp_path).vacuum(0, dry_run=False, enforce_retention_duration=False)
+    assert is_fed_only_by_jobs(began) == is_alone
+    assert is_fed_only_by_jobs(datetime.now(UTC) + timedelta(seconds=1))
+
+
 def test_what_a_table_once_had_is_known_until_it_is_vacuumed(tmp_path):
     began = datetime.now(UTC) - timedelta(seconds=1)
     for query in (ONE, OTHER):
@@ -194,7 +217,6 @@ def test_what_a_table_once_had_is_known_until_it_is_vacuumed(tmp_path):
     table = Snapshot(str(tmp_path))
     then = datetime.now(UTC) + timedelta(milliseconds=1)
     assert (table.files_before(began), table.files_before(then)) == ([], table.files)
-    assert table.queries_of(table.files) == {ONE, OTHER}
     DeltaTable(tmp_path).optimize.compact()
     DeltaTable(tmp_path).vacuum(0, dry_run=False, enforce_retention_duration=False)
     assert Snapshot(str(tmp_path)).files_before(then) is None

@@ -115,6 +115,7 @@ def test_a_replay_replaces_rows_and_never_loses_or_doubles_any(
     now = datetime.now(UTC).isoformat()
     assert "had such rows before --since" in pipeline(*replay, "--since", now, status=1)
     assert "passes over some messages" in pipeline(*replay, "--where", "day=3", status=1)
+    assert "another queue, stream or program" in pipeline("run", "other", *replay[2:], status=1)
     assert "takes no --until" in pipeline(*replay, "--until", now, status=1)
 
     committing = Snapshot.commit

@@ -118,8 +118,11 @@ class Replay:
         assert isinstance(since, datetime)
         if checkpoint and any(one.mtime >= since for one in listing(checkpoint, "offsets")):
             return "a backfill may have added older messages. Pass a --since after it ran"
-        if len(table.queries_of(matching.files)) > 1:
-            return "several streams wrote them. Narrow --replace-where to the rows of this queue"
+        if not table.is_fed_only_by(self.options.queue(), matching.files, since):
+            return (
+                "another queue, stream or program may have written them. Narrow --replace-where "
+                "to the rows of this queue's stream"
+            )
         if self.left_out:
             return "some messages do not fit the schema. Widen --schema"
         taken = self.unfiltered.narrowed(_BY_A_STREAM)

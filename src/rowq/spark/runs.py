@@ -199,6 +199,8 @@ class Run:
             backfilled = output.recorded_columns() if self.from_history else {}
         if isinstance(output, QueueOutput):
             output.check_route(broker, self._source.queue)
+        if isinstance(output, DeltaOutput):
+            output.frames.queue = self._source.queue
         self._source.recall(broker, backfilled)
         if self.from_history:
             replays.check_window(broker, options := Options(self._source.options()))

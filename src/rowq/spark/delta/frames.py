@@ -85,6 +85,7 @@ class FrameWriter:
     sequence_by: Sequence[str] = ()
     delete_when: str | None = None
     checkpoint: str | None = None
+    queue: str | None = None  # The source of every row, for the table's log. See replays.py.
 
     def __post_init__(self) -> None:
         if not self.merge_key and (self.sequence_by or self.delete_when):
@@ -118,13 +119,13 @@ class FrameWriter:
                 f"This batch has been written to {self.location}, so a second write would be "
                 "dropped as a repeat. Write the union of the DataFrames."
             )
-        self._write(self.check(rows), rows, Batch(query, batch_id))
+        self._write(self.check(rows), rows, Batch(query, batch_id, self.queue))
         _last_calls[self.location, query] = run, batch_id
 
     def write(self, rows: DataFrame) -> None:
         """In one commit, and with no record of a query's progress."""
         writer = self.check(rows)
-        while not self._write(writer, rows, writer.folder.next_batch("write")):
+        while not self._write(writer, rows, writer.folder.next_batch("write", self.queue)):
             pass
 
     def _query_id(self, spark: SparkSession) -> str | None:
@@ -179,7 +180,8 @@ class FrameWriter:
         """
         spark, writer = rows.sparkSession, self.check(rows, replaces=True)
         first = writer.fitted(executors_of(spark), rows.schema)
-        batch, known = writer.folder.next_batch("replace"), {file.path for file in first.files}
+        batch = writer.folder.next_batch("replace", self.queue)
+        known = {file.path for file in first.files}
         files, matching = writer.files(first.schema, batch), Matching(spark, first, condition)
         incoming, removed = rows.where(matching.test), matching.files
         check(first, matching)

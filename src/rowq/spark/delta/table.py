@@ -32,6 +32,11 @@ _PLAIN_FEATURES = {
 }
 _RULES = ("delta.constraints.", "delta.invariants", "delta.generationExpression", "delta.identity.")
 _ALONE = CommitProperties(max_commit_retries=0)
+_WRITER, _QUEUE = "rowq.writer", "rowq.queue"  # What rowq adds to the record of a commit.
+# The operations, as deltalake and Spark name them, that bring no new rows into a table.
+_NO_NEW_ROWS = re.compile(
+    r"CREATE TABLE|OPTIMIZE|DELETE|VACUUM \w+|ADD (COLUMNS?|FEATURE)|(UN)?SET TBLPROPERTIES"
+)
 _DIGITS = {"tinyint": 3, "smallint": 5, "int": 10, "bigint": 19}
 _FIT_A_DOUBLE = {"tinyint", "smallint", "int", "float", "double"}
 
@@ -41,6 +46,7 @@ class Batch(NamedTuple):
 
     writer: str  # A UUID. That of a streaming query lasts as long as its checkpoint.
     number: int
+    queue: str | None = None  # The one that its rows come from, if that is known.
 
     @property
     def prefix(self) -> str:
@@ -124,11 +130,24 @@ class Snapshot:
         found = files.get_file_info([f"{root}/{file.path}" for file in had])
         return had if all(info.is_file for info in found) else None
 
-    @staticmethod
-    def queries_of(files: Iterable[DataFile]) -> set[str]:
-        """The ids of the streaming queries that wrote these files. Only theirs are random."""
-        batches = filter(None, (_batch_of(file.path) for file in files))
-        return {batch.writer for batch in batches if uuid.UUID(batch.writer).version == 4}
+    def is_fed_only_by(self, queue: str, files: Iterable[DataFile], since: datetime) -> bool:
+        """Whether all rows that these files have gained since then are from this queue, and from
+        one stream at most: another may read a queue of the same name in another database."""
+        commits = list(self._table.history())
+        writers = {batch and batch.writer for batch in (_batch_of(file.path) for file in files)}
+        if all(map(_is_stream, writers)):
+            queues = {one.get(_WRITER): one.get(_QUEUE) for one in commits}
+            return len(writers) <= 1 and all(queues.get(writer) == queue for writer in writers)
+        # A file that was rewritten, as by a compaction, may hold the rows of any commit.
+        adding = [
+            one
+            for one in commits
+            if one["timestamp"] >= int(since.timestamp() * 1000)
+            and not _NO_NEW_ROWS.fullmatch(one.get("operation", ""))
+            and one.get(_WRITER) != _writer_for("widen")
+        ]
+        streams = set(filter(_is_stream, (one.get(_WRITER) for one in adding)))
+        return len(streams) <= 1 and all(one.get(_QUEUE) == queue for one in adding)
 
     def last_batch(self, writer: str) -> int:
         if writer not in self._last_batches:
@@ -171,7 +190,12 @@ class Snapshot:
         ]
         actions += [RemoveAction(one.path, True, now, one.size, _partition(one)) for one in removed]
         # Where ids expire, Spark's Delta drops one that has no time at its next checkpoint.
-        once = CommitProperties(max_commit_retries=0, app_transactions=[Transaction(*batch, now)])
+        once = CommitProperties(
+            custom_metadata={_WRITER: batch.writer}
+            | ({_QUEUE: batch.queue} if batch.queue else {}),
+            max_commit_retries=0,
+            app_transactions=[Transaction(batch.writer, batch.number, now)],
+        )
         mode = "append" if overwrite is None else "overwrite"
         schema = self._table.schema() if overwrite is None else delta_schema(overwrite)
         return self._attempt(
@@ -227,10 +251,10 @@ class DeltaFolder:
             )
         return Snapshot(self.location)
 
-    def next_batch(self, purpose: str) -> Batch:
+    def next_batch(self, purpose: str, queue: str | None = None) -> Batch:
         """For a writer with no checkpoint. Of two that get one number, only one can commit it."""
-        writer, snapshot = str(uuid.uuid5(uuid.NAMESPACE_URL, f"rowq:{purpose}")), self.snapshot()
-        return Batch(writer, snapshot.last_batch(writer) + 1 if snapshot else 0)
+        writer, snapshot = _writer_for(purpose), self.snapshot()
+        return Batch(writer, snapshot.last_batch(writer) + 1 if snapshot else 0, queue)
 
     def find_strays(self) -> None:
         """Note, once, the files of batches that the table lacks: a killed run's or a live one's."""
@@ -268,6 +292,15 @@ class DeltaFolder:
             with suppress(FileNotFoundError):
                 files.delete_file(f"{root}/{path}")
         return closed
+
+
+def _writer_for(purpose: str) -> str:
+    return str(uuid.uuid5(uuid.NAMESPACE_URL, f"rowq:{purpose}"))
+
+
+def _is_stream(writer: str | None) -> bool:
+    """Only the ids of streaming queries are random."""
+    return writer is not None and uuid.UUID(writer).version == 4
 
 
 def _batch_of(path: str) -> Batch | None:
