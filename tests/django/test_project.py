@@ -8,7 +8,9 @@ import sys
 import pytest
 import sqlalchemy as sa
 
+from rowq.store.schema.upgrades import VERSION
 from tests.django.managing import database_entry, manage
+from tests.released import dump
 from tests.support.databases import plain_engine
 from tests.support.servers import PgBouncer
 from tests.support.staging import rows
@@ -44,6 +46,15 @@ def test_the_projects_cases_pass_under_djangos_runner_and_leave_the_real_databas
     printed = manage(settings, "test", "--noinput", "--pattern", "cases_*.py")
     assert int(re.search(r"Ran (\d+) tests", printed)[1]) > 30
     assert tables_of(empty_url) == []
+
+
+@pytest.mark.databases("sqlite")
+def test_migrate_check_fails_until_rowqs_tables_are_upgraded(empty_url):
+    dump.load_release(empty_url, "5bcb1b5", "sqlite")
+    settings = {"DATABASES": {"default": database_entry(empty_url)}}
+    assert f"version_{VERSION}" in manage(settings, "migrate", "--check", "--plan", status=1)
+    manage(settings, "migrate", "--run-syncdb")
+    manage(settings, "migrate", "--check")
 
 
 @pytest.mark.databases("postgresql")
