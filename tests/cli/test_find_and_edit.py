@@ -88,6 +88,7 @@ def test_edits_change_what_matches_and_no_more(cli, broker, queue):
     assert edit("cancel").state == "cancelled"
     assert edit("requeue", "--state", "cancelled").state == "ready"
     assert edit("move", "--to", "review").queue == "review"
+    assert "--comment" in cli("delete", "review", "--yes", "--comment", "why", status=2).stderr
     assert cli("delete", "review", "--yes").stdout == "Deleted 1 message.\n"
     assert broker.get(target.id) is None
     assert (other.get().state, other.get().trail) == ("ready", [])

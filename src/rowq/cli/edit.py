@@ -43,7 +43,7 @@ class Edit:
         self.verb, self.yes, self.dry_run = verb, yes, dry_run
         self.states: list[str] = filters.get("state") or [_DEFAULT_STATES.get(verb, "live")]
         self.filters, self.author = filters, author
-        if author["by"] is None:
+        if author.get("by") is None:
             with suppress(OSError, KeyError):  # A container's user may have no name.
                 author["by"] = getpass.getuser()
         self.broker = connect()
@@ -211,7 +211,7 @@ def cancel(force: bool, **given: Any) -> None:
     edit.apply(lambda found: found.cancel(force=force, **edit.author))
 
 
-@command(*_EDIT)
+@command(QUEUE, _YES, _DRY_RUN, JSON, FILTERS)  # It leaves no trail to name anyone in.
 def delete(**given: Any) -> None:
     """Delete messages for good."""
     Edit("delete", **given).apply(lambda found: found.delete())
