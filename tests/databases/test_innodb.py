@@ -6,6 +6,7 @@ import pytest
 
 import rowq
 import rowq.testing
+from rowq.client.broker import database_of
 from tests.support.databases import autocommit
 from tests.support.staging import (
     in_thread,
@@ -78,6 +79,17 @@ def test_a_large_claim_waits_for_no_open_send_and_leases_only_its_own(queue, eng
         claimed = in_thread(queue.receive, 100, lease=600).result(20)
     assert payloads(claimed) == list(range(80))
     assert (queue.stats().running, take_all(queue)) == (80, ["open"])
+
+
+def test_an_open_receive_that_makes_a_limits_row_blocks_no_other_queues_claim(broker, engine):
+    first, second = broker.queue("first"), broker.queue("second")
+    for queue in (first, second):
+        queue.configure(rate=rowq.Rate(10, per=1))
+        queue.send(queue.name)
+    with open_transaction(engine, isolation_level="REPEATABLE READ") as conn:
+        with database_of(broker).joining(conn):  # As inside Django's atomic().
+            assert payloads(first.receive()) == ["first"]
+        assert payloads(in_thread(second.receive).result(20)) == ["second"]
 
 
 def test_open_sends_that_a_claim_has_passed_block_nobody_when_their_page_splits(queue, engine):

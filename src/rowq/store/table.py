@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import chain
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from msgspec import Struct
 from msgspec.structs import asdict
@@ -18,6 +18,11 @@ Values = Mapping[str, object]  # By column.
 # Characters of text in one statement. At four bytes each, and escaped twice, they still fit
 # MariaDB's default max_allowed_packet.
 STATEMENT_CHARS = 1024 * 1024
+
+
+class NotLocked(NamedTuple):
+    busy: set[PrimaryKey]  # Another transaction has locked them.
+    missing: set[PrimaryKey]
 
 
 class Table:
@@ -72,13 +77,21 @@ class Table:
     def existing(self, dialect: Dialect, keys: Iterable[PrimaryKey]) -> Op[set[PrimaryKey]]:
         return set(map(tuple, (yield from self.select(dialect, keys, self.key_list(dialect)))))
 
-    def busy(self, dialect: Dialect, keys: set[PrimaryKey]) -> Op[set[PrimaryKey]]:
-        """Lock rows, and return the keys of those that another transaction has locked."""
+    def lockable(self, tx: Tx, keys: set[PrimaryKey]) -> Op[set[PrimaryKey]]:
+        """Under a caller's REPEATABLE READ, InnoDB's lock on a missing row would block inserts."""
+        if tx.borrowed and tx.dialect.has_gap_locks:
+            return (yield from self.existing(tx.dialect, keys))
+        return keys
+
+    def try_lock(self, tx: Tx, keys: Iterable[PrimaryKey]) -> Op[NotLocked]:
+        """Lock the rows that are free, and tell of the others."""
+        dialect, wanted = tx.dialect, set(keys)
+        lockable = yield from self.lockable(tx, wanted)
         columns = self.key_list(dialect)
-        if dialect.has_gap_locks:  # Under REPEATABLE READ, locking a missing row blocks inserts.
-            keys = yield from self.existing(dialect, keys)
-        locked = yield from self.select(dialect, keys, columns, lock="update", skip=True)
-        return (yield from self.existing(dialect, keys - set(map(tuple, locked))))
+        locked = yield from self.select(dialect, lockable, columns, lock="update", skip=True)
+        missed = wanted - set(map(tuple, locked))
+        busy = yield from self.existing(dialect, missed)
+        return NotLocked(busy, missed - busy)
 
     def lock_matching(
         self, dialect: Dialect, bind: Binder, where: str, rest: str, index: str | None = None

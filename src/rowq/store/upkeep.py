@@ -59,7 +59,7 @@ def prune_history(tx: Tx, queue: str) -> Op[bool]:
         )
         oldest = f"ORDER BY m.finished_at LIMIT {_PRUNED_AT_ONCE}"
         keys = yield from HISTORY.table.lock_matching(dialect, bind, where, oldest)
-        yield from endings.prune(dialect, keys)
+        yield from endings.prune(tx, keys)
         yield from HISTORY.table.delete(dialect, keys)
         if len(keys) == _PRUNED_AT_ONCE:
             return True

@@ -340,12 +340,16 @@ class Search:
         batches = []
         while unread and (limit := min(most, select.LISTED_KEYS)):
             section, after = unread.popleft()
-            found, end = yield from self.read(section, select.keys, conn, limit=limit, after=after)
+            found, end = yield from self.read(section, _sized_keys, conn, limit=limit, after=after)
             batches += [(section, msgspec.msgpack.encode(keys)) for keys in _in_batches(found)]
             most -= len(found)
             if end is not None:
                 unread.appendleft((section, end))
         return batches
+
+
+def _sized_keys(tx: Tx, layout: Layout, **listing: Any) -> Op[select.Listing]:
+    return select.keys(tx, layout, beside=[layout.size(tx.dialect)], **listing)
 
 
 def _in_batches(sized: Sequence[tuple[PrimaryKey, Sequence[int]]]) -> Iterator[list[PrimaryKey]]:

@@ -95,25 +95,19 @@ def note_runs(dialect: Dialect, leased: Sequence[Row]) -> Op[None]:
 
 def lock(tx: Tx, groups: set[PrimaryKey]) -> Op[set[PrimaryKey]]:
     """Before `leave`, so that it need not wait. Returns those that another transaction has."""
-    dialect = tx.dialect
-    if tx.borrowed:
-        return (yield from GROUPS.busy(dialect, groups))
-    locked = yield from GROUPS.select(dialect, groups, _HEADS, lock="update", skip=True)
-    missed = groups - {(queue, group) for queue, group, _ in locked}
-    busy = yield from GROUPS.existing(dialect, missed)
-    return busy.union((yield from GROUPS.ensure_if_free(tx, list(missed - busy))))
+    busy, missing = yield from GROUPS.try_lock(tx, groups)
+    return busy if tx.borrowed else busy.union((yield from GROUPS.ensure_if_free(tx, [*missing])))
 
 
-def leave(tx: Tx, rows: Sequence[Row]) -> Op[None]:
-    """Call once the rows are gone from their queue."""
+def leave(tx: Tx, rows: Sequence[Row], *, are_locked: bool) -> Op[None]:
+    """Call once the rows are gone from their queue. `are_locked` says that `lock` came first."""
     left = {group_of(row) for row in rows if row.group_key is not None}
     # A group that no claim has met has no row yet, but send_many may have parked its messages.
-    if not tx.borrowed:
+    if not (tx.borrowed or are_locked):
         yield from GROUPS.ensure(tx.dialect, left)
-    with_row = left
-    if tx.borrowed and tx.dialect.has_gap_locks:  # Locking a missing row would block new groups.
-        with_row = left & {group_of(row) for row in rows if row.last_attempt_at is not None}
-        with_row |= yield from GROUPS.existing(tx.dialect, left - with_row)
+    # A group whose message was claimed has a row, though the caller's snapshot may not show it.
+    with_row = {group_of(row) for row in rows if row.last_attempt_at is not None} & left
+    with_row |= yield from GROUPS.lockable(tx, left - with_row)
     heads = yield from GROUPS.select(tx.dialect, with_row, _HEADS, lock="update")
     leaving = {row.id for row in rows}
     without_head = [(queue, group) for queue, group, head in heads if head in leaving]

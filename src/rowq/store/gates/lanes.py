@@ -75,7 +75,7 @@ def act_on(tx: Tx, noted: Collection[Note]) -> Op[set[Note]]:
     about = [(one.queue, one.tenant, one.priority) for one in noted if one.tenant is not None]
     busy = yield from _make(tx, {Lane(q, t, p) for q, t, p in about if p is not None})
     freed: set[PrimaryKey] = {Owner(q, t) for q, t, p in about if p is None}
-    staying = {key[:2] for key in (yield from LIMITS.busy(dialect, freed))}
+    staying = {key[:2] for key in (yield from LIMITS.try_lock(tx, freed)).busy}
     tenants, columns = {key[:2] for key in freed} - staying, LANES.key_list(dialect)
     closed = yield from _OF_TENANT.select(dialect, tenants, columns, where="m.opens_at > 0")
     locked = yield from lock(dialect, [Lane(*key) for key in closed])
@@ -235,18 +235,17 @@ def forget_empty(tx: Tx) -> Op[bool]:
 
 def _make(tx: Tx, lanes: set[Lane]) -> Op[set[Lane]]:
     """New lanes go to the back. Returns those that another claim has, and may take away."""
-    dialect = tx.dialect
-    seen = lanes
-    if tx.borrowed:  # Under REPEATABLE READ, locking a missing row would block inserts.
-        seen = {Lane(*key) for key in (yield from LANES.existing(dialect, lanes))}
-    missed = lanes - (yield from lock(dialect, seen))
-    busy = {Lane(*key) for key in (yield from LANES.existing(dialect, missed))}
-    new, turns = sorted(missed - busy), {}
-    for queue, priority in {(lane.queue, lane.priority) for lane in new}:
-        last = yield from last_open(dialect, queue, priority + 1)
+    busy, missing = yield from LANES.try_lock(tx, lanes)
+    turns = {}
+    for queue, priority in {(queue, priority) for queue, _, priority in missing}:
+        last = yield from last_open(tx.dialect, queue, priority + 1)
         turns[queue, priority] = last[1] + 1 if last and last[0] == priority else 0
-    rows = [(*lane, turns[lane.queue, lane.priority]) for lane in new]
-    return busy | {Lane(*key) for key in (yield from LANES.ensure_if_free(tx, rows, turn="int"))}
+    rows = [
+        (queue, tenant, priority, turns[queue, priority]) for queue, tenant, priority in missing
+    ]
+    return {
+        Lane(*key) for key in busy.union((yield from LANES.ensure_if_free(tx, rows, turn="int")))
+    }
 
 
 def _note_of(lane: Lane) -> Note:

@@ -23,7 +23,7 @@ from rowq.store import notes, queues
 from rowq.store.dialects.base import Dialect, Lock
 from rowq.store.layouts.base import LiveLayout
 from rowq.store.statement import Binder, Op, Tx
-from rowq.store.table import Table
+from rowq.store.table import PrimaryKey, Table
 
 LIMITS = Table("rowq_limits", queue="name", tenant="name", name="name")
 
@@ -59,7 +59,7 @@ def owners_of(queue: str, settings: Settings) -> list[Owner]:
 
 def read(
     dialect: Dialect,
-    owners: Iterable[Owner],
+    owners: Iterable[PrimaryKey],
     settings: Mapping[str, Settings],
     lock: Lock | None = None,
     skip: bool = False,
@@ -274,7 +274,8 @@ class Limits:
     def _lock(self, owners: Collection[Owner], *, skip: bool) -> Op[dict[Owner, Throttle]]:
         """Rows are made at their first use, which a caller's open transaction may be making too."""
         dialect, settings = self._tx.dialect, {self._claim.queue: self.settings}
-        found = yield from read(dialect, owners, settings, "update", skip)
+        lockable = yield from LIMITS.lockable(self._tx, set(owners))
+        found = yield from read(dialect, lockable, settings, "update", skip)
         missed = set(owners) - found.keys()
         new = sorted(missed - (yield from LIMITS.existing(dialect, missed)))
         yield from LIMITS.ensure_if_free(self._tx, new) if skip else LIMITS.ensure(dialect, new)

@@ -63,7 +63,7 @@ def write(
     changed = [row for row in rows if row.state != "done" or row.holder == PERSON]
     yield from layout.save(tx.dialect, changed)
     yield from layout.archive(tx.dialect, [row for row in rows if row.is_final], settings)
-    yield from _free(tx, [row for row in leaving if row.id not in left_alone], settings)
+    yield from _free(tx, [row for row in leaving if row.id not in left_alone], settings, skip)
     yield from _note_freed_slots(tx, rows)
     endings = [one for one in endings if one.row.id not in left_alone]
     yield from workflows.report(tx, endings, storing(tx))
@@ -78,7 +78,7 @@ def delete(tx: Tx, layout: LiveLayout, rows: Sequence[Row]) -> Op[list[Row]]:
     left_alone = {row.id for row in busy}
     rows = [row for row in rows if row.id not in left_alone]
     yield from layout.remove(tx.dialect, rows)
-    yield from _free(tx, rows, {})
+    yield from _free(tx, rows, {}, are_locked=True)
     yield from _note_freed_slots(tx, rows)
     endings = [workflows.Ending(row, "deleted", False) for row in rows if row.is_in_workflow]
     yield from workflows.report(tx, endings, storing(tx))
@@ -156,9 +156,11 @@ def storing(tx: Tx) -> workflows.Store:
     return store
 
 
-def _free(tx: Tx, rows: Sequence[Row], settings: Mapping[str, Settings]) -> Op[None]:
+def _free(
+    tx: Tx, rows: Sequence[Row], settings: Mapping[str, Settings], are_locked: bool
+) -> Op[None]:
     yield from keys.free(tx, rows, settings)
-    yield from groups.leave(tx, rows)
+    yield from groups.leave(tx, rows, are_locked=are_locked)
 
 
 def _note_freed_slots(tx: Tx, rows: Sequence[Row]) -> Op[None]:
@@ -172,13 +174,13 @@ def _lock_keys_and_groups(tx: Tx, rows: Sequence[Row], skip: bool) -> Op[list[Ro
         return []
     own_keys = {keys.key_of(row, row.departed) for row in rows if row.dedupe_key is not None}
     own_groups = {groups.group_of(row) for row in rows if row.group_key is not None}
-    busy = yield from keys.KEYS.busy(tx.dialect, own_keys)
+    busy, _ = yield from keys.KEYS.try_lock(tx, own_keys)
     # A replacement is unparked when the message before it ends, so it must be free too.
     columns = f"{keys.KEYS.key_list(tx.dialect)}, m.message_id"
     behind = yield from keys.KEYS.select(
         tx.dialect, own_keys - busy, columns, where="m.previous_id IS NOT NULL"
     )
-    locked = yield from LIVE.table.busy(tx.dialect, {(record[-1],) for record in behind})
+    locked, _ = yield from LIVE.table.try_lock(tx, {(record[-1],) for record in behind})
     busy.update(tuple(key) for *key, id_ in behind if (id_,) in locked)
     busy |= yield from groups.lock(tx, own_groups)
     return [r for r in rows if keys.key_of(r, r.departed) in busy or groups.group_of(r) in busy]

@@ -53,7 +53,7 @@ def resume(tx: Tx, wakeups: set[Note]) -> Op[set[Note]]:
     unfinished, can_go_on = yield from endings.cancel_unwanted_children(
         tx, cancelling - locked, ending.storing(tx)
     )
-    locked |= yield from tables.forget_unless_locked(dialect, gone - unfinished)
+    locked |= yield from tables.forget_unless_locked(tx, gone - unfinished)
     stuck = locked if can_go_on else locked | unfinished
     staying = {one for one in wakeups if one.workflow_id in stuck}
     again = unfinished - {one.workflow_id for one in staying if one.cancels}

@@ -86,7 +86,7 @@ def prune(tx: Tx, name: str) -> Op[int]:
     taken = f"(SELECT x.taken_batch FROM rowq_exports x WHERE x.name = {bind(name)})"
     where = f"m.export_batch <= {taken} AND m.state <> 'dead' AND {EXPORTED}"
     keys = yield from _lock_rows(tx, bind, where)
-    yield from endings.prune(tx.dialect, keys)
+    yield from endings.prune(tx, keys)
     yield from HISTORY.table.delete(tx.dialect, keys)
     return len(keys)
 

@@ -20,6 +20,8 @@ _PAGE_BYTES = 16 * 1024 * 1024
 # may read them all. It takes so many keys that this stays a small part of an edit's work.
 LISTED_KEYS = 50_000
 
+Listing = tuple[list[tuple[PrimaryKey, Sequence[Any]]], PrimaryKey | None]
+
 
 def page(
     tx: Tx,
@@ -57,12 +59,11 @@ def keys(
     *,
     limit: int,
     after: PrimaryKey | None,
-    beside: Sequence[str] = (),
-) -> Op[tuple[list[tuple[PrimaryKey, Sequence[Any]]], PrimaryKey | None]]:
+    beside: Sequence[str],
+) -> Op[Listing]:
     """The next keys in the order of `page`, and where to go on unless that is the end. Each comes
-    with the values of `beside`, or else with its size."""
-    dialect, bind = tx.dialect, Binder()
-    width = len(beside := beside or [layout.size(dialect)])
+    with the values of `beside`."""
+    dialect, bind, width = tx.dialect, Binder(), len(beside)
     rest = _next_rows(dialect, bind, layout, queue, test, limit, after)
     # History is in the order of its endings, and then of its key.
     ended = dialect.micros("m.finished_at") if layout.stored("finished_at") else "NULL"

@@ -215,13 +215,13 @@ def removed_from_history(dialect: Dialect, rows: Sequence[Row]) -> Op[None]:
     yield from tables.leave_wakeups(dialect, were_in, cancels=True, queues=were_in)
 
 
-def prune(dialect: Dialect, keys: Sequence[PrimaryKey]) -> Op[None]:
+def prune(tx: Tx, keys: Sequence[PrimaryKey]) -> Op[None]:
     """Call before deleting rows of history. A withdrawn one may be of a workflow that lives on."""
     if not keys or not (yield from Binder().fetch("SELECT 1 FROM rowq_steps LIMIT 1")):
         return
     has_steps = "m.workflow_state IS NOT NULL AND m.withdrawn = 0"
-    found = yield from HISTORY.table.select(dialect, keys, "m.id", where=has_steps)
-    yield from tables.forget_unless_locked(dialect, [id_ for (id_,) in found])
+    found = yield from HISTORY.table.select(tx.dialect, keys, "m.id", where=has_steps)
+    yield from tables.forget_unless_locked(tx, [id_ for (id_,) in found])
 
 
 def bring_deadlines_forward(dialect: Dialect, spans: Mapping[int, int]) -> Op[None]:

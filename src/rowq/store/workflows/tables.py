@@ -107,15 +107,15 @@ def leave_wakeups(
     return {one.queue for one in wakeups if one.queue}
 
 
-def forget_unless_locked(dialect: Dialect, ids: Collection[int]) -> Op[set[int]]:
+def forget_unless_locked(tx: Tx, ids: Collection[int]) -> Op[set[int]]:
     """Returns the workflows that it left alone, as when an open transaction repeats a signal."""
-    locked: set[int] = set()
+    dialect, locked = tx.dialect, set[int]()
     for table in OWNED if ids else ():
         keys = yield from Binder().fetch(
             f"SELECT {table.key_list(dialect)} FROM {table.name} m "
             f"WHERE m.workflow_id IN {listed(ids)}"
         )
-        locked.update(key[0] for key in (yield from table.busy(dialect, set(map(tuple, keys)))))
+        locked.update(key[0] for key in (yield from table.try_lock(tx, map(tuple, keys))).busy)
     yield from forget(dialect, set(ids) - locked)
     return locked
 
