@@ -198,7 +198,8 @@ class Executor:
             elif type(result := (yield job)) is Unawaited:
                 result = finish(job, result, self._submit)
         finally:
-            job.deadline = None
+            if job.deadline is not None:
+                job.set_deadline(None)
         return _batch_success(job, result) if handler.batch else _success(job, attempts[0], result)
 
 

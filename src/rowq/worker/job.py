@@ -33,7 +33,7 @@ from rowq.worker.own_process import exit_forked_child
 logger = logging.getLogger("rowq.worker")
 
 # An interruption is seen or withdrawn, never both. It is seen only once the whole batch is told.
-_TELLING = threading.Lock()
+_TELLING = threading.RLock()
 
 
 class Attempt(Settler, gc=False):
@@ -218,7 +218,7 @@ class Job(msgspec.Struct, eq=False, gc=False):
     started_at: float = 0.0
     seconds: float = math.inf  # How long it ran, once it has.
     argument: Any = None  # The handler's delivery, or its list of them. Empty once it has ended.
-    outcomes: Sequence[Outcome] | None = None  # Those decided so far, once it has begun.
+    outcomes: Sequence[Outcome] | None = None  # Those decided so far. None unless it runs.
     unsettled: Sequence[Outcome] = ()  # Those that are still to be stored, once it has ended.
     deadline: float | None = None  # Set while a handler with a timeout is being called.
     cancel_task: Callable[[], object] | None = None
@@ -302,6 +302,19 @@ class Job(msgspec.Struct, eq=False, gc=False):
                     attempt.is_task_cancelled = True
                 cancel()
 
+    def time_out(self, now: float) -> float | None:
+        """Tell the call to stop if it is overdue, and then return its deadline."""
+        with _TELLING:
+            if self.deadline is None or now < self.deadline:
+                return None
+            self.interrupt("timed out")
+            return self.deadline
+
+    def set_deadline(self, deadline: float | None) -> None:
+        """Once this returns, the earlier one can no longer stop a batch's next part or a step."""
+        with _TELLING:
+            self.deadline = deadline
+
     @contextmanager
     def time_limit(self, seconds: float) -> Iterator[None]:
         """For one step of a workflow. It has a timer of its own, since `drain` has no watchdog."""
@@ -313,7 +326,7 @@ class Job(msgspec.Struct, eq=False, gc=False):
         finally:
             timer.cancel()
             timer.join()
-            self.deadline = outer
+            self.set_deadline(outer)
 
     @property
     def has_timed_out(self) -> bool:

@@ -211,9 +211,9 @@ class Completer:
     @property
     def is_behind(self) -> bool:
         """Then claims wait, so that a crash runs no more finished jobs again than it must. They
-        also wait for the acks of groups, before which they would find little."""
-        frees_groups = any(job.attempts[0].row.group_key for job in self._aside[:1])
-        return frees_groups or (self.is_at_work and len(self._waiting) >= _LARGE_BATCH)
+        also wait for a batch that is all of groups, before whose acks they would find little."""
+        is_grouped = all(job.attempts[0].row.group_key for job in self._aside)
+        return self.is_at_work and (is_grouped or len(self._waiting) >= _LARGE_BATCH)
 
     def jobs(self) -> list[Job]:
         return self._waiting + self._aside

@@ -264,7 +264,7 @@ class Slots:
                 if is_async and self._is_closed:
                     raise
                 logger.exception("%s could not be run; its leases will run out.", handler.name)
-                outcomes = []
+                outcomes, job.outcomes = [], None
             job = self._end(job, outcomes)
             is_last = job is None or job.handler is not handler
             if is_last and handler.guarantee == "exactly_once" and not is_async:

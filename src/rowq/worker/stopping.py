@@ -80,10 +80,8 @@ class Stopping:
         """Tell an overdue handler to stop. If it still runs after a short grace, it may only be
         waiting for a program, so its programs are ended. After a second grace it is stuck."""
         for job in self._slots.running():
-            deadline = job.deadline
-            if deadline is None or now < deadline:
+            if (deadline := job.time_out(now)) is None:
                 continue
-            job.interrupt("timed out")
             grace = min(max(job.handler.timeout or 0, _SHORTEST_GRACE), _LONGEST_GRACE)
             if job.is_stuck or now - deadline <= grace * (1 + job.were_programs_ended):
                 continue

@@ -44,7 +44,7 @@ class JobCounter:
 
     def note(self, ended: Iterable["Job"]) -> None:
         with self._lock:
-            for job in (one for one in ended if one.has_ended):  # Others were given back.
+            for job in (one for one in ended if one.outcomes is not None):  # Others never ran.
                 tally = self._tallies[job.queue, job.handler.name]
                 actions = {outcome.id: outcome.action for outcome in job.unsettled}
                 for one in job.attempts:  # An ack in the handler's transaction leaves no outcome.
