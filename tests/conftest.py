@@ -24,14 +24,26 @@ from tests.support.servers import SERVERS, find_or_start
 
 DATABASES = ("sqlite", *SERVERS)
 INNODB = ("mysql", "mariadb")
-# What tests locks, plans, logins or the schema, in which the databases differ. By default, any
-# other test that could run on all four takes two of them.
+# By default a test takes as many databases as can matter to its subject. They differ in locks,
+# plans, JSON, logins and the schema.
 ON_ALL_FOUR = tuple(
     f"tests/{path}"
     for path in (
-        *("connections/", "databases/", "queue/", "released/", "schema/", "support/"),
-        *("cli/test_doctor.py", "cli/test_index.py", "tenants/test_costs.py"),
-        *("tenants/test_races.py", "workflows/test_races.py", "worker/test_guarantees.py"),
+        *("connections/", "databases/", "released/", "schema/", "support/", "cli/test_doctor.py"),
+        *("cli/test_index.py", "queue/test_attached.py", "queue/test_callers_connections.py"),
+        *("queue/test_faults.py", "queue/test_filters.py", "queue/test_group_runs.py"),
+        *("queue/test_groups_and_limits.py", "queue/test_keys.py", "queue/test_model.py"),
+        *("queue/test_open_transactions.py", "queue/test_receive.py", "queue/test_text.py"),
+        *("tenants/test_costs.py", "tenants/test_races.py", "workflows/test_races.py"),
+        "worker/test_guarantees.py",
+    )
+)
+# The other subjects that have SQL of their own. Slow tests and the front ends take one database.
+ON_TWO = tuple(
+    f"tests/{path}"
+    for path in (
+        *("queue/", "spark/", "tenants/", "worker/", "workflows/"),
+        *("server/test_bounded_reads.py", "server/test_confirmations.py"),
     )
 )
 LEFT_OUT = "A server is missing. "
@@ -50,7 +62,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     parser.addoption(
         "--databases",
         help=f"run each test on all of these that suit it: `all`, or some of {','.join(DATABASES)}"
-        " (default: all four, but many tests take only two of them)",
+        " (default: all four, but many tests take only one or two of them)",
     )
 
 
@@ -124,14 +136,14 @@ def _runs(item: pytest.Item, named: str | None) -> bool:
     parameters = item.callspec.params if hasattr(item, "callspec") else {}
     if "database" not in parameters:
         return bool(allowed)
-    database = parameters["database"]
-    if not named and allowed > set(INNODB) and not item.nodeid.startswith(ON_ALL_FOUR):
-        # By its name, so that each subject meets every database, and a test always meets the same.
-        number = zlib.crc32(re.sub("|".join(DATABASES), "", item.name).encode())
-        allowed.remove(INNODB[number % 2])
-        if len(allowed) == 3:
-            allowed.remove(sorted(allowed)[number // 2 % 3])
-    return database in allowed
+    is_marked_for_two = marker is not None and len(marker.args) <= 2
+    if named or is_marked_for_two or item.nodeid.startswith(ON_ALL_FOUR):
+        return parameters["database"] in allowed
+    # By its name, so that each subject meets every database, and a test always meets the same.
+    number = zlib.crc32(re.sub("|".join(DATABASES), "", item.name).encode())
+    among = sorted(allowed - {INNODB[number % 2]} if allowed > set(INNODB) else allowed)
+    count = 2 if item.nodeid.startswith(ON_TWO) and not item.get_closest_marker("slow") else 1
+    return parameters["database"] in (among * 2)[number // 2 % len(among) :][:count]
 
 
 class LazyServers(dict[str, DatabaseHost]):

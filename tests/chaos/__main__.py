@@ -37,7 +37,7 @@ def _parse(arguments: list[str] | None) -> argparse.Namespace:
     )
     add("--databases", type=_databases, default=DATABASES, help="with commas (default: all four)")
     add("--batch", type=int, default=5, help="the most messages in a send (default: %(default)s)")
-    add("--only", default="", help="inject only the faults whose names contain this")
+    add("--only", default="", help="inject only the faults whose names contain this pattern")
     add("--no-spark", action="store_true", help="leave out the Spark stream and the mirror")
     add("--without-fencing", action="store_true", help="sabotage the workers: the run must fail")
     add("--keep", action="store_true", help="keep the records of a run that passed, too")

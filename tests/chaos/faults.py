@@ -1,5 +1,6 @@
 """The faults. Each returns how many times it was seen to take effect, which may be none."""
 
+import re
 import resource
 import signal
 from collections.abc import Callable
@@ -71,7 +72,7 @@ def faults_for(stage: Stage) -> dict[str, Fault]:
     if stage.plan.spark:
         faults["Spark killed"] = kill_spark
         faults["mirror killed"] = kill_mirror
-    return {kind: fault for kind, fault in faults.items() if stage.plan.only in kind}
+    return {kind: fault for kind, fault in faults.items() if re.search(stage.plan.only, kind)}
 
 
 def kill_one(role: str, stage: Stage, chance: Random) -> int:

@@ -74,7 +74,7 @@ class Plan:
     seconds: float
     spark: bool = True
     fencing: bool = True
-    only: str = ""  # Text that a fault's name must contain.
+    only: str = ""  # A pattern that a fault's name must contain.
     batch: int = 5  # The most messages in one send.
     pause: float = 0.02  # Seconds between a producer's sends.
     slack: int = 1  # Multiplies the time that the checker allows, for a busy machine.

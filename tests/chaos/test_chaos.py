@@ -14,6 +14,9 @@ pytestmark = [
     pytest.mark.skipif(sys.platform != "linux", reason="Fault runs use prlimit and setpriv"),
 ]
 
+# The faults that strike SQLite's writers. Those of remote clients are the same on any database.
+_OF_ONE_FILE = "^worker (killed|frozen)|paused|file quota|every process"
+
 
 def short_plan(database, **options):
     """Its producers leave the processor to the tests that run beside it."""
@@ -22,7 +25,8 @@ def short_plan(database, **options):
 
 @pytest.mark.databases("sqlite", "postgresql")  # `make chaos` runs all four.
 def test_every_promise_holds_under_every_kind_of_fault(database, tmp_path):
-    report = run(short_plan(database, slack=5), tmp_path)
+    only = _OF_ONE_FILE if database == "sqlite" else ""
+    report = run(short_plan(database, slack=5, only=only), tmp_path)
 
     assert report.has_passed, f"{complaints(report)}\nThe records are in {tmp_path}"
     figures = traffic(report)
@@ -37,7 +41,7 @@ def test_every_promise_holds_under_every_kind_of_fault(database, tmp_path):
 
 @pytest.mark.databases("postgresql")
 def test_checker_catches_workers_whose_fencing_was_taken_out(database, tmp_path):
-    plan = short_plan(database, fencing=False, only="frozen")
+    plan = short_plan(database, fencing=False, only="^worker frozen")
 
     report = run(plan, tmp_path)
 
