@@ -9,15 +9,16 @@ from datetime import UTC, date, datetime, timedelta
 from decimal import Decimal
 
 import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
-from deltalake import DeltaTable, Field, write_deltalake
+from deltalake import DeltaTable, Field, convert_to_deltalake, write_deltalake
 from pyspark.sql.pandas.types import from_arrow_schema
 
 import rowq
 from rowq.spark.delta import merge as merging
 from rowq.spark.delta.files import read_all
 from rowq.spark.delta.merge import DELETES, Merge
-from rowq.spark.delta.table import Batch, DeltaFolder, Snapshot
+from rowq.spark.delta.table import Batch, DeltaFolder, Origin, Snapshot
 from rowq.spark.delta.writer import DeltaWriter
 from tests.spark.driving import in_process, lake_rows
 
@@ -41,7 +42,7 @@ def write(path, number, rows, query=ONE, writer=None, queue=None, **options):
         return writer.merge.stage(files, [columns.append_column(DELETES, table["gone"])])
 
     schema = from_arrow_schema(columns.schema, prefer_timestamp_ntz=True)
-    return writer.write(in_process, schema, Batch(query, number, queue), produce)
+    return writer.write(in_process, schema, Batch(query, number, Origin(queue)), produce)
 
 
 def merge(path, number, *changes, query=ONE, how=BY_VERSION, **options):
@@ -187,27 +188,29 @@ def test_what_cannot_work_is_refused_before_anything_is_written(tmp_path, row, o
         )
 
 
-@pytest.mark.parametrize(
-    ("query", "queue", "is_alone"),
-    [(ONE, "jobs", True), (OTHER, "jobs", False), (OTHER, "other", False), (OTHER, None, False)],
-    ids=["the same stream", "a second stream", "another queue", "another program"],
-)
-def test_a_compaction_does_not_hide_who_has_fed_a_table(tmp_path, query, queue, is_alone):
-    def is_fed_only_by_jobs(since, files=slice(None)):
+def test_a_compaction_does_not_hide_who_has_fed_a_table(tmp_path):
+    def feeders(since, of=""):
         table = Snapshot(str(tmp_path))
-        return table.is_fed_only_by("jobs", table.files[files], since)
+        return table.feeders([file for file in table.files if of in file.path], since)
 
-    began = datetime.now(UTC) - timedelta(seconds=1)
-    write(tmp_path, 0, pa.table({"n": pa.array([0], pa.int32())}), queue="jobs")
-    write(tmp_path, 1, pa.table({"n": pa.array([1], pa.int32()), "more": [1]}), query, queue=queue)
-    assert is_fed_only_by_jobs(began) == is_alone
-    alone = [is_fed_only_by_jobs(began, slice(n, n + 1)) for n in (0, 1)]
-    assert sorted(alone) == [queue == "jobs", True]
-    write(tmp_path, 2, [{"n": 2**40}], queue="jobs")  # This widens the table.
+    began, small = datetime.now(UTC) - timedelta(seconds=1), pa.array([0], pa.int32())
+    write(tmp_path, 0, pa.table({"n": small}), queue="jobs")
+    write(tmp_path, 0, pa.table({"n": small, "more": [1]}), OTHER, queue="other")
+    own, others = (ONE, Origin("jobs")), (OTHER, Origin("other"))
+    assert (feeders(began, of=ONE), feeders(began)) == ({own}, {own, others})
+    write(tmp_path, 1, [{"n": 2**40}], queue="jobs")  # This widens the table.
     DeltaTable(tmp_path).optimize.compact()
     DeltaTable(tmp_path).vacuum(0, dry_run=False, enforce_retention_duration=False)
-    assert is_fed_only_by_jobs(began) == is_alone
-    assert is_fed_only_by_jobs(datetime.now(UTC) + timedelta(seconds=1))
+    assert feeders(began) == {own, others}
+    assert feeders(datetime.now(UTC) + timedelta(seconds=1)) == set()
+
+
+def test_rows_that_a_table_was_converted_from_are_of_unknown_origin(tmp_path):
+    began = datetime.now(UTC) - timedelta(seconds=1)
+    pq.write_table(pa.table({"n": [1]}), tmp_path / "theirs.parquet")
+    convert_to_deltalake(tmp_path)
+    table = Snapshot(str(tmp_path))
+    assert table.feeders(table.files, began) == {(None, Origin())}
 
 
 def test_what_a_table_once_had_is_known_until_it_is_vacuumed(tmp_path):

@@ -1,5 +1,6 @@
 """Merges and replays on Spark, in the shared session."""
 
+import re
 from datetime import UTC, datetime
 
 import pyarrow as pa
@@ -146,14 +147,19 @@ def test_a_replay_removes_no_row_whose_message_it_passes_over(pipeline, queue, t
     assert len(lake_rows(tmp_path / "out", "day")) == 2
 
 
-def test_a_replay_keeps_rows_that_a_backfill_made_of_older_messages(pipeline, queue, tmp_path):
+@pytest.mark.parametrize(
+    "how", [("--checkpoint", "elsewhere"), ("--since", "1h ago", "--replace-where", "day = 1")]
+)
+def test_a_replay_keeps_rows_that_a_backfill_made_of_older_messages(pipeline, queue, tmp_path, how):
     finish(queue, [{"day": 1}])
     since = datetime.now(UTC).isoformat()
     run = ("run", "jobs", "--to", "out", "--format", "delta", "--schema", "day INT")
     run += ("--from-history", "--query", "SELECT day FROM messages")
-    pipeline(*run)
+    pipeline(*run, *how)
     refusal = pipeline(*run, "--since", since, "--replace-where", "day = 1", status=1)
     assert "a backfill may have added" in refusal
+    advised = re.search(r"--since (\S+Z)", refusal)[1]
+    pipeline(*run, "--since", advised, "--replace-where", "day = 1")
     assert lake_rows(tmp_path / "out", "day") == [{"day": 1}]
 
 

@@ -4,7 +4,8 @@ A *replay* merges by key or replaces what meets a condition. It is one Spark job
 readers never see half of it. It needs no checkpoint, since to run it twice changes nothing.
 
 A row may be replaced only if the replay reads its message. Its `_message` says which that is. For a
-row without one, the replay must read every message from which the row could have come.
+row without one, the replay must read every message from which the row could have come. So each
+commit notes in the table's log which queue it is from, and how far back in history it reaches.
 """
 
 import re
@@ -73,6 +74,19 @@ def check_overlap(broker: Broker, options: Options, output: DeltaOutput) -> None
         )
 
 
+def note_origin(broker: Broker, options: Options, output: DeltaOutput, from_history: bool) -> None:
+    from rowq.spark.delta.table import Origin
+
+    oldest, since = None, options.criteria().get("since")
+    checkpoint = None if output.replace_where else reach(output.checkpoint)
+    if from_history and checkpoint and listing(checkpoint, "offsets"):
+        # It goes on with the window that it began with, whatever "2 days ago" means by now.
+        oldest = _first_done(broker, scanning.select(options.queue(), ["done"], {}, history=True))
+    elif from_history and (oldest := _first_done(broker, history_scan(options))):
+        oldest = max(oldest, since or oldest)  # It is only known to within a query's time.
+    output.frames.origin = Origin(options.queue(), oldest)
+
+
 @dataclass
 class Replay:
     broker: Broker
@@ -114,11 +128,17 @@ class Replay:
 
     def _doubt(self, table: "Snapshot", matching: "Matching") -> str | None:
         """Why the table's rows might come from messages that the replay does not read."""
-        since, checkpoint = self.options.criteria().get("since"), reach(self.output.checkpoint)
+        since = self.options.criteria().get("since")
         assert isinstance(since, datetime)
-        if checkpoint and any(one.mtime >= since for one in listing(checkpoint, "offsets")):
-            return "a backfill may have added older messages. Pass a --since after it ran"
-        if not table.is_fed_only_by(self.options.queue(), matching.files, since):
+        feeders = table.feeders(matching.files, since)
+        if (oldest := min([since, *(one.oldest or since for _, one in feeders)])) < since:
+            return (
+                "a backfill may have added older messages. Pass --since "
+                f"{oldest.astimezone(UTC):%Y-%m-%dT%H:%M:%SZ} or an earlier time"
+            )
+        # A second stream may read a queue of the same name in another database.
+        streams = {stream for stream, _ in feeders if stream}
+        if len(streams) > 1 or any(one.queue != self.options.queue() for _, one in feeders):
             return (
                 "another queue, stream or program may have written them. Narrow --replace-where "
                 "to the rows of this queue's stream"

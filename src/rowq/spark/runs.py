@@ -200,7 +200,7 @@ class Run:
         if isinstance(output, QueueOutput):
             output.check_route(broker, self._source.queue)
         if isinstance(output, DeltaOutput):
-            output.frames.queue = self._source.queue
+            replays.note_origin(broker, Options(self._source.options()), output, self.from_history)
         self._source.recall(broker, backfilled)
         if self.from_history:
             replays.check_window(broker, options := Options(self._source.options()))

@@ -12,7 +12,7 @@ from pyspark.sql.types import StructType
 from rowq.model.errors import InvalidInput, RowqError
 from rowq.spark.delta.files import DataFile, FileWriter, in_tasks
 from rowq.spark.delta.merge import DELETES, Merge
-from rowq.spark.delta.table import Batch, DeltaFolder, Snapshot
+from rowq.spark.delta.table import Batch, DeltaFolder, Origin, Snapshot
 from rowq.spark.delta.writer import DeltaWriter
 from rowq.spark.locations import json_in
 from rowq.spark.outputs import MESSAGE_ID, column, spelt
@@ -85,7 +85,7 @@ class FrameWriter:
     sequence_by: Sequence[str] = ()
     delete_when: str | None = None
     checkpoint: str | None = None
-    queue: str | None = None  # The source of every row, for the table's log. See replays.py.
+    origin: Origin = field(default_factory=Origin)  # For the table's log. See replays.py.
 
     def __post_init__(self) -> None:
         if not self.merge_key and (self.sequence_by or self.delete_when):
@@ -119,13 +119,13 @@ class FrameWriter:
                 f"This batch has been written to {self.location}, so a second write would be "
                 "dropped as a repeat. Write the union of the DataFrames."
             )
-        self._write(self.check(rows), rows, Batch(query, batch_id, self.queue))
+        self._write(self.check(rows), rows, Batch(query, batch_id))
         _last_calls[self.location, query] = run, batch_id
 
     def write(self, rows: DataFrame) -> None:
         """In one commit, and with no record of a query's progress."""
         writer = self.check(rows)
-        while not self._write(writer, rows, writer.folder.next_batch("write", self.queue)):
+        while not self._write(writer, rows, writer.folder.next_batch("write")):
             pass
 
     def _query_id(self, spark: SparkSession) -> str | None:
@@ -154,6 +154,7 @@ class FrameWriter:
                 return _written(rows, files.write)
             return _written(self._latest(rows, writer.merge), partial(writer.merge.stage, files))
 
+        batch = batch._replace(origin=self.origin)
         return writer.write(executors_of(rows.sparkSession), rows.schema, batch, produce)
 
     def _latest(self, rows: DataFrame, merge: Merge) -> DataFrame:
@@ -180,7 +181,7 @@ class FrameWriter:
         """
         spark, writer = rows.sparkSession, self.check(rows, replaces=True)
         first = writer.fitted(executors_of(spark), rows.schema)
-        batch = writer.folder.next_batch("replace", self.queue)
+        batch = writer.folder.next_batch("replace")._replace(origin=self.origin)
         known = {file.path for file in first.files}
         files, matching = writer.files(first.schema, batch), Matching(spark, first, condition)
         incoming, removed = rows.where(matching.test), matching.files

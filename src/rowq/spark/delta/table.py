@@ -32,13 +32,19 @@ _PLAIN_FEATURES = {
 }
 _RULES = ("delta.constraints.", "delta.invariants", "delta.generationExpression", "delta.identity.")
 _ALONE = CommitProperties(max_commit_retries=0)
-_WRITER, _QUEUE = "rowq.writer", "rowq.queue"  # What rowq adds to the record of a commit.
+# What rowq adds to the record of a commit.
+_WRITER, _QUEUE, _OLDEST = "rowq.writer", "rowq.queue", "rowq.oldest"
 # The operations, as deltalake and Spark name them, that bring no new rows into a table.
-_NO_NEW_ROWS = re.compile(
-    r"CREATE TABLE|OPTIMIZE|DELETE|VACUUM \w+|ADD (COLUMNS?|FEATURE)|(UN)?SET TBLPROPERTIES"
-)
+_NO_NEW_ROWS = re.compile(r"OPTIMIZE|DELETE|VACUUM \w+|ADD (COLUMNS?|FEATURE)|\w+ TBLPROPERTIES")
 _DIGITS = {"tinyint": 3, "smallint": 5, "int": 10, "bigint": 19}
 _FIT_A_DOUBLE = {"tinyint", "smallint", "int", "float", "double"}
+
+
+class Origin(NamedTuple):
+    """Where a commit's rows come from, as far as that is known."""
+
+    queue: str | None = None
+    oldest: datetime | None = None  # For rows from history: when their first message was done.
 
 
 class Batch(NamedTuple):
@@ -46,7 +52,7 @@ class Batch(NamedTuple):
 
     writer: str  # A UUID. That of a streaming query lasts as long as its checkpoint.
     number: int
-    queue: str | None = None  # The one that its rows come from, if that is known.
+    origin: Origin = Origin()
 
     @property
     def prefix(self) -> str:
@@ -130,24 +136,21 @@ class Snapshot:
         found = files.get_file_info([f"{root}/{file.path}" for file in had])
         return had if all(info.is_file for info in found) else None
 
-    def is_fed_only_by(self, queue: str, files: Iterable[DataFile], since: datetime) -> bool:
-        """Whether all rows that these files have gained since then are from this queue, and from
-        one stream at most: another may read a queue of the same name in another database."""
+    def feeders(self, files: Iterable[DataFile], since: datetime) -> set[tuple[str | None, Origin]]:
+        """All that may have put rows in these files since then. A stream comes with its id."""
         commits = list(self._table.history())
         writers = {batch and batch.writer for batch in (_batch_of(file.path) for file in files)}
         if all(map(_is_stream, writers)):
-            queues = {one.get(_WRITER): one.get(_QUEUE) for one in commits}
-            return len(writers) <= 1 and all(queues.get(writer) == queue for writer in writers)
+            found = {_feeder(one) for one in commits if one.get(_WRITER) in writers}
+            return found | {(one, Origin()) for one in writers - {stream for stream, _ in found}}
         # A file that was rewritten, as by a compaction, may hold the rows of any commit.
-        adding = [
-            one
-            for one in commits
-            if one["timestamp"] >= int(since.timestamp() * 1000)
-            and not _NO_NEW_ROWS.fullmatch(one.get("operation", ""))
-            and one.get(_WRITER) != _writer_for("widen")
-        ]
-        streams = set(filter(_is_stream, (one.get(_WRITER) for one in adding)))
-        return len(streams) <= 1 and all(one.get(_QUEUE) == queue for one in adding)
+        later = [one for one in commits if one["timestamp"] >= int(since.timestamp() * 1000)]
+        return set(map(_feeder, filter(self._adds_rows, later)))
+
+    def _adds_rows(self, commit: Mapping[str, Any]) -> bool:
+        if (operation := commit.get("operation", "")) == "CREATE TABLE":  # Perhaps from Parquet.
+            return bool(Snapshot(self.location, commit["version"]).files)
+        return not _NO_NEW_ROWS.fullmatch(operation) and commit.get(_WRITER) != _writer_for("widen")
 
     def last_batch(self, writer: str) -> int:
         if writer not in self._last_batches:
@@ -190,9 +193,10 @@ class Snapshot:
         ]
         actions += [RemoveAction(one.path, True, now, one.size, _partition(one)) for one in removed]
         # Where ids expire, Spark's Delta drops one that has no time at its next checkpoint.
+        queue, oldest = batch.origin
+        record = {_WRITER: batch.writer, _QUEUE: queue, _OLDEST: oldest and oldest.isoformat()}
         once = CommitProperties(
-            custom_metadata={_WRITER: batch.writer}
-            | ({_QUEUE: batch.queue} if batch.queue else {}),
+            custom_metadata={name: text for name, text in record.items() if text},
             max_commit_retries=0,
             app_transactions=[Transaction(batch.writer, batch.number, now)],
         )
@@ -251,10 +255,10 @@ class DeltaFolder:
             )
         return Snapshot(self.location)
 
-    def next_batch(self, purpose: str, queue: str | None = None) -> Batch:
+    def next_batch(self, purpose: str) -> Batch:
         """For a writer with no checkpoint. Of two that get one number, only one can commit it."""
         writer, snapshot = _writer_for(purpose), self.snapshot()
-        return Batch(writer, snapshot.last_batch(writer) + 1 if snapshot else 0, queue)
+        return Batch(writer, snapshot.last_batch(writer) + 1 if snapshot else 0)
 
     def find_strays(self) -> None:
         """Note, once, the files of batches that the table lacks: a killed run's or a live one's."""
@@ -301,6 +305,12 @@ def _writer_for(purpose: str) -> str:
 def _is_stream(writer: str | None) -> bool:
     """Only the ids of streaming queries are random."""
     return writer is not None and uuid.UUID(writer).version == 4
+
+
+def _feeder(commit: Mapping[str, Any]) -> tuple[str | None, Origin]:
+    writer, oldest = commit.get(_WRITER), commit.get(_OLDEST)
+    origin = Origin(commit.get(_QUEUE), datetime.fromisoformat(oldest) if oldest else None)
+    return writer if _is_stream(writer) else None, origin
 
 
 def _batch_of(path: str) -> Batch | None:
