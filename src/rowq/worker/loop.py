@@ -234,7 +234,7 @@ class Completer:
     def next_batch(self, consumer: Consumer | None, has_backlog: bool) -> list[Job]:
         """What the loop should commit now, with `consumer`'s claim if there is one."""
         waiting = self._waiting
-        if len(waiting) < _LARGE_BATCH:
+        if len(waiting) < _LARGE_BATCH or waiting[-1].was_busy:  # Or it would try without a pause.
             return [] if self._may_gather(consumer, has_backlog) else waiting
         if self._backend.has_one_writer or (consumer and consumer.is_short_of_slots):
             return waiting
