@@ -3,6 +3,7 @@
 import contextlib
 import os
 import pwd
+import secrets
 import shutil
 import signal
 import socket
@@ -47,8 +48,15 @@ def folder_in_memory() -> str | None:
 
 
 def free_port() -> int:
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        return listener.getsockname()[1]
+    """One that stays free while its server starts or restarts. The system gives no connection a
+    port this low, and other test processes find its UDP twin taken until this one ends."""
+    while True:
+        port, twin = 10_000 + secrets.randbelow(20_000), socket.socket(type=socket.SOCK_DGRAM)
+        with contextlib.suppress(OSError), socket.create_server(("127.0.0.1", port)):
+            twin.bind(("127.0.0.1", port))
+            twin.detach()
+            return port
+        twin.close()
 
 
 class ServerProcess:
