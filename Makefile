@@ -1,6 +1,6 @@
 BIN := .venv/bin
-# Three processes fill two cores, since many tests wait for leases and other processes.
-PYTEST := $(BIN)/pytest --numprocesses 3 --dist loadgroup --no-loadscope-reorder
+# Four processes fill two cores, since many tests wait for leases and other processes.
+PYTEST := $(BIN)/pytest --numprocesses 4 --dist loadgroup --no-loadscope-reorder
 
 # Spark starts its Python workers from PATH, and they must find rowq.
 export PATH := $(CURDIR)/$(BIN):$(PATH)

@@ -20,7 +20,7 @@ _OF_ONE_FILE = "^worker (killed|frozen)|paused|file quota|every process"
 
 def short_plan(database, **options):
     """Its producers leave the processor to the tests that run beside it."""
-    return Plan(database, seed=1, seconds=0, spark=False, pause=0.1, **options)
+    return Plan(database, seed=1, seconds=0, spark=False, pause=0.35, **options)
 
 
 @pytest.mark.databases("sqlite", "postgresql")  # `make chaos` runs all four.

@@ -13,6 +13,7 @@ EXACTLY_ONCE, AT_LEAST_ONCE, HTTP, STREAM = "exactly_once", "at_least_once", "ht
 AT_MOST_ONCE, REMOTE, TENANTS, WORKFLOWS = "at_most_once", "remote", "tenants", "workflows"
 MIRRORED = "chaos_mirrored"  # A table.
 LEASE_SECONDS = 2
+CONCURRENCY = 4
 TENANT_MAX_RUNNING = 2
 CHILD_QUEUES = (AT_LEAST_ONCE, HTTP, REMOTE)  # A workflow sends one child to each.
 

@@ -16,6 +16,7 @@ from tests.chaos.actors.part import (
     AT_LEAST_ONCE,
     AT_MOST_ONCE,
     CHILD_QUEUES,
+    CONCURRENCY,
     EXACTLY_ONCE,
     LEASE_SECONDS,
     REMOTE,
@@ -128,7 +129,7 @@ def main() -> None:
         Handlers(part, broker)
         queues = _REMOTE_QUEUES if part.is_remote else _DIRECT_QUEUES
         times = {"lease": LEASE_SECONDS, "grace": LEASE_SECONDS}
-        with rowq.Worker(broker, queues=queues, concurrency=4, **times):
+        with rowq.Worker(broker, queues=queues, concurrency=CONCURRENCY, **times):
             part.record("ready")
             while not part.is_over:
                 time.sleep(0.05)
