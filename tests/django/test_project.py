@@ -57,6 +57,15 @@ def test_migrate_check_fails_until_rowqs_tables_are_upgraded(empty_url):
     manage(settings, "migrate", "--check")
 
 
+@pytest.mark.databases("sqlite")
+def test_a_process_may_begin_by_waiting_for_a_stored_id(url, queue):
+    ticket = queue.send(1)
+    queue.receive()[0].ack("its result")
+    code = f"from rowq.django import broker; print(broker.ticket({ticket.id}).wait(5))"
+    settings = {"DATABASES": {"default": database_entry(url)}}
+    assert "its result" in manage(settings, "shell", "-c", code)
+
+
 @pytest.mark.databases("postgresql")
 def test_migrate_send_and_work_follow_the_chosen_databases_options(empty_url):
     engine = plain_engine(empty_url, poolclass=sa.NullPool)

@@ -13,7 +13,7 @@ from sqlalchemy import URL
 
 from rowq.client.backend import WorkerBackend
 from rowq.client.broker import Broker, apply_setup, database_of, handle_of
-from rowq.client.calls import Address, DatabaseHandle
+from rowq.client.calls import Address, DatabaseHandle, Remote
 from rowq.client.queue import address_of
 from rowq.client.sql_backend import SqlBackend
 from rowq.model.flow import run
@@ -48,7 +48,7 @@ class HostedHandle(DatabaseHandle):
         self._identity: Hashable = None
 
     @property
-    def database(self) -> Database:
+    def target(self) -> Database | Remote:
         identity = self._framework.identity()
         with self._following:
             if self.bound is None or identity != self._identity:
@@ -57,7 +57,7 @@ class HostedHandle(DatabaseHandle):
                 self.bound, self._identity = opened, identity
                 if previous is not None:
                     previous.close()
-            return super().database
+            return super().target
 
     def postponed_setup(self) -> Setup | None:
         return self.declared if self._framework.is_loading() else None
