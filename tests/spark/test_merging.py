@@ -157,7 +157,7 @@ def test_a_replay_keeps_rows_that_a_backfill_made_of_older_messages(pipeline, qu
     run += ("--from-history", "--query", "SELECT day FROM messages")
     pipeline(*run, *how)
     refusal = pipeline(*run, "--since", since, "--replace-where", "day = 1", status=1)
-    assert "a backfill may have added" in refusal
+    assert "may have added older" in refusal
     advised = re.search(r"--since (\S+Z)", refusal)[1]
     pipeline(*run, "--since", advised, "--replace-where", "day = 1")
     assert lake_rows(tmp_path / "out", "day") == [{"day": 1}]

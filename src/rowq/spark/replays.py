@@ -133,15 +133,16 @@ class Replay:
         feeders = table.feeders(matching.files, since)
         if (oldest := min([since, *(one.oldest or since for _, one in feeders)])) < since:
             return (
-                "a backfill may have added older messages. Pass --since "
+                "a backfill or a replay may have added older messages. Pass --since "
                 f"{oldest.astimezone(UTC):%Y-%m-%dT%H:%M:%SZ} or an earlier time"
             )
         # A second stream may read a queue of the same name in another database.
         streams = {stream for stream, _ in feeders if stream}
         if len(streams) > 1 or any(one.queue != self.options.queue() for _, one in feeders):
             return (
-                "another queue, stream or program may have written them. Narrow --replace-where "
-                "to the rows of this queue's stream"
+                "another queue, stream or program may have written them, or other rows that a "
+                "compaction has put in their files. If they are not all this queue's, narrow "
+                "--replace-where"
             )
         if self.left_out:
             return "some messages do not fit the schema. Widen --schema"
