@@ -48,7 +48,7 @@ def check_window(broker: Broker, options: Options) -> None:
     if not isinstance(since, datetime):
         return
     # The oldest rows go first, by retention or when an export has taken them.
-    oldest = _first_done(broker, scanning.select(queue, ["done"], {}, history=True)) or now
+    oldest = _oldest_kept(broker, queue) or now
     if not list_exports(broker, most=1):
         if settings.retention is None:
             return
@@ -81,7 +81,7 @@ def note_origin(broker: Broker, options: Options, output: DeltaOutput, from_hist
     checkpoint = None if output.replace_where else reach(output.checkpoint)
     if from_history and checkpoint and listing(checkpoint, "offsets"):
         # It goes on with the window that it began with, whatever "2 days ago" means by now.
-        oldest = _first_done(broker, scanning.select(options.queue(), ["done"], {}, history=True))
+        oldest = _oldest_kept(broker, options.queue())
     elif from_history and (oldest := _first_done(broker, history_scan(options))):
         oldest = max(oldest, since or oldest)  # It is only known to within a query's time.
     output.frames.origin = Origin(options.queue(), oldest)
@@ -175,6 +175,10 @@ class Replay:
 def _held_batches(broker: Broker, queue: str) -> set[tuple[str, int]]:
     found = list_streams(broker)
     return {(one.name, one.batch) for one in found if one.queue == queue and one.held}
+
+
+def _oldest_kept(broker: Broker, queue: str) -> datetime | None:
+    return _first_done(broker, scanning.select(queue, ["done"], {}, history=True))
 
 
 def _first_done(broker: Broker, scan: Scan) -> datetime | None:

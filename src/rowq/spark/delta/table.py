@@ -126,9 +126,13 @@ class Snapshot:
             or self.schema != self.schema.toNullable()
         )
 
+    @cached_property
+    def _commits(self) -> list[dict[str, Any]]:
+        return list(self._table.history())
+
     def files_before(self, moment: datetime) -> list[DataFile] | None:
         """Those that the table had at that time. None if its log or its folder has lost any."""
-        commits, (files, root) = list(self._table.history()), place_of(self.location)
+        commits, (files, root) = self._commits, place_of(self.location)
         older = [one["version"] for one in commits if one["timestamp"] < moment.timestamp() * 1000]
         if not older:
             return [] if any(one["version"] == 0 for one in commits) else None
@@ -138,7 +142,7 @@ class Snapshot:
 
     def feeders(self, files: Iterable[DataFile], since: datetime) -> set[tuple[str | None, Origin]]:
         """All that may have put rows in these files since then. A stream comes with its id."""
-        commits = list(self._table.history())
+        commits = self._commits
         writers = {batch and batch.writer for batch in (_batch_of(file.path) for file in files)}
         if all(map(_is_stream, writers)):
             found = {_feeder(one) for one in commits if one.get(_WRITER) in writers}
