@@ -14,7 +14,7 @@ pytestmark = [
     pytest.mark.skipif(sys.platform != "linux", reason="Fault runs use prlimit and setpriv"),
 ]
 
-# The faults that strike SQLite's writers. Those of remote clients are the same on any database.
+# SQLite's short run takes only these faults. PostgreSQL's, and `make chaos`, have the others.
 _OF_ONE_FILE = "^worker (killed|frozen)|paused|file quota|every process"
 
 

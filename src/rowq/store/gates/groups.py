@@ -105,7 +105,7 @@ def leave(tx: Tx, rows: Sequence[Row], *, are_locked: bool) -> Op[None]:
     # A group that no claim has met has no row yet, but send_many may have parked its messages.
     if not (tx.borrowed or are_locked):
         yield from GROUPS.ensure(tx.dialect, left)
-    # A group whose message was claimed has a row, though the caller's snapshot may not show it.
+    # A claim may have made a group's row after the caller's snapshot, so those are locked unseen.
     with_row = {group_of(row) for row in rows if row.last_attempt_at is not None} & left
     with_row |= yield from GROUPS.lockable(tx, left - with_row)
     heads = yield from GROUPS.select(tx.dialect, with_row, _HEADS, lock="update")
