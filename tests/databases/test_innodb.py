@@ -92,6 +92,23 @@ def test_an_open_receive_that_makes_a_limits_row_blocks_no_other_queues_claim(br
         assert payloads(in_thread(second.receive).result(20)) == ["second"]
 
 
+@pytest.mark.parametrize("edit", ["requeue", "cancel", "delete"])
+def test_an_open_edit_of_a_grouped_dead_letter_blocks_no_claim_in_another_group(
+    broker, queue, engine, edit
+):
+    queue.configure(dead_letter="failed")
+    letter = queue.send("bad", group="a")
+    queue.receive()[0].fail("no")
+    failed = broker.queue("failed")
+    failed.send("next", group="a")
+    failed.send("other", group="b")
+    with open_transaction(engine, isolation_level="REPEATABLE READ") as conn:
+        assert getattr(failed.find(id=letter.id), edit)(conn=conn).changed == 1
+        assert in_thread(take_all, failed).result(20) == ["other"]
+        conn.commit()
+    assert take_all(failed) == ["next"]
+
+
 def test_open_sends_that_a_claim_has_passed_block_nobody_when_their_page_splits(queue, engine):
     start = datetime(2020, 1, 1, tzinfo=UTC)
     drafts = [rowq.Draft(n, at=start + timedelta(seconds=n)) for n in range(300)]

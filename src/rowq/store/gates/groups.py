@@ -105,10 +105,12 @@ def leave(tx: Tx, rows: Sequence[Row], *, are_locked: bool) -> Op[None]:
     # A group that no claim has met has no row yet, but send_many may have parked its messages.
     if not (tx.borrowed or are_locked):
         yield from GROUPS.ensure(tx.dialect, left)
-    # A claim may have made a group's row after the caller's snapshot, so those are locked unseen.
-    with_row = {group_of(row) for row in rows if row.last_attempt_at is not None} & left
-    with_row |= yield from GROUPS.lockable(tx, left - with_row)
-    heads = yield from GROUPS.select(tx.dialect, with_row, _HEADS, lock="update")
+    with_row = yield from GROUPS.lockable(tx, left)
+    # A claim may have made a group's row after the caller's snapshot, but a message that was last
+    # claimed in another queue may have none. An insert locks just that group in either case.
+    unseen = ({group_of(row) for row in rows if row.last_attempt_at is not None} & left) - with_row
+    yield from GROUPS.ensure(tx.dialect, unseen)
+    heads = yield from GROUPS.select(tx.dialect, with_row | unseen, _HEADS, lock="update")
     leaving = {row.id for row in rows}
     without_head = [(queue, group) for queue, group, head in heads if head in leaving]
     yield from GROUPS.update(tx.dialect, without_head, {"head_id": "NULL"})
