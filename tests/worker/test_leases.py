@@ -2,12 +2,14 @@
 
 import contextlib
 import threading
+import time
 
 import pytest
 
 import rowq
 from rowq.client.broker import database_of
 from rowq.client.delivery import settler_of
+from rowq.client.sql_backend import SqlBackend
 from tests.support.staging import SERVERS, open_transaction, payloads, rows
 from tests.support.waiting import wait_until
 
@@ -63,6 +65,33 @@ def test_one_locked_message_holds_up_no_other_renewal(broker, queue, engine, gat
             wait_for_renewal(other)
         gate.set()
     assert other.get().state == "done"
+
+
+@pytest.mark.databases(*SERVERS)
+@pytest.mark.parametrize("are_grouped", [False, True])
+def test_acks_whose_messages_are_locked_are_tried_again_only_after_a_pause(
+    broker, engine, gate, monkeypatch, are_grouped
+):
+    def counted(backend, outcomes, *others):
+        if sum(map(len, outcomes.values())) == 120:
+            tries.append(time.monotonic())
+        return exchange(backend, outcomes, *others)
+
+    tries, exchange = [], SqlBackend.exchange
+    monkeypatch.setattr(SqlBackend, "exchange", counted)
+    monkeypatch.setattr("rowq.worker.loop._GATHER_SECONDS", 0.2)
+    queues = [broker.queue(name) for name in "ab"]
+    for queue in queues:
+        queue.handler(lambda delivery: gate.wait())
+        queue.send_many(rowq.Draft(n, group=str(n) if are_grouped else None) for n in range(60))
+    with rowq.Worker(broker, concurrency=120, lease=3600):
+        wait_until(lambda: all(queue.stats().running == 60 for queue in queues))
+        with open_transaction(engine) as conn:
+            conn.exec_driver_sql("SELECT id FROM rowq_messages FOR UPDATE")
+            gate.set()
+            wait_until(lambda: len(tries) >= 20)
+        wait_until(lambda: not any(queue.stats().live for queue in queues))
+    assert tries[19] - tries[0] > 0.4
 
 
 def test_leases_are_renewed_while_handlers_have_every_pooled_connection(url, queue, gate):

@@ -312,19 +312,22 @@ class Completer:
     def _note_answer(self, batch: list[Job], failed: Statuses, claim: Claim | None) -> list[Job]:
         """Returns those whose messages were locked, which must be tried again."""
         self._settled_at = time.monotonic()
-        for name, jobs in groupby(batch, attrgetter("queue")):
-            if claim is None or claim.queue != name:
-                self._consumers[name].note_settled(list(jobs))
-        busy = []
+        busy: dict[Job, list[Outcome]] = {}
         for job in batch if failed else ():
             statuses = [failed.get(job.queue, {}).get((one.id, one.token)) for one in job.unsettled]
             pairs = zip(job.unsettled, statuses, strict=True)
             if again := [outcome for outcome, status in pairs if status is LeaseStatus.BUSY]:
-                job.unsettled, job.was_busy = again, True
-                busy.append(job)
+                busy[job] = again
             if LeaseStatus.LOST in statuses and not any(one.settles_itself for one in job.attempts):
                 logger.warning("%s ended after its lease was lost.", job.handler.name)
-        return busy
+        # A job that has freed nothing yet must cause no claim, which would try it again at once.
+        stored = [job for job in batch if job not in busy or len(busy[job]) < len(job.unsettled)]
+        for name, jobs in groupby(stored, attrgetter("queue")):
+            if claim is None or claim.queue != name:
+                self._consumers[name].note_settled(list(jobs))
+        for job, again in busy.items():
+            job.unsettled, job.was_busy = again, True
+        return list(busy)
 
 
 def _by_queue(batch: list[Job]) -> dict[str, list[Outcome]]:
