@@ -7,7 +7,9 @@ import pytest
 
 import rowq
 from rowq.model.row import Row
-from rowq.worker.job import Attempt
+from rowq.worker.job import Attempt, Job
+from rowq.worker.supervision import JobCounter, Supervision
+from rowq.worker.worker import runtime_of
 from tests.support.staging import payloads, rows
 from tests.support.waiting import wait_until
 
@@ -214,3 +216,45 @@ def test_a_batchs_timeout_is_not_laid_on_the_parts_that_run_after_it(queue, drai
     tickets = [queue.send(n) for n in range(2)]
     drain()
     assert [ticket.get().state for ticket in tickets] == ["done", "done"]
+
+
+@on_sqlite
+def test_a_batch_that_fails_at_its_deadline_leaves_its_parts_their_own_time(
+    queue, drain, monkeypatch
+):
+    def told_late(job, reason):
+        is_overdue.set()
+        part_runs.wait(0.2)  # The watchdog loses its core once it has seen the deadline.
+        interrupt(job, reason)
+        all_told.set()
+
+    @queue.handler(batch=2, timeout=0.5, max_attempts=1)
+    def handle(batch):
+        if len(batch) == 2:
+            is_overdue.wait(60)
+            raise ValueError
+        part_runs.set()
+        all_told.wait(60)
+
+    interrupt = Job.interrupt
+    is_overdue, part_runs, all_told = (threading.Event() for _ in range(3))
+    monkeypatch.setattr(Job, "interrupt", told_late)
+    tickets = [queue.send(n) for n in range(2)]
+    drain()
+    assert [ticket.get().state for ticket in tickets] == ["done", "done"]
+
+
+@on_sqlite
+def test_a_job_that_could_not_be_run_is_not_counted_as_an_ack(broker, queue, monkeypatch):
+    def fail_once(row):
+        monkeypatch.undo()
+        raise RuntimeError
+
+    queue.handler(lambda delivery: delivery.crashes)
+    ticket = queue.send(1)
+    monkeypatch.setattr(Row, "decode", fail_once)
+    worker, counter = rowq.Worker(broker, lease=0.5), JobCounter()
+    runtime_of(worker).supervision = Supervision(None, None, lambda: None, counter)
+    worker.run(until_empty=True)
+    assert ticket.wait(0) >= 1
+    assert [tally.outcomes["ack"] for tally in counter.take().values()] == [1]
