@@ -328,4 +328,5 @@ def test_notify_is_empty_and_sent_only_for_awaited_queues(url, broker, engine):
         quiet.queue("muted").send(1)
         broker.queue("awaited").send(1)
         heard = list(ear.notifies(timeout=30, stop_after=1))
-    assert [(note.channel, note.payload) for note in heard] == [(channel("awaited"), "")]
+    # A sender that loses its core between the NOTIFY and its return gives the hint once more.
+    assert {(note.channel, note.payload) for note in heard} == {(channel("awaited"), "")}
