@@ -109,6 +109,32 @@ def test_an_open_edit_of_a_grouped_dead_letter_blocks_no_claim_in_another_group(
     assert take_all(failed) == ["next"]
 
 
+def test_an_edit_skips_a_dead_letter_whose_group_an_open_edit_has(broker, queue, engine):
+    queue.configure(dead_letter="failed")
+    for n in range(2):
+        queue.send({"n": n}, group="a")
+        queue.receive()[0].fail("no")
+    first, second = (broker.queue("failed").find(where={"n": n}) for n in range(2))
+    with open_transaction(engine) as one, open_transaction(engine) as other:
+        assert first.cancel(conn=one).changed == 1
+        assert in_thread(second.cancel, conn=other).result(20).skipped == 1
+
+
+@pytest.mark.parametrize("was_moved", [False, True])
+def test_a_move_frees_a_group_that_was_first_claimed_after_the_callers_snapshot(
+    broker, queue, engine, was_moved
+):
+    sent = broker.queue("before" if was_moved else "jobs").send("head", group="g")
+    broker.queue("before").find().move("jobs")
+    queue.send("next", group="g")
+    with open_transaction(engine, isolation_level="REPEATABLE READ") as conn:
+        conn.exec_driver_sql("SELECT count(*) FROM rowq_messages")
+        queue.receive(2)[0].release()
+        assert queue.find(id=sent.id).move("other", conn=conn).changed == 1
+        conn.commit()
+    assert take_all(queue) == ["next"]
+
+
 def test_open_sends_that_a_claim_has_passed_block_nobody_when_their_page_splits(queue, engine):
     start = datetime(2020, 1, 1, tzinfo=UTC)
     drafts = [rowq.Draft(n, at=start + timedelta(seconds=n)) for n in range(300)]

@@ -44,9 +44,12 @@ def test_a_finished_group_leaves_no_row_behind(queue, engine):
     assert rows(engine, "SELECT * FROM rowq_groups") == []
 
 
-def test_upkeep_frees_a_group_whose_head_plain_sql_deleted(broker, queue, engine):
+@pytest.mark.parametrize(
+    "sql", ["DELETE FROM rowq_messages", "UPDATE rowq_messages SET queue = 'other'"]
+)
+def test_upkeep_frees_a_group_whose_head_has_gone_unnoticed(broker, queue, engine, sql):
     queue.send_many(rowq.Draft(n, group="g") for n in range(2))
-    rows(engine, "DELETE FROM rowq_messages WHERE id = :id", id=queue.receive()[0].id)
+    rows(engine, f"{sql} WHERE id = :id", id=queue.receive()[0].id)
     broker.upkeep()
     assert take_all(queue) == [1]
 

@@ -98,6 +98,16 @@ def arrived_at(row: Row) -> int:
     return row.sent_at or row.now
 
 
+def was_claimed_since_arrival(row: Row) -> bool:
+    """In the queue that the row was read from. A move that is not yet stored does not count."""
+    if row.last_attempt_at is None:
+        return False
+    claimed, now = to_moment(row.last_attempt_at), to_moment(row.now)
+    return not any(
+        entry.event in ARRIVALS and claimed <= entry.at < now for entry in read_trail(row.trail)
+    )
+
+
 def barred_by(trail: list[TrailEntry]) -> set[str]:
     """Who cannot be a second person: whoever patched the case, or held it before it last changed
     queues. A requeue within its queue bars nobody."""

@@ -86,16 +86,18 @@ def abandoned_queues(tx: Tx) -> Op[list[str]]:
 
 
 def repair(tx: Tx) -> Op[bool]:
-    """Free what waits for a message that plain SQL deleted."""
+    """Free what waits for a message that has gone: plain SQL deleted it, or a caller took it
+    away whose snapshot was too old to show that it headed its group."""
     dialect = tx.dialect
 
-    def is_gone(column: str) -> str:
+    def is_gone(column: str, place: str = "TRUE") -> str:
         return (
             f"m.{column} IS NOT NULL "
-            f"AND NOT EXISTS (SELECT 1 FROM rowq_messages o WHERE o.id = m.{column})"
+            f"AND NOT EXISTS (SELECT 1 FROM rowq_messages o WHERE o.id = m.{column} AND {place})"
         )
 
-    groups = yield from _find_and_lock(tx, GROUPS, is_gone("head_id"), "m.head_id")
+    headless = is_gone("head_id", "o.queue = m.queue")
+    groups = yield from _find_and_lock(tx, GROUPS, headless, "m.head_id")
     yield from GROUPS.update(dialect, groups, {"head_id": "NULL"})
     unmet = yield from Binder().fetch(
         "SELECT DISTINCT m.queue, m.group_key FROM rowq_messages m "

@@ -16,6 +16,7 @@ from collections.abc import Container, Sequence
 
 from rowq.model import transitions
 from rowq.model.row import BEHIND_GROUP, Row
+from rowq.model.trail import was_claimed_since_arrival
 from rowq.store.dialects.base import Dialect
 from rowq.store.gates.keys import unpark
 from rowq.store.layouts.base import members_of, oldest_in_group
@@ -106,11 +107,10 @@ def leave(tx: Tx, rows: Sequence[Row], *, are_locked: bool) -> Op[None]:
     if not (tx.borrowed or are_locked):
         yield from GROUPS.ensure(tx.dialect, left)
     with_row = yield from GROUPS.lockable(tx, left)
-    # A claim may have made a group's row after the caller's snapshot, but a message that was last
-    # claimed in another queue may have none. An insert locks just that group in either case.
-    unseen = ({group_of(row) for row in rows if row.last_attempt_at is not None} & left) - with_row
-    yield from GROUPS.ensure(tx.dialect, unseen)
-    heads = yield from GROUPS.select(tx.dialect, with_row | unseen, _HEADS, lock="update")
+    # A claim may have made a group's row after the caller's snapshot, so those are locked unseen.
+    unseen = [row for row in rows if group_of(row) in left and group_of(row) not in with_row]
+    with_row = with_row | {group_of(row) for row in unseen if was_claimed_since_arrival(row)}
+    heads = yield from GROUPS.select(tx.dialect, with_row, _HEADS, lock="update")
     leaving = {row.id for row in rows}
     without_head = [(queue, group) for queue, group, head in heads if head in leaving]
     yield from GROUPS.update(tx.dialect, without_head, {"head_id": "NULL"})
