@@ -21,6 +21,7 @@ from rowq.spark.delta.merge import DELETES, Merge
 from rowq.spark.delta.table import Batch, DeltaFolder, Origin, Snapshot
 from rowq.spark.delta.writer import DeltaWriter
 from tests.spark.driving import in_process, lake_rows
+from tests.support.waiting import wait_until
 
 ONE, OTHER = str(uuid.uuid4()), str(uuid.uuid4())
 BY_VERSION = Merge(["n"], ["v"], is_sequence_unique=False)
@@ -226,6 +227,24 @@ def test_what_a_table_once_had_is_known_until_it_is_vacuumed(tmp_path):
     DeltaTable(tmp_path).create_checkpoint()
     (tmp_path / f"_delta_log/{0:020}.json").unlink()
     assert Snapshot(str(tmp_path)).files_before(began) is None
+
+
+def test_a_snapshots_past_stays_as_it_was_when_the_table_moves_on(tmp_path):
+    write(tmp_path, 0, [{"n": 0}])
+    table, then = Snapshot(str(tmp_path)), datetime.now(UTC) + timedelta(milliseconds=1)
+    wait_until(lambda: datetime.now(UTC) > then + timedelta(milliseconds=1))
+    write(tmp_path, 1, [{"n": 1}])
+    assert table.files_before(then) == table.files
+
+
+def test_rows_that_a_restore_brought_back_are_of_unknown_origin(tmp_path):
+    write(tmp_path, 0, [{"n": 0}], queue="jobs")
+    version = Snapshot(str(tmp_path)).version
+    DeltaTable(tmp_path).delete()
+    since = datetime.now(UTC)
+    DeltaTable(tmp_path).restore(version)
+    table = Snapshot(str(tmp_path))
+    assert (None, Origin()) in table.feeders(table.files, since)
 
 
 def test_a_tables_own_rules_are_never_bypassed(tmp_path):

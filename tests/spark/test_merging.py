@@ -1,7 +1,7 @@
 """Merges and replays on Spark, in the shared session."""
 
 import re
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 
 import pyarrow as pa
 import pytest
@@ -11,9 +11,12 @@ from pyspark.sql import functions as F
 import rowq
 import rowq.spark
 from rowq.spark import replays
+from rowq.spark.delta import frames
 from rowq.spark.delta.table import Snapshot
 from rowq.spark.file_sink import folder_output
+from rowq.spark.options import Options
 from rowq.spark.reporting import read_folder
+from rowq.spark.runs import Run
 from tests.spark.driving import START, finish, lake_rows, python_in
 
 pytestmark = [pytest.mark.spark, pytest.mark.databases("sqlite"), pytest.mark.timeout(900)]
@@ -158,9 +161,48 @@ def test_a_replay_keeps_rows_that_a_backfill_made_of_older_messages(pipeline, qu
     pipeline(*run, *how)
     refusal = pipeline(*run, "--since", since, "--replace-where", "day = 1", status=1)
     assert "may have added older" in refusal
-    advised = re.search(r"--since (\S+Z)", refusal)[1]
-    pipeline(*run, "--since", advised, "--replace-where", "day = 1")
+    replay = (
+        *run,
+        "--since",
+        re.search(r"--since (\S+Z)", refusal)[1],
+        "--replace-where",
+        "day = 1",
+    )
+    assert "passes over some messages" in pipeline(*replay, "--where", "day=2", status=1)
+    pipeline(*replay)
+    queue.find(state="done").delete()
+    assert "lost messages that a backfill added" in pipeline(*replay, status=1)
     assert lake_rows(tmp_path / "out", "day") == [{"day": 1}]
+
+
+def test_a_replay_keeps_streamed_rows_whose_messages_history_lacks(
+    pipeline, broker, queue, tmp_path, monkeypatch
+):
+    run = ("run", "jobs", "--to", "out", "--format", "delta", "--schema", "day INT")
+    run += ("--query", "SELECT day FROM messages")
+    replay = (*run, "--from-history", "--since", "1h ago", "--replace-where", "day > 0")
+    queue.send_many([{"day": 1}, {"day": 2}])
+    pipeline(*run, "--once", "--max-rows", "1")
+    broker.queue("orders").configure(dead_letter="jobs")
+    assert "may be of dead letters" in pipeline(*replay, status=1)
+    broker.queue("orders").configure(dead_letter=None)
+
+    writing = frames._written
+
+    def after_pruning(*arguments):
+        queue.find(state="done", where={"day": 1}).delete()
+        return writing(*arguments)
+
+    monkeypatch.setattr(frames, "_written", after_pruning)
+    assert "lost messages that the stream wrote" in pipeline(*replay, status=1)
+    assert lake_rows(tmp_path / "out", "day") == [{"day": 1}, {"day": 2}]
+
+
+def test_a_replays_window_stays_where_it_began(url, tmp_path):
+    options = {"format": "delta", "from_history": True, "replace_where": "TRUE"}
+    source = Run("jobs", tmp_path, url, since="1h ago", **options)._source
+    first, second = (Options(source.options()).criteria()["since"] for _ in range(2))
+    assert first == second < datetime.now(UTC) - timedelta(minutes=59)
 
 
 def test_a_backfill_merges_history_and_mends_it_when_run_again(pipeline, queue, tmp_path):

@@ -21,12 +21,14 @@ from rowq.model.errors import InvalidInput
 from rowq.model.filters import Column, Not
 from rowq.model.row import STREAM
 from rowq.model.streaming import StreamError
+from rowq.model.time import EPOCH
 from rowq.pipeline import list_exports, list_streams, read
 from rowq.spark import scanning
 from rowq.spark.locations import listing, reach
 from rowq.spark.options import Options
 from rowq.spark.outputs import DeltaOutput
 from rowq.spark.scanning import history_scan
+from rowq.store import queues
 from rowq.store.pipeline import scans
 from rowq.store.pipeline.scans import Scan
 
@@ -41,23 +43,24 @@ _BY_A_STREAM = Column("holder", "=", STREAM)
 
 def check_window(broker: Broker, options: Options) -> None:
     """Refuse a window of which history may have lost the beginning."""
-    since, queue, now = options.criteria().get("since"), options.queue(), datetime.now(UTC)
-    settings = broker.queue(queue).settings()
-    if not settings.history:
+    since, queue = options.criteria().get("since"), options.queue()
+    if not broker.queue(queue).settings().history:
         raise InvalidInput(f"The queue {queue} keeps no history, so there is none to read.")
-    if not isinstance(since, datetime):
-        return
-    # The oldest rows go first, by retention or when an export has taken them.
-    oldest = _oldest_kept(broker, queue) or now
-    if not list_exports(broker, most=1):
-        if settings.retention is None:
-            return
-        oldest = min(oldest, now - timedelta(seconds=settings.retention))
-    if since < oldest - _GRACE:
+    if isinstance(since, datetime) and since < (oldest := _whole_from(broker, queue)) - _GRACE:
         raise InvalidInput(
             f"The history of {queue} is whole only from {oldest:%Y-%m-%dT%H:%M:%SZ}: what was done "
             "earlier may have been pruned. Pass that time or a later one as --since."
         )
+
+
+def _whole_from(broker: Broker, queue: str) -> datetime:
+    """The oldest rows of history go first, by retention or when an export has taken them."""
+    now, retention = datetime.now(UTC), broker.queue(queue).settings().retention
+    if list_exports(broker, most=1):
+        return _oldest_kept(broker, queue) or now
+    if retention is None:
+        return EPOCH
+    return min(_oldest_kept(broker, queue) or now, now - timedelta(seconds=retention))
 
 
 def check_overlap(broker: Broker, options: Options, output: DeltaOutput) -> None:
@@ -65,7 +68,7 @@ def check_overlap(broker: Broker, options: Options, output: DeltaOutput) -> None
     if not output.frames.has_others_rows():
         return
     taken = history_scan(options).narrowed(_BY_A_STREAM)
-    began = _first_done(broker, taken)
+    began = read(broker, scans.first_ending, taken)
     if began or (options.text("until") is None and _held_batches(broker, options.queue())):
         raise InvalidInput(
             f"A stream has taken messages of this window, so {output.folder} could get their rows "
@@ -77,13 +80,12 @@ def check_overlap(broker: Broker, options: Options, output: DeltaOutput) -> None
 def note_origin(broker: Broker, options: Options, output: DeltaOutput, from_history: bool) -> None:
     from rowq.spark.delta.table import Origin
 
-    oldest, since = None, options.criteria().get("since")
-    checkpoint = None if output.replace_where else reach(output.checkpoint)
+    oldest, checkpoint = None, None if output.replace_where else reach(output.checkpoint)
     if from_history and checkpoint and listing(checkpoint, "offsets"):
         # It goes on with the window that it began with, whatever "2 days ago" means by now.
         oldest = _oldest_kept(broker, options.queue())
-    elif from_history and (oldest := _first_done(broker, history_scan(options))):
-        oldest = max(oldest, since or oldest)  # It is only known to within a query's time.
+    elif from_history:
+        oldest = read(broker, scans.first_ending, history_scan(options))
     output.frames.origin = Origin(options.queue(), oldest)
 
 
@@ -128,34 +130,46 @@ class Replay:
 
     def _doubt(self, table: "Snapshot", matching: "Matching") -> str | None:
         """Why the table's rows might come from messages that the replay does not read."""
-        since = self.options.criteria().get("since")
+        broker, queue, since = self.broker, self.options.queue(), self.options.criteria()["since"]
         assert isinstance(since, datetime)
+        since = max(since, _whole_from(broker, queue))
         feeders = table.feeders(matching.files, since)
-        if (oldest := min([since, *(one.oldest or since for _, one in feeders)])) < since:
-            return (
-                "a backfill or a replay may have added older messages. Pass --since "
-                f"{oldest.astimezone(UTC):%Y-%m-%dT%H:%M:%SZ} or an earlier time"
-            )
         # A second stream may read a queue of the same name in another database.
         streams = {stream for stream, _ in feeders if stream}
-        if len(streams) > 1 or any(one.queue != self.options.queue() for _, one in feeders):
+        if len(streams) > 1 or any(one.queue != queue for _, one in feeders):
             return (
                 "another queue, stream or program may have written them, or other rows that a "
                 "compaction has put in their files. If they are not all this queue's, narrow "
                 "--replace-where"
             )
+        backfilled = min(filter(None, (one.oldest for _, one in feeders)), default=None)
+        if backfilled and backfilled < (_oldest_kept(broker, queue) or datetime.now(UTC)):
+            return "history has lost messages that a backfill added. Pass a later --since"
+        if backfilled and backfilled < since:
+            return (
+                "a backfill or a replay may have added older messages. Pass --since "
+                f"{backfilled.astimezone(UTC):%Y-%m-%dT%H:%M:%SZ} or an earlier time"
+            )
+        if any(one.dead_letter == queue for one in read(broker, queues.all_settings).values()):
+            return "they may be of dead letters, which end in their own queues. Keep those rows"
         if self.left_out:
             return "some messages do not fit the schema. Widen --schema"
-        taken = self.unfiltered.narrowed(_BY_A_STREAM)
-        chosen = history_scan(self.options).test
-        if read(self.broker, scans.extent, taken.narrowed(chosen and Not(chosen)), 1):
+        taken, chosen = self.unfiltered.narrowed(_BY_A_STREAM), history_scan(self.options).test
+        written = self.unfiltered if backfilled else taken
+        if read(broker, scans.extent, written.narrowed(chosen and Not(chosen)), 1):
             return "the replay passes over some messages. Leave out its filters"
+        # A stream acks each batch after its commit, so only one commit comes before the first ack.
+        acked = read(broker, scans.first_ending, taken)
+        consumers = {stream for stream, one in feeders if stream and not one.oldest}
+        early = [at for at in table.commit_times(consumers) if since <= at <= (acked or at)]
+        if len(early) > bool(acked):
+            return "history has lost messages that the stream wrote. Pass a later --since"
         if (older := table.files_before(since)) is None:
             return "what the table had at --since has been vacuumed. Pass a later --since"
         if matching.among(older):
             return (
-                "the table had such rows before --since. Pass an earlier --since, or narrow "
-                "--replace-where to newer rows"
+                "the table had such rows before --since, or before history begins. Pass an "
+                "earlier --since, or narrow --replace-where to newer rows"
             )
         return None
 
@@ -178,9 +192,4 @@ def _held_batches(broker: Broker, queue: str) -> set[tuple[str, int]]:
 
 
 def _oldest_kept(broker: Broker, queue: str) -> datetime | None:
-    return _first_done(broker, scanning.select(queue, ["done"], {}, history=True))
-
-
-def _first_done(broker: Broker, scan: Scan) -> datetime | None:
-    now, age = datetime.now(UTC), read(broker, scans.lag, scan).oldest_age
-    return None if age is None else now - timedelta(seconds=age)
+    return read(broker, scans.first_ending, scanning.select(queue, ["done"], {}, history=True))

@@ -258,7 +258,10 @@ class _Source:
                 raise InvalidInput("--from-history takes no --stream, --turns or --group-runs.")
             shape = [" ".join((text or "").split()) for text in (self._ddl, self.query)]
             self._given["shape"] = str(zlib.crc32(repr([*shape, rescue is False]).encode()))
-            self._scan = history_scan(options)
+            if run.get("replace_where") and (since := options.criteria().get("since")):
+                # "2 days ago" must not move between the replay's checks and its read.
+                self._given["since"] = _text("since", since)
+            self._scan = history_scan(Options(self._given))
             window = {name: self._given.get(name) for name in ("queue", "since", "until")}
             self.unfiltered = history_scan(Options({k: v for k, v in window.items() if v}))
         else:

@@ -177,7 +177,8 @@ class FrameWriter:
     ) -> None:
         """In one commit, put the rows that meet a condition in place of the table's that do.
 
-        `check` may refuse to let those go. It is called before `rows` are read.
+        `check` may refuse to let those go. It is called before `rows` are read, and again
+        afterwards, since their source may have lost some in between.
         """
         spark, writer = rows.sparkSession, self.check(rows, replaces=True)
         first = writer.fitted(executors_of(spark), rows.schema)
@@ -188,6 +189,7 @@ class FrameWriter:
         check(first, matching)
         kept = _read(spark, removed, first.schema).where(~matching.test)
         added = _written(incoming, files.write) + _written(kept, files.write)
+        check(first, matching)
         while True:
             table = Snapshot(self.location)
             paths = {file.path for file in table.files}

@@ -1,12 +1,13 @@
 """A Delta table's log: its snapshots and commits, and the files that no commit will ever have."""
 
 import json
+import math
 import re
 import time
 import uuid
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from contextlib import suppress
-from datetime import datetime
+from datetime import UTC, datetime
 from functools import cached_property
 from typing import Any, NamedTuple
 from urllib.parse import unquote
@@ -21,7 +22,7 @@ from pyspark.sql.types import DataType, StructType
 from rowq.model.errors import InvalidInput, RowqError
 from rowq.model.limits import brief
 from rowq.spark.delta.files import DataFile, partition_text, place_of
-from rowq.spark.locations import outside_hadoop, partition_files
+from rowq.spark.locations import Place, outside_hadoop, partition_files
 
 _OUR_FILE = re.compile(r"part-(?P<writer>[0-9a-f-]{36})-(?P<batch>\d+)-[0-9a-f]{32}-\d+\.parquet")
 # A table that asks for anything else needs more of a writer than plain Parquet files. Delta also
@@ -128,7 +129,19 @@ class Snapshot:
 
     @cached_property
     def _commits(self) -> list[dict[str, Any]]:
-        return list(self._table.history())
+        """The newest first. deltalake's `history` misnumbers them once the table has moved on."""
+        commits, place = [], place_of(self.location)
+        for version in range(self.version, -1, -1):
+            if (entry := _log_entry(place, version)) is None:
+                break
+            actions = [json.loads(line) for line in entry.split("\n") if '"commitInfo"' in line]
+            records = [one["commitInfo"] for one in actions if "commitInfo" in one] or [{}]
+            commits.append({"timestamp": math.inf, **records[0], "version": version})
+        return commits
+
+    def commit_times(self, writers: Container[str]) -> list[datetime]:
+        stamps = [one["timestamp"] for one in self._commits if one.get(_WRITER) in writers]
+        return [datetime.fromtimestamp(stamp / 1000, UTC) for stamp in stamps]
 
     def files_before(self, moment: datetime) -> list[DataFile] | None:
         """Those that the table had at that time. None if its log or its folder has lost any."""
@@ -144,11 +157,12 @@ class Snapshot:
         """All that may have put rows in these files since then. A stream comes with its id."""
         commits = self._commits
         writers = {batch and batch.writer for batch in (_batch_of(file.path) for file in files)}
-        if all(map(_is_stream, writers)):
+        later = [one for one in commits if one["timestamp"] >= int(since.timestamp() * 1000)]
+        is_restored = any(one.get("operation") == "RESTORE" for one in later)
+        if all(map(_is_stream, writers)) and not is_restored:
             found = {_feeder(one) for one in commits if one.get(_WRITER) in writers}
             return found | {(one, Origin()) for one in writers - {stream for stream, _ in found}}
         # A file that was rewritten, as by a compaction, may hold the rows of any commit.
-        later = [one for one in commits if one["timestamp"] >= int(since.timestamp() * 1000)]
         return set(map(_feeder, filter(self._adds_rows, later)))
 
     def _adds_rows(self, commit: Mapping[str, Any]) -> bool:
@@ -289,17 +303,24 @@ class DeltaFolder:
         (files, root), closed = self.place, _closed(snapshot, paths)
         unused = {path.rpartition("/")[2]: path for path in closed}
         for version in range(uncommitted_at + 1, snapshot.version + 1 if closed else 0):
-            try:
-                with files.open_input_stream(f"{root}/_delta_log/{version:020}.json") as entry:
-                    text = entry.read().decode()
-            except FileNotFoundError:
+            if (entry := _log_entry(self.place, version)) is None:
                 return closed
-            for name in _OUR_FILE.finditer(text):
+            for name in _OUR_FILE.finditer(entry):
                 unused.pop(name[0], None)
         for path in unused.values():
             with suppress(FileNotFoundError):
                 files.delete_file(f"{root}/{path}")
         return closed
+
+
+def _log_entry(place: Place, version: int) -> str | None:
+    """None once it has expired."""
+    files, root = place
+    try:
+        with files.open_input_stream(f"{root}/_delta_log/{version:020}.json") as entry:
+            return str(entry.read(), "utf-8")
+    except FileNotFoundError:
+        return None
 
 
 def _writer_for(purpose: str) -> str:

@@ -2,10 +2,11 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from datetime import datetime
 
 from rowq.model.filters import Column, Filter, all_of
 from rowq.model.streaming import Lag
-from rowq.model.time import SECOND
+from rowq.model.time import SECOND, to_moment
 from rowq.store.dialects.base import Dialect
 from rowq.store.layouts.base import TIME_FIELDS, Layout
 from rowq.store.layouts.own import HISTORY, LIVE
@@ -66,6 +67,15 @@ def lag(tx: Tx, scan: Scan) -> Op[Lag]:
         f"FROM {scan.layout.table.name} m WHERE {scan.where(dialect, bind)}"
     )
     return Lag(int(count), None if micros is None else max(int(micros), 0) / SECOND)
+
+
+def first_ending(tx: Tx, scan: Scan) -> Op[datetime | None]:
+    dialect, bind = tx.dialect, Binder()
+    [(micros,)] = yield from bind.fetch(
+        f"SELECT {dialect.micros('MIN(m.finished_at)')} "
+        f"FROM rowq_history m WHERE {scan.where(dialect, bind)}"
+    )
+    return None if micros is None else to_moment(int(micros))
 
 
 def first_page(tx: Tx, scan: Scan, keys: range) -> Op[range]:
