@@ -135,6 +135,31 @@ def test_a_move_frees_a_group_that_was_first_claimed_after_the_callers_snapshot(
     assert take_all(queue) == ["next"]
 
 
+def test_a_cancel_frees_a_group_whose_head_was_assigned_after_the_callers_snapshot(
+    broker, queue, engine
+):
+    broker.queue("before").configure(dead_letter="jobs")
+    letter = broker.queue("before").send("head", group="g")
+    broker.queue("before").receive()[0].fail("no")
+    queue.send("next", group="g")
+    with open_transaction(engine, isolation_level="REPEATABLE READ") as conn:
+        conn.exec_driver_sql("SELECT count(*) FROM rowq_messages")
+        assert queue.find(id=letter.id).assign("ann").changed == 1
+        assert queue.find(id=letter.id).cancel(conn=conn).changed == 1
+        conn.commit()
+    assert take_all(queue) == ["next"]
+
+
+def test_an_edit_does_not_wait_for_its_groups_oldest_message(queue, engine):
+    queue.send_many(rowq.Draft({"n": n}, group="g") for n in range(3))
+    with open_transaction(engine) as one, open_transaction(engine) as other:
+        assert queue.find(where={"n": 0}).prioritize(1, conn=one).changed == 1
+        assert in_thread(queue.find(where={"n": 1}).cancel, conn=other).result(20).changed == 1
+        one.commit()
+        other.commit()
+    assert take_all(queue) == [{"n": 0}]
+
+
 def test_open_sends_that_a_claim_has_passed_block_nobody_when_their_page_splits(queue, engine):
     start = datetime(2020, 1, 1, tzinfo=UTC)
     drafts = [rowq.Draft(n, at=start + timedelta(seconds=n)) for n in range(300)]

@@ -99,12 +99,12 @@ def arrived_at(row: Row) -> int:
 
 
 def was_claimed_since_arrival(row: Row) -> bool:
-    """In the queue that the row was read from. A move that is not yet stored does not count."""
-    if row.last_attempt_at is None:
-        return False
-    claimed, now = to_moment(row.last_attempt_at), to_moment(row.now)
-    return not any(
-        entry.event in ARRIVALS and claimed <= entry.at < now for entry in read_trail(row.trail)
+    """Or assigned, in the queue that it was read from. A move that is not yet stored is ignored."""
+    trail, now = read_trail(row.trail), to_moment(row.now)
+    claims = [entry.at for entry in trail if entry.event == "assigned"]
+    claims += [] if row.last_attempt_at is None else [to_moment(row.last_attempt_at)]
+    return bool(claims) and not any(
+        entry.event in ARRIVALS and max(claims) <= entry.at < now for entry in trail
     )
 
 

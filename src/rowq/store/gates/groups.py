@@ -120,12 +120,14 @@ def leave(tx: Tx, rows: Sequence[Row], *, are_locked: bool) -> Op[None]:
 
 def _unpark_oldest(dialect: Dialect, groups: set[PrimaryKey]) -> Op[None]:
     """Make each group's oldest message claimable. A new row in rowq_groups would do that too, but
-    claims would wait for it until the caller commits."""
+    claims would wait for it until the caller commits. One that is locked is left to `repair`."""
     if groups:
         bind = Binder()
         given = dialect.given(bind, {"queue": "name", "group_key": "name"}, sorted(groups))
         oldest = yield from bind.fetch(f"SELECT {oldest_in_group(dialect, 'g')} FROM {given}")
-        yield from unpark(dialect, [record for record in oldest if record[0]], BEHIND_GROUP)
+        ids = [(id_,) for (id_,) in oldest if id_]
+        free = yield from LIVE.table.select(dialect, ids, "m.id", lock="update", skip=True)
+        yield from unpark(dialect, free, BEHIND_GROUP)
 
 
 def _lock_heads(dialect: Dialect, groups: set[PrimaryKey]) -> Op[dict[PrimaryKey, int]]:
