@@ -97,6 +97,35 @@ def test_changed_keeps_each_run_on_the_path_that_it_began(workflow, drain):
     assert (past.wait(0), before.wait(0)) == (False, True)
 
 
+@pytest.mark.databases("sqlite")
+@pytest.mark.parametrize("has_old_step", [False, True])
+def test_changed_can_be_added_when_some_runs_have_the_new_step_already(queue, drain, has_old_step):
+    code = {"test": lambda steps: False}
+
+    @queue.workflow
+    def order(steps):
+        paid = None
+        if code["test"](steps):
+            paid = steps.run("new", lambda: "by the new")
+        elif has_old_step:
+            paid = steps.run("old", lambda: "by the old")
+        steps.wait_for("approved")
+        return paid
+
+    old = order.send()
+    drain()
+    code["test"], new = lambda steps: True, order.send()
+    drain()
+    code["test"] = lambda steps: steps.changed("provider")
+    assert old.signal("approved") and new.signal("approved")
+    drain()
+    assert old.wait(0) == ("by the old" if has_old_step else None)
+    assert new.get().last_error.startswith("Diverged:") and "step='new'" in new.get().last_error
+    code["test"] = lambda steps: steps.changed("provider", step="new")
+    drain(skip_ahead=True)
+    assert new.wait(0) == "by the new"
+
+
 @pytest.mark.parametrize("trouble", ["crash", "error"])
 def test_a_run_that_has_begun_the_old_step_is_past_the_change(queue, drain, engine, trouble):
     calls = []

@@ -161,6 +161,8 @@ class Replay:
         is_early = isinstance(ended_by, StepFailed | Cancelled)
         if (is_early or ended_by is None) and (left := self._history.left_undone(is_early)):
             self._note_divergence(f"ends, where the run went on to step {left.name!r}")
+        elif (is_early or ended_by is None) and (how := self._history.passes_over()):
+            self._note_divergence(how)
         elif isinstance(ended_by, Cancelled) or (ended_by is None and self._history.is_interrupted):
             self.outcome = self._settler.outcome("cancel")
         else:
@@ -168,11 +170,12 @@ class Replay:
 
     # Its steps.
 
-    def changed(self, name: str) -> bool:
+    def changed(self, name: str, step: str | None) -> bool:
         self._unwind_if_ended()
         with self.refusing(name):
             marker = f"changed: {check_name(name, 'its name', 100)}"
-            return self._history.changed(marker, self._admit)
+            first = None if step is None else check_name(step, "step")
+            return self._history.changed(marker, first, self._admit)
 
     def perform(
         self, name: str, start: Callable[[], Flow[Any]], *, may_be_cleanup: bool = True

@@ -49,6 +49,7 @@ class History:
         self.unstored_changes: list[str] = []
         self._changes: dict[str, bool] = {}  # What `changed` has answered.
         self._reached: set[str] = set()
+        self._old_path: StoredStep | None = None  # What the run did where `changed` said no.
         self._newest = self._furthest = -1  # The highest positions stored, and reached.
         self._has_finished_a_step = False  # In this replay.
 
@@ -87,6 +88,8 @@ class History:
 
     def reach(self, name: str, kind: StepKind) -> str | None:
         """Move on to a step. Returns how the code then differs from the run, if it does."""
+        if how := self.passes_over():
+            return how
         if (stored := self.steps.get(name)) is None:
             for step in self._beyond():
                 # A mark that led to this very step is one whose `changed` has since been deleted.
@@ -98,15 +101,30 @@ class History:
             self._furthest = max(self._furthest, stored.position)
         return None
 
-    def changed(self, marker: str, admit: Callable[[str], None]) -> bool:
+    def passes_over(self) -> str | None:
+        """After a false `changed`, code must go the way that the run went. Otherwise the run may
+        have made the new step before that test was added, and would lose its result."""
+        step, self._old_path = self._old_path, None
+        if step is None or step.name in self._reached:
+            return None
+        return (
+            f"passes over step {step.name!r}, which the run has where steps.changed stands. If "
+            f"that is the new step, pass step={step.name!r}. If it is the old one, put it in `else`"
+        )
+
+    def changed(self, marker: str, first_step: str | None, admit: Callable[[str], None]) -> bool:
         """A true answer is stored ahead of the next step, so that this call need not wait."""
         if marker not in self._changes:
             admit(marker)
+            self._changes[marker] = True
             if stored := self.steps.get(marker):
                 self._furthest = max(self._furthest, stored.position)
             elif not self._is_past():
                 self.unstored_changes.append(marker)
-            self._changes[marker] = stored is not None or not self._is_past()
+            elif first_step is None or first_step not in (*self.steps, self._row.waits_for):
+                self._changes[marker] = False
+                later = (step for step in self._beyond() if step.kind != "changed")
+                self._old_path = next(later, None)
         return self._changes[marker]
 
     def is_in_doubt(self) -> bool:

@@ -62,9 +62,12 @@ class Steps:
                 options.timeout = to_seconds(timeout, "timeout", positive=True)
         return Steps(self._replay, self._is_async, options)
 
-    def changed(self, name: str) -> bool:
-        """True for a run that first gets here under this code, and False for one that is past."""
-        answer = self._replay.changed(name)
+    def changed(self, name: str, *, step: str | None = None) -> bool:
+        """True for a run that first gets here under this code, and False for one that is past.
+
+        It is also True for a run that has begun `step`, the change's first, without this test.
+        """
+        answer = self._replay.changed(name, step)
         return cast(bool, _Answer(answer)) if self._is_async else answer
 
     def run(self, name: str, function: Callable[P, R], /, *args: P.args, **kwargs: P.kwargs) -> R:
@@ -159,7 +162,7 @@ class AsyncSteps(Protocol):
         timeout: Timeout = None,
     ) -> AsyncSteps: ...
 
-    def changed(self, name: str) -> bool: ...
+    def changed(self, name: str, *, step: str | None = None) -> bool: ...
 
     @overload
     async def run(
