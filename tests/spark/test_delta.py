@@ -43,7 +43,7 @@ def write(path, number, rows, query=ONE, writer=None, queue=None, **options):
         return writer.merge.stage(files, [columns.append_column(DELETES, table["gone"])])
 
     schema = from_arrow_schema(columns.schema, prefer_timestamp_ntz=True)
-    return writer.write(in_process, schema, Batch(query, number, Origin(queue)), produce)
+    return writer.write(in_process, schema, Batch(query, number, lambda: Origin(queue)), produce)
 
 
 def merge(path, number, *changes, query=ONE, how=BY_VERSION, **options):
@@ -190,20 +190,20 @@ def test_what_cannot_work_is_refused_before_anything_is_written(tmp_path, row, o
 
 
 def test_a_compaction_does_not_hide_who_has_fed_a_table(tmp_path):
-    def feeders(since, of=""):
+    def origins(since, of=""):
         table = Snapshot(str(tmp_path))
-        return table.feeders([file for file in table.files if of in file.path], since)
+        return table.origins([file for file in table.files if of in file.path], since)
 
     began, small = datetime.now(UTC) - timedelta(seconds=1), pa.array([0], pa.int32())
     write(tmp_path, 0, pa.table({"n": small}), queue="jobs")
     write(tmp_path, 0, pa.table({"n": small, "more": [1]}), OTHER, queue="other")
-    own, others = (ONE, Origin("jobs")), (OTHER, Origin("other"))
-    assert (feeders(began, of=ONE), feeders(began)) == ({own}, {own, others})
+    own, others = Origin("jobs"), Origin("other")
+    assert (origins(began, of=ONE), origins(began)) == ({own}, {own, others})
     write(tmp_path, 1, [{"n": 2**40}], queue="jobs")  # This widens the table.
     DeltaTable(tmp_path).optimize.compact()
     DeltaTable(tmp_path).vacuum(0, dry_run=False, enforce_retention_duration=False)
-    assert feeders(began) == {own, others}
-    assert feeders(datetime.now(UTC) + timedelta(seconds=1)) == set()
+    assert origins(began) == {own, others}
+    assert origins(datetime.now(UTC) + timedelta(seconds=1)) == set()
 
 
 def test_rows_that_a_table_was_converted_from_are_of_unknown_origin(tmp_path):
@@ -211,7 +211,7 @@ def test_rows_that_a_table_was_converted_from_are_of_unknown_origin(tmp_path):
     pq.write_table(pa.table({"n": [1]}), tmp_path / "theirs.parquet")
     convert_to_deltalake(tmp_path)
     table = Snapshot(str(tmp_path))
-    assert table.feeders(table.files, began) == {(None, Origin())}
+    assert table.origins(table.files, began) == {Origin()}
 
 
 def test_what_a_table_once_had_is_known_until_it_is_vacuumed(tmp_path):
@@ -237,14 +237,18 @@ def test_a_snapshots_past_stays_as_it_was_when_the_table_moves_on(tmp_path):
     assert table.files_before(then) == table.files
 
 
-def test_rows_that_a_restore_brought_back_are_of_unknown_origin(tmp_path):
+def test_rows_that_a_restore_brought_back_keep_their_origin_or_have_none(tmp_path):
     write(tmp_path, 0, [{"n": 0}], queue="jobs")
+    write(tmp_path, 1, [{"n": 1}], queue="jobs")
     version = Snapshot(str(tmp_path)).version
     DeltaTable(tmp_path).delete()
     since = datetime.now(UTC)
     DeltaTable(tmp_path).restore(version)
     table = Snapshot(str(tmp_path))
-    assert (None, Origin()) in table.feeders(table.files, since)
+    assert table.origins(table.files, since) == {Origin("jobs")}
+    DeltaTable(tmp_path).optimize.compact()
+    table = Snapshot(str(tmp_path))
+    assert table.origins(table.files, since) == {Origin()}
 
 
 def test_a_tables_own_rules_are_never_bypassed(tmp_path):

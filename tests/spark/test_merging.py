@@ -10,6 +10,7 @@ from pyspark.sql import functions as F
 
 import rowq
 import rowq.spark
+from rowq.pipeline import Stream
 from rowq.spark import replays
 from rowq.spark.delta import frames
 from rowq.spark.delta.table import Snapshot
@@ -119,7 +120,7 @@ def test_a_replay_replaces_rows_and_never_loses_or_doubles_any(
     now = datetime.now(UTC).isoformat()
     assert "had such rows before --since" in pipeline(*replay, "--since", now, status=1)
     assert "passes over some messages" in pipeline(*replay, "--where", "day=3", status=1)
-    assert "another queue, stream or program" in pipeline("run", "other", *replay[2:], status=1)
+    assert "another queue or program" in pipeline("run", "other", *replay[2:], status=1)
     assert "takes no --until" in pipeline(*replay, "--until", now, status=1)
 
     committing = Snapshot.commit
@@ -154,10 +155,10 @@ def test_a_replay_removes_no_row_whose_message_it_passes_over(pipeline, queue, t
     "how", [("--checkpoint", "elsewhere"), ("--since", "1h ago", "--replace-where", "day = 1")]
 )
 def test_a_replay_keeps_rows_that_a_backfill_made_of_older_messages(pipeline, queue, tmp_path, how):
-    finish(queue, [{"day": 1}])
+    finish(queue, [{"day": 1}, {"day": 2}])
     since = datetime.now(UTC).isoformat()
     run = ("run", "jobs", "--to", "out", "--format", "delta", "--schema", "day INT")
-    run += ("--from-history", "--query", "SELECT day FROM messages")
+    run += ("--from-history", "--query", "SELECT 1 AS day FROM messages")
     pipeline(*run, *how)
     refusal = pipeline(*run, "--since", since, "--replace-where", "day = 1", status=1)
     assert "may have added older" in refusal
@@ -170,32 +171,82 @@ def test_a_replay_keeps_rows_that_a_backfill_made_of_older_messages(pipeline, qu
     )
     assert "passes over some messages" in pipeline(*replay, "--where", "day=2", status=1)
     pipeline(*replay)
-    queue.find(state="done").delete()
+    queue.find(state="done", where={"day": 2}).delete()
     assert "lost messages that a backfill added" in pipeline(*replay, status=1)
-    assert lake_rows(tmp_path / "out", "day") == [{"day": 1}]
+    assert lake_rows(tmp_path / "out", "day") == [{"day": 1}] * 2
+
+
+STREAM_DAYS = ("run", "jobs", "--to", "out", "--format", "delta", "--schema", "day INT")
+STREAM_DAYS += ("--query", "SELECT day FROM messages")
+REPLAY_DAYS = (*STREAM_DAYS, "--from-history", "--since", "1h ago", "--replace-where")
 
 
 def test_a_replay_keeps_streamed_rows_whose_messages_history_lacks(
     pipeline, broker, queue, tmp_path, monkeypatch
 ):
-    run = ("run", "jobs", "--to", "out", "--format", "delta", "--schema", "day INT")
-    run += ("--query", "SELECT day FROM messages")
-    replay = (*run, "--from-history", "--since", "1h ago", "--replace-where", "day > 0")
-    queue.send_many([{"day": 1}, {"day": 2}])
-    pipeline(*run, "--once", "--max-rows", "1")
-    broker.queue("orders").configure(dead_letter="jobs")
-    assert "may be of dead letters" in pipeline(*replay, status=1)
-    broker.queue("orders").configure(dead_letter=None)
+    def stream(*days):
+        queue.send_many({"day": day} for day in days)
+        pipeline(*STREAM_DAYS, "--once")
+
+    stream(1, 1)
+    queue.configure(history=False)
+    stream(2)
+    queue.configure(history=True)
+    orders = broker.queue("orders")
+    orders.configure(dead_letter="jobs")
+    orders.send({"day": 3})
+    orders.receive()[0].fail("no")
+    orders.configure(dead_letter=None)
+    stream()
+    assert "history lacks 2 of" in pipeline(*REPLAY_DAYS, "day > 0", status=1)
 
     writing = frames._written
 
     def after_pruning(*arguments):
-        queue.find(state="done", where={"day": 1}).delete()
+        queue.find(state="done", id=2).delete()
         return writing(*arguments)
 
     monkeypatch.setattr(frames, "_written", after_pruning)
-    assert "lost messages that the stream wrote" in pipeline(*replay, status=1)
-    assert lake_rows(tmp_path / "out", "day") == [{"day": 1}, {"day": 2}]
+    assert "history lacks 1 of" in pipeline(*REPLAY_DAYS, "day = 1", status=1)
+    assert [row["day"] for row in lake_rows(tmp_path / "out", "day")] == [1, 1, 2, 3]
+
+
+def test_a_filtered_stream_with_rejects_can_be_replayed_twice(pipeline, queue, tmp_path):
+    queue.send_many([{"day": 1, "n": 1}, {"day": "no", "n": 1}])
+    pipeline(*STREAM_DAYS, "--once", "--where", "n=1")
+    finish(queue, [{"day": 1, "n": 2}])
+    for _ in range(2):
+        pipeline(*REPLAY_DAYS, "day = 1", "--where", "n=1")
+    assert lake_rows(tmp_path / "out", "day") == [{"day": 1}]
+
+
+def test_a_replay_waits_for_acks_that_a_stream_has_begun(pipeline, queue, query, monkeypatch):
+    queue.send({"day": 1})
+    stream = query()
+    batch = stream.next(START)
+    stream.rows(START, batch)
+    monkeypatch.setattr(Stream, "_finish", lambda *_: None)  # As if it were killed there.
+    stream.next(batch)
+    monkeypatch.setattr(replays, "_SECONDS_FOR_A_STREAM", 0)
+    assert "holds messages that history lacks" in pipeline(*REPLAY_DAYS, "day = 1", status=1)
+
+
+def test_a_replay_keeps_rows_that_a_streams_state_made_of_older_messages(pipeline, queue, tmp_path):
+    def stream(*hours):
+        queue.send_many({"at": f"2024-01-01T{hour}:00:00Z"} for hour in hours)
+        pipeline(*run, "--once")
+
+    windows = (
+        "SELECT count(*) AS n FROM messages WATERMARK at DELAY OF INTERVAL 1 SECOND "
+        "GROUP BY window(at, '12 hours')"
+    )
+    run = (*STREAM_DAYS, "--schema", "at TIMESTAMP", "--query", windows)
+    stream("01")
+    since = datetime.now(UTC).isoformat()
+    stream("02", "13")
+    replay = (*run, "--from-history", "--since", since, "--replace-where", "n > 0")
+    assert "keeps state" in pipeline(*replay, status=1)
+    assert lake_rows(tmp_path / "out", "n") == [{"n": 2}]
 
 
 def test_a_replays_window_stays_where_it_began(url, tmp_path):

@@ -5,16 +5,21 @@ readers never see half of it. It needs no checkpoint, since to run it twice chan
 
 A row may be replaced only if the replay reads its message. Its `_message` says which that is. For a
 row without one, the replay must read every message from which the row could have come. So each
-commit notes in the table's log which queue it is from, and how far back in history it reaches.
+commit notes its `Origin` in the table's log, which says how many messages it had and where history
+keeps them. The replay counts them there, and so notices a loss whatever has caused it.
 """
 
 import re
 import time
+import zlib
+from collections import Counter
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from typing import TYPE_CHECKING
 
+from pyarrow.fs import FileType
 from pyspark.sql import DataFrame, functions as F
+from pyspark.sql.types import StructType
 
 from rowq.client.broker import Broker
 from rowq.model.errors import InvalidInput
@@ -22,23 +27,23 @@ from rowq.model.filters import Column, Not
 from rowq.model.row import STREAM
 from rowq.model.streaming import StreamError
 from rowq.model.time import EPOCH
-from rowq.pipeline import list_exports, list_streams, read
+from rowq.pipeline import list_exports, read
 from rowq.spark import scanning
 from rowq.spark.locations import listing, reach
 from rowq.spark.options import Options
 from rowq.spark.outputs import DeltaOutput
 from rowq.spark.scanning import history_scan
-from rowq.store import queues
-from rowq.store.pipeline import scans
+from rowq.store.pipeline import scans, streams
 from rowq.store.pipeline.scans import Scan
 
 if TYPE_CHECKING:
     from rowq.spark.delta.frames import Matching
-    from rowq.spark.delta.table import Snapshot
+    from rowq.spark.delta.table import Backfilled, Origin, Snapshot
 
 _GRACE = timedelta(minutes=1)  # So that "7 days ago" fits a retention of seven days.
 _SECONDS_FOR_A_STREAM = 60
-_BY_A_STREAM = Column("holder", "=", STREAM)
+_TAKEN = Column("holder", "=", STREAM)  # By a stream.
+_PASSES_OVER = "the replay passes over some messages. Leave out its filters"
 
 
 def check_window(broker: Broker, options: Options) -> None:
@@ -67,9 +72,9 @@ def check_overlap(broker: Broker, options: Options, output: DeltaOutput) -> None
     """Refuse to append what a stream may have written to the same table."""
     if not output.frames.has_others_rows():
         return
-    taken = history_scan(options).narrowed(_BY_A_STREAM)
+    taken = history_scan(options).narrowed(_TAKEN)
     began = read(broker, scans.first_ending, taken)
-    if began or (options.text("until") is None and _held_batches(broker, options.queue())):
+    if began or (options.text("until") is None and _held_claims(broker, options.queue())):
         raise InvalidInput(
             f"A stream has taken messages of this window, so {output.folder} could get their rows "
             f"twice. End the backfill with --until {began or datetime.now(UTC):%Y-%m-%dT%H:%M:%SZ}"
@@ -77,16 +82,34 @@ def check_overlap(broker: Broker, options: Options, output: DeltaOutput) -> None
         )
 
 
-def note_origin(broker: Broker, options: Options, output: DeltaOutput, from_history: bool) -> None:
+def note_streams_origin(options: Options, output: DeltaOutput, stream: str) -> None:
     from rowq.spark.delta.table import Origin
 
-    oldest, checkpoint = None, None if output.replace_where else reach(output.checkpoint)
-    if from_history and checkpoint and listing(checkpoint, "offsets"):
+    queue, target, checkpoint = options.queue(), options.target(), output.checkpoint
+    merges = output.merges
+
+    def origin(columns: StructType) -> Origin:
+        if merges or _names_messages(columns):
+            return Origin(queue)
+        with target.connect() as broker:
+            claims = tuple(read(broker, streams.claim_times, stream).items())
+        return Origin(queue, claims=claims, is_stateful=_may_have_state(checkpoint))
+
+    output.frames.origin = origin
+
+
+def note_backfills_origin(broker: Broker, options: Options, output: DeltaOutput) -> None:
+    from rowq.spark.delta.table import Backfilled, Origin
+
+    queue, scan, backfilled = options.queue(), history_scan(options), None
+    checkpoint = None if output.replace_where else reach(output.checkpoint)
+    if checkpoint and listing(checkpoint, "offsets"):
         # It goes on with the window that it began with, whatever "2 days ago" means by now.
-        oldest = _oldest_kept(broker, options.queue())
-    elif from_history:
-        oldest = read(broker, scans.first_ending, history_scan(options))
-    output.frames.origin = Origin(options.queue(), oldest)
+        scan = _done(queue)
+    if since := read(broker, scans.first_ending, scan):
+        last = read(broker, scans.extent, scan).stop - 1
+        backfilled = Backfilled(since, last, _count(broker, queue, since, last), _digest(options))
+    output.frames.origin = lambda _: Origin(queue, backfilled)
 
 
 @dataclass
@@ -110,7 +133,7 @@ class Replay:
     def _refuse_losses(self, table: "Snapshot", matching: "Matching") -> None:
         self._await_acks()
         rows, origin = matching.rows(), F.lit(None).cast("STRUCT<id: BIGINT>")
-        if re.search(r"[<,]id:bigint", dict(rows.dtypes).get("_message", "")):
+        if _names_messages(rows.schema):
             origin = F.col("_message")
         origins = rows.select(origin.alias("origin")).select("origin.*")
         names: list[str] = [name for name in ("id", "queue") if name in origins.columns]
@@ -130,66 +153,101 @@ class Replay:
 
     def _doubt(self, table: "Snapshot", matching: "Matching") -> str | None:
         """Why the table's rows might come from messages that the replay does not read."""
-        broker, queue, since = self.broker, self.options.queue(), self.options.criteria()["since"]
+        since = self.options.criteria()["since"]
         assert isinstance(since, datetime)
-        since = max(since, _whole_from(broker, queue))
-        feeders = table.feeders(matching.files, since)
-        # A second stream may read a queue of the same name in another database.
-        streams = {stream for stream, _ in feeders if stream}
-        if len(streams) > 1 or any(one.queue != queue for _, one in feeders):
+        origins = table.origins(matching.files, since)
+        if any(one.queue != self.options.queue() for one in origins):
             return (
-                "another queue, stream or program may have written them, or other rows that a "
-                "compaction has put in their files. If they are not all this queue's, narrow "
-                "--replace-where"
+                "another queue or program may have written them, or other rows that a compaction "
+                "has put in their files. If they are not all this queue's, narrow --replace-where"
             )
-        backfilled = min(filter(None, (one.oldest for _, one in feeders)), default=None)
-        if backfilled and backfilled < (_oldest_kept(broker, queue) or datetime.now(UTC)):
-            return "history has lost messages that a backfill added. Pass a later --since"
-        if backfilled and backfilled < since:
-            return (
-                "a backfill or a replay may have added older messages. Pass --since "
-                f"{backfilled.astimezone(UTC):%Y-%m-%dT%H:%M:%SZ} or an earlier time"
-            )
-        if any(one.dead_letter == queue for one in read(broker, queues.all_settings).values()):
-            return "they may be of dead letters, which end in their own queues. Keep those rows"
+        if any(one.is_stateful for one in origins):
+            return "the stream's query keeps state, so they may come from any message. Keep them"
         if self.left_out:
             return "some messages do not fit the schema. Widen --schema"
-        taken, chosen = self.unfiltered.narrowed(_BY_A_STREAM), history_scan(self.options).test
-        written = self.unfiltered if backfilled else taken
-        if read(broker, scans.extent, written.narrowed(chosen and Not(chosen)), 1):
-            return "the replay passes over some messages. Leave out its filters"
-        # A stream acks each batch after its commit, so only one commit comes before the first ack.
-        acked = read(broker, scans.first_ending, taken)
-        consumers = {stream for stream, one in feeders if stream and not one.oldest}
-        early = [at for at in table.commit_times(consumers) if since <= at <= (acked or at)]
-        if len(early) > bool(acked):
-            return "history has lost messages that the stream wrote. Pass a later --since"
         if (older := table.files_before(since)) is None:
             return "what the table had at --since has been vacuumed. Pass a later --since"
         if matching.among(older):
             return (
-                "the table had such rows before --since, or before history begins. Pass an "
-                "earlier --since, or narrow --replace-where to newer rows"
+                "the table had such rows before --since. Pass an earlier --since, or narrow "
+                "--replace-where to newer rows"
             )
+        backfills = {one.backfilled for one in origins if one.backfilled}
+        return self._doubt_of_backfills(backfills, since) or self._doubt_of_streams(origins)
+
+    def _doubt_of_backfills(self, backfills: "set[Backfilled]", since: datetime) -> str | None:
+        broker, queue = self.broker, self.options.queue()
+        for one in backfills:
+            if _count(broker, queue, one.since, one.last_history_id) < one.messages:
+                return "history has lost messages that a backfill added. Pass a later --since"
+        if (oldest := min((one.since for one in backfills), default=since)) < since:
+            return (
+                "a backfill or a replay may have added older messages. Pass --since "
+                f"{oldest.astimezone(UTC):%Y-%m-%dT%H:%M:%SZ} or an earlier time"
+            )
+        if any(one.filters != _digest(self.options) for one in backfills):
+            chosen = history_scan(self.options).test
+            if read(broker, scans.extent, self.unfiltered.narrowed(chosen and Not(chosen)), 1):
+                return _PASSES_OVER
         return None
+
+    def _doubt_of_streams(self, origins: "set[Origin]") -> str | None:
+        written: Counter[int] = Counter()
+        for one in origins:
+            written.update(dict(one.claims))
+
+        def lacks(scan: Scan) -> int:
+            return (written - read(self.broker, scans.claim_times, scan.narrowed(_TAKEN))).total()
+
+        if not written or not lacks(history_scan(self.options)):
+            return None
+        if not (lost := lacks(self.unfiltered)):
+            return _PASSES_OVER
+        return (
+            f"since --since, history lacks {lost:,} of the messages that a stream wrote. They were "
+            "pruned or deleted, or were dead letters. Narrow --replace-where to other rows"
+        )
 
     def _await_acks(self) -> None:
         """A held batch may be in the table and not yet in history, so its rows would be lost."""
         broker, queue = self.broker, self.options.queue()
-        held, deadline = _held_batches(broker, queue), time.monotonic() + _SECONDS_FOR_A_STREAM
-        while held := held & _held_batches(broker, queue):
+        held, deadline = _held_claims(broker, queue), time.monotonic() + _SECONDS_FOR_A_STREAM
+        while held := held and held & _held_claims(broker, queue):
             if time.monotonic() > deadline:
                 raise StreamError(
-                    f"The stream {min(held)[0]!r} holds messages that history lacks, so nothing "
-                    "was replaced. Let it finish that batch, as --once does, and run this again."
+                    f"A stream of {queue} holds messages that history lacks, so nothing was "
+                    "replaced. Let it finish that batch, as --once does, and run this again."
                 )
             time.sleep(0.5)
 
 
-def _held_batches(broker: Broker, queue: str) -> set[tuple[str, int]]:
-    found = list_streams(broker)
-    return {(one.name, one.batch) for one in found if one.queue == queue and one.held}
+def _may_have_state(checkpoint: str) -> bool:
+    place = reach(checkpoint)
+    return place is None or place[0].get_file_info(f"{place[1]}/state").type != FileType.NotFound
+
+
+def _names_messages(columns: StructType) -> bool:
+    kinds = [one.dataType.simpleString() for one in columns if one.name == "_message"]
+    return any(re.search(r"[<,]id:bigint", kind) for kind in kinds)
+
+
+def _held_claims(broker: Broker, queue: str) -> set[int]:
+    """With those of a batch that Spark has committed, and whose acks are not all through."""
+    return set(read(broker, scans.claim_times, Scan(False, queue, _TAKEN)))
+
+
+def _done(queue: str, since: datetime | None = None) -> Scan:
+    return scanning.select(queue, ["done"], {"since": since} if since else {}, history=True)
 
 
 def _oldest_kept(broker: Broker, queue: str) -> datetime | None:
-    return read(broker, scans.first_ending, scanning.select(queue, ["done"], {}, history=True))
+    return read(broker, scans.first_ending, _done(queue))
+
+
+def _count(broker: Broker, queue: str, since: datetime, last_history_id: int) -> int:
+    scan = _done(queue, since).narrowed(Column("history_id", "<=", last_history_id))
+    return read(broker, scans.lag, scan).backlog
+
+
+def _digest(options: Options) -> int:
+    return zlib.crc32(repr(options.test).encode())

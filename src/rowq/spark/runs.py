@@ -199,13 +199,16 @@ class Run:
             backfilled = output.recorded_columns() if self.from_history else {}
         if isinstance(output, QueueOutput):
             output.check_route(broker, self._source.queue)
-        if isinstance(output, DeltaOutput):
-            replays.note_origin(broker, Options(self._source.options()), output, self.from_history)
         self._source.recall(broker, backfilled)
+        options = Options(self._source.options())
         if self.from_history:
-            replays.check_window(broker, options := Options(self._source.options()))
-            if isinstance(output, DeltaOutput) and not self._replaces:
+            replays.check_window(broker, options)
+        if isinstance(output, DeltaOutput) and self.from_history:
+            replays.note_backfills_origin(broker, options, output)
+            if not self._replaces:
                 replays.check_overlap(broker, options, output)
+        elif isinstance(output, DeltaOutput):
+            replays.note_streams_origin(options, output, self._source.stream)
 
     def _rows(self, spark: SparkSession, output: Output) -> DataFrame:
         source = self._source

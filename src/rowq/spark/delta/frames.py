@@ -85,7 +85,7 @@ class FrameWriter:
     sequence_by: Sequence[str] = ()
     delete_when: str | None = None
     checkpoint: str | None = None
-    origin: Origin = field(default_factory=Origin)  # For the table's log. See replays.py.
+    origin: Callable[[StructType], Origin] = lambda _: Origin()  # Of rows with these columns.
 
     def __post_init__(self) -> None:
         if not self.merge_key and (self.sequence_by or self.delete_when):
@@ -154,7 +154,7 @@ class FrameWriter:
                 return _written(rows, files.write)
             return _written(self._latest(rows, writer.merge), partial(writer.merge.stage, files))
 
-        batch = batch._replace(origin=self.origin)
+        batch = batch._replace(origin=partial(self.origin, rows.schema))
         return writer.write(executors_of(rows.sparkSession), rows.schema, batch, produce)
 
     def _latest(self, rows: DataFrame, merge: Merge) -> DataFrame:
@@ -182,7 +182,8 @@ class FrameWriter:
         """
         spark, writer = rows.sparkSession, self.check(rows, replaces=True)
         first = writer.fitted(executors_of(spark), rows.schema)
-        batch = writer.folder.next_batch("replace")._replace(origin=self.origin)
+        origin = partial(self.origin, rows.schema)
+        batch = writer.folder.next_batch("replace")._replace(origin=origin)
         known = {file.path for file in first.files}
         files, matching = writer.files(first.schema, batch), Matching(spark, first, condition)
         incoming, removed = rows.where(matching.test), matching.files

@@ -5,13 +5,14 @@ import math
 import re
 import time
 import uuid
-from collections.abc import Callable, Container, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
-from datetime import UTC, datetime
+from datetime import datetime
 from functools import cached_property
 from typing import Any, NamedTuple
 from urllib.parse import unquote
 
+import msgspec
 import pyarrow as pa
 from deltalake import CommitProperties, DeltaTable, Schema, TableFeatures, Transaction
 from deltalake.exceptions import CommitFailedError, DeltaError as DeltaError
@@ -34,18 +35,29 @@ _PLAIN_FEATURES = {
 _RULES = ("delta.constraints.", "delta.invariants", "delta.generationExpression", "delta.identity.")
 _ALONE = CommitProperties(max_commit_retries=0)
 # What rowq adds to the record of a commit.
-_WRITER, _QUEUE, _OLDEST = "rowq.writer", "rowq.queue", "rowq.oldest"
+_WRITER, _BATCH, _ORIGIN = "rowq.writer", "rowq.batch", "rowq.origin"
 # The operations, as deltalake and Spark name them, that bring no new rows into a table.
 _NO_NEW_ROWS = re.compile(r"OPTIMIZE|DELETE|VACUUM \w+|ADD (COLUMNS?|FEATURE)|\w+ TBLPROPERTIES")
 _DIGITS = {"tinyint": 3, "smallint": 5, "int": 10, "bigint": 19}
 _FIT_A_DOUBLE = {"tinyint", "smallint", "int", "float", "double"}
 
 
-class Origin(NamedTuple):
-    """Where a commit's rows come from, as far as that is known."""
+class Backfilled(msgspec.Struct, frozen=True):
+    """The part of a queue's history from which a backfill or a replay has chosen its messages."""
+
+    since: datetime
+    last_history_id: int
+    messages: int
+    filters: int  # A digest.
+
+
+class Origin(msgspec.Struct, frozen=True, omit_defaults=True):
+    """Where a commit's rows come from, as far as that is known. See replays.py."""
 
     queue: str | None = None
-    oldest: datetime | None = None  # For rows from history: when their first message was done.
+    backfilled: Backfilled | None = None
+    claims: tuple[tuple[int, int], ...] = ()  # When a stream claimed their messages, and how many.
+    is_stateful: bool = False  # They may also come from the stream's earlier batches.
 
 
 class Batch(NamedTuple):
@@ -53,7 +65,7 @@ class Batch(NamedTuple):
 
     writer: str  # A UUID. That of a streaming query lasts as long as its checkpoint.
     number: int
-    origin: Origin = Origin()
+    origin: Callable[[], Origin] = Origin  # Asked at the commit, when its rejects are known.
 
     @property
     def prefix(self) -> str:
@@ -139,10 +151,6 @@ class Snapshot:
             commits.append({"timestamp": math.inf, **records[0], "version": version})
         return commits
 
-    def commit_times(self, writers: Container[str]) -> list[datetime]:
-        stamps = [one["timestamp"] for one in self._commits if one.get(_WRITER) in writers]
-        return [datetime.fromtimestamp(stamp / 1000, UTC) for stamp in stamps]
-
     def files_before(self, moment: datetime) -> list[DataFile] | None:
         """Those that the table had at that time. None if its log or its folder has lost any."""
         commits, (files, root) = self._commits, place_of(self.location)
@@ -153,17 +161,17 @@ class Snapshot:
         found = files.get_file_info([f"{root}/{file.path}" for file in had])
         return had if all(info.is_file for info in found) else None
 
-    def feeders(self, files: Iterable[DataFile], since: datetime) -> set[tuple[str | None, Origin]]:
-        """All that may have put rows in these files since then. A stream comes with its id."""
-        commits = self._commits
-        writers = {batch and batch.writer for batch in (_batch_of(file.path) for file in files)}
-        later = [one for one in commits if one["timestamp"] >= int(since.timestamp() * 1000)]
-        is_restored = any(one.get("operation") == "RESTORE" for one in later)
-        if all(map(_is_stream, writers)) and not is_restored:
-            found = {_feeder(one) for one in commits if one.get(_WRITER) in writers}
-            return found | {(one, Origin()) for one in writers - {stream for stream, _ in found}}
-        # A file that was rewritten, as by a compaction, may hold the rows of any commit.
-        return set(map(_feeder, filter(self._adds_rows, later)))
+    def origins(self, files: Iterable[DataFile], since: datetime) -> set[Origin]:
+        """Of the commits that may have put rows in these files. Some before then are left out."""
+        batches = {_batch_of(file.path) for file in files}
+        if all(batch and _is_stream(batch.writer) for batch in batches):
+            by_batch = {(one.get(_WRITER), one.get(_BATCH)): one for one in self._commits}
+            found = [by_batch.get((one.writer, str(one.number)), {}) for one in batches if one]
+        else:  # A file that was rewritten, as by a compaction, may hold the rows of any commit.
+            start = int(since.timestamp() * 1000)
+            later = [one for one in self._commits if one["timestamp"] >= start]
+            found = list(filter(self._adds_rows, later))
+        return {msgspec.json.decode(one.get(_ORIGIN, "{}"), type=Origin) for one in found}
 
     def _adds_rows(self, commit: Mapping[str, Any]) -> bool:
         if (operation := commit.get("operation", "")) == "CREATE TABLE":  # Perhaps from Parquet.
@@ -210,12 +218,11 @@ class Snapshot:
             for file in added
         ]
         actions += [RemoveAction(one.path, True, now, one.size, _partition(one)) for one in removed]
-        # Where ids expire, Spark's Delta drops one that has no time at its next checkpoint.
-        queue, oldest = batch.origin
-        record = {_WRITER: batch.writer, _QUEUE: queue, _OLDEST: oldest and oldest.isoformat()}
+        origin = msgspec.json.encode(batch.origin()).decode()
         once = CommitProperties(
-            custom_metadata={name: text for name, text in record.items() if text},
+            custom_metadata={_WRITER: batch.writer, _BATCH: str(batch.number), _ORIGIN: origin},
             max_commit_retries=0,
+            # Where ids expire, Spark's Delta drops one that has no time at its next checkpoint.
             app_transactions=[Transaction(batch.writer, batch.number, now)],
         )
         mode = "append" if overwrite is None else "overwrite"
@@ -327,15 +334,9 @@ def _writer_for(purpose: str) -> str:
     return str(uuid.uuid5(uuid.NAMESPACE_URL, f"rowq:{purpose}"))
 
 
-def _is_stream(writer: str | None) -> bool:
+def _is_stream(writer: str) -> bool:
     """Only the ids of streaming queries are random."""
-    return writer is not None and uuid.UUID(writer).version == 4
-
-
-def _feeder(commit: Mapping[str, Any]) -> tuple[str | None, Origin]:
-    writer, oldest = commit.get(_WRITER), commit.get(_OLDEST)
-    origin = Origin(commit.get(_QUEUE), datetime.fromisoformat(oldest) if oldest else None)
-    return writer if _is_stream(writer) else None, origin
+    return uuid.UUID(writer).version == 4
 
 
 def _batch_of(path: str) -> Batch | None:

@@ -1,5 +1,6 @@
 """Statements that read many rows for Spark, a page of bounded size at a time."""
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime
@@ -76,6 +77,17 @@ def first_ending(tx: Tx, scan: Scan) -> Op[datetime | None]:
         f"FROM rowq_history m WHERE {scan.where(dialect, bind)}"
     )
     return None if micros is None else to_moment(int(micros))
+
+
+def claim_times(tx: Tx, scan: Scan, ids: Sequence[int] | None = None) -> Op[Counter[int]]:
+    """How many of the rows were last claimed at each time."""
+    dialect, bind, table = tx.dialect, Binder(), scan.layout.table
+    rows = f"{table.name} m" if ids is None else table.joined(dialect, bind, [(n,) for n in ids])
+    found = yield from bind.fetch(
+        f"SELECT {dialect.micros('m.last_attempt_at')}, COUNT(*) FROM {rows} "
+        f"WHERE {scan.where(dialect, bind)} GROUP BY m.last_attempt_at"
+    )
+    return Counter({int(at): count for at, count in found})
 
 
 def first_page(tx: Tx, scan: Scan, keys: range) -> Op[range]:

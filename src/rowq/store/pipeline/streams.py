@@ -17,6 +17,7 @@ was widened, it is carried into the next batch. Its row in `rowq_rejects` then h
 Other steps lock the stream's row first. Rows are taken by the one claim, and ended by `settle`.
 """
 
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import chain
 from typing import Any, NamedTuple
@@ -181,6 +182,17 @@ def payload_schema(tx: Tx, name: str) -> Op[str | None]:
         if batch:
             return '{"type": "struct", "fields": []}' if stored is None else stored or None
     return None
+
+
+def claim_times(tx: Tx, name: str) -> Op[Counter[int]]:
+    """Those of the batch's messages that are not rejected. History keeps them when they end."""
+    found: Counter[int] = Counter()
+    rejects = yield from _rejects(name)
+    for (pages,) in (yield from STREAMS.select(tx.dialect, [(name,)], "m.pages")):
+        for page in read_json(pages or "[]"):
+            if ids := [id_ for id_ in page if id_ not in rejects]:
+                found += yield from scans.claim_times(tx, Scan(False), ids)
+    return found
 
 
 def release(tx: Tx, name: str) -> Op[tuple[int, bool] | None]:
