@@ -120,10 +120,52 @@ def test_changed_can_be_added_when_some_runs_have_the_new_step_already(queue, dr
     assert old.signal("approved") and new.signal("approved")
     drain()
     assert old.wait(0) == ("by the old" if has_old_step else None)
-    assert new.get().last_error.startswith("Diverged:") and "step='new'" in new.get().last_error
+    assert "Diverged: this code passes over step 'new'" in new.get().last_error
     code["test"] = lambda steps: steps.changed("provider", step="new")
     drain(skip_ahead=True)
     assert new.wait(0) == "by the new"
+
+
+@pytest.mark.databases("sqlite")
+def test_a_run_that_retries_the_new_step_never_turns_to_the_old_one(queue, drain):
+    calls, code = [], {"test": lambda steps: True}
+
+    def charge(provider):
+        calls.append(provider)
+        return 1 // (len(calls) - 1)
+
+    @queue.workflow
+    def order(steps):
+        provider = "new" if code["test"](steps) else "old"
+        steps.run(provider, charge, provider)
+
+    ticket = order.send()
+    drain()
+    code["test"] = lambda steps: steps.changed("provider")
+    drain(skip_ahead=True)
+    assert "passes over step 'new'" in ticket.get().last_error
+    code["test"] = lambda steps: steps.changed("provider", step="new")
+    drain(skip_ahead=True)
+    assert (ticket.get().state, calls) == ("done", ["new", "new"])
+
+
+@pytest.mark.databases("sqlite")
+def test_a_change_that_names_its_step_may_stand_where_one_was_removed(queue, drain):
+    is_new = [False]
+
+    @queue.workflow
+    def order(steps):
+        if not is_new[0]:
+            steps.run("check", int)
+        elif steps.changed("provider", step="new"):
+            steps.run("new", int)
+        steps.wait_for("approved")
+
+    ticket = order.send()
+    drain()
+    is_new[0] = ticket.signal("approved")
+    drain(raise_errors=True)
+    assert states(ticket) == [("check", "done"), ("approved", "done")]
 
 
 @pytest.mark.parametrize("trouble", ["crash", "error"])

@@ -49,7 +49,7 @@ class History:
         self.unstored_changes: list[str] = []
         self._changes: dict[str, bool] = {}  # What `changed` has answered.
         self._reached: set[str] = set()
-        self._old_path: StoredStep | None = None  # What the run did where `changed` said no.
+        self._old_path: str | None = None  # The run's step at the place where `changed` said no.
         self._newest = self._furthest = -1  # The highest positions stored, and reached.
         self._has_finished_a_step = False  # In this replay.
 
@@ -104,12 +104,12 @@ class History:
     def passes_over(self) -> str | None:
         """After a false `changed`, code must go the way that the run went. Otherwise the run may
         have made the new step before that test was added, and would lose its result."""
-        step, self._old_path = self._old_path, None
-        if step is None or step.name in self._reached:
+        name, self._old_path = self._old_path, None
+        if name is None or name in self._reached:
             return None
         return (
-            f"passes over step {step.name!r}, which the run has where steps.changed stands. If "
-            f"that is the new step, pass step={step.name!r}. If it is the old one, put it in `else`"
+            f"passes over step {name!r}, which the run has where steps.changed stands. "
+            "Give `changed` the name of its new step, as `step`"
         )
 
     def changed(self, marker: str, first_step: str | None, admit: Callable[[str], None]) -> bool:
@@ -121,10 +121,12 @@ class History:
                 self._furthest = max(self._furthest, stored.position)
             elif not self._is_past():
                 self.unstored_changes.append(marker)
-            elif first_step is None or first_step not in (*self.steps, self._row.waits_for):
+            elif first_step is not None:
+                self._changes[marker] = first_step in (*self.steps, self._row.waits_for)
+            else:
                 self._changes[marker] = False
-                later = (step for step in self._beyond() if step.kind != "changed")
-                self._old_path = next(later, None)
+                later = (step.name for step in self._beyond() if step.kind != "changed")
+                self._old_path = next(later, self._retried_step())
         return self._changes[marker]
 
     def is_in_doubt(self) -> bool:
@@ -133,11 +135,13 @@ class History:
         has_died = self._row.workflow_state == IN_DOUBT or self._row.crashes > 0
         return has_died and not self._has_finished_a_step
 
+    def _retried_step(self) -> str | None:
+        tried = None if self._has_finished_a_step else self._row.waits_for
+        return None if tried in self.steps else tried
+
     def _is_past(self) -> bool:
         """Whether the run has begun a step beyond the place that this replay has reached."""
-        tried = None if self._has_finished_a_step else self._row.waits_for
-        is_retrying = tried is not None and tried not in self.steps
-        return self._furthest < self._newest or is_retrying or self.is_in_doubt()
+        return self._furthest < self._newest or bool(self._retried_step()) or self.is_in_doubt()
 
     def left_undone(self, ends_early: bool) -> StoredStep | None:
         """A stored step that forbids this code to end the run. A finished one may just have been

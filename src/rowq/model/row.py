@@ -124,7 +124,7 @@ class Row(msgspec.Struct, gc=False):
 
     @property
     def has_diverged(self) -> bool:
-        return self.has_steps and (self.last_error or "").startswith(DIVERGED)
+        return bool(self.workflow_state) and (self.last_error or "").startswith(DIVERGED)
 
     @property
     def cleans_up(self) -> bool:
