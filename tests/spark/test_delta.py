@@ -192,7 +192,7 @@ def test_what_cannot_work_is_refused_before_anything_is_written(tmp_path, row, o
 def test_a_compaction_does_not_hide_who_has_fed_a_table(tmp_path):
     def origins(since, of=""):
         table = Snapshot(str(tmp_path))
-        return table.origins([file for file in table.files if of in file.path], since)
+        return set(table.origins([file for file in table.files if of in file.path], since))
 
     began, small = datetime.now(UTC) - timedelta(seconds=1), pa.array([0], pa.int32())
     write(tmp_path, 0, pa.table({"n": small}), queue="jobs")
@@ -211,7 +211,7 @@ def test_rows_that_a_table_was_converted_from_are_of_unknown_origin(tmp_path):
     pq.write_table(pa.table({"n": [1]}), tmp_path / "theirs.parquet")
     convert_to_deltalake(tmp_path)
     table = Snapshot(str(tmp_path))
-    assert table.origins(table.files, began) == {Origin()}
+    assert table.origins(table.files, began) == [Origin()]
 
 
 def test_what_a_table_once_had_is_known_until_it_is_vacuumed(tmp_path):
@@ -245,10 +245,10 @@ def test_rows_that_a_restore_brought_back_keep_their_origin_or_have_none(tmp_pat
     since = datetime.now(UTC)
     DeltaTable(tmp_path).restore(version)
     table = Snapshot(str(tmp_path))
-    assert table.origins(table.files, since) == {Origin("jobs")}
+    assert table.origins(table.files, since) == [Origin("jobs")] * 2
     DeltaTable(tmp_path).optimize.compact()
     table = Snapshot(str(tmp_path))
-    assert table.origins(table.files, since) == {Origin()}
+    assert table.origins(table.files, since) == [Origin()]
 
 
 def test_a_tables_own_rules_are_never_bypassed(tmp_path):

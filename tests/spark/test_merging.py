@@ -211,6 +211,38 @@ def test_a_replay_keeps_streamed_rows_whose_messages_history_lacks(
     assert [row["day"] for row in lake_rows(tmp_path / "out", "day")] == [1, 1, 2, 3]
 
 
+def test_a_replay_keeps_the_row_of_a_message_that_was_done_as_a_backfill_began(
+    pipeline, queue, monkeypatch
+):
+    noting = replays.note_backfills_origin
+    with monkeypatch.context() as patch:
+        patch.setattr(
+            replays,
+            "note_backfills_origin",
+            lambda *given: (noting(*given), finish(queue, [{"day": 1}])),
+        )
+        pipeline(*STREAM_DAYS, "--from-history")
+    queue.find(state="done").delete()
+    assert "lost messages that a backfill added" in pipeline(*REPLAY_DAYS, "day = 1", status=1)
+
+
+def test_a_resumed_backfill_can_be_replayed_from_its_own_start(
+    pipeline, queue, tmp_path, monkeypatch
+):
+    def fail(*_):
+        raise rowq.InvalidInput("Stopped.")
+
+    finish(queue, [{"day": 0}])
+    backfill = (*STREAM_DAYS, "--from-history", "--since", datetime.now(UTC).isoformat())
+    finish(queue, [{"day": 1}])
+    with monkeypatch.context() as patch:
+        patch.setattr(Snapshot, "commit", fail)
+        pipeline(*backfill, status=1)
+    pipeline(*backfill)
+    pipeline(*backfill, "--replace-where", "day = 1")
+    assert lake_rows(tmp_path / "out", "day") == [{"day": 1}]
+
+
 def test_a_filtered_stream_with_rejects_can_be_replayed_twice(pipeline, queue, tmp_path):
     queue.send_many([{"day": 1, "n": 1}, {"day": "no", "n": 1}])
     pipeline(*STREAM_DAYS, "--once", "--where", "n=1")

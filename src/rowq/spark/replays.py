@@ -9,12 +9,15 @@ commit notes its `Origin` in the table's log, which says how many messages it ha
 keeps them. The replay counts them there, and so notices a loss whatever has caused it.
 """
 
+import json
 import re
 import time
 import zlib
 from collections import Counter
+from collections.abc import Mapping
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
+from itertools import chain
 from typing import TYPE_CHECKING
 
 from pyarrow.fs import FileType
@@ -101,15 +104,33 @@ def note_streams_origin(options: Options, output: DeltaOutput, stream: str) -> N
 def note_backfills_origin(broker: Broker, options: Options, output: DeltaOutput) -> None:
     from rowq.spark.delta.table import Backfilled, Origin
 
-    queue, scan, backfilled = options.queue(), history_scan(options), None
-    checkpoint = None if output.replace_where else reach(output.checkpoint)
-    if checkpoint and listing(checkpoint, "offsets"):
-        # It goes on with the window that it began with, whatever "2 days ago" means by now.
-        scan = _done(queue)
-    if since := read(broker, scans.first_ending, scan):
+    queue, target, filters = options.queue(), options.target(), _digest(options)
+    scan = history_scan(options, None if output.replace_where else _window_of(output.checkpoint))
+
+    def survey(broker: Broker) -> tuple[Backfilled, ...]:
+        if (since := read(broker, scans.first_ending, scan)) is None:
+            return ()
         last = read(broker, scans.extent, scan).stop - 1
-        backfilled = Backfilled(since, last, _count(broker, queue, since, last), _digest(options))
-    output.frames.origin = lambda _: Origin(queue, backfilled)
+        return (Backfilled(since, last, _count(broker, queue, since, last), filters),)
+
+    surveys = [survey(broker)]
+
+    def origin(_: StructType) -> Origin:
+        if len(surveys) == 1:  # History may have grown before Spark fixed the end of its read.
+            with target.connect() as broker:
+                surveys.append(survey(broker))
+        return Origin(queue, tuple(dict.fromkeys(chain(*surveys))))
+
+    output.frames.origin = origin
+
+
+def _window_of(checkpoint: str) -> Mapping[str, str] | None:
+    """A backfill goes on with the window that it began with, whatever "2 days ago" means by now."""
+    if place := reach(checkpoint):
+        for offset in (one for one in listing(place, "offsets") if one.base_name.isdigit()):
+            with place[0].open_input_stream(offset.path) as file:
+                return dict(json.loads(file.read().splitlines()[-1])).get("window")
+    return None
 
 
 @dataclass
@@ -172,7 +193,7 @@ class Replay:
                 "the table had such rows before --since. Pass an earlier --since, or narrow "
                 "--replace-where to newer rows"
             )
-        backfills = {one.backfilled for one in origins if one.backfilled}
+        backfills = {part for one in origins for part in one.backfilled}
         return self._doubt_of_backfills(backfills, since) or self._doubt_of_streams(origins)
 
     def _doubt_of_backfills(self, backfills: "set[Backfilled]", since: datetime) -> str | None:
@@ -191,7 +212,7 @@ class Replay:
                 return _PASSES_OVER
         return None
 
-    def _doubt_of_streams(self, origins: "set[Origin]") -> str | None:
+    def _doubt_of_streams(self, origins: "list[Origin]") -> str | None:
         written: Counter[int] = Counter()
         for one in origins:
             written.update(dict(one.claims))
@@ -205,7 +226,7 @@ class Replay:
             return _PASSES_OVER
         return (
             f"since --since, history lacks {lost:,} of the messages that a stream wrote. They were "
-            "pruned or deleted, or were dead letters. Narrow --replace-where to other rows"
+            "pruned, deleted or requeued, or were dead letters. Narrow --replace-where"
         )
 
     def _await_acks(self) -> None:

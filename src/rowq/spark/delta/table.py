@@ -55,7 +55,7 @@ class Origin(msgspec.Struct, frozen=True, omit_defaults=True):
     """Where a commit's rows come from, as far as that is known. See replays.py."""
 
     queue: str | None = None
-    backfilled: Backfilled | None = None
+    backfilled: tuple[Backfilled, ...] = ()
     claims: tuple[tuple[int, int], ...] = ()  # When a stream claimed their messages, and how many.
     is_stateful: bool = False  # They may also come from the stream's earlier batches.
 
@@ -161,7 +161,7 @@ class Snapshot:
         found = files.get_file_info([f"{root}/{file.path}" for file in had])
         return had if all(info.is_file for info in found) else None
 
-    def origins(self, files: Iterable[DataFile], since: datetime) -> set[Origin]:
+    def origins(self, files: Iterable[DataFile], since: datetime) -> list[Origin]:
         """Of the commits that may have put rows in these files. Some before then are left out."""
         batches = {_batch_of(file.path) for file in files}
         if all(batch and _is_stream(batch.writer) for batch in batches):
@@ -171,7 +171,7 @@ class Snapshot:
             start = int(since.timestamp() * 1000)
             later = [one for one in self._commits if one["timestamp"] >= start]
             found = list(filter(self._adds_rows, later))
-        return {msgspec.json.decode(one.get(_ORIGIN, "{}"), type=Origin) for one in found}
+        return [msgspec.json.decode(one.get(_ORIGIN, "{}"), type=Origin) for one in found]
 
     def _adds_rows(self, commit: Mapping[str, Any]) -> bool:
         if (operation := commit.get("operation", "")) == "CREATE TABLE":  # Perhaps from Parquet.
