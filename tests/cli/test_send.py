@@ -126,6 +126,8 @@ def test_mistake_is_explained_and_sends_nothing(cli, queue, arguments, status, c
 @pytest.mark.slow
 def test_large_file_is_sent_in_less_memory_than_its_size(cli, tmp_path):
     path = tmp_path / "large.jsonl"
+    path.write_text("{}\n")
+    cli("send", "jobs", "--file", path)  # So that what a first send imports is not counted.
     path.write_text(f'{{"text": "{"x" * 20_000}"}}\n' * 3000)
     tracemalloc.start()
     try:
