@@ -180,6 +180,7 @@ def test_endless_record_of_tiny_values_is_refused_before_many_are_read(start, fi
     [(b"a,b\n", b"x,%s\n"), (b"\n", b'{"a":"%s"}\n'), (b"[", b'{"a":"%s"},')],
 )
 def test_memory_stays_flat_on_an_endless_file(start, row):
+    next(iter(read_records(Pipe([b"a,b\nx,y\n"]))))  # So that its imports are not counted.
     endless = Pipe(itertools.chain([start], itertools.repeat(row % (b"y" * 10_000))))
     tracemalloc.start()
     try:
