@@ -142,11 +142,11 @@ def test_a_replay_replaces_rows_and_never_loses_or_doubles_any(
 
 
 def test_a_replay_removes_no_row_whose_message_it_passes_over(pipeline, queue, tmp_path):
-    queue.send_many([rowq.Draft({"day": 1, "n": n}, tenant=f"t{n}") for n in (1, 2)])
+    _, other = (queue.send({"day": 1, "n": n}, tenant=f"t{n}") for n in (1, 2))
     run = ("run", "jobs", "--to", "out", "--format", "delta", "--schema", "day INT")
     pipeline(*run, "--once")
     replay = (*run, "--from-history", "--since", "1h ago", "--where", "n=1", "--replace-where")
-    assert "does not read message 2" in pipeline(*replay, "day = 1", status=1)
+    assert f"does not read message {other.id}," in pipeline(*replay, "day = 1", status=1)
     pipeline(*replay, "day = 1 AND _message.tenant = 't1'")
     assert len(lake_rows(tmp_path / "out", "day")) == 2
 
@@ -188,7 +188,8 @@ def test_a_replay_keeps_streamed_rows_whose_messages_history_lacks(
         queue.send_many({"day": day} for day in days)
         pipeline(*STREAM_DAYS, "--once")
 
-    stream(1, 1)
+    first = queue.send({"day": 1})
+    stream(1)
     queue.configure(history=False)
     stream(2)
     queue.configure(history=True)
@@ -203,7 +204,7 @@ def test_a_replay_keeps_streamed_rows_whose_messages_history_lacks(
     writing = frames._written
 
     def after_pruning(*arguments):
-        queue.find(state="done", id=2).delete()
+        queue.find(state="done", id=first.id).delete()
         return writing(*arguments)
 
     monkeypatch.setattr(frames, "_written", after_pruning)
