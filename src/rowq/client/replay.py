@@ -159,9 +159,7 @@ class Replay:
     def _judge_own_ending(self, ended_by: BaseException | None) -> None:
         self.report.may_reopen, self.outcome = self.outcome is None, None
         is_early = isinstance(ended_by, StepFailed | Cancelled)
-        if (is_early or ended_by is None) and (left := self._history.left_undone(is_early)):
-            self._note_divergence(f"ends, where the run went on to step {left.name!r}")
-        elif (is_early or ended_by is None) and (how := self._history.passes_over()):
+        if (is_early or ended_by is None) and (how := self._history.reach_end(is_early)):
             self._note_divergence(how)
         elif isinstance(ended_by, Cancelled) or (ended_by is None and self._history.is_interrupted):
             self.outcome = self._settler.outcome("cancel")

@@ -88,7 +88,7 @@ class History:
 
     def reach(self, name: str, kind: StepKind) -> str | None:
         """Move on to a step. Returns how the code then differs from the run, if it does."""
-        if how := self.passes_over():
+        if how := self._passes_over():
             return how
         if (stored := self.steps.get(name)) is None:
             for step in self._beyond():
@@ -101,7 +101,7 @@ class History:
             self._furthest = max(self._furthest, stored.position)
         return None
 
-    def passes_over(self) -> str | None:
+    def _passes_over(self) -> str | None:
         """After a false `changed`, code must go the way that the run went. Otherwise the run may
         have made the new step before that test was added, and would lose its result."""
         name, self._old_path = self._old_path, None
@@ -122,7 +122,9 @@ class History:
             elif not self._is_past():
                 self.unstored_changes.append(marker)
             elif first_step is not None:
-                self._changes[marker] = first_step in (*self.steps, self._row.waits_for)
+                self._changes[marker] = (
+                    first_step in self.steps or first_step == self._row.waits_for
+                )
             else:
                 self._changes[marker] = False
                 later = (step.name for step in self._beyond() if step.kind != "changed")
@@ -143,13 +145,13 @@ class History:
         """Whether the run has begun a step beyond the place that this replay has reached."""
         return self._furthest < self._newest or bool(self._retried_step()) or self.is_in_doubt()
 
-    def left_undone(self, ends_early: bool) -> StoredStep | None:
-        """A stored step that forbids this code to end the run. A finished one may just have been
-        removed from the code, unless it followed a failure or a cancel, and so may be cleanup."""
+    def reach_end(self, ends_early: bool) -> str | None:
+        """As `reach`, for code that ends the run. A finished step may just have been removed from
+        the code, unless it followed a failure or a cancel, and so may be cleanup."""
         for step in self._beyond():
             if ends_early or step.state != "done" or step.kind == "changed":
-                return step
-        return None
+                return f"ends, where the run went on to step {step.name!r}"
+        return self._passes_over()
 
     def _beyond(self) -> list[StoredStep]:
         steps = self.steps.values() if self._furthest < self._newest else ()
