@@ -32,8 +32,10 @@ from rowq.spark.locations import (
     Place,
     check_jar,
     check_partitions,
+    exists,
     listing,
     located,
+    log_entries,
     partition_files,
     reach,
 )
@@ -41,7 +43,6 @@ from rowq.spark.outputs import DeltaOutput, FolderOptions, FolderOutput, column_
 
 _ASIDE = "_uncommitted"
 _SECONDS_FOR_A_MOUNT = 70  # By default NFS may remember for a minute that a name was missing.
-_ENTRY = re.compile(r"(\d+)(\.compact)?")
 _DATA_FILE = re.compile(r"part-\d+-[0-9a-f-]{36}[.-]c\d+.*")
 _FORMATS = {name: name for name in ("parquet", "orc", "avro", "json", "csv", "xml")}
 _FORMATS["txt"] = "text"
@@ -79,10 +80,10 @@ class FileSink(FolderOutput):
 
     def _check_start(self, unlisted: list[fs.FileInfo]) -> None:
         """The log must come to list all of the folder's rows."""
-        checkpoint, has_log = reach(self.checkpoint), bool(_entries(self._place, SPARK_LOG))
+        checkpoint, has_log = reach(self.checkpoint), bool(log_entries(self._place, SPARK_LOG))
         if checkpoint is None:
             return
-        if not has_log and _entries(checkpoint, "commits"):
+        if not has_log and log_entries(checkpoint, "commits"):
             raise InvalidInput(
                 f"The checkpoint has written to another folder than {self.folder}, and Spark "
                 "cannot begin a folder halfway. Keep --to as it was, or release the stream and "
@@ -145,8 +146,8 @@ class FileSink(FolderOutput):
         """Then Spark would take the next batches for repeats, and skip them."""
         if (checkpoint := reach(self.checkpoint)) is None:
             return False
-        begun = _entries(checkpoint, "offsets")
-        return max(_entries(self._place, SPARK_LOG), default=-1) > max(begun, default=-1)
+        begun = log_entries(checkpoint, "offsets")
+        return max(log_entries(self._place, SPARK_LOG), default=-1) > max(begun, default=-1)
 
     def _writer(self, rows: DataFrame) -> DataStreamWriter:
         defaults = _PLAIN_CSV if self.format == "csv" else {}
@@ -173,11 +174,10 @@ class FileSink(FolderOutput):
 
     def _sees_log(self) -> bool:
         """Spark makes it as a query starts, before the first batch."""
-        files, path = self._place
-        return bool(files.get_file_info(f"{path}/{SPARK_LOG}").type != fs.FileType.NotFound)
+        return exists(self._place, SPARK_LOG)
 
     def tidy(self) -> None:
-        if not (entries := _entries(self._place, SPARK_LOG)):
+        if not (entries := log_entries(self._place, SPARK_LOG)):
             return
         logged_at, (files, path) = entries[max(entries)].mtime_ns, self._place
         strays = [
@@ -221,7 +221,7 @@ def folder_output(
 
 def committed_files(place: Place) -> set[str]:
     """The listed files, by name: each is unique, and the folder may have been moved."""
-    entries, names = _entries(place, SPARK_LOG), set()
+    entries, names = log_entries(place, SPARK_LOG), set()
     # A compact entry repeats all that came before it.
     first = max((n for n, one in entries.items() if one.extension == "compact"), default=0)
     for number in range(first, max(entries, default=-1) + 1):
@@ -237,8 +237,3 @@ def committed_files(place: Place) -> set[str]:
             )
         names |= {unquote(json.loads(line)["path"].rpartition("/")[2]) for line in lines[1:]}
     return names
-
-
-def _entries(place: Place, log: str) -> dict[int, fs.FileInfo]:
-    named = ((_ENTRY.fullmatch(one.base_name), one) for one in listing(place, log))
-    return {int(name[1]): one for name, one in named if name}

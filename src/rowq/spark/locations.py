@@ -23,6 +23,7 @@ SPARK_LOG, DELTA_LOG = "_spark_metadata", "_delta_log"  # Each lists the files t
 
 _URI = re.compile(r"[a-z][a-z0-9+.-]+:/", re.IGNORECASE)  # One letter would be a Windows drive.
 _LOCAL_URI = re.compile(r"file:(//(localhost)?)?(?=/)", re.IGNORECASE)
+_ENTRY = re.compile(r"(\d+)(\.compact)?")
 _SLASHLESS = re.compile(r"[a-z][a-z0-9+.-]+:", re.IGNORECASE)
 
 
@@ -66,6 +67,17 @@ def listing(place: Place, inside: str = "") -> list[fs.FileInfo]:
     folder = f"{path}/{inside}" if inside else path
     found = files.get_file_info(fs.FileSelector(folder, allow_not_found=True))
     return [info for info in found if info.is_file]
+
+
+def exists(place: Place, name: str) -> bool:
+    files, path = place
+    return bool(files.get_file_info(f"{path}/{name}").type != fs.FileType.NotFound)
+
+
+def log_entries(place: Place, log: str) -> dict[int, fs.FileInfo]:
+    """The files of one of Spark's logs, by their batches."""
+    named = ((_ENTRY.fullmatch(one.base_name), one) for one in listing(place, log))
+    return {int(name[1]): one for name, one in named if name}
 
 
 def partition_files(place: Place) -> list[fs.FileInfo]:

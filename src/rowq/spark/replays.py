@@ -20,7 +20,6 @@ from datetime import UTC, datetime, timedelta
 from itertools import chain
 from typing import TYPE_CHECKING
 
-from pyarrow.fs import FileType
 from pyspark.sql import DataFrame, functions as F
 from pyspark.sql.types import StructType
 
@@ -32,7 +31,7 @@ from rowq.model.streaming import StreamError
 from rowq.model.time import EPOCH
 from rowq.pipeline import list_exports, read
 from rowq.spark import scanning
-from rowq.spark.locations import listing, reach
+from rowq.spark.locations import exists, log_entries, reach
 from rowq.spark.options import Options
 from rowq.spark.outputs import DeltaOutput
 from rowq.spark.scanning import history_scan
@@ -45,7 +44,7 @@ if TYPE_CHECKING:
 
 _GRACE = timedelta(minutes=1)  # So that "7 days ago" fits a retention of seven days.
 _SECONDS_FOR_A_STREAM = 60
-_TAKEN = Column("holder", "=", STREAM)  # By a stream.
+_BY_A_STREAM = Column("holder", "=", STREAM)
 _PASSES_OVER = "the replay passes over some messages. Leave out its filters"
 
 
@@ -75,7 +74,7 @@ def check_overlap(broker: Broker, options: Options, output: DeltaOutput) -> None
     """Refuse to append what a stream may have written to the same table."""
     if not output.frames.has_others_rows():
         return
-    taken = history_scan(options).narrowed(_TAKEN)
+    taken = history_scan(options).narrowed(_BY_A_STREAM)
     began = read(broker, scans.first_ending, taken)
     if began or (options.text("until") is None and _held_claims(broker, options.queue())):
         raise InvalidInput(
@@ -105,6 +104,9 @@ def note_backfills_origin(broker: Broker, options: Options, output: DeltaOutput)
     from rowq.spark.delta.table import Backfilled, Origin
 
     queue, target, filters = options.queue(), options.target(), _digest(options)
+    if output.merges:  # A merged table takes no --replace-where, so nothing would read a survey.
+        output.frames.origin = lambda _: Origin(queue)
+        return
     scan = history_scan(options, None if output.replace_where else _window_of(output.checkpoint))
 
     def survey(broker: Broker) -> tuple[Backfilled, ...]:
@@ -126,10 +128,9 @@ def note_backfills_origin(broker: Broker, options: Options, output: DeltaOutput)
 
 def _window_of(checkpoint: str) -> Mapping[str, str] | None:
     """A backfill goes on with the window that it began with, whatever "2 days ago" means by now."""
-    if place := reach(checkpoint):
-        for offset in (one for one in listing(place, "offsets") if one.base_name.isdigit()):
-            with place[0].open_input_stream(offset.path) as file:
-                return dict(json.loads(file.read().splitlines()[-1])).get("window")
+    if (place := reach(checkpoint)) and (offsets := log_entries(place, "offsets")):
+        with place[0].open_input_stream(offsets[max(offsets)].path) as file:
+            return dict(json.loads(file.read().splitlines()[-1])).get("window")
     return None
 
 
@@ -218,7 +219,8 @@ class Replay:
             written.update(dict(one.claims))
 
         def lacks(scan: Scan) -> int:
-            return (written - read(self.broker, scans.claim_times, scan.narrowed(_TAKEN))).total()
+            kept = read(self.broker, scans.claim_times, scan.narrowed(_BY_A_STREAM))
+            return (written - kept).total()
 
         if not written or not lacks(history_scan(self.options)):
             return None
@@ -244,7 +246,7 @@ class Replay:
 
 def _may_have_state(checkpoint: str) -> bool:
     place = reach(checkpoint)
-    return place is None or place[0].get_file_info(f"{place[1]}/state").type != FileType.NotFound
+    return place is None or exists(place, "state")
 
 
 def _names_messages(columns: StructType) -> bool:
@@ -254,7 +256,7 @@ def _names_messages(columns: StructType) -> bool:
 
 def _held_claims(broker: Broker, queue: str) -> set[int]:
     """With those of a batch that Spark has committed, and whose acks are not all through."""
-    return set(read(broker, scans.claim_times, Scan(False, queue, _TAKEN)))
+    return set(read(broker, scans.claim_times, Scan(False, queue, _BY_A_STREAM)))
 
 
 def _done(queue: str, since: datetime | None = None) -> Scan:
